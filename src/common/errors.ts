@@ -1,0 +1,82 @@
+/** Every error code, with the exit status that the command gives for it. */
+const EXIT_CODES = {
+  BAD_USAGE: 2,
+  NO_SUCH_KIND: 2,
+  NO_SUCH_DEVICE: 2,
+  NO_SUCH_LEASE: 2,
+  NO_ACCELERATOR: 2,
+  NOT_ENOUGH_DEVICES: 2,
+  INVALID_SHAPE: 2,
+  INVALID_TYPE: 2,
+  DEVICE_UNUSABLE: 2,
+  OUTSIDE_POOL: 2,
+  OUTSIDE_LEASE: 2,
+  DEVICES_BUSY: 75,
+  NOT_EXECUTABLE: 126,
+  COMMAND_NOT_FOUND: 127,
+  ABORTED: 1,
+  BAD_FILE: 1,
+  CANNOT_ISOLATE: 1,
+  LEASE_ENDED: 1,
+  PERMISSION_DENIED: 1,
+  STILL_IN_USE: 1,
+  SYSTEM_ERROR: 1,
+  VENDOR_FAILED: 1,
+} as const;
+
+export type ErrorCode = keyof typeof EXIT_CODES;
+
+export interface ErrorDescription {
+  code: ErrorCode;
+  message: string;
+  fix: string;
+}
+
+/** What chipmux throws: a stable `code` to branch on, and a `fix` to show. */
+export class ChipmuxError extends Error {
+  override readonly name = "ChipmuxError";
+  readonly code: ErrorCode;
+  readonly fix: string;
+
+  constructor(code: ErrorCode, message: string, fix: string, options?: { cause?: unknown }) {
+    super(message, options);
+    this.code = code;
+    this.fix = fix;
+  }
+
+  /** The status that the `chipmux` command exits with for this error. */
+  get exitCode(): number {
+    return EXIT_CODES[this.code];
+  }
+
+  toJSON(): ErrorDescription {
+    return { code: this.code, message: this.message, fix: this.fix };
+  }
+}
+
+export function usageError(message: string, fix: string): ChipmuxError {
+  return new ChipmuxError("BAD_USAGE", message, fix);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function errnoOf(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException | undefined)?.code;
+}
+
+export function toChipmuxError(error: unknown): ChipmuxError {
+  if (error instanceof ChipmuxError) return error;
+  const fix = "If the cause is not on this host, report it with the file that `chipmux capture` writes.";
+  return new ChipmuxError("SYSTEM_ERROR", messageOf(error), fix, { cause: error });
+}
+
+/** The result of `action`, or undefined if it throws: for files and processes that may vanish at any moment. */
+export function orUndefined<T>(action: () => T): T | undefined {
+  try {
+    return action();
+  } catch {
+    return undefined;
+  }
+}

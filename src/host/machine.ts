@@ -1,0 +1,143 @@
+import * as fs from "node:fs";
+import { basename, dirname } from "node:path";
+import { errnoOf, orUndefined, usageError } from "../common/errors.js";
+import type { Environment, Host, Ioctl, NativeLibrary, PciFunction } from "./host.js";
+import { koffi, loadLibrary } from "./native.js";
+import { indexPciVendors, readPciFunction } from "./pci.js";
+import { inRootPidNamespace, liveProcesses, ProcessTable } from "./processes.js";
+import { ownUid } from "./users.js";
+
+const { O_RDONLY, O_NONBLOCK, R_OK, W_OK, X_OK } = fs.constants;
+
+/** Node takes numeric flags here, though its types do not say so. O_NONBLOCK keeps a FIFO from hanging the read. */
+const READ_OPTIONS = { encoding: "utf8", flag: (O_RDONLY | O_NONBLOCK) as unknown as string } as const;
+
+/** The `Host` that vendors get, plus what only chipmux's own layers need. One serves one command or library call. */
+export class Machine implements Host {
+  readonly env: Environment;
+  readonly simulated: boolean;
+  readonly processes: ProcessTable;
+  readonly warnings: string[] = [];
+  /** Empty on a real host. */
+  readonly root: string;
+  readonly #onWarning?: (message: string) => void;
+  #pciVendors?: Map<number, string[]>;
+
+  constructor(env: Environment = process.env, onWarning?: (message: string) => void) {
+    this.env = env;
+    this.simulated = Boolean(env.CHIPMUX_ROOT);
+    this.root = env.CHIPMUX_ROOT ? resolveRoot(env.CHIPMUX_ROOT) : "";
+    const captured = this.root !== "" && fs.existsSync(`${this.root}/proc`);
+    this.processes = captured ? new ProcessTable(`${this.root}/proc`) : liveProcesses;
+    this.#onWarning = onWarning;
+  }
+
+  get inPidNamespace(): boolean {
+    return this.processes.live && !inRootPidNamespace();
+  }
+
+  /** Where a host's path really is. */
+  path(hostPath: string): string {
+    return this.root + hostPath;
+  }
+
+  read(path: string): string | undefined {
+    return orUndefined(() => fs.readFileSync(this.path(path), READ_OPTIONS).trim());
+  }
+
+  readNumber(path: string): number | undefined {
+    const value = Number(this.read(path) || Number.NaN);
+    return Number.isFinite(value) ? value : undefined;
+  }
+
+  list(path: string): string[] {
+    return orUndefined(() => fs.readdirSync(this.path(path))) ?? [];
+  }
+
+  linkName(path: string): string | undefined {
+    return orUndefined(() => basename(fs.readlinkSync(this.path(path))));
+  }
+
+  access(path: string): "ok" | "denied" | "missing" {
+    try {
+      fs.accessSync(this.path(path), R_OK | W_OK);
+      return "ok";
+    } catch (error) {
+      return errnoOf(error) === "ENOENT" || errnoOf(error) === "ENOTDIR" ? "missing" : "denied";
+    }
+  }
+
+  pci(vendorId: number): PciFunction[] {
+    this.#pciVendors ??= indexPciVendors(this);
+    return (this.#pciVendors.get(vendorId) ?? []).map((address) => readPciFunction(this, address));
+  }
+
+  processOf(threadId: number): ReturnType<Host["processOf"]> {
+    return this.processes.describe(Number(this.processes.statusField(threadId, "Tgid")));
+  }
+
+  allowedCpus(): string | undefined {
+    return this.processes.statusField("self", "Cpus_allowed_list");
+  }
+
+  async withNode<T>(path: string, use: (ioctl: Ioctl) => Promise<T>): Promise<T> {
+    const node = await fs.promises.open(this.path(path), O_RDONLY);
+    const prototype = "int ioctl(int fd, unsigned long request, void *argument)";
+    try {
+      return await use((request, argument) => loadLibrary(null).call(prototype, node.fd, request, argument ?? null));
+    } finally {
+      await node.close();
+    }
+  }
+
+  addressOf(bytes: Uint8Array): bigint {
+    return koffi().address(bytes);
+  }
+
+  library(name: string): NativeLibrary {
+    return loadLibrary(name);
+  }
+
+  async fetchText(url: string, headers: Record<string, string>, timeoutMs: number): Promise<string | undefined> {
+    return (await import("./http.js")).fetchText(url, headers, timeoutMs);
+  }
+
+  canWriteIn(folder: string): boolean {
+    try {
+      fs.accessSync(folder, W_OK | X_OK);
+      return fs.statSync(folder).isDirectory();
+    } catch (error) {
+      return errnoOf(error) === "ENOENT" && dirname(folder) !== folder && this.canWriteIn(dirname(folder));
+    }
+  }
+
+  scratchFolder(name: string): string | undefined {
+    const own = `${this.root}/tmp/chipmux-${ownUid()}`;
+    return orUndefined(() => {
+      fs.mkdirSync(own, { recursive: true, mode: 0o700 });
+      // Anybody can create this name first.
+      const stats = fs.lstatSync(own);
+      if (!stats.isDirectory() || stats.uid !== ownUid()) return undefined;
+      fs.mkdirSync(`${own}/${name}`, { recursive: true });
+      return `${own}/${name}`;
+    });
+  }
+
+  warn(message: string): void {
+    if (this.warnings.includes(message)) return;
+    this.warnings.push(message);
+    this.#onWarning?.(message);
+  }
+}
+
+/** Resolves links, because `/proc/PID/fd` shows real paths. */
+function resolveRoot(setting: string): string {
+  const root = orUndefined(() => fs.realpathSync.native(setting));
+  if (root === undefined || !fs.statSync(root).isDirectory()) {
+    throw usageError(
+      `CHIPMUX_ROOT is "${setting}", which is not a folder`,
+      "Unset it to see the real host, or make a simulated one with `chipmux sim`.",
+    );
+  }
+  return root === "/" ? "" : root;
+}

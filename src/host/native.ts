@@ -1,0 +1,74 @@
+import type * as Koffi from "koffi";
+import { orUndefined } from "../common/errors.js";
+import { requireDependency } from "../common/package.js";
+import type { NativeLibrary } from "./host.js";
+
+// biome-ignore lint/suspicious/noExplicitAny: a C prototype given as text has no TypeScript type
+type NativeFunction = ((...args: unknown[]) => any) & { async(...args: unknown[]): void };
+
+let loaded: typeof Koffi | undefined;
+
+/** Loaded on first use, because it costs a quarter of Node's own start-up. */
+export function koffi(): typeof Koffi {
+  if (!loaded) {
+    const module: typeof Koffi = requireDependency("koffi");
+    // Vendors' libraries outgrow the default 128 KiB. Refused if the application has used koffi already.
+    orUndefined(() => module.config({ async_stack_size: 8 * 1024 * 1024 }));
+    loaded = module;
+  }
+  return loaded;
+}
+
+let callsInFlight = 0;
+
+class Library implements NativeLibrary {
+  readonly #handle: ReturnType<typeof Koffi.load>;
+  readonly #functions = new Map<string, NativeFunction>();
+
+  constructor(name: string | null) {
+    this.#handle = koffi().load(name);
+  }
+
+  bind(prototype: string): NativeFunction {
+    const bound = this.#functions.get(prototype) ?? (this.#handle.func(prototype) as NativeFunction);
+    this.#functions.set(prototype, bound);
+    return bound;
+  }
+
+  call(prototype: string, ...args: unknown[]): Promise<number> {
+    return new Promise((resolve, reject) => {
+      this.bind(prototype).async(...args, (error: Error | null, result: number) => {
+        callsInFlight--;
+        if (error) reject(error);
+        else resolve(result);
+      });
+      callsInFlight++;
+    });
+  }
+}
+
+// koffi unmaps a library once its handle is collected, so every handle is kept for good.
+const libraries = new Map<string | null, Library>();
+
+/** @param name A soname or path; null is the process itself, where libc is found behind any `LD_PRELOAD`. */
+export function loadLibrary(name: string | null): Library {
+  const library = libraries.get(name) ?? new Library(name);
+  libraries.set(name, library);
+  return library;
+}
+
+export function libc(prototype: string): NativeFunction {
+  return loadLibrary(null).bind(prototype);
+}
+
+/** An error like Node's own for the system call that has just failed. */
+export function systemError(call: string, errno = koffi().errno()): NodeJS.ErrnoException {
+  const code = process.getBuiltinModule("node:util").getSystemErrorName(-errno);
+  return Object.assign(new Error(`${call} failed with ${code}`), { code });
+}
+
+/** Ends the process. `process.exit` alone would wait for a thread that is stuck in a driver. */
+export function exitProcess(code: number): never {
+  if (callsInFlight > 0) libc("void _exit(int status)")(code);
+  process.exit(code);
+}

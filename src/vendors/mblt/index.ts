@@ -1,0 +1,53 @@
+import { range } from "../../common/collections.js";
+import { ChipmuxError } from "../../common/errors.js";
+import type { Host } from "../../host/host.js";
+import { inOwnNamespace } from "../support.js";
+import type { Attachment, AttachRequest, Vendor, VendorHolder } from "../vendor.js";
+import { type AriesStatus, queryAries } from "./aries-driver.js";
+import { discoverNpus, type Npu } from "./discover.js";
+
+/** REGULUS has no published ioctls, and a simulated node answers none. */
+async function statusOf(host: Host, { family, nodes: [node], unusable }: Npu): Promise<AriesStatus | undefined> {
+  if (family !== "aries" || node === undefined || unusable) return undefined;
+  const status = await queryAries(host, node);
+  if (!status && !host.simulated) host.warn(`${node} does not answer the ARIES driver's requests`);
+  return status;
+}
+
+async function npuHolders(host: Host, npu: Npu, openers: number[]): Promise<VendorHolder[]> {
+  const reported = inOwnNamespace(host, (await statusOf(host, npu))?.processes ?? [], openers);
+  const unreported = openers.filter((pid) => !reported.some((holder) => holder.pid === pid));
+  // This process has the node open only in order to ask.
+  return [...reported, ...unreported.map((pid): VendorHolder => ({ pid }))].filter(
+    ({ pid, idle }) => pid !== process.pid || !idle,
+  );
+}
+
+function attachNpus(_host: Host, { devices, isolated }: AttachRequest<Npu>): Attachment {
+  if (devices.some(({ family }) => family !== devices[0]?.family)) {
+    throw new ChipmuxError(
+      "INVALID_SHAPE",
+      "qb Runtime numbers ARIES, REGULUS and REGULUS USB devices separately, so one job cannot select a mixture",
+      "Name devices of one sort with --devices.",
+    );
+  }
+  const numbers = devices.map(({ number }) => number ?? 0);
+  const env = (visible: number[]) => ({
+    QBRUNTIME_VISIBLE_DEVICES: visible.join(","),
+    MACCEL_VISIBLE_DEVICES: visible.join(","),
+  });
+  if (!isolated) return { env: env(numbers) };
+  // The runtime counts up from node 0 and stops at the first gap, so with the others hidden ours must come first.
+  const renumbered = range(devices.length);
+  const aliases = devices.map(({ nodes: [node = ""] }, position) => [node.replace(/\d+$/, String(position)), node]);
+  return { env: env(renumbered), nodeAliases: Object.fromEntries(aliases) };
+}
+
+export const mblt: Vendor<Npu> = {
+  apiVersion: 1,
+  kind: "mblt",
+  discover: discoverNpus,
+  sample: async (host, npu) => (await statusOf(host, npu))?.readings ?? {},
+  holders: npuHolders,
+  attach: attachNpus,
+};

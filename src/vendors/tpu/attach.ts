@@ -1,0 +1,125 @@
+import { product, range } from "../../common/collections.js";
+import { usageError } from "../../common/errors.js";
+import type { Host } from "../../host/host.js";
+import type { Attachment, AttachRequest } from "../vendor.js";
+import { typeName } from "./accelerator-type.js";
+import { type Chip, sharedNodesOf } from "./discover.js";
+import type { Generation } from "./generations.js";
+import { localSlice } from "./identity.js";
+import { LAUNCH_PLAN_VARIABLE, launcherVariables } from "./launchers.js";
+import { boundsVariables, processVariables, type SelectedChip, selectChips, selectionVariables } from "./selection.js";
+import { blockBounds, parseSides } from "./shapes.js";
+
+type Variables = Record<string, string>;
+
+/** Left over from another job, these would hide leased chips, or keep libtpu from loading. */
+const SELECTION = [
+  "TPU_VISIBLE_DEVICE_PATHS",
+  "TPU_VISIBLE_CHIPS",
+  "TPU_VISIBLE_DEVICES",
+  "TPU_LOAD_LIBRARY",
+  "JAX_PLATFORM_NAME",
+  LAUNCH_PLAN_VARIABLE,
+];
+
+/** These describe a larger slice or another group of processes, which the job would wait for. */
+const PEERS =
+  /^(MEGASCALE_.*|JAX_COORDINATOR_ADDRESS|CLOUD_TPU_TASK_ID|TPU_(CHIPS_PER_)?PROCESS_.*|TPU_MESH_CONTROLLER_.*|TORCH_TPU_(TOPOLOGY|SLICEBUILDER_ADDRESSES)|(CHIPS_PER_)?HOST_BOUNDS|WRAP|ALT|TPU_TOPOLOGY(_WRAP|_ALT)?)$/;
+
+export function attachChips(host: Host, request: AttachRequest<Chip>): Attachment {
+  const env = { ...frameworkVariables(host), ...(request.joinSlice ? {} : standaloneVariables(host, request)) };
+  const contradicting = request.joinSlice
+    ? contradictWholeHost(host, request)
+    : Object.keys(host.env).filter(isPeerVariable);
+  return {
+    env,
+    unset: [...SELECTION, ...contradicting].filter((name) => !(name in env)),
+    sharedNodes: sharedNodesOf(request.devices.flatMap(({ nodes }) => nodes)),
+    locksMemory: true,
+  };
+}
+
+function isPeerVariable(name: string): boolean {
+  return PEERS.test(name);
+}
+
+function frameworkVariables(host: Host): Variables {
+  return {
+    // JAX must start every platform named here, so it cannot fall back. Callbacks and checkpoints need the CPU one.
+    JAX_PLATFORMS: host.env.JAX_PLATFORMS === "tpu" ? "tpu" : "tpu,cpu",
+    PJRT_DEVICE: "TPU",
+    // libtpu's own lock covers the whole host, and so would keep out a neighbour with other chips.
+    ALLOW_MULTIPLE_LIBTPU_LOAD: "1",
+    TPU_LOG_DIR: logFolder(host),
+  };
+}
+
+/** The default, `/tmp/tpu_logs`, belongs to whoever ran first. */
+function logFolder(host: Host): string {
+  const inherited = host.env.TPU_LOG_DIR;
+  if (inherited && (inherited === "disabled" || host.canWriteIn(inherited))) return inherited;
+  return host.scratchFolder("tpu_logs") ?? "disabled";
+}
+
+/** Describes the leased chips as a slice of their own, on one host, so that the job waits for nobody. */
+function standaloneVariables(host: Host, request: AttachRequest<Chip>): Variables {
+  const selected = selectChips(request);
+  const first = selected[0] as SelectedChip;
+  const { generation } = first.chip;
+  const bounds = chipBounds(host, generation, selected.length);
+  const type = generation.types
+    ? typeName(generation.types, request.all.length)
+    : localSlice(host, request.all.length)?.type;
+  const metricsPorts = selected.flatMap(({ port }) => range(generation.functions).map((core) => port("metrics", core)));
+  const singleHost = {
+    // torch_xla refuses to skip the metadata server unless it is told the type.
+    ...(type ? { TPU_SKIP_MDS_QUERY: "1", TPU_ACCELERATOR_TYPE: type } : {}),
+    TPU_WORKER_ID: "0",
+    TPU_WORKER_HOSTNAMES: "localhost",
+    TPU_HOST_BOUNDS: "1,1,1",
+    TPU_CHIPS_PER_HOST_BOUNDS: bounds,
+    TPU_RUNTIME_METRICS_PORTS: metricsPorts.join(","),
+  };
+  // With every chip there is nothing to select, and launchers fill in the per-process variables as they always do.
+  if (selected.length === request.all.length) return singleHost;
+  return {
+    ...singleHost,
+    ...selectionVariables(selected),
+    ...boundsVariables(bounds, "1,1,1"),
+    ...processVariables([{ selected: first, core: 0 }], 0),
+    ...rendezvousVariables(host, first),
+    ...launcherVariables(host, selected, bounds),
+  };
+}
+
+function chipBounds(host: Host, generation: Generation, count: number): string {
+  const override = host.env.CHIPMUX_TPU_PAIR_BOUNDS;
+  if (count !== 2 || !override) return blockBounds(generation, count);
+  const sides = parseSides(override);
+  if (sides?.length === 3 && product(sides) === 2) return sides.join(",");
+  throw usageError(`CHIPMUX_TPU_PAIR_BOUNDS is "${override}", which is not two chips`, "Set it to 1,2,1 or 2,1,1.");
+}
+
+/** torch.distributed and torchrun each default to one port for the whole host. */
+function rendezvousVariables(host: Host, first: SelectedChip): Variables {
+  const chosenByUser = host.env.MASTER_PORT && !host.env[LAUNCH_PLAN_VARIABLE];
+  const port = String(first.port("rendezvous"));
+  return chosenByUser ? {} : { MASTER_PORT: port, PET_MASTER_PORT: port };
+}
+
+/** A job that joins its slice keeps the platform's description of it, less any bounds meant for part of a host. */
+function contradictWholeHost(host: Host, { devices, all }: AttachRequest<Chip>): string[] {
+  if (devices.length !== all.length) {
+    throw usageError(
+      `joining the slice takes all ${all.length} chips of this host, not ${devices.length}`,
+      "Ask for --chips all, or leave out --join-slice to run on this host alone.",
+    );
+  }
+  const pairs = [
+    ["TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"],
+    ["TPU_CHIPS_PER_HOST_BOUNDS", "TPU_HOST_BOUNDS"],
+  ] as const;
+  return pairs
+    .filter(([chips]) => host.env[chips] && product(parseSides(host.env[chips]) ?? [0]) !== all.length)
+    .flat();
+}

@@ -1,0 +1,118 @@
+import { product, withoutUndefined } from "../../common/collections.js";
+import { messageOf } from "../../common/errors.js";
+import { splitList, truncate } from "../../common/text.js";
+import type { Host } from "../../host/host.js";
+import type { Slice } from "../vendor.js";
+import { type AcceleratorType, parseAcceleratorType } from "./accelerator-type.js";
+import { parseSides } from "./shapes.js";
+import { parseTpuEnv } from "./tpu-env.js";
+
+export const TPU_ENV_FILES = ["/etc/tpu/tpu-env", "/home/tpu-runtime/tpu-env"] as const;
+
+/** An address rather than the server's name, because a DNS look-up cannot be timed out. */
+const METADATA_ADDRESS = "169.254.169.254";
+const METADATA_TIMEOUT_MS = 1000;
+
+/** What one source says, still as text. */
+type Statement = Partial<Record<"type" | "topology" | "workerId" | "workers" | "hostBounds", string>>;
+
+/** The slice as the environment and local files describe it, key by key in that order. */
+export function localSlice(host: Host, localChips: number): Slice | undefined {
+  return interpret(host, localStatements(host), localChips);
+}
+
+/** Like `localSlice`, but turns to Compute Engine's metadata server when nothing here names the type. */
+export async function findSlice(host: Host, localChips: number): Promise<Slice | undefined> {
+  const statements = localStatements(host);
+  if (!statements.some(({ type }) => type) && mayAskMetadata(host)) statements.push(...(await askMetadata(host)));
+  return interpret(host, statements, localChips);
+}
+
+function localStatements(host: Host): Statement[] {
+  const fromFiles = TPU_ENV_FILES.flatMap((path) => {
+    const text = host.read(path);
+    return text === undefined ? [] : fromTpuEnv(host, text, path);
+  });
+  return [fromSettings((name) => host.env[`TPU_${name}`]), ...fromFiles];
+}
+
+function fromSettings(setting: (name: string) => string | undefined): Statement {
+  return {
+    type: setting("ACCELERATOR_TYPE"),
+    topology: setting("TOPOLOGY"),
+    workerId: setting("WORKER_ID"),
+    workers: setting("WORKER_HOSTNAMES"),
+    hostBounds: setting("HOST_BOUNDS"),
+  };
+}
+
+function fromTpuEnv(host: Host, text: string, source: string): Statement {
+  const { values, badLines } = parseTpuEnv(text);
+  if (badLines.length > 0) {
+    host.warn(`${source} is garbled: line ${badLines[0]} is not KEY: 'value'. Lines like it are ignored.`);
+  }
+  return fromSettings((name) => values.get(name) ?? values.get(`TPU_${name}`));
+}
+
+function mayAskMetadata(host: Host): boolean {
+  if (host.env.TPU_SKIP_MDS_QUERY !== undefined) return false;
+  if (host.simulated && !host.env.GCE_METADATA_HOST) return false;
+  return host.read("/sys/class/dmi/id/product_name") === "Google Compute Engine";
+}
+
+async function askMetadata(host: Host): Promise<Statement[]> {
+  const server = host.env.GCE_METADATA_HOST || METADATA_ADDRESS;
+  const attribute = (key: string) =>
+    host.fetchText(
+      `http://${server}/computeMetadata/v1/instance/attributes/${key}`,
+      { "Metadata-Flavor": "Google" },
+      METADATA_TIMEOUT_MS,
+    );
+  try {
+    const keys = ["tpu-env", "accelerator-type", "agent-worker-number", "worker-network-endpoints"];
+    const [tpuEnv = "", type, workerId, workers] = await Promise.all(keys.map(attribute));
+    return [fromTpuEnv(host, tpuEnv, "the metadata server's tpu-env"), { type, workerId, workers }];
+  } catch (error) {
+    host.warn(`the slice is unknown: the metadata server at ${server} did not answer (${messageOf(error)})`);
+    return [];
+  }
+}
+
+function interpret(host: Host, statements: Statement[], localChips: number): Slice | undefined {
+  const stated = (key: keyof Statement) => statements.map((statement) => statement[key]?.trim()).find(Boolean);
+  const parsed = <T>(key: keyof Statement, what: string, parse: (text: string) => T | undefined) => {
+    const text = stated(key);
+    const value = text === undefined ? undefined : parse(text);
+    if (text !== undefined && value === undefined) host.warn(`ignoring the TPU ${what} "${truncate(text, 60)}"`);
+    return value;
+  };
+
+  const type = parsed("type", "type", (text) => text.toLowerCase().match(/^[a-z0-9]+-[\dx]+(?:_twisted)?$/)?.[0]);
+  if (type === undefined) return undefined;
+  const known = describeType(host, type);
+  const topology =
+    parsed("topology", "topology", (text) => parseSides(text.replace(/_twisted$/, ""))) ?? known?.topology;
+  const hostBounds = parsed("hostBounds", "host bounds", parseSides);
+  // On 7x a host can be listed once for each of its containers.
+  const listedHosts = new Set(splitList(stated("workers"))).size;
+  return withoutUndefined({
+    type,
+    topology: topology?.join("x"),
+    hosts: listedHosts || (hostBounds ? product(hostBounds) : known && countHosts(known, localChips)),
+    workerId: parsed("workerId", "worker id", (text) => (/^\d+$/.test(text) ? Number(text) : undefined)),
+  });
+}
+
+function describeType(host: Host, type: string): AcceleratorType | undefined {
+  try {
+    return parseAcceleratorType(type);
+  } catch (error) {
+    host.warn(`the slice's shape is unknown: ${messageOf(error)}`);
+    return undefined;
+  }
+}
+
+/** Eight chips of v5e or v6e come as one host or as two. */
+function countHosts({ chips, hosts }: AcceleratorType, localChips: number): number {
+  return chips === 8 && localChips === 4 ? 2 : hosts;
+}

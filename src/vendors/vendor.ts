@@ -1,0 +1,100 @@
+import type { Host } from "../host/host.js";
+
+/** Raised only by a change that would break existing vendors. New optional members do not raise it. */
+export const VENDOR_API_VERSION = 1;
+
+type MaybePromise<T> = T | Promise<T>;
+
+/** A device as its vendor finds it. A vendor may add fields of its own: they come back in its other functions. */
+export interface VendorDevice {
+  model: string;
+  /** The nodes that belong to this device alone. A process with one of them open is using the device. */
+  nodes: string[];
+  pci?: string;
+  /** The sysfs file that a lease locks. It is needed only without `pci`, and must be the same for every user. */
+  lockFile?: string;
+  numaNode?: number;
+  memoryTotalBytes?: number;
+  /** Why no job could use it, if none could. */
+  unusable?: string;
+  /** Anything else worth showing in `ls --json`. */
+  details?: Record<string, string | number | boolean>;
+}
+
+/** A reading that is not known is left out. It is never 0. */
+export interface Readings {
+  memoryUsedBytes?: number;
+  /** From 0 to 1. */
+  utilization?: number;
+  temperatureCelsius?: number;
+  powerWatts?: number;
+}
+
+export interface VendorHolder {
+  /** 0 for a process outside our PID namespace. */
+  pid: number;
+  memoryUsedBytes?: number;
+  /** It has the device open, but the driver has seen it do no work. */
+  idle?: boolean;
+  /** The user's program, where `pid` is only a helper that it started. */
+  jobPid?: number;
+}
+
+export interface AttachRequest<D extends VendorDevice = VendorDevice> {
+  /** The leased devices, in index order. */
+  devices: D[];
+  /** Every device of this kind, in index order. */
+  all: D[];
+  /** The job will not see the nodes of the devices that it has not leased. */
+  isolated: boolean;
+  /** The job is one host's part of a program that runs on a whole slice. */
+  joinSlice: boolean;
+}
+
+/** What a job needs in order to use its devices and no others. */
+export interface Attachment {
+  env: Record<string, string>;
+  /** Inherited variables that would contradict the lease. */
+  unset?: string[];
+  /** Control nodes that all jobs share, such as `/dev/vfio/vfio`. */
+  sharedNodes?: string[];
+  /** Under isolation, new name → leased node, for a runtime that needs its nodes numbered from 0. */
+  nodeAliases?: Record<string, string>;
+  /** Host folders that the runtime needs to see. */
+  mounts?: string[];
+  /** The runtime pins memory, so its limit on locked memory is raised. */
+  locksMemory?: boolean;
+  /** The logical CPUs to bind the job to. */
+  cpus?: number[];
+}
+
+/** The group of hosts that this one belongs to. */
+export interface Slice {
+  type: string;
+  topology?: string;
+  hosts?: number;
+  workerId?: number;
+}
+
+/** All that is particular to one kind of device: plain functions over a `Host` that return plain data. */
+export interface Vendor<D extends VendorDevice = VendorDevice> {
+  apiVersion: typeof VENDOR_API_VERSION;
+  /** Lower-case letters and digits: the `tpu` of `tpu:0`. */
+  kind: string;
+  /** Listed and leased only when asked for by name. */
+  onRequest?: boolean;
+  /** How long one of these functions may take before it is given up. The default is 3000. */
+  timeoutMs?: number;
+  /** A file on which the vendor's runtime takes a POSIX lock when it claims the host's devices. */
+  runtimeLock?: { name: string; path: string };
+
+  /** Every device present, usable or not, in the order of their indices. Must not disturb a running job. */
+  discover(host: Host): MaybePromise<D[]>;
+  attach(host: Host, request: AttachRequest<D>): MaybePromise<Attachment>;
+  sample?(host: Host, device: D): MaybePromise<Readings>;
+  /** Who is using a device, given the pids that have one of its nodes open. Without this function, they are. */
+  holders?(host: Host, device: D, openers: number[]): MaybePromise<VendorHolder[]>;
+  /** The sets of `count` devices that can work together. Without this function, any can. */
+  validSets?(all: D[], count: number): D[][];
+  slice?(host: Host, all: D[]): MaybePromise<Slice | undefined>;
+}

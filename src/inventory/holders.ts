@@ -1,0 +1,84 @@
+import { groupBy, withoutUndefined } from "../common/collections.js";
+import type { Machine } from "../host/machine.js";
+import type { ProcessInfo } from "../host/processes.js";
+import { userName } from "../host/users.js";
+import { holdersSchema } from "../vendors/contract.js";
+import type { Vendor, VendorHolder } from "../vendors/vendor.js";
+import type { Claim } from "./claims.js";
+import { type FoundDevice, kindOf } from "./discovery.js";
+import { findOpeners } from "./openers.js";
+import { readRuntimeLock } from "./runtime-lock.js";
+import type { Holder } from "./types.js";
+import { callVendor, orWarning } from "./vendor-call.js";
+
+export interface Sighting extends VendorHolder {
+  process?: ProcessInfo;
+  presumed?: boolean;
+}
+
+export interface Sightings {
+  byDevice: Map<string, Sighting[]>;
+  /** Why there may be holders that we cannot see. Empty if there can be none. */
+  blindSpots: string[];
+}
+
+/**
+ * @param leases The live leases, which account for a runtime lock that one of their owners has taken.
+ * @param pids Looks at the open files of these processes only.
+ */
+export async function findHolders(
+  machine: Machine,
+  devices: readonly FoundDevice[],
+  leases: readonly Claim[],
+  pids?: readonly number[],
+): Promise<Sightings> {
+  const nodes = devices.flatMap(({ device }) => device.nodes);
+  const { byNode, unreadable } = findOpeners(machine, nodes, pids);
+  const blindSpots = new Set<string>();
+  if (unreadable.size > 0) blindSpots.add("the open files of some processes are hidden from this user");
+  if (nodes.length > 0 && machine.processes.hidesProcesses) {
+    blindSpots.add(`${machine.inPidNamespace ? "this PID namespace" : "/proc's hidepid option"} hides other processes`);
+  }
+
+  const byDevice = new Map<string, Sighting[]>();
+  const lookAt = async ({ id, vendor, device }: FoundDevice, presumed: Sighting[]) => {
+    const openers = [...new Set(device.nodes.flatMap((node) => [...(byNode.get(node) ?? [])]))];
+    const ask = () => vendor.holders?.(machine, device, openers) ?? openers.map((pid) => ({ pid }));
+    const reported = await orWarning(machine, callVendor(vendor, "listing holders", holdersSchema, ask));
+    if (!reported) blindSpots.add(`the ${vendor.kind} driver would not list its users`);
+    const holders = reported ?? openers.map((pid) => ({ pid }));
+    const seen = holders.map((holder) => ({ ...holder, process: machine.processes.describe(holder.pid) }));
+    // An opener with no process has exited since the scan, whereas a driver may know of processes that we cannot see.
+    byDevice.set(id, [...seen.filter(({ pid, process }) => process || !openers.includes(pid)), ...presumed]);
+  };
+  const lookups = [...groupBy(devices, ({ vendor }) => vendor)].flatMap(([vendor, ofVendor]) => {
+    const presumed = presumedHolders(machine, vendor, unreadable, leases);
+    return ofVendor.map((device) => lookAt(device, presumed));
+  });
+  await Promise.all(lookups);
+  return { byDevice, blindSpots: [...blindSpots] };
+}
+
+/** Another user's open files are hidden, but the runtime's lock is not. Jobs under a lease never take that lock. */
+function presumedHolders(machine: Machine, vendor: Vendor, unreadable: Set<number>, leases: readonly Claim[]) {
+  const pid = unreadable.size > 0 ? readRuntimeLock(machine, vendor)?.pid : undefined;
+  const process = pid !== undefined && unreadable.has(pid) ? machine.processes.describe(pid) : undefined;
+  if (!process) return [];
+  const adopted = leases.some(({ uid, devices }) => uid === process.uid && kindOf(devices[0] ?? "") === vendor.kind);
+  return adopted ? [] : [{ pid: process.pid, process, presumed: true }];
+}
+
+export function describeHolder(machine: Machine, sighting: Sighting): Holder {
+  const { pid, process, memoryUsedBytes, idle, presumed, jobPid } = sighting;
+  const job = jobPid ? machine.processes.describe(jobPid) : undefined;
+  return withoutUndefined({
+    pid,
+    user: process ? userName(process.uid) : "unknown",
+    command: process?.command ?? "(a process that cannot be seen from here)",
+    ageSeconds: process?.ageSeconds,
+    memoryUsedBytes,
+    idle,
+    presumed,
+    job: job && { pid: job.pid, command: job.command },
+  });
+}

@@ -1,0 +1,100 @@
+import { sleep } from "../common/async.js";
+import { groupBy, withoutUndefined } from "../common/collections.js";
+import { messageOf } from "../common/errors.js";
+import { isLocked } from "../host/flock.js";
+import type { Machine } from "../host/machine.js";
+import { readingsSchema, sliceSchema } from "../vendors/contract.js";
+import type { Readings, Slice } from "../vendors/vendor.js";
+import { type Claim, readClaims } from "./claims.js";
+import { discover, type FoundDevice, kindOf, parseDeviceIds, pickDevices } from "./discovery.js";
+import { describeHolder, findHolders } from "./holders.js";
+import { type Pool, readPool } from "./pool.js";
+import { describeLease } from "./queue.js";
+import { readRuntimeLock } from "./runtime-lock.js";
+import type { Device, DeviceList, ListOptions } from "./types.js";
+import { callVendor, orWarning } from "./vendor-call.js";
+
+/** Joins what the vendors report with holders, locks and records. */
+export async function takeSnapshot(machine: Machine, options: ListOptions): Promise<DeviceList> {
+  const ids = options.devices && parseDeviceIds(options.devices);
+  const all = await discover(machine, options.kind === undefined ? ids?.map(kindOf) : [options.kind]);
+  const found = ids ? pickDevices(all, ids) : all;
+  const byVendor = [...groupBy(all, ({ vendor }) => vendor)];
+
+  const { leases } = found.length > 0 ? readClaims(machine) : { leases: [] };
+  const sightings = await findHolders(machine, all, leases);
+  const [readings, slices] = await Promise.all([
+    Promise.all(found.map((device) => sample(machine, device))),
+    Promise.all(byVendor.map(([, devices]) => findSlice(machine, devices))),
+  ]);
+  const locked = await findLocked(found, leases);
+  const pool = poolOrWarning(machine);
+
+  const devices = found.map(({ id, vendor, device, unusable }, index): Device => {
+    const holders = (sightings.byDevice.get(id) ?? []).filter(({ presumed }) => !presumed || !locked.has(id));
+    const lease = locked.has(id) ? leases.findLast(({ devices }) => devices.includes(id)) : undefined;
+    const use = locked.has(id) ? "leased" : holders.length > 0 ? "busy" : "free";
+    return withoutUndefined({
+      id,
+      kind: vendor.kind,
+      model: device.model,
+      pci: device.pci,
+      nodes: device.nodes,
+      numaNode: device.numaNode,
+      memoryTotalBytes: device.memoryTotalBytes,
+      state: unusable ? "unusable" : use,
+      reason: unusable,
+      outsidePool: pool(id) ? true : undefined,
+      lease: lease && describeLease(lease),
+      holders: holders.map((holder) => describeHolder(machine, holder)),
+      readings: withoutUndefined(readings[index] ?? {}),
+      details: device.details,
+    });
+  });
+  return withoutUndefined({
+    schema: 1,
+    simulated: machine.simulated || undefined,
+    holdersComplete: sightings.blindSpots.length === 0,
+    holdersIncompleteReason: sightings.blindSpots.join("; ") || undefined,
+    warnings: machine.warnings,
+    slice: slices.find(Boolean),
+    devices,
+    runtimeLocks: byVendor.flatMap(([vendor]) => readRuntimeLock(machine, vendor) ?? []),
+  });
+}
+
+function sample(machine: Machine, { vendor, device }: FoundDevice): Promise<Readings | undefined> {
+  const read = () => vendor.sample?.(machine, device) ?? {};
+  return orWarning(machine, callVendor(vendor, "reading sensors", readingsSchema, read));
+}
+
+function findSlice(machine: Machine, devices: FoundDevice[]): Promise<Slice | undefined> {
+  const { vendor } = devices[0] as FoundDevice;
+  const all = devices.map(({ device }) => device);
+  return orWarning(
+    machine,
+    callVendor(vendor, "identifying the slice", sliceSchema, () => vendor.slice?.(machine, all)),
+  );
+}
+
+/** The ids whose locks are held. A lock with no record may be only another listing's trial, so it is tried again. */
+async function findLocked(devices: readonly FoundDevice[], leases: readonly Claim[]): Promise<Set<string>> {
+  const isHeld = ({ lockPath }: FoundDevice) => lockPath !== undefined && isLocked(lockPath, "exclusive");
+  const isRecorded = ({ id }: FoundDevice) => leases.some((lease) => lease.devices.includes(id));
+  let locked = devices.filter(isHeld);
+  if (!locked.every(isRecorded)) {
+    await sleep(10);
+    locked = locked.filter(isHeld);
+  }
+  return new Set(locked.map(({ id }) => id));
+}
+
+/** A bad pool setting stops leases, since it may have been meant to protect a device. It need not stop a listing. */
+function poolOrWarning(machine: Machine): Pool {
+  try {
+    return readPool(machine);
+  } catch (error) {
+    machine.warn(messageOf(error));
+    return () => undefined;
+  }
+}

@@ -1,0 +1,28 @@
+import type { Environment } from "../host/host.js";
+import type { FoundDevice } from "../inventory/discovery.js";
+import { callVendor } from "../inventory/vendor-call.js";
+import { attachmentSchema } from "../vendors/contract.js";
+import type { Attachment } from "../vendors/vendor.js";
+import type { Request } from "./request.js";
+
+/** Stands for the id of a lease whose record could not be written. */
+export const UNRECORDED = "unrecorded";
+
+/** One variable for each kind, so that a `cpu` lease inside a `tpu` lease does not hide it. */
+export function leaseVariable(kind: string): string {
+  return `CHIPMUX_LEASE_${kind.toUpperCase()}`;
+}
+
+export function attach(request: Request, leased: readonly FoundDevice[]): Promise<Attachment> {
+  const { machine, vendor, isolated, joinSlice } = request;
+  const devices = leased.map(({ device }) => device);
+  const all = request.all.map(({ device }) => device);
+  const ask = () => vendor.attach(machine, { devices, all, isolated, joinSlice });
+  return callVendor(vendor, "preparing the job's environment", attachmentSchema, ask);
+}
+
+/** `inherited`, changed as the attachment asks. */
+export function applyAttachment(inherited: Environment, { env, unset = [] }: Attachment): Record<string, string> {
+  const kept = Object.entries(inherited).filter(([name, value]) => value !== undefined && !unset.includes(name));
+  return { ...(Object.fromEntries(kept) as Record<string, string>), ...env };
+}

@@ -1,0 +1,110 @@
+import { type FSWatcher, watch } from "node:fs";
+import { deferred } from "../common/async.js";
+import { orUndefined } from "../common/errors.js";
+import { type AwaitedLock, waitForAnyLock } from "../host/lock-wait.js";
+import { type ClaimRecord, readClaims, stateFolder } from "../inventory/claims.js";
+import { findHolders } from "../inventory/holders.js";
+import { type Blocked, ticketsAhead } from "./attempt.js";
+import { type ClaimFile, publishClaim } from "./claim-file.js";
+import { explainObstacles } from "./explain.js";
+import type { WaitStatus } from "./options.js";
+import type { Request } from "./request.js";
+
+const RECOUNT_DELAY_MS = 300;
+const FIRST_POLL_MS = 25;
+const SLOWEST_POLL_MS = 1000;
+
+/** A request's ticket in the queue, and its sleep between attempts. */
+export class PlaceInLine {
+  readonly #request: Request;
+  readonly #id: string;
+  readonly #record: ClaimRecord;
+  readonly #onWait?: (status: WaitStatus) => void;
+  readonly #watcher?: FSWatcher;
+  #ticket?: ClaimFile;
+  #recount?: NodeJS.Timeout;
+  #reason = "";
+  #reported = "";
+
+  constructor(request: Request, id: string, record: ClaimRecord, onWait?: (status: WaitStatus) => void) {
+    this.#request = request;
+    this.#id = id;
+    this.#record = record;
+    this.#onWait = onWait;
+    this.stepBackIn();
+    // For the displayed position only, so it is unhurried, and its absence is no loss.
+    const scheduleRecount = () => {
+      this.#recount ??= setTimeout(() => this.#report(), RECOUNT_DELAY_MS);
+    };
+    this.#watcher =
+      onWait && orUndefined(() => watch(stateFolder(request.machine), scheduleRecount).on("error", () => {}));
+  }
+
+  /** Lets others pass while this process is stopped. Its place is kept. */
+  stepAside(): void {
+    this.#ticket?.withdraw();
+    this.#ticket = undefined;
+  }
+
+  stepBackIn(): void {
+    this.#ticket ??= publishClaim(this.#request.machine, this.#id, "ticket", this.#record);
+  }
+
+  leave(): void {
+    this.#watcher?.close();
+    clearTimeout(this.#recount);
+    this.stepAside();
+  }
+
+  /** Sleeps until an obstacle may have gone, or `interrupted` resolves. */
+  async waitOut(blocked: Blocked, interrupted: Promise<unknown>): Promise<void> {
+    this.#reason = explainObstacles(blocked);
+    this.#report();
+    const locks = new Map<string, AwaitedLock>();
+    for (const obstacle of blocked.obstacles.values()) {
+      if (obstacle.type === "leased") locks.set(obstacle.lock.path, obstacle.lock);
+      if (obstacle.type === "promised") locks.set(obstacle.ticket.path, { path: obstacle.ticket.path, mode: "shared" });
+    }
+    const closing = this.#pollForClose(blocked);
+    try {
+      const cue = Promise.race([interrupted, closing.closed]);
+      await (locks.size > 0 ? waitForAnyLock([...locks.values()], cue) : cue);
+    } finally {
+      closing.stop();
+    }
+  }
+
+  /** The kernel announces nothing when a process without a lease closes a device, so those processes are polled. */
+  #pollForClose({ obstacles }: Blocked): { closed: Promise<void>; stop(): void } {
+    const { machine, all } = this.#request;
+    const open = [...obstacles].flatMap(([id, obstacle]) => (obstacle.type === "open" ? { id, ...obstacle } : []));
+    const pids = [...new Set(open.flatMap(({ holders }) => holders.map(({ pid }) => pid)))];
+    const { promise: closed, resolve } = deferred();
+    let timer: NodeJS.Timeout | undefined;
+    let stopped = open.length === 0;
+    const lookIn = (delayMs: number) => {
+      if (stopped) return;
+      timer = setTimeout(async () => {
+        const { byDevice } = await findHolders(machine, all, readClaims(machine).leases, pids);
+        if (open.some(({ id, holders }) => (byDevice.get(id)?.length ?? 0) < holders.length)) resolve();
+        else lookIn(Math.min(delayMs * 2, SLOWEST_POLL_MS));
+      }, delayMs);
+    };
+    lookIn(FIRST_POLL_MS);
+    const stop = () => {
+      stopped = true;
+      clearTimeout(timer);
+    };
+    return { closed, stop };
+  }
+
+  #report(): void {
+    clearTimeout(this.#recount);
+    this.#recount = undefined;
+    if (!this.#onWait) return;
+    const position = ticketsAhead(readClaims(this.#request.machine), this.#record).length + 1;
+    const summary = `${position} ${this.#reason}`;
+    if (summary !== this.#reported) this.#onWait({ id: this.#id, position, reason: this.#reason });
+    this.#reported = summary;
+  }
+}

@@ -1,0 +1,84 @@
+import { type ChildProcess, type IOType, spawn } from "node:child_process";
+import { on } from "node:events";
+import { ChipmuxError, toChipmuxError } from "../common/errors.js";
+import { packagePath } from "../common/package.js";
+import { checkLeaseOptions, type WaitStatus, warnThrough } from "../lease/options.js";
+import type { JobOptions } from "./options.js";
+import type { Instruction, PlainOptions, Report } from "./protocol.js";
+
+type Stream = IOType | number;
+
+export interface HelperOptions {
+  stdio: [Stream, Stream, Stream];
+  /** A session of its own, out of reach of the terminal and its hang-up. */
+  detached: boolean;
+  cwd?: string;
+}
+
+export function plainOptions({ signal: _, onWait: _wait, onWarning: _warning, ...options }: JobOptions): PlainOptions {
+  checkLeaseOptions(options);
+  return { ...options, env: { ...(options.env ?? process.env) } };
+}
+
+/**
+ * A supervisor in a process of its own. A supervisor reaps every child of its process and takes over its signals,
+ * which it must not do to an application; and a detached job or a hold has to outlive the command that asked for it.
+ */
+export class Helper {
+  readonly child: ChildProcess;
+  /** Resolves when the process has ended, with its exit code or signal as text. */
+  readonly exited: Promise<string>;
+  readonly #reports: AsyncIterator<[Report]>;
+  readonly #onWait?: (status: WaitStatus) => void;
+  readonly #warn: (message: string) => void;
+
+  constructor({ stdio, detached, cwd }: HelperOptions, listeners: JobOptions) {
+    // These are meant for the application, and would slow the helper or start a debugger in it.
+    const { NODE_OPTIONS: _options, NODE_EXTRA_CA_CERTS: _certificates, ...env } = process.env;
+    this.child = spawn(process.execPath, [packagePath("dist", "helper.cjs")], {
+      stdio: [...stdio, "ipc"],
+      detached,
+      cwd,
+      env,
+    });
+    this.exited = new Promise((resolve) => {
+      this.child.once("exit", (code, signal) => resolve(signal ?? `exit code ${code}`));
+      this.child.once("error", (error) => resolve(error.message));
+    });
+    this.#reports = on(this.child, "message", { close: ["disconnect"] }) as AsyncIterator<[Report]>;
+    this.#onWait = listeners.onWait;
+    this.#warn = warnThrough(listeners);
+  }
+
+  send(instruction: Instruction): void {
+    // A helper that has died is reported by `until`.
+    if (this.child.connected) this.child.send(instruction, () => {});
+  }
+
+  /** Passes on warnings and queue positions until a report of one of these types comes. Throws what the helper threw. */
+  async until<T extends Report["type"]>(...types: T[]): Promise<Extract<Report, { type: T }>> {
+    for (;;) {
+      const next = await this.#reports.next().catch((error) => Promise.reject(toChipmuxError(error)));
+      if (next.done) {
+        const fix = "See `chipmux queue` for anything that it has left running.";
+        throw new ChipmuxError("SYSTEM_ERROR", `the job's supervisor ended with ${await this.exited}`, fix);
+      }
+      const [report] = next.value;
+      if (report.type === "failed") throw new ChipmuxError(report.error.code, report.error.message, report.error.fix);
+      if (report.type === "warning") this.#warn(report.message);
+      if (report.type === "waiting") this.#onWait?.(report.status);
+      if (types.includes(report.type as T)) return report as Extract<Report, { type: T }>;
+    }
+  }
+
+  /** Hangs up. A helper that was meant to outlive us goes on; any other stops its job and exits. */
+  disconnect(): void {
+    if (this.child.connected) this.child.disconnect();
+  }
+
+  /** Hangs up and lets this process exit without the helper. */
+  abandon(): void {
+    this.disconnect();
+    this.child.unref();
+  }
+}

@@ -1,0 +1,123 @@
+import { writeFileSync, writeSync } from "node:fs";
+import { deferred } from "../common/async.js";
+import { orUndefined, toChipmuxError } from "../common/errors.js";
+import { escapeForTerminal } from "../common/text.js";
+import { Machine } from "../host/machine.js";
+import { exitProcess } from "../host/native.js";
+import { idsOf } from "../inventory/discovery.js";
+import type { Grant } from "../lease/acquire.js";
+import type { WaitStatus } from "../lease/options.js";
+import { type DetachedStatus, STATUS_FORMAT } from "./detached-status.js";
+import type { Instruction, Report, Task } from "./protocol.js";
+import { Supervisor } from "./supervisor.js";
+import { SweepWorker } from "./sweep-worker.js";
+
+// The helper process: see helper-client.ts for the other side.
+
+const hangup = deferred();
+let supervisor: Supervisor | undefined;
+let worker: Promise<SweepWorker> | undefined;
+let stopRequested = false;
+/** Whether the caller has been told that it may go. */
+let independent = false;
+
+function report(message: Report): Promise<void> {
+  return new Promise((resolve) => (process.connected ? process.send?.(message, () => resolve()) : resolve()));
+}
+
+function warn(message: string): void {
+  // Once the caller has gone, stderr is the job's log.
+  if (independent) orUndefined(() => writeSync(2, `chipmux: warning: ${escapeForTerminal(message)}\n`));
+  else void report({ type: "warning", message });
+}
+
+function stop(): void {
+  stopRequested = true;
+  supervisor?.stop();
+}
+
+async function startSupervisor({ type, options }: Task): Promise<Supervisor> {
+  supervisor = await Supervisor.create(new Machine(options.env, warn), options, { sharesGroup: type === "job" });
+  if (stopRequested) supervisor.stop();
+  return supervisor;
+}
+
+function onWait(status: WaitStatus): void {
+  void report({ type: "waiting", status });
+}
+
+function onStart({ id, devices, attachment: { env, unset = [] }, untilMs }: Grant): void {
+  void report({ type: "started", lease: { id, devices: idsOf(devices), env, unset, untilMs } });
+}
+
+async function runDetached(task: Extract<Task, { type: "detached" }>): Promise<void> {
+  const thenIndependent =
+    <T>(tell: (value: T) => void) =>
+    (value: T) => {
+      tell(value);
+      independent = true;
+    };
+  const record = (outcome: Omit<DetachedStatus, "format">) =>
+    writeFileSync(task.statusPath, JSON.stringify({ format: STATUS_FORMAT, ...outcome }));
+  try {
+    const hooks = { id: task.id, onWait: thenIndependent(onWait), onStart: thenIndependent(onStart) };
+    const { exitCode, signal, timedOut } = await (await startSupervisor(task)).runJob(task.command, hooks);
+    record({ exitCode, signal, timedOut });
+  } catch (thrown) {
+    if (!independent) throw thrown;
+    const error = toChipmuxError(thrown);
+    record({ exitCode: error.exitCode, error: error.message });
+  }
+}
+
+async function hold(task: Extract<Task, { type: "hold" }>): Promise<void> {
+  const holder = await startSupervisor(task);
+  const grant = await holder.acquire({ type: "hold", command: "hold", durationMs: task.durationMs, onWait });
+  onStart(grant);
+  independent = true;
+  // It may be days before this ends, and a working directory keeps its disk from being unmounted.
+  process.chdir("/");
+  await new Promise((resolve) => {
+    setTimeout(resolve, task.durationMs);
+    holder.relay.abortSignal.addEventListener("abort", resolve);
+  });
+  grant.release();
+}
+
+async function perform(task: Task): Promise<void> {
+  switch (task.type) {
+    case "job": {
+      const result = await (await startSupervisor(task)).runJob(task.command, { onWait, onStart });
+      return report({ type: "finished", result });
+    }
+    case "detached":
+      return runDetached(task);
+    case "hold":
+      return hold(task);
+    case "sweep":
+      worker = startSupervisor(task).then((created) => new SweepWorker(created, onWait));
+      await worker;
+      await hangup.promise;
+      return (await worker).finish();
+  }
+}
+
+function reportFailure(error: unknown): Promise<void> {
+  return report({ type: "failed", error: toChipmuxError(error).toJSON() });
+}
+
+process.on("message", (instruction: Instruction) => {
+  if (instruction.type === "stop") return stop();
+  if (instruction.type === "next") {
+    const running = worker?.then((ready) => ready.run(instruction.job));
+    return running?.then((result) => report({ type: "finished", result }), reportFailure);
+  }
+  return perform(instruction)
+    .catch(reportFailure)
+    .then(() => exitProcess(0));
+});
+
+process.once("disconnect", () => {
+  if (!independent) stop();
+  hangup.resolve();
+});

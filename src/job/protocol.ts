@@ -1,0 +1,40 @@
+import type { ErrorDescription } from "../common/errors.js";
+import type { WaitStatus } from "../lease/options.js";
+import type { JobOptions, JobResult } from "./options.js";
+
+// What passes between a caller and its helper process. Both come from one installation, so nothing is versioned.
+
+export type PlainOptions = Omit<JobOptions, "signal" | "onWait" | "onWarning">;
+
+export interface SweepJob {
+  command: string;
+  /** Its line in the sweep's file. */
+  line: number;
+  logPath: string;
+}
+
+export type Task =
+  /** Stopped if the caller goes away. */
+  | { type: "job"; options: PlainOptions; command: readonly string[] }
+  /** Outlives the caller, and leaves its outcome in `statusPath`. */
+  | { type: "detached"; options: PlainOptions; command: readonly string[]; id: string; statusPath: string }
+  | { type: "hold"; options: PlainOptions; durationMs: number }
+  /** Runs the sweep's jobs one after another, as they are sent. */
+  | { type: "sweep"; options: PlainOptions };
+
+export type Instruction = Task | { type: "next"; job: SweepJob } | { type: "stop" };
+
+export interface Started {
+  id: string;
+  devices: string[];
+  env: Record<string, string>;
+  unset: string[];
+  untilMs?: number;
+}
+
+export type Report =
+  | { type: "waiting"; status: WaitStatus }
+  | { type: "warning"; message: string }
+  | { type: "started"; lease: Started }
+  | { type: "finished"; result: JobResult }
+  | { type: "failed"; error: ErrorDescription };

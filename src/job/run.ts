@@ -1,0 +1,57 @@
+import { statSync } from "node:fs";
+import { text } from "node:stream/consumers";
+import { orUndefined, usageError } from "../common/errors.js";
+import { throwIfAborted } from "../lease/acquire.js";
+import { Helper, plainOptions } from "./helper-client.js";
+import { checkCommand, type JobOptions, type JobResult } from "./options.js";
+
+export interface RunOptions extends JobOptions {
+  cwd?: string;
+  /** Collects the job's output in the result and gives it no input. Otherwise it shares this process's streams. */
+  capture?: boolean;
+  /** Called when the devices have been granted. */
+  onStart?: (lease: { id: string; devices: string[] }) => void;
+}
+
+export interface RunResult extends JobResult {
+  /** With `capture`. */
+  stdout?: string;
+  stderr?: string;
+}
+
+/**
+ * Leases devices, runs a command on them, and resolves once its whole process tree has ended. A job that fails is a
+ * result, not an error. `signal` leaves the line or stops the job, and so does the exit of this process.
+ */
+export async function run(command: readonly string[], options: RunOptions = {}): Promise<RunResult> {
+  const { cwd, capture, onStart, ...jobOptions } = options;
+  const { signal } = options;
+  checkCommand(command);
+  if (cwd !== undefined && !orUndefined(() => statSync(cwd).isDirectory())) {
+    throw usageError(`cwd is "${cwd}", which is not a folder`, "Create it, or leave the option out.");
+  }
+  throwIfAborted(signal);
+  const task = { type: "job", command, options: plainOptions(jobOptions) } as const;
+
+  const helper = new Helper(
+    { stdio: capture ? ["ignore", "pipe", "pipe"] : ["inherit", "inherit", "inherit"], detached: false, cwd },
+    options,
+  );
+  const output = Promise.all([helper.child.stdout, helper.child.stderr].map((stream) => stream && text(stream)));
+  // Seen by the await below, unless the job has failed first.
+  output.catch(() => {});
+  const stop = () => helper.send({ type: "stop" });
+  signal?.addEventListener("abort", stop);
+  try {
+    helper.send(task);
+    const { id, devices } = (await helper.until("started")).lease;
+    onStart?.({ id, devices });
+    const { result } = await helper.until("finished");
+    const [stdout, stderr] = await output;
+    return capture ? { ...result, stdout: stdout ?? "", stderr: stderr ?? "" } : result;
+  } finally {
+    signal?.removeEventListener("abort", stop);
+    helper.disconnect();
+    await helper.exited;
+  }
+}

@@ -1,0 +1,93 @@
+import { basename } from "node:path";
+import { liveProcesses, type ProcessStat } from "../host/processes.js";
+import { ignoreSignal, maskIncludes, raiseUnhandled, signalProcess } from "../host/signals.js";
+import type { PlaceInLine } from "../lease/waiting.js";
+import { GroupWitness } from "./group-witness.js";
+
+const ENDING: NodeJS.Signals[] = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM"];
+const JOB_CONTROL: NodeJS.Signals[] = ["SIGTSTP", "SIGCONT"];
+const RETRY_MS = 10;
+
+/** Who should get a signal that was meant for the job. Empty while the job is still starting. */
+export type Recipients = () => ProcessStat[];
+
+/** Makes signals act as they would on the bare command: they end a wait in line, and later go to the job. */
+export class SignalRelay {
+  readonly signals: readonly NodeJS.Signals[];
+  /** The latest signal that would end a process, and whether the whole process group had it. */
+  received?: { signal: NodeJS.Signals; toGroup: boolean };
+  place?: PlaceInLine;
+  readonly #sharesGroup: boolean;
+  #waiting = new AbortController();
+  #job?: { recipients: Recipients; witness?: GroupWitness };
+
+  /** @param sharesGroup Whether a terminal or a parent may signal our process group as a whole. */
+  constructor(sharesGroup: boolean) {
+    this.#sharesGroup = sharesGroup;
+    const nohup = startedWithHangupIgnored();
+    if (nohup) ignoreSignal("SIGHUP");
+    this.signals = [...ENDING, ...JOB_CONTROL].filter((signal) => !(nohup && signal === "SIGHUP"));
+    for (const signal of this.signals) process.on(signal, () => this.#handle(signal));
+  }
+
+  /** Aborts when a signal ends the wait. */
+  get abortSignal(): AbortSignal {
+    return this.#waiting.signal;
+  }
+
+  abortWait(): void {
+    this.#waiting.abort();
+  }
+
+  /** Forgets the signals of an earlier job. */
+  reset(): void {
+    if (this.#waiting.signal.aborted) this.#waiting = new AbortController();
+    this.received = undefined;
+  }
+
+  forwardTo(recipients: Recipients): void {
+    this.#job = { recipients, witness: this.#sharesGroup ? new GroupWitness(this.signals) : undefined };
+  }
+
+  /** The witness is a child of ours, so it must go before the job's tree can be seen to be empty. */
+  dismissWitness(): void {
+    this.#job?.witness?.dismiss();
+  }
+
+  stopForwarding(): void {
+    this.dismissWitness();
+    this.#job = undefined;
+  }
+
+  #handle(signal: NodeJS.Signals): void {
+    const toGroup = this.#job?.witness?.saw(signal) ?? false;
+    if (ENDING.includes(signal)) {
+      this.received = { signal, toGroup };
+      if (!this.#job) this.abortWait();
+    }
+    this.#forward(signal, toGroup);
+    if (signal === "SIGTSTP") {
+      this.place?.stepAside();
+      raiseUnhandled(signal);
+      this.place?.stepBackIn();
+    }
+  }
+
+  #forward(signal: NodeJS.Signals, toGroup: boolean): void {
+    const recipients = this.#job?.recipients();
+    if (recipients?.length === 0) setTimeout(() => this.#forward(signal, false), RETRY_MS);
+    const ownGroup = liveProcesses.stat(process.pid)?.processGroup;
+    for (const recipient of recipients ?? []) {
+      if (!toGroup || recipient.processGroup !== ownGroup) signalProcess(recipient, signal);
+    }
+  }
+}
+
+/**
+ * Node resets ignored signals as it starts, so nohup has to be inferred: either the shell ran it to start us, or it
+ * is further up and our parent has inherited its setting.
+ */
+export function startedWithHangupIgnored(): boolean {
+  if (basename(process.env._ ?? "") === "nohup") return true;
+  return maskIncludes(liveProcesses.statusField(process.ppid, "SigIgn"), "SIGHUP");
+}

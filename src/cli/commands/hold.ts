@@ -1,0 +1,25 @@
+import { formatDuration, parseDuration } from "../../common/duration.js";
+import { usageError } from "../../common/errors.js";
+import { startHold } from "../../job/detached.js";
+import { defineCommand, JSON_FLAG } from "../command.js";
+import { LEASE_FLAGS, leaseOptions } from "../lease-flags.js";
+import { printJson, say } from "../output.js";
+import { printExports } from "../render.js";
+
+export const command = defineCommand({
+  usage: "[--for TIME] [OPTIONS]",
+  details:
+    "Your own `chipmux run` uses the held devices first. For anything else, take on the printed variables:\n" +
+    '  eval "$(chipmux hold --chips 4 --for 2h)" && jupyter lab',
+  flags: { for: { value: "TIME", help: "how long to keep them (default 1h)" }, ...LEASE_FLAGS, ...JSON_FLAG },
+  async run(values) {
+    const durationMs = parseDuration(values.for ?? "1h", "--for");
+    if (durationMs === 0) throw usageError("a hold needs an end time in the future", "Try --for 2h.");
+    const { id, devices, env, unset: contradicting, untilMs = 0 } = await startHold(durationMs, leaseOptions(values));
+    const unset = contradicting.filter((name) => name in process.env);
+    if (values.json) printJson({ schema: 1, id, devices, until: new Date(untilMs).toISOString(), env, unset });
+    else printExports(env, unset);
+    say(`holding ${devices.join(",")} for ${formatDuration(durationMs)}; \`chipmux release ${id}\` ends that sooner`);
+    return 0;
+  },
+});

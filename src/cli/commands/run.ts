@@ -1,0 +1,71 @@
+import { ChipmuxError } from "../../common/errors.js";
+import { requireExecutable } from "../../host/executables.js";
+import { Machine } from "../../host/machine.js";
+import { idsOf } from "../../inventory/discovery.js";
+import { inheritedFds } from "../../job/inherited-fds.js";
+import { checkCommand, type JobOptions } from "../../job/options.js";
+import { Supervisor } from "../../job/supervisor.js";
+import type { Grant } from "../../lease/acquire.js";
+import type { WaitStatus } from "../../lease/options.js";
+import { defineCommand } from "../command.js";
+import { followInterrupt, signalExitCode } from "../exit.js";
+import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
+import { isTerminal, print, printJson, STDERR, say, warn } from "../output.js";
+
+/** A shell mentions every other signal that kills a command, and here it never gets to see them. */
+const QUIET_SIGNALS = ["SIGINT", "SIGPIPE"];
+
+export const command = defineCommand({
+  usage: "[OPTIONS] -- COMMAND...",
+  details: "Times are written 90s, 30m, 2h or 1h30m. The exit code is the command's own.",
+  flags: {
+    ...LEASE_FLAGS,
+    ...JOB_FLAGS,
+    "join-slice": { help: "take the whole host, as one of the hosts of its TPU slice" },
+    detach: { short: "d", help: "return at once and print the job's id; see `logs` and `cancel`" },
+    json: { help: "print errors, and a detached job's id, as JSON" },
+  },
+  takesCommand: true,
+  async run(values, _operands, argv) {
+    const fds = new Map(inheritedFds().map((fd) => [fd, fd]));
+    const options = { ...jobOptions(values), joinSlice: values["join-slice"] };
+    checkCommand(argv);
+    requireExecutable(argv[0] as string, process.env);
+    return values.detach ? runDetached(argv, options, values.json) : runHere(argv, options, fds);
+  },
+});
+
+async function runHere(argv: string[], options: JobOptions, fds: Map<number, number>): Promise<number> {
+  const machine = new Machine(process.env, warn);
+  const supervisor = await Supervisor.create(machine, options, { sharesGroup: true });
+  const { relay } = supervisor;
+  let waited = false;
+  const onWait = (status: WaitStatus) => {
+    waited = true;
+    sayWaiting(status);
+  };
+  const onStart = ({ id, devices }: Grant) => {
+    const where = machine.simulated ? " on a simulated host" : "";
+    if (waited || isTerminal(STDERR)) say(`leased ${idsOf(devices).join(",")}${where}, as ${id}`, "dim");
+  };
+  try {
+    const { exitCode, signal, timedOut } = await supervisor.runJob(argv, { fds, onWait, onStart });
+    if (signal && !timedOut && !QUIET_SIGNALS.includes(signal)) say(`the command was killed by ${signal}`);
+    return followInterrupt(relay, exitCode);
+  } catch (error) {
+    if (!(error instanceof ChipmuxError && error.code === "ABORTED" && relay.received)) throw error;
+    say(`left the queue on ${relay.received.signal}`);
+    return signalExitCode(relay.received.signal);
+  }
+}
+
+async function runDetached(argv: string[], options: JobOptions, json: boolean | undefined): Promise<number> {
+  const { startDetached } = await import("../../job/detached.js");
+  const { id, devices, logPath } = await startDetached(argv, options);
+  if (json) printJson({ schema: 1, id, state: devices ? "running" : "waiting", devices, log: logPath });
+  else print(id);
+  say(
+    `${devices ? `running on ${devices.join(",")}` : "queued"}; see \`chipmux logs -f ${id}\` and \`chipmux cancel ${id}\``,
+  );
+  return 0;
+}

@@ -1,0 +1,14 @@
+import { raiseUnhandled, signalNumber } from "../host/signals.js";
+import type { SignalRelay } from "../job/signal-relay.js";
+import { isTerminal } from "./output.js";
+
+export function signalExitCode(signal: NodeJS.Signals): number {
+  return 128 + signalNumber(signal);
+}
+
+/** A shell leaves a loop or a script after Ctrl-C only if the command itself died of it, so a supervisor must too. */
+export function followInterrupt({ received }: SignalRelay, exitCode: number): number {
+  const fromKeyboard = received?.signal === "SIGINT" && received.toGroup && [0, 1, 2].some(isTerminal);
+  if (fromKeyboard && exitCode === signalExitCode("SIGINT")) raiseUnhandled("SIGINT");
+  return exitCode;
+}

@@ -1,0 +1,32 @@
+import { type Command, type Flags, HELP_FLAG } from "./command.js";
+import { print } from "./output.js";
+
+export function printPairs(pairs: readonly (readonly [string, string])[]): void {
+  const width = Math.max(...pairs.map(([term]) => term.length));
+  for (const [term, meaning] of pairs) print(`  ${term.padEnd(width)}  ${meaning}`);
+}
+
+export function printOverview(summaries: readonly (readonly [string, string])[]): void {
+  print("See, share and run jobs on TPUs, Vector Engines, Mobilint NPUs, GPUs and CPU cores.");
+  print();
+  print("Usage: chipmux [COMMAND] [OPTIONS]", "bold");
+  print();
+  printPairs(summaries);
+  print();
+  print("Try:   chipmux run --chips 4 -- python train.py");
+  print("More:  chipmux COMMAND --help, chipmux --version");
+}
+
+export function printCommandHelp(name: string, summary: string, { usage, details, flags }: Command): void {
+  print(`Usage: chipmux ${name} ${usage}`, "bold");
+  print();
+  for (const line of [`${summary}.`, ...(details?.split("\n") ?? [])]) print(line);
+  print();
+  const all: Flags = { ...flags, ...HELP_FLAG };
+  printPairs(
+    Object.entries(all).map(([flag, { short, value, help }]) => [
+      `${short ? `-${short},` : "   "} --${flag}${value ? ` ${value}` : ""}`,
+      help,
+    ]),
+  );
+}

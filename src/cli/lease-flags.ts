@@ -1,0 +1,51 @@
+import { usageError } from "../common/errors.js";
+import type { JobOptions } from "../job/options.js";
+import type { LeaseOptions, WaitStatus } from "../lease/options.js";
+import { parseCount, type Values } from "./command.js";
+import { say, warn } from "./output.js";
+
+export const LEASE_FLAGS = {
+  kind: {
+    value: "KIND",
+    short: "k",
+    help: "tpu, ve, mblt, cuda or cpu; needed unless the host has one kind of accelerator",
+  },
+  chips: { value: "N|all", short: "n", help: "how many devices (default 1)" },
+  devices: { value: "ID,...", help: "exactly these devices, such as tpu:0,tpu:1" },
+  wait: { value: "TIME", help: "give up, with exit code 75, after this long in line" },
+  "no-wait": { help: "give up at once if the devices are not free" },
+  adopt: { help: "accept devices that your own processes have open without a lease" },
+  note: { value: "TEXT", help: "shown to others in `chipmux queue`" },
+} as const;
+
+export const JOB_FLAGS = {
+  timeout: { value: "TIME", help: "stop a job, with exit code 124, once it has run this long" },
+  grace: { value: "TIME", help: "how long processes get between TERM and KILL (default 10s)" },
+  isolate: { help: "hide the nodes of all other devices, with bubblewrap" },
+  linger: { help: "wait for processes that the command leaves behind, instead of stopping them" },
+} as const;
+
+export function leaseOptions(values: Values<typeof LEASE_FLAGS>): LeaseOptions {
+  const { kind, chips, devices, wait, adopt, note } = values;
+  if (values["no-wait"] && wait !== undefined) throw usageError("--wait contradicts --no-wait", "Give one of them.");
+  return {
+    kind,
+    chips:
+      chips === undefined ? undefined : chips.trim().toLowerCase() === "all" ? "all" : parseCount(chips, "--chips"),
+    devices: devices === undefined ? undefined : [devices],
+    wait: values["no-wait"] ? false : wait,
+    adopt,
+    note,
+    onWait: sayWaiting,
+    onWarning: warn,
+  };
+}
+
+export function jobOptions(values: Values<typeof LEASE_FLAGS & typeof JOB_FLAGS>): JobOptions {
+  const { timeout, grace, isolate, linger } = values;
+  return { ...leaseOptions(values), timeout, grace, isolate, linger };
+}
+
+export function sayWaiting({ id, position, reason }: WaitStatus): void {
+  say(`waiting at position ${position} in the queue, as ${id}: ${reason}`);
+}

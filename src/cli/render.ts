@@ -1,0 +1,62 @@
+import { formatDuration } from "../common/duration.js";
+import { shellQuote } from "../common/text.js";
+import type { DeviceList, Holder, RuntimeLock } from "../inventory/types.js";
+import { print, STDOUT, say, warn, write } from "./output.js";
+
+export function formatGib(bytes: number): string {
+  return String(Number((bytes / 2 ** 30).toFixed(1)));
+}
+
+export function formatAge({ ageSeconds }: Holder): string | undefined {
+  return ageSeconds === undefined ? undefined : formatDuration(ageSeconds * 1000);
+}
+
+export function formatCommand({ command, job, idle, presumed }: Holder): string {
+  const remarks = [
+    job && `started by pid ${job.pid}: ${job.command}`,
+    idle && "open but idle",
+    presumed && "presumed: it has the runtime's lock",
+  ].filter(Boolean);
+  return remarks.length > 0 ? `${command} (${remarks.join("; ")})` : command;
+}
+
+export function describeLock({
+  name,
+  path,
+  kind,
+  state,
+  owner,
+  blocksOthers,
+  pid,
+  user,
+  command,
+}: RuntimeLock): string {
+  const subject = `${name}'s lock, ${path},`;
+  if (state === "unknown") return `${subject} belongs to ${owner} and cannot be examined from this PID namespace.`;
+  if (state === "live") {
+    const holder = pid === undefined ? "a process that cannot be seen from here" : `pid ${pid}`;
+    return `${subject} is live: held by ${holder}${command ? ` (${user}: ${command})` : ""}.`;
+  }
+  if (!blocksOthers) return `${subject} is stale and harmless: nobody holds it, and anybody can use it.`;
+  return `${subject} is stale: left by ${owner}, and shuts out other users. \`chipmux free ${kind}:0\` clears it.`;
+}
+
+export function printSimulated({ simulated }: { simulated?: boolean }): void {
+  if (simulated) print("This host is simulated.", "dim");
+}
+
+/** What the reader should know about a listing's limits. */
+export function sayCaveats({ warnings, holdersIncompleteReason }: DeviceList): void {
+  for (const warning of warnings) warn(warning);
+  if (holdersIncompleteReason) say(`partial view: ${holdersIncompleteReason}`, "dim");
+}
+
+export function printNoDevices(kind: string | undefined): void {
+  print(kind === undefined ? "No accelerator found on this host." : `No ${kind} device found on this host.`);
+}
+
+/** Lines for a shell's `eval`. */
+export function printExports(env: Record<string, string>, unset: readonly string[]): void {
+  const exports = Object.entries(env).map(([name, value]) => `export ${name}=${shellQuote(value)}\n`);
+  write(STDOUT, [...unset.map((name) => `unset ${shellQuote(name)}\n`), ...exports].join(""));
+}

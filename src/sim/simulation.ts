@@ -1,0 +1,86 @@
+import { chmodSync, existsSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync, statSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { ChipmuxError, errnoOf, usageError } from "../common/errors.js";
+import { commandScript } from "../common/package.js";
+import { shellJoin } from "../common/text.js";
+import type { Environment } from "../host/host.js";
+import { Machine } from "../host/machine.js";
+import { cpu } from "../vendors/cpu/index.js";
+import { readCapture, unpackCapture } from "./capture-file.js";
+import { findProfile, type Profile } from "./profiles.js";
+import { Tree } from "./tree.js";
+
+/** What describes the real host or a lease on it, and would contradict the simulated one. */
+const REAL_HOST_VARIABLES =
+  /^(TPU_(?!LIBRARY_PATH)|MEGASCALE_|GCE_METADATA_|CHIPMUX_(LEASE|DEVICES|STATE_DIR|POOL|TPU_LAUNCH))/;
+
+export interface Simulation {
+  root: string;
+  summary: string;
+  identity?: Record<string, string>;
+  remove(): void;
+}
+
+/**
+ * @param source A profile's name, or the path of a capture.
+ * @param folder Where to build it. The default is a new temporary folder.
+ */
+export function createSimulation(
+  source: string,
+  { folder, workerId }: { folder?: string; workerId?: number } = {},
+): Simulation {
+  const profile = isCapture(source) ? replayOf(source) : findProfile(source, workerId);
+  const root = folder === undefined ? mkdtempSync(join(tmpdir(), "chipmux-sim-")) : emptyFolder(folder);
+  const remove = () => rmSync(root, { recursive: true, force: true });
+  try {
+    chmodSync(root, 0o755);
+    const tree = new Tree(root);
+    for (const path of ["/dev", "/sys/bus/pci/devices"]) tree.folder(path);
+    for (const path of ["/tmp", "/run/lock"]) tree.folder(path, 0o1777);
+    // So that `chipmux` works inside, even from a checkout that was never installed.
+    tree.file("/run/bin/chipmux", `#!/bin/sh\nexec ${shellJoin([process.execPath, commandScript()])} "$@"\n`, 0o755);
+    profile.build(tree);
+    if (!existsSync(`${root}/sys/devices/system/cpu`)) copyRealCores(tree);
+  } catch (error) {
+    remove();
+    throw error;
+  }
+  return { root: realpathSync(root), summary: profile.summary, identity: profile.identity, remove };
+}
+
+export function simulatedEnvironment({ root }: Simulation, inherited: Environment): Record<string, string | undefined> {
+  const kept = Object.entries(inherited).filter(([name]) => !REAL_HOST_VARIABLES.test(name));
+  return {
+    ...Object.fromEntries(kept),
+    CHIPMUX_ROOT: root,
+    PATH: `${root}/run/bin:${inherited.PATH ?? "/usr/bin:/bin"}`,
+  };
+}
+
+/** No profile has a dot or a slash in its name. */
+function isCapture(source: string): boolean {
+  return /[/.]/.test(source) || (statSync(source, { throwIfNoEntry: false })?.isFile() ?? false);
+}
+
+function replayOf(path: string): Profile {
+  const capture = readCapture(path);
+  return { summary: `the host captured in ${path}`, build: (tree) => unpackCapture(capture, tree) };
+}
+
+function emptyFolder(folder: string): string {
+  try {
+    mkdirSync(folder, { recursive: true });
+  } catch (error) {
+    throw new ChipmuxError("BAD_FILE", `cannot create ${folder} (${errnoOf(error)})`, "Name another folder.");
+  }
+  if (readdirSync(folder).length > 0) throw usageError(`${folder} is not empty`, "Name a new or empty folder.");
+  return folder;
+}
+
+/** The cores are the real ones, because jobs are really bound to them. */
+function copyRealCores(tree: Tree): void {
+  for (const { lockFile, details } of cpu.discover(new Machine({})) as Awaited<ReturnType<typeof cpu.discover>>) {
+    tree.file(lockFile as string, `${details?.cpus}\n`);
+  }
+}

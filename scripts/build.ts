@@ -1,22 +1,48 @@
 import { execFileSync } from "node:child_process";
-import { chmodSync, rmSync } from "node:fs";
+import { chmodSync, copyFileSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { setFlagsFromString } from "node:v8";
+import { Script } from "node:vm";
 import { type BuildOptions, build } from "esbuild";
 
-const common: BuildOptions = { bundle: true, platform: "node", target: "node20", outdir: "dist", logLevel: "warning" };
+const COMMON: BuildOptions = { bundle: true, platform: "node", target: "node20", logLevel: "warning" };
+
+async function buildLibrary(): Promise<void> {
+  const entryPoints = ["src/index.ts", "src/conformance.ts"];
+  await build({ ...COMMON, entryPoints, outdir: "dist", format: "esm", splitting: true });
+  execFileSync("node_modules/.bin/tsc", ["--project", "tsconfig.build.json"], { stdio: "inherit" });
+}
+
+/** A program is one function for launcher.cjs to call. Each module in it is still evaluated only on demand. */
+async function buildProgram(name: string, entry: string): Promise<void> {
+  const bundle = `dist/${name}.bundle`;
+  await build({
+    ...COMMON,
+    entryPoints: [entry],
+    outfile: `${bundle}.js`,
+    format: "cjs",
+    // Also drops the comments, whose text is not all ASCII.
+    minifyWhitespace: true,
+    define: { "import.meta.filename": "__filename", "import.meta.dirname": "__dirname" },
+    banner: { js: "(function (require, __filename, __dirname, launcherImport) {" },
+    footer: { js: "})" },
+  });
+  writeFileSync(
+    `${bundle}.${process.version}-${process.arch}.cache`,
+    compileEagerly(readFileSync(`${bundle}.js`, "latin1")),
+  );
+  copyFileSync("scripts/launcher.cjs", `dist/${name}.cjs`);
+  chmodSync(`dist/${name}.cjs`, 0o755);
+}
+
+/** The flag is put back before the cache is made, because a cache is valid only under the flags that it records. */
+function compileEagerly(source: string): Buffer {
+  setFlagsFromString("--no-lazy");
+  const script = new Script(source);
+  setFlagsFromString("--lazy");
+  return script.createCachedData();
+}
 
 rmSync("dist", { recursive: true, force: true });
-
-await build({ ...common, entryPoints: ["src/index.ts", "src/conformance.ts"], format: "esm", splitting: true });
-
-// The programs are CommonJS, because Node's ES module loader would add a fifth to the start of every command.
-await build({
-  ...common,
-  entryPoints: { chipmux: "src/cli/main.ts", helper: "src/job/helper-main.ts" },
-  format: "cjs",
-  outExtension: { ".js": ".cjs" },
-  define: { "import.meta.url": "__filename" },
-  banner: { js: "#!/usr/bin/env node" },
-});
-chmodSync("dist/chipmux.cjs", 0o755);
-
-execFileSync("node_modules/.bin/tsc", ["--project", "tsconfig.build.json"], { stdio: "inherit" });
+await buildLibrary();
+await buildProgram("chipmux", "src/cli/main.ts");
+await buildProgram("helper", "src/job/helper-main.ts");

@@ -1,3 +1,4 @@
+import { constants } from "node:os";
 import type * as Koffi from "koffi";
 import { orUndefined } from "../common/errors.js";
 import { requireDependency } from "../common/package.js";
@@ -8,10 +9,12 @@ type NativeFunction = ((...args: unknown[]) => any) & { async(...args: unknown[]
 
 let loaded: typeof Koffi | undefined;
 
-/** Loaded on first use, because it costs a quarter of Node's own start-up. */
 export function koffi(): typeof Koffi {
   if (!loaded) {
-    const module: typeof Koffi = requireDependency("koffi");
+    // koffi's own entry takes five times as long as its binary, which is all that it exports. It is still needed
+    // where the binary is elsewhere, as under musl or pnpm.
+    const binary = `@koromix/koffi-linux-${process.arch}/linux_${process.arch}/koffi.node`;
+    const module: typeof Koffi = orUndefined(() => requireDependency(binary)) ?? requireDependency("koffi");
     // Vendors' libraries outgrow the default 128 KiB. Refused if the application has used koffi already.
     orUndefined(() => module.config({ async_stack_size: 8 * 1024 * 1024 }));
     loaded = module;
@@ -63,7 +66,7 @@ export function libc(prototype: string): NativeFunction {
 
 /** An error like Node's own for the system call that has just failed. */
 export function systemError(call: string, errno = koffi().errno()): NodeJS.ErrnoException {
-  const code = process.getBuiltinModule("node:util").getSystemErrorName(-errno);
+  const code = Object.entries(constants.errno).find(([, number]) => number === errno)?.[0] ?? `error ${errno}`;
   return Object.assign(new Error(`${call} failed with ${code}`), { code });
 }
 

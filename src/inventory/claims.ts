@@ -84,7 +84,7 @@ export function readClaims(machine: Machine): Claims {
       return [];
     }
   });
-  claims.sort((a, b) => a.order - b.order || a.id.localeCompare(b.id));
+  claims.sort((a, b) => a.order - b.order || (a.id < b.id ? -1 : 1));
   const leases = claims.filter(({ stage }) => stage === "lease");
   // A request that has just been granted has both files for a moment.
   const tickets = claims.filter(({ stage, id }) => stage === "ticket" && !leases.some((lease) => lease.id === id));

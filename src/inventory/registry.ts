@@ -2,6 +2,7 @@ import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { ChipmuxError, messageOf, orUndefined } from "../common/errors.js";
+import { importModule } from "../common/package.js";
 import { listChoices } from "../common/text.js";
 import { validate } from "../common/validate.js";
 import type { Host } from "../host/host.js";
@@ -31,7 +32,7 @@ async function importVendor(specifier: string): Promise<Vendor> {
   const fromHere = createRequire(resolve("index.js"));
   const file =
     orUndefined(() => fromHere.resolve(specifier)) ?? orUndefined(() => fromHere.resolve(resolve(specifier)));
-  const module = await import(file ? pathToFileURL(file).href : specifier);
+  const module = await importModule(file ? pathToFileURL(file).href : specifier);
   // TypeScript's CommonJS output nests the default export.
   const vendor = module.default?.default ?? module.default;
   validate(vendorSchema, vendor, (problem) => new Error(`its default export is not a vendor (${problem})`));

@@ -16,6 +16,8 @@ import { attach, leaseVariable, UNRECORDED } from "./attach.js";
 import { checkLeaseOptions, type LeaseOptions } from "./options.js";
 import { place, type Shapes } from "./placement.js";
 
+const MOST_SETS_SUGGESTED = 4;
+
 /** What was asked for, checked against this host: it could be granted if the devices were free. */
 export interface Request {
   machine: Machine;
@@ -178,7 +180,11 @@ function badShape(kind: string, count: number, eligible: FoundDevice[], shapes: 
   const sets = shapes.get(count);
   if (named && sets) {
     const message = `${idsOf(eligible).join(",")} cannot work together`;
-    return new ChipmuxError("INVALID_SHAPE", message, `Choose ${listChoices(sets.map((set) => set.join(",")))}.`);
+    return new ChipmuxError(
+      "INVALID_SHAPE",
+      message,
+      `Choose ${listChoices(sets.slice(0, MOST_SETS_SUGGESTED).map((set) => set.join(",")))}.`,
+    );
   }
   const sizes = [...shapes.keys()].filter((size) => named || place({ count: size, free: eligible, shapes }));
   const message = sets

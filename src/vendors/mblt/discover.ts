@@ -73,5 +73,7 @@ function discoverRegulus(host: Host): Npu[] {
       },
     ];
   });
-  return npus.sort((a, b) => a.family.localeCompare(b.family) || (a.number ?? 0) - (b.number ?? 0));
+  return npus.sort(
+    (a, b) => Number(a.family > b.family) - Number(a.family < b.family) || (a.number ?? 0) - (b.number ?? 0),
+  );
 }

@@ -1,10 +1,12 @@
-import { range } from "../../common/collections.js";
-import { ChipmuxError } from "../../common/errors.js";
+import { groupBy, range } from "../../common/collections.js";
 import type { Host } from "../../host/host.js";
 import { inOwnNamespace } from "../support.js";
 import type { Attachment, AttachRequest, Vendor, VendorHolder } from "../vendor.js";
 import { type AriesStatus, queryAries } from "./aries-driver.js";
 import { discoverNpus, type Npu } from "./discover.js";
+
+/** Beyond this many of a family, their combinations are too many to list. */
+const MOST_COMBINED = 8;
 
 /** REGULUS has no published ioctls, and a simulated node answers none. */
 async function statusOf(host: Host, { family, nodes: [node], unusable }: Npu): Promise<AriesStatus | undefined> {
@@ -23,18 +25,29 @@ async function npuHolders(host: Host, npu: Npu, openers: number[]): Promise<Vend
   );
 }
 
+/** qb Runtime numbers each family separately, so one list cannot select a mixture. */
+function setsWithinFamilies(npus: Npu[], count: number): Npu[][] {
+  return [...groupBy(npus, ({ family }) => family).values()].flatMap((family) =>
+    family.length > MOST_COMBINED ? neighbours(family, count) : combinations(family, count),
+  );
+}
+
+function neighbours(npus: Npu[], count: number): Npu[][] {
+  return range(npus.length - count + 1).map((start) => npus.slice(start, start + count));
+}
+
+function combinations(npus: Npu[], count: number): Npu[][] {
+  if (count === 0) return [[]];
+  return npus.flatMap((first, index) => combinations(npus.slice(index + 1), count - 1).map((rest) => [first, ...rest]));
+}
+
 function attachNpus(_host: Host, { devices, isolated }: AttachRequest<Npu>): Attachment {
-  if (devices.some(({ family }) => family !== devices[0]?.family)) {
-    throw new ChipmuxError(
-      "INVALID_SHAPE",
-      "qb Runtime numbers ARIES, REGULUS and REGULUS USB devices separately, so one job cannot select a mixture",
-      "Name devices of one sort with --devices.",
-    );
-  }
   const numbers = devices.map(({ number }) => number ?? 0);
   const env = (visible: number[]) => ({
     QBRUNTIME_VISIBLE_DEVICES: visible.join(","),
     MACCEL_VISIBLE_DEVICES: visible.join(","),
+    // The numbers apply to every family, so on a host with several the program must open its device by this name.
+    CHIPMUX_MBLT_TARGET: (devices[0] as Npu).family.replace("-npu", ""),
   });
   if (!isolated) return { env: env(numbers) };
   // The runtime counts up from node 0 and stops at the first gap, so with the others hidden ours must come first.
@@ -49,5 +62,6 @@ export const mblt: Vendor<Npu> = {
   discover: discoverNpus,
   sample: async (host, npu) => (await statusOf(host, npu))?.readings ?? {},
   holders: npuHolders,
+  validSets: setsWithinFamilies,
   attach: attachNpus,
 };

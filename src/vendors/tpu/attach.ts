@@ -6,7 +6,7 @@ import { typeName } from "./accelerator-type.js";
 import { type Chip, sharedNodesOf } from "./discover.js";
 import type { Generation } from "./generations.js";
 import { localSlice } from "./identity.js";
-import { LAUNCH_PLAN_VARIABLE, launcherVariables } from "./launchers.js";
+import { launcherVariables, undoEarlierSplit } from "./launchers.js";
 import { boundsVariables, processVariables, type SelectedChip, selectChips, selectionVariables } from "./selection.js";
 import { blockBounds, parseSides } from "./shapes.js";
 
@@ -19,7 +19,6 @@ const SELECTION = [
   "TPU_VISIBLE_DEVICES",
   "TPU_LOAD_LIBRARY",
   "JAX_PLATFORM_NAME",
-  LAUNCH_PLAN_VARIABLE,
 ];
 
 /** These describe a larger slice or another group of processes, which the job would wait for. */
@@ -27,20 +26,21 @@ const PEERS =
   /^(MEGASCALE_.*|JAX_COORDINATOR_ADDRESS|CLOUD_TPU_TASK_ID|TPU_(CHIPS_PER_)?PROCESS_.*|TPU_MESH_CONTROLLER_.*|TORCH_TPU_(TOPOLOGY|SLICEBUILDER_ADDRESSES)|(CHIPS_PER_)?HOST_BOUNDS|WRAP|ALT|TPU_TOPOLOGY(_WRAP|_ALT)?)$/;
 
 export function attachChips(host: Host, request: AttachRequest<Chip>): Attachment {
-  const env = { ...frameworkVariables(host), ...(request.joinSlice ? {} : standaloneVariables(host, request)) };
+  const { restored, obsolete } = undoEarlierSplit(host);
+  const env = {
+    ...restored,
+    ...frameworkVariables(host),
+    ...(request.joinSlice ? {} : standaloneVariables(host, request)),
+  };
   const contradicting = request.joinSlice
     ? contradictWholeHost(host, request)
-    : Object.keys(host.env).filter(isPeerVariable);
+    : Object.keys(host.env).filter((name) => PEERS.test(name));
   return {
     env,
-    unset: [...SELECTION, ...contradicting].filter((name) => !(name in env)),
+    unset: [...SELECTION, ...obsolete, ...contradicting].filter((name) => !(name in env)),
     sharedNodes: sharedNodesOf(request.devices.flatMap(({ nodes }) => nodes)),
     locksMemory: true,
   };
-}
-
-function isPeerVariable(name: string): boolean {
-  return PEERS.test(name);
 }
 
 function frameworkVariables(host: Host): Variables {
@@ -87,7 +87,6 @@ function standaloneVariables(host: Host, request: AttachRequest<Chip>): Variable
     ...selectionVariables(selected),
     ...boundsVariables(bounds, "1,1,1"),
     ...processVariables([{ selected: first, core: 0 }], 0),
-    ...rendezvousVariables(host, first),
     ...launcherVariables(host, selected, bounds),
   };
 }
@@ -98,13 +97,6 @@ function chipBounds(host: Host, generation: Generation, count: number): string {
   const sides = parseSides(override);
   if (sides?.length === 3 && product(sides) === 2) return sides.join(",");
   throw usageError(`CHIPMUX_TPU_PAIR_BOUNDS is "${override}", which is not two chips`, "Set it to 1,2,1 or 2,1,1.");
-}
-
-/** torch.distributed and torchrun each default to one port for the whole host. */
-function rendezvousVariables(host: Host, first: SelectedChip): Variables {
-  const chosenByUser = host.env.MASTER_PORT && !host.env[LAUNCH_PLAN_VARIABLE];
-  const port = String(first.port("rendezvous"));
-  return chosenByUser ? {} : { MASTER_PORT: port, PET_MASTER_PORT: port };
 }
 
 /** A job that joins its slice keeps the platform's description of it, less any bounds meant for part of a host. */

@@ -10,7 +10,8 @@ import {
   selectionVariables,
 } from "./selection.js";
 
-export const LAUNCH_PLAN_VARIABLE = "CHIPMUX_TPU_LAUNCH";
+const LAUNCH_PLAN_VARIABLE = "CHIPMUX_TPU_LAUNCH";
+const HOOK_FOLDER = packagePath("python", "chipmux", "launch_hook");
 
 /** Variables to set in one process. An empty value makes libtpu pass over a selection variable. */
 type Variables = Record<string, string>;
@@ -29,15 +30,35 @@ interface LauncherPlan {
  * that applies these per-rank variables when one of the two is imported, and does nothing otherwise.
  */
 export function launcherVariables(host: Host, selected: SelectedChip[], bounds: string): Variables {
-  const hookFolder = packagePath("python", "chipmux", "launch_hook");
-  const inherited = (host.env.PYTHONPATH ?? "").split(":").filter((entry) => entry && entry !== hookFolder);
+  const port = String(selected[0]?.port("rendezvous"));
   return {
-    PYTHONPATH: [hookFolder, ...inherited].join(":"),
+    // torch.distributed and torchrun each default to one port for the whole host.
+    ...(usersOwnPort(host) ? {} : { MASTER_PORT: port, PET_MASTER_PORT: port }),
+    PYTHONPATH: [HOOK_FOLDER, ...usersOwnPythonPath(host)].join(":"),
     [LAUNCH_PLAN_VARIABLE]: JSON.stringify({
       torch_xla: planTorchXla(selected, bounds),
       torch_tpu: planTorchTpu(selected, bounds),
     }),
   };
+}
+
+/** Takes back what `launcherVariables` has added to an environment that is now being inherited. */
+export function undoEarlierSplit(host: Host): { restored: Variables; obsolete: string[] } {
+  if (!host.env[LAUNCH_PLAN_VARIABLE]) return { restored: {}, obsolete: [] };
+  const pythonPath = usersOwnPythonPath(host).join(":");
+  return {
+    restored: pythonPath ? { PYTHONPATH: pythonPath } : {},
+    obsolete: [LAUNCH_PLAN_VARIABLE, "PYTHONPATH", ...(usersOwnPort(host) ? [] : ["MASTER_PORT", "PET_MASTER_PORT"])],
+  };
+}
+
+function usersOwnPythonPath({ env }: Host): string[] {
+  return env.PYTHONPATH ? env.PYTHONPATH.split(":").filter((entry) => entry !== HOOK_FOLDER) : [];
+}
+
+function usersOwnPort({ env }: Host): boolean {
+  if (env[LAUNCH_PLAN_VARIABLE]) return env.MASTER_PORT !== env.PET_MASTER_PORT;
+  return Boolean(env.MASTER_PORT || env.PET_MASTER_PORT);
 }
 
 function planTorchXla(selected: SelectedChip[], bounds: string): LauncherPlan {

@@ -1,0 +1,76 @@
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { expectRefusal, simulate } from "../support/host.js";
+
+test("every command has help, and every flag is in the manual", async () => {
+  const host = simulate("cpu");
+  const manual = readFileSync("docs/commands.md", "utf8");
+  const names = [...(await host.chipmux("--help")).stdout.matchAll(/^ {2}(\w+) {2}/gm)].map(([, name]) => name);
+  expect(names).toContain("run");
+  for (const name of names) {
+    const { code, stdout } = await host.chipmux(`${name} --help`);
+    expect([code, stdout]).toEqual([0, expect.stringContaining(`Usage: chipmux ${name}`)]);
+    for (const [flag] of stdout.matchAll(/--(?!help)[a-z-]+/g)) expect(manual).toContain(flag);
+  }
+});
+
+test.each([
+  ["frobnicate", 2, /no command "frobnicate"/],
+  ["ls --colour", 2, /no option --colour/],
+  ["ls extra", 2, /did not expect "extra"/],
+  ["ls --kind gpu", 2, /Use tpu, ve, mblt, cuda or cpu/],
+  ["run", 2, /no command to run/],
+  ["run --chips -- true", 2, /--chips needs a value/],
+  ["run --chips 3 -- true", 2, /3 tpu devices cannot work together\n.*1, 2, 4 or 8/],
+  ["run --chips 9 -- true", 2, /9 tpu devices asked for, but this host has 8/],
+  ["run --chips 0 -- true", 2, /not a whole number from 1/],
+  ["run --chips 1.5 -- true", 2, /not a whole number from 1/],
+  ["run --devices tpu:8 -- true", 2, /there is no tpu:8\n.*tpu:0 to tpu:7/],
+  ["run --devices 0 -- true", 2, /not a device id/],
+  ["run --devices tpu:1,tpu:2 -- true", 2, /cannot work together\n.*tpu:0,tpu:1/],
+  ["run --devices tpu:0,cpu:0 -- true", 2, /one kind of device/],
+  ["run --devices tpu:0 --chips 2 -- true", 2, /2 chips were asked for, but 1 device named/],
+  ["run --kind ve -- true", 2, /no ve device/],
+  ["run --wait soon -- true", 2, /not a duration/],
+  ["run --wait 1m --no-wait -- true", 2, /contradicts/],
+  ["run --timeout 0 -- true", 2, /at once/],
+  ["run --chips 4 --join-slice -- true", 2, /all 8 chips/],
+  ["run --adopt -- true", 2, /nothing to adopt/],
+  ["run --detach --chips 3 -- true", 2, /cannot work together/],
+  ["run -- no-such-program", 127, /command not found: no-such-program/],
+  ["run -- /etc/passwd", 126, /cannot be executed/],
+  ["hold --for 0", 2, /end time/],
+  ["hold --for 100d", 2, /too long/],
+  ["who tpu:99", 2, /there is no tpu:99/],
+  ["free", 2, /needs the devices/],
+  ["cancel nobody", 2, /no lease or waiting request/],
+  ["logs ../../etc/passwd", 2, /no detached job/],
+  ["batch missing.txt", 2, /no such file/],
+  ["sim v6e-3", 2, /Try v6e-1 or v6e-4/],
+  ["sim abacus", 2, /neither a simulated host nor a file/],
+])("chipmux %s", async (args, code, message) => {
+  const host = simulate("v6e-8");
+  expectRefusal(await host.chipmux(args), code, message);
+  await expect.poll(() => host.processes()).toEqual([]);
+});
+
+test("with --json a failure is JSON on stdout", async () => {
+  expect(await simulate("v6e-8").json("who tpu:9")).toEqual({
+    schema: 1,
+    error: { code: "NO_SUCH_DEVICE", message: "there is no tpu:9", fix: expect.stringContaining("tpu:7") },
+  });
+});
+
+test("the command's own flags are left to it, with or without --", async () => {
+  const { stdout } = await simulate("v6e-8").chipmux("run --chips=ALL printf %s, --help --json -- x");
+  expect(stdout).toBe("--help,--json,--,x,");
+});
+
+test("the kind is never guessed", async () => {
+  expectRefusal(await simulate("mixed").chipmux("run", ["true"]), 2, /--kind tpu, --kind ve or --kind mblt/);
+  expectRefusal(await simulate("cpu").chipmux("run", ["true"]), 2, /no accelerator\n.*--kind cpu/);
+});
+
+test("a CHIPMUX_ROOT that is no folder is an error, not the real host", async () => {
+  expectRefusal(await simulate("cpu").chipmux("ls", [], { env: { CHIPMUX_ROOT: "/nowhere" } }), 2, /not a folder/);
+});

@@ -1,0 +1,26 @@
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { TestProject } from "vitest/node";
+
+declare module "vitest" {
+  interface ProvidedContext {
+    /** A copy of the built package that every user can read, with the compiled stand-ins beside it. */
+    installation: string;
+  }
+}
+
+export default function setup(project: TestProject): () => void {
+  const folder = mkdtempSync(join(tmpdir(), "chipmux-test-"));
+  for (const path of ["package.json", "dist", "python", "examples", "node_modules/koffi", "node_modules/@koromix"]) {
+    cpSync(path, join(folder, path), { recursive: true });
+  }
+  for (const [source, library] of Object.entries({ aries: "libaries.so", nvml: "libnvidia-ml.so.1" })) {
+    const flags = ["-std=c++17", "-Wall", "-Werror", "-shared", "-fPIC", `-Wl,-soname,${library}`];
+    execFileSync("c++", [...flags, `test/stand-ins/${source}.cpp`, "-o", join(folder, library), "-ldl"]);
+  }
+  execFileSync("chmod", ["-R", "a+rX", folder]);
+  project.provide("installation", folder);
+  return () => rmSync(folder, { recursive: true, force: true });
+}

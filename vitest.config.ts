@@ -1,0 +1,14 @@
+import { defineConfig } from "vitest/config";
+
+const shared = { globalSetup: "test/support/global-setup.ts", setupFiles: "test/support/setup.ts" };
+
+export default defineConfig({
+  test: {
+    projects: [
+      { test: { ...shared, name: "core", include: ["test/{unit,cli,library}/*.test.ts"], testTimeout: 60_000 } },
+      { test: { ...shared, name: "interop", include: ["test/interop/*.test.ts"], testTimeout: 300_000 } },
+    ],
+    maxWorkers: 2,
+    expect: { poll: { timeout: 20_000, interval: 25 } },
+  },
+});

@@ -17,7 +17,7 @@ const HOOK_FOLDER = packagePath("python", "chipmux", "launch_hook");
 type Variables = Record<string, string>;
 
 interface LauncherPlan {
-  /** For a process that runs by itself on the first leased chip. */
+  /** For a process that runs by itself. */
   alone: Variables;
   ranks: Variables[];
   /** Why the launcher cannot start its ranks on this lease. */
@@ -91,5 +91,9 @@ function planTorchTpu(selected: SelectedChip[], bounds: string): LauncherPlan {
     TORCH_TPU_TOPOLOGY: cores > 1 ? `${bounds},${cores}` : bounds,
     TORCH_TPU_SLICEBUILDER_ADDRESSES: processAddresses(peers),
   };
-  return { alone: select(peers[0] as Peer), ranks: peers.map((peer) => ({ ...select(peer), ...group })) };
+  // Alone, some releases narrow themselves to one device and some do not, so a core's number could be read as a
+  // chip's. The paths stay there, to outrank it.
+  const { TPU_VISIBLE_DEVICES } = select(peers[0] as Peer);
+  const alone = cores > 1 ? { TPU_VISIBLE_DEVICES } : select(peers[0] as Peer);
+  return { alone, ranks: peers.map((peer) => ({ ...select(peer), ...group })) };
 }

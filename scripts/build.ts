@@ -46,3 +46,5 @@ rmSync("dist", { recursive: true, force: true });
 await buildLibrary();
 await buildProgram("chipmux", "src/cli/main.ts");
 await buildProgram("helper", "src/job/helper-main.ts");
+// valibot is inside the bundles, and its licence asks for this notice.
+copyFileSync("node_modules/valibot/LICENSE.md", "dist/valibot.LICENSE.md");

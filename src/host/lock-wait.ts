@@ -15,7 +15,7 @@ const WAIT_SCRIPT = `
 command -v flock >/dev/null || exit 127
 fd=3
 for mode; do
-  flock "--$mode" /proc/self/fd/$fd echo &
+  flock --no-fork "--$mode" /proc/self/fd/$fd echo &
   fd=$((fd + 1))
 done
 read -r line

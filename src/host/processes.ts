@@ -1,7 +1,8 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { groupBy } from "../common/collections.js";
-import { errnoOf, orUndefined } from "../common/errors.js";
+import { orUndefined } from "../common/errors.js";
 import { truncate } from "../common/text.js";
+import { type OpenFiles, scanOpenFiles } from "./open-files.js";
 
 /** A process, told apart from a later one with the same pid by the clock tick at which it started. */
 export interface ProcessId {
@@ -21,13 +22,6 @@ export interface ProcessInfo extends ProcessStat {
   uid: number;
   command: string;
   ageSeconds?: number;
-}
-
-export interface OpenFiles {
-  /** Path → the processes that have it open, with their descriptors. */
-  openers: Map<string, { pid: number; fd: string }[]>;
-  /** The processes whose descriptors we were refused. */
-  unreadable: Set<number>;
 }
 
 const TICKS_PER_SECOND = 100;
@@ -113,31 +107,8 @@ export class ProcessTable {
     return [...found];
   }
 
-  /** Finds who has any of `paths` open, by reading links only: the files themselves are never touched. */
   openFiles(paths: ReadonlySet<string>, pids: readonly number[] = this.pids()): OpenFiles {
-    const result: OpenFiles = { openers: new Map(), unreadable: new Set() };
-    const noteRefusal = (pid: number, error: unknown) => {
-      if (errnoOf(error) === "EACCES" || errnoOf(error) === "EPERM") result.unreadable.add(pid);
-    };
-    for (const pid of pids) {
-      const folder = `${this.#folder}/${pid}/fd`;
-      let fds: string[] = [];
-      try {
-        fds = readdirSync(folder);
-      } catch (error) {
-        noteRefusal(pid, error);
-      }
-      for (const fd of fds) {
-        try {
-          const path = readlinkSync(`${folder}/${fd}`);
-          if (paths.has(path)) result.openers.set(path, [...(result.openers.get(path) ?? []), { pid, fd }]);
-        } catch (error) {
-          noteRefusal(pid, error);
-          if (result.unreadable.has(pid)) break;
-        }
-      }
-    }
-    return result;
+    return scanOpenFiles(this.#folder, pids, paths);
   }
 }
 

@@ -7,7 +7,6 @@ import { signalName } from "../host/signals.js";
 import { raiseMemlockLimit } from "../host/spawn.js";
 import { idsOf } from "../inventory/discovery.js";
 import { acquire, type Grant, type Purpose } from "../lease/acquire.js";
-import { applyAttachment } from "../lease/attach.js";
 import { type Request, resolveRequest } from "../lease/request.js";
 import { ForegroundCommand } from "./foreground.js";
 import type { Isolation } from "./isolate.js";
@@ -92,7 +91,7 @@ export class Supervisor {
   async execute(grant: Grant, command: readonly string[], launch: Launch): Promise<JobResult> {
     const { machine } = this.#request;
     const { attachment } = grant;
-    const env = { ...applyAttachment(machine.env, attachment), ...launch.env };
+    const env = { ...grant.env, ...launch.env };
     const argv = this.#isolation?.wrap(command, grant, this.relay.signals) ?? command;
     // The job has the locks too, so that they outlive this process if it is killed.
     const fds = new Map(launch.fds);

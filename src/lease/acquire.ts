@@ -5,7 +5,7 @@ import { liveProcesses } from "../host/processes.js";
 import { type ClaimRecord, RECORD_FORMAT } from "../inventory/claims.js";
 import { type FoundDevice, idsOf } from "../inventory/discovery.js";
 import type { Attachment } from "../vendors/vendor.js";
-import { attach, leaseVariable, UNRECORDED } from "./attach.js";
+import { applyAttachment, attach, leaseVariable, UNRECORDED } from "./attach.js";
 import { attempt, type Blocked, type Won } from "./attempt.js";
 import { newClaimId, publishClaim, sweepStateFolder } from "./claim-file.js";
 import { busyError } from "./explain.js";
@@ -32,6 +32,8 @@ export interface Grant {
   devices: FoundDevice[];
   /** The vendor's attachment, with chipmux's own variables added. */
   attachment: Attachment;
+  /** A job's whole environment. */
+  env: Record<string, string>;
   /** Whoever inherits these keeps the lease alive. */
   fds: number[];
   untilMs?: number;
@@ -117,17 +119,11 @@ async function grant(request: Request, purpose: Purpose, id: string, ticket: Cla
     locks.release();
   };
   try {
-    const attachment = await attach(request, devices);
+    const vendors = await attach(request, devices);
     throwIfAborted(purpose.signal);
-    return {
-      id,
-      request,
-      devices,
-      attachment: { ...attachment, env: { ...attachment.env, ...own } },
-      fds,
-      untilMs,
-      release,
-    };
+    const attachment = { ...vendors, env: { ...vendors.env, ...own } };
+    const env = applyAttachment(request.machine.env, attachment);
+    return { id, request, devices, attachment, env, fds, untilMs, release };
   } catch (error) {
     release();
     throw error;

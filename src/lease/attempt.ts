@@ -25,6 +25,8 @@ export type Obstacle =
 export interface Blocked {
   /** By device id. Every valid set has at least one. */
   obstacles: Map<string, Obstacle>;
+  /** Few enough to watch cheaply, yet nothing can be granted until one of them has gone. */
+  decisive: Map<string, Obstacle>;
 }
 
 /** The requests that came earlier and want some of the same devices, in order. */
@@ -77,7 +79,19 @@ export async function attempt(request: Request, ours: ClaimRecord): Promise<Won 
       if (!won) locks.release();
     }
   }
-  return { obstacles };
+  return { obstacles, decisive: decisiveObstacles(request, obstacles) };
+}
+
+function decisiveObstacles({ candidates, count, shapes }: Request, obstacles: Map<string, Obstacle>) {
+  const decisive = new Map(obstacles);
+  // Holders without a lease can only be polled, so they are the first to be dropped.
+  const pollable = ([, { type }]: [string, Obstacle]) => (type === "open" ? 0 : 1);
+  for (const [id, obstacle] of [...obstacles].sort((a, b) => pollable(a) - pollable(b))) {
+    decisive.delete(id);
+    if (place({ count, shapes, free: candidates.filter((device) => !decisive.has(device.id)) }))
+      decisive.set(id, obstacle);
+  }
+  return decisive;
 }
 
 /** Device id → the lease that it would come out of: the one this process runs under, or else this user's holds. */

@@ -3,7 +3,6 @@ import { shellJoin } from "../common/text.js";
 import { Machine } from "../host/machine.js";
 import { idsOf } from "../inventory/discovery.js";
 import { acquire } from "./acquire.js";
-import { applyAttachment } from "./attach.js";
 import { type LeaseOptions, warnThrough } from "./options.js";
 import { resolveRequest } from "./request.js";
 
@@ -29,11 +28,16 @@ export async function lease(options: LeaseOptions = {}): Promise<Lease> {
   const request = await resolveRequest(machine, options);
   const { signal, onWait } = options;
   const command = shellJoin([process.title, ...process.argv.slice(1)]);
-  const { id, devices, attachment, release } = await acquire(request, { type: "library", command, signal, onWait });
+  const { id, devices, attachment, env, release } = await acquire(request, {
+    type: "library",
+    command,
+    signal,
+    onWait,
+  });
   return {
     id,
     devices: idsOf(devices),
-    env: applyAttachment(machine.env, attachment),
+    env,
     unset: (attachment.unset ?? []).filter((name) => machine.env[name] !== undefined),
     cpus: attachment.cpus,
     release: async () => release(),

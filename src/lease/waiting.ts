@@ -61,7 +61,7 @@ export class PlaceInLine {
     this.#reason = explainObstacles(blocked);
     this.#report();
     const locks = new Map<string, AwaitedLock>();
-    for (const obstacle of blocked.obstacles.values()) {
+    for (const obstacle of blocked.decisive.values()) {
       if (obstacle.type === "leased") locks.set(obstacle.lock.path, obstacle.lock);
       if (obstacle.type === "promised") locks.set(obstacle.ticket.path, { path: obstacle.ticket.path, mode: "shared" });
     }
@@ -75,9 +75,9 @@ export class PlaceInLine {
   }
 
   /** The kernel announces nothing when a process without a lease closes a device, so those processes are polled. */
-  #pollForClose({ obstacles }: Blocked): { closed: Promise<void>; stop(): void } {
+  #pollForClose({ decisive }: Blocked): { closed: Promise<void>; stop(): void } {
     const { machine, all } = this.#request;
-    const open = [...obstacles].flatMap(([id, obstacle]) => (obstacle.type === "open" ? { id, ...obstacle } : []));
+    const open = [...decisive].flatMap(([id, obstacle]) => (obstacle.type === "open" ? { id, ...obstacle } : []));
     const pids = [...new Set(open.flatMap(({ holders }) => holders.map(({ pid }) => pid)))];
     const { promise: closed, resolve } = deferred();
     let timer: NodeJS.Timeout | undefined;

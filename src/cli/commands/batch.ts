@@ -15,6 +15,9 @@ import { isTerminal, print, printJson, say } from "../output.js";
 import { printTable } from "../table.js";
 
 const MOST_FAILURES_LISTED = 20;
+/** In a longer sweep, successes that come faster than anybody reads are only counted. */
+const MOST_JOBS_ALL_SHOWN = 100;
+const PROGRESS_INTERVAL_MS = 200;
 
 export const command = defineCommand({
   usage: "[FILE] [OPTIONS]",
@@ -38,9 +41,14 @@ export const command = defineCommand({
     const startedMs = Date.now();
 
     let done = 0;
+    let lastSaidMs = 0;
     const onOutcome = (outcome: SweepOutcome) => {
+      done++;
+      const routine = outcome.status === "succeeded" && done < lines.length && lines.length > MOST_JOBS_ALL_SHOWN;
+      if (routine && Date.now() - lastSaidMs < PROGRESS_INTERVAL_MS) return;
+      lastSaidMs = Date.now();
       const place = outcome.devices ? ` on ${outcome.devices.join(",")}` : "";
-      const message = `[${++done}/${lines.length}] ${describeEnd(outcome)}${place}: ${truncate(outcome.command, 80)}`;
+      const message = `[${done}/${lines.length}] ${describeEnd(outcome)}${place}: ${truncate(outcome.command, 80)}`;
       say(message, outcome.status === "failed" ? "red" : undefined);
     };
     // Once jobs are finishing, the slots that wait for each other are no news.

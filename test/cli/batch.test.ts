@@ -24,7 +24,7 @@ test("from stdin, failures are listed and make the exit code 1", async () => {
   const batch = simulate("v5e-4").start("batch --timeout 1s");
   batch.type("true\n\n# a comment\nexit 3\nsleep 600\ncat\n");
   const { code, stdout, stderr } = await batch.finish();
-  expect(stdout).toMatch(/4 +exit 3 .*4\.log[^]*5 +timed out[^]*4 jobs in .*: 2 succeeded, 2 failed/);
+  expect(stdout).toMatch(/4 +exit 3 .*4\.log[\s\S]*5 +timed out[\s\S]*4 jobs in .*: 2 succeeded, 2 failed/);
   expect([code, stderr]).toEqual([1, expect.stringContaining("[4/4]")]);
 });
 

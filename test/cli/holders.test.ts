@@ -126,10 +126,10 @@ describe("free", () => {
     shell.type("chipmux free tpu:0\n");
     await shell.shows(/\[y\/N\]/);
     shell.type("\n");
-    await shell.shows(/nothing was stopped[^]*ready> /);
+    await shell.shows(/nothing was stopped[\s\S]*ready> /);
 
     shell.type("chipmux free tpu:0\n");
-    await shell.shows(/nothing was stopped[^]*\[y\/N\]/);
+    await shell.shows(/nothing was stopped[\s\S]*\[y\/N\]/);
     const latecomer = await host.open("/dev/vfio/9");
     shell.type("Y\n");
     await shell.shows(new RegExp(`still open in pid ${latecomer.pid}`));

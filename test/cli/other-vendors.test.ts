@@ -23,6 +23,17 @@ describe("Vector Engines", () => {
     expect(env).not.toHaveProperty("VEDA_VISIBLE_DEVICES");
   });
 
+  test.each([
+    [{ clock_chip: 1600, clock_memory: 1760 }, "NEC VE10AE"],
+    [{ memory_size: 24 }, "NEC VE10C"],
+    [{ model: 2, num_of_core: 10 }, "NEC VE20A"],
+    [{ model: 2 }, "NEC VE20B"],
+  ])("%j is a %s", async (attributes, model) => {
+    const host = simulate("ve");
+    host.tree.attributes("/sys/class/ve/ve1", attributes);
+    expect((await host.ls()).devices[0]).toMatchObject({ model, readings: { powerWatts: expect.closeTo(44.975) } });
+  });
+
   test("are granted from one NUMA node", async () => {
     expect((await simulate("ve").jobEnv("--chips 2")).CHIPMUX_DEVICES).toBe("ve:0,ve:2");
   });

@@ -1,6 +1,8 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
+import type { DeviceList } from "../../src/index.js";
 import { canIsolate } from "../support/abilities.js";
+import { addGpus, NVML_STAND_IN } from "../support/extra-devices.js";
 import { CHIPMUX, expectRefusal, simulate, WAIT_FOR_INPUT } from "../support/host.js";
 import { isRunning, stateOf } from "../support/process.js";
 
@@ -69,7 +71,7 @@ describe.each([
     const sed = () => host.processes().find(({ name }) => name === "sed")?.pid ?? 0;
     await expect.poll(sed).not.toBe(0);
     shell.type("\x1a");
-    await shell.shows(/Stopped[^]*ready> /);
+    await shell.shows(/Stopped[\s\S]*ready> /);
     expect([stateOf(sed()), (await host.states())[0]]).toEqual(["T", "leased"]);
     shell.type("fg\n");
     await expect.poll(() => stateOf(sed())).toBe("S");
@@ -89,7 +91,7 @@ describe("as if run directly", () => {
     await shell.shows(/round-1/);
     await new Promise((resolve) => setTimeout(resolve, 200));
     shell.type("\x03");
-    await shell.shows(/round-1[^]*ready> /);
+    await shell.shows(/round-1[\s\S]*ready> /);
     expect(shell.stdout).not.toContain("round-2");
   });
 
@@ -190,7 +192,7 @@ describe("other people's devices", () => {
   test("opening one, of any kind, gets a loud warning", async () => {
     const script = "cd $CHIPMUX_ROOT/dev; exec 3<vfio/9 4<vfio/2 5<aries1 cat";
     const job = simulate("mixed").start("run --devices tpu:0", ["sh", "-c", script]);
-    await job.shows(/USING tpu:1, WHICH IS OUTSIDE ITS LEASE[^]*USING mblt:1/);
+    await job.shows(/USING tpu:1, WHICH IS OUTSIDE ITS LEASE[\s\S]*USING mblt:1/);
     expect((await job.finish()).stderr.match(/warning/g)).toHaveLength(2);
   });
 
@@ -200,6 +202,17 @@ describe("other people's devices", () => {
     const { stdout } = await simulate("mixed").chipmux("run --isolate --devices tpu:0,tpu:1", ["sh", "-c", script]);
     expect(stdout).toBe("vfio/1 vfio/2 vfio/9 vfio/vfio ve[0-9] aries*\n1\n0,1\n");
   });
+
+  test.runIf(canIsolate).each(["v4-8", "8i", "ve3", "regulus", "cpu"])(
+    "--isolate leaves one device on %s",
+    async (profile) => {
+      const host = simulate(profile);
+      if (profile === "cpu") addGpus(host, 2);
+      const { stdout } = await host.chipmux("run --isolate", ["chipmux", "ls", "--json"], { env: NVML_STAND_IN });
+      const states = (JSON.parse(stdout) as DeviceList).devices.map(({ state }) => state);
+      expect(states.filter((state) => state !== "unusable")).toEqual(["leased"]);
+    },
+  );
 
   test.runIf(canIsolate)("--isolate renumbers ARIES nodes, and their holders are still told apart", async () => {
     const host = simulate("aries");
@@ -259,6 +272,18 @@ describe("--detach", () => {
     await running.finish();
     expect(await follower.done).toMatchObject({ code: 3, stdout: "out\nerr\n" });
     expect(await host.json("logs")).toMatchObject({ id, active: false, exitCode: 3, output: "out\nerr\n" });
+  });
+
+  test("an outcome stored in format 1 is read whole", async () => {
+    const host = simulate("cpu");
+    host.write("state-self/chipmux/jobs/old.log", "output\n");
+    host.write("state-self/chipmux/jobs/old.json", readFileSync("test/fixtures/detached-status-1.json"));
+    expect(await host.json("logs old")).toMatchObject({
+      exitCode: 124,
+      signal: "SIGTERM",
+      timedOut: true,
+      output: "output\n",
+    });
   });
 
   test("a detached job can be cancelled, and its log says so", async () => {

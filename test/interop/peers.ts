@@ -1,0 +1,40 @@
+import { existsSync, readdirSync } from "node:fs";
+import { resolve } from "node:path";
+import { shellJoin } from "../../src/common/text.js";
+import { type As, simulate } from "../support/host.js";
+import type { TestProcess } from "../support/process.js";
+
+/** A path in a peer's virtual environment. A peer that is missing is a failure, never a reason to skip. */
+export function peer(name: string, path = "bin/python"): string {
+  const found = resolve(".interop", name, path);
+  if (!existsSync(found)) throw new Error(`${found} is missing; npm run test:interop installs it`);
+  return found;
+}
+
+export function libtpuOf(name: string): string {
+  const [python] = readdirSync(peer(name, "lib"));
+  return peer(name, `lib/${python}/site-packages/libtpu/libtpu.so`);
+}
+
+export function probe(name: string): string {
+  return resolve("test/interop/probes", `${name}.py`);
+}
+
+/** Runs a shell script with a simulated host at the real paths, in a network namespace with only loopback. */
+export function startMounted(profile: string, script: string, { env }: As = {}): TestProcess {
+  // Naming the checkout keeps it visible if it lies under /tmp.
+  const as = { env: { CHECKOUT: process.cwd(), PYTHONDONTWRITEBYTECODE: "1", ...env } };
+  return simulate("cpu").start(`sim ${profile} --mount`, ["sh", "-c", script], as);
+}
+
+/** The JSON documents that such a script prints, one a line. */
+export async function jsonLines(profile: string, script: string, as?: As) {
+  const { stdout, stderr } = await startMounted(profile, script, as).finish();
+  const lines = stdout.split("\n").filter((line) => /^[[{]/.test(line));
+  return { documents: lines.map((line) => JSON.parse(line)), stderr };
+}
+
+/** For a script: the listing, on one line. */
+export const LS = "chipmux ls --json | tr -d '\\n'; echo";
+
+export const words = (...command: string[]) => shellJoin(command);

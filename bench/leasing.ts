@@ -1,0 +1,142 @@
+import { spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { sleep } from "../src/common/async.js";
+import { sum } from "../src/common/collections.js";
+import { liveProcesses } from "../src/host/processes.js";
+import { type Command, median, nextOutput, race, report, start } from "./measure.js";
+
+const BARE_NODE: Command = [process.execPath, "-e", "0"];
+const chipmux = (...args: string[]): Command => [process.execPath, "dist/chipmux.cjs", ...args];
+const ms = (value: number) => `${value.toFixed(0)} ms`;
+
+/** Idle processes with three open files each. They end with the simulated host's PID namespace. */
+function growTo(processes: number): void {
+  const missing = processes - liveProcesses.pids().length;
+  spawnSync("sh", ["-c", `for n in $(seq ${missing}); do sleep 3600 & done`], { stdio: "ignore" });
+}
+
+function measureRun(label: string): void {
+  const { bare, run } = race(41, { bare: BARE_NODE, run: chipmux("run", "--", "true") });
+  const basis = `${ms(run)} against ${ms(bare)} for node -e 0`;
+  report({ measure: `run -- true, ${label}`, value: run / bare, unit: "×", basis, target: { atMost: 3 } });
+}
+
+function measureBatch(): void {
+  writeFileSync("/tmp/sweep.txt", "true\n".repeat(1000));
+  const { batch, xargs } = race(5, {
+    batch: [
+      "sh",
+      "-c",
+      'rm -rf /tmp/logs; exec "$@"',
+      "sh",
+      ...chipmux("batch", "/tmp/sweep.txt", "--logs", "/tmp/logs"),
+    ],
+    xargs: ["xargs", "-a", "/tmp/sweep.txt", "-P", "8", "-d", "\\n", "-n", "1", "sh", "-c"],
+  });
+  const basis = `${ms(batch)} against ${ms(xargs)} for xargs -P 8`;
+  report({ measure: "batch of 1,000 on 8 chips", value: batch / xargs, unit: "×", basis, target: { atMost: 3 } });
+}
+
+/** From the last instruction of one command to the first of the command that was waiting for its lock. */
+async function handover(prefix: Command): Promise<number> {
+  const first = start([...prefix, "sh", "-c", "echo; read _; exec date +%s%N"]);
+  await nextOutput(first.stdout);
+  const second = start([...prefix, "date", "+%s%N"]);
+  const exits = Promise.all([once(first, "exit"), once(second, "exit")]);
+  await sleep(400);
+  first.stdin?.end();
+  const [ended, began] = await Promise.all([nextOutput(first.stdout), nextOutput(second.stdout)]);
+  await exits;
+  return Number(BigInt(began) - BigInt(ended)) / 1e6;
+}
+
+async function measureHandover(): Promise<void> {
+  const ours: number[] = [];
+  const floor: number[] = [];
+  for (let round = 0; round < 15; round++) {
+    ours.push(await handover(chipmux("run", "--chips", "all", "--")));
+    floor.push(await handover(["flock", "/tmp/handover.lock"]));
+  }
+  const basis = `${(median(ours) / median(floor)).toFixed(1)} × the ${median(floor).toFixed(1)} ms of flock(1)`;
+  report({
+    measure: "exit to next start, 500 processes",
+    value: median(ours),
+    unit: "ms",
+    basis,
+    target: { atMost: 50 },
+  });
+}
+
+async function measureIdle(): Promise<void> {
+  const job = start(chipmux("run", "--chips", "4", "--", "sh", "-c", "echo; exec cat"));
+  await nextOutput(job.stdout);
+  const waiter = start(chipmux("run", "--chips", "all", "--", "true"));
+  const bare = start([process.execPath, "-e", "process.stdin.resume()"]);
+  // Past the garbage collections that V8 makes in the first 20 s after any program falls idle.
+  await sleep(25_000);
+
+  const waiting = [waiter.pid ?? 0, ...liveProcesses.descendants([waiter.pid ?? 0]).map(({ pid }) => pid)];
+  const cpuMs = () =>
+    sum(waiting.map((pid) => Number.parseInt(liveProcesses.read(`${pid}/schedstat`) ?? "", 10))) / 1e6;
+  const before = cpuMs();
+  await sleep(10_000);
+  const basis = `${waiting.length} processes, over 10 s`;
+  report({ measure: "CPU time of a waiter", value: cpuMs() - before, unit: "ms", basis, target: { atMost: 0 } });
+
+  const peakMb = (pid = 0) => (Number.parseInt(liveProcesses.statusField(pid, "VmHWM") ?? "", 10) * 1024) / 1e6;
+  const memory = `${(peakMb(job.pid) / peakMb(bare.pid)).toFixed(2)} × the ${peakMb(bare.pid).toFixed(0)} MB of an idle Node`;
+  report({
+    measure: "supervisor's peak resident memory",
+    value: peakMb(job.pid),
+    unit: "MB",
+    basis: memory,
+    target: { atMost: 70 },
+  });
+  for (const child of [job, bare]) child.stdin?.end();
+  await once(waiter, "exit");
+}
+
+/** @returns What the listing costs beyond Node's own start. */
+function measureListing(): number {
+  const { bare, ls } = race(41, { bare: BARE_NODE, ls: chipmux("ls") });
+  const basis = `${ms(ls)} against ${ms(bare)} for node -e 0`;
+  report({ measure: "ls, 8 chips and 500 processes", value: ls / bare, unit: "×", basis, target: { atMost: 2.5 } });
+  const peer = race(11, { ls: chipmux("ls"), tpuInfo: [".interop/tpu/bin/tpu-info", "-p"] });
+  const against = `${ms(peer.ls)} against ${ms(peer.tpuInfo)}`;
+  report({
+    measure: "ls, faster than tpu-info -p by",
+    value: peer.tpuInfo / peer.ls,
+    unit: "×",
+    basis: against,
+    target: { atLeast: 8 },
+  });
+  return ls - bare;
+}
+
+function measureGrowth(at500: number): void {
+  const costAt = (processes: number) => {
+    growTo(processes);
+    const { bare, ls } = race(11, { bare: BARE_NODE, ls: chipmux("ls") });
+    return ls - bare;
+  };
+  const [at2500, at5000] = [costAt(2500), costAt(5000)];
+  const [early, late] = [(at2500 - at500) / 2, (at5000 - at2500) / 2.5];
+  const basis = `${early.toFixed(0)} µs a process up to 2,500, and ${late.toFixed(0)} µs from there to 5,000`;
+  report({
+    measure: "ls, growth in cost per process",
+    value: late / early,
+    unit: "×",
+    basis,
+    target: { atMost: 1.25 },
+  });
+}
+
+measureRun("few processes");
+measureBatch();
+growTo(500);
+measureRun("500 processes");
+const listingCost = measureListing();
+await measureHandover();
+await measureIdle();
+measureGrowth(listingCost);

@@ -1,5 +1,4 @@
 import { raiseUnhandled, signalNumber } from "../host/signals.js";
-import type { SignalRelay } from "../job/signal-relay.js";
 import { isTerminal } from "./output.js";
 
 export function signalExitCode(signal: NodeJS.Signals): number {
@@ -7,8 +6,11 @@ export function signalExitCode(signal: NodeJS.Signals): number {
 }
 
 /** A shell leaves a loop or a script after Ctrl-C only if the command itself died of it, so a supervisor must too. */
-export function followInterrupt({ received }: SignalRelay, exitCode: number): number {
-  const fromKeyboard = received?.signal === "SIGINT" && received.toGroup && [0, 1, 2].some(isTerminal);
+export function followInterrupt(
+  received: { signal: NodeJS.Signals; alone?: boolean } | undefined,
+  exitCode: number,
+): number {
+  const fromKeyboard = received?.signal === "SIGINT" && !received.alone && [0, 1, 2].some(isTerminal);
   if (fromKeyboard && exitCode === signalExitCode("SIGINT")) raiseUnhandled("SIGINT");
   return exitCode;
 }

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { closeSync } from "node:fs";
-import { deferred } from "../common/async.js";
+import { deferred, settlesWithin } from "../common/async.js";
 import { ChipmuxError, orUndefined } from "../common/errors.js";
 import { type LockMode, openRegularFile } from "./flock.js";
 
@@ -9,13 +9,15 @@ export interface AwaitedLock {
   mode: LockMode;
 }
 
-// Node cannot cancel a blocking flock(2), so each wait is a flock(1) that prints a line on winning and lets go.
-// The shell ends them when its stdin closes, which happens even if this process is killed.
+const TEARDOWN_MS = 200;
+const AFTER_FAILURE_MS = 500;
+
+// Node cannot cancel a blocking flock(2), so each wait is a flock(1) that lets go as soon as it wins. However one ends,
+// its status is printed. The shell ends them all when its stdin closes, which happens even if this process is killed.
 const WAIT_SCRIPT = `
-command -v flock >/dev/null || exit 127
 fd=3
 for mode; do
-  flock --no-fork "--$mode" /proc/self/fd/$fd echo &
+  { trap : TERM; flock --no-fork "--$mode" /proc/self/fd/$fd true; echo $?; } &
   fd=$((fd + 1))
 done
 read -r line
@@ -27,22 +29,31 @@ wait`;
 export async function waitForAnyLock(locks: readonly AwaitedLock[], interrupted: Promise<unknown>): Promise<void> {
   const fds = locks.flatMap(({ path }) => orUndefined(() => openRegularFile(path)) ?? []);
   // A file that has gone was released.
-  const waiter = fds.length === locks.length ? startWaiter(locks, fds) : undefined;
+  const shell = fds.length === locks.length ? startShell(locks, fds) : undefined;
   for (const fd of fds) closeSync(fd);
-  if (!waiter) return;
+  if (!shell) return;
 
-  const woken = deferred();
-  const closed = deferred<number | null>();
-  waiter.stdout?.once("data", () => woken.resolve());
-  waiter.once("close", closed.resolve).once("error", closed.reject);
-  await Promise.race([woken.promise, interrupted, closed.promise]);
-  waiter.stdin?.destroy();
-  if ((await closed.promise) === 127) {
+  const firstStatus = deferred<number>();
+  const exited = deferred();
+  shell.stdout?.once("data", (text) => firstStatus.resolve(Number.parseInt(text, 10)));
+  shell.once("exit", () => exited.resolve()).once("error", exited.reject);
+  const status = await Promise.race([firstStatus.promise, interrupted.then(() => 0), exited.promise.then(() => 1)]);
+
+  shell.stdin?.destroy();
+  // A supervisor reaps every child of its process, so this one must be gone before a job starts.
+  if (!(await settlesWithin(exited.promise, TEARDOWN_MS)) || shell.signalCode) {
+    orUndefined(() => process.kill(-(shell.pid as number), "SIGKILL"));
+    await exited.promise;
+  }
+  shell.stdout?.destroy();
+  if (status === 127) {
     throw new ChipmuxError("SYSTEM_ERROR", "waiting for devices needs the flock command", "Install util-linux.");
   }
+  // If flock keeps failing, the wait becomes a slow poll instead of a spin.
+  if (status !== 0) await settlesWithin(interrupted, AFTER_FAILURE_MS);
 }
 
-function startWaiter(locks: readonly AwaitedLock[], fds: readonly number[]) {
+function startShell(locks: readonly AwaitedLock[], fds: readonly number[]) {
   return spawn("/bin/sh", ["-c", WAIT_SCRIPT, "chipmux-wait", ...locks.map(({ mode }) => mode)], {
     stdio: ["pipe", "pipe", "ignore", ...fds],
     // A group of its own, so that `kill 0` reaches nothing else.

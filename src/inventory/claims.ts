@@ -18,12 +18,14 @@ const recordSchema = v.object({
   /** What a lease has, or every device that could serve a ticket. */
   devices: v.array(v.pipe(v.string(), v.regex(/^[a-z][a-z0-9]*:\d+$/))),
   count: v.pipe(v.number(), v.integer()),
-  /** The leases that this one subdivides. */
+  /** The leases that it subdivides: for a lease at any depth, and for a ticket only the nearest. */
   within: v.array(v.string()),
   command: v.string(),
   note: v.optional(v.string()),
   sinceMs: time,
   untilMs: v.optional(time),
+  /** How long its owner has asked for between TERM and KILL. */
+  graceMs: v.optional(time),
   /** Microseconds on the monotonic clock at which the request was made: its place in line. */
   order: v.number(),
   pid: v.number(),
@@ -54,8 +56,8 @@ export function stateFolder(machine: Machine): string {
   if (machine.env.CHIPMUX_STATE_DIR) return resolve(machine.env.CHIPMUX_STATE_DIR);
   const usual = `${machine.root}/run/lock/chipmux`;
   const parent = orUndefined(() => statSync(`${machine.root}/run/lock`));
-  // On Red Hat systems only root may create anything there.
-  const reserved = parent !== undefined && (parent.mode & 0o002) === 0 && !orUndefined(() => lstatSync(usual));
+  // On Red Hat systems only root may create anything there, and small containers have no such folder.
+  const reserved = ((parent?.mode ?? 0) & 0o002) === 0 && !orUndefined(() => lstatSync(usual));
   return reserved ? `${machine.root}/tmp/chipmux` : usual;
 }
 
@@ -111,5 +113,10 @@ export function parseRecord(text: string): ClaimRecord {
 
 /** Whether the owner of the record at `path`, or a process that inherited it, is still there. */
 export function isLive(path: string): boolean {
-  return orUndefined(() => isLocked(path, "shared")) ?? false;
+  try {
+    return isLocked(path, "shared");
+  } catch (error) {
+    // A link or a special file is no record. A want of descriptors or memory says nothing about one that is.
+    return !["ENOENT", "ELOOP", undefined].includes(errnoOf(error));
+  }
 }

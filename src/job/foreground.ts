@@ -56,11 +56,12 @@ export class ForegroundCommand {
     if (!linger) clearTimeout(timer);
     if (!(await settlesWithin(this.tree.empty, SETTLE_MS)) && !this.#stopping) {
       const leftovers = describe(this.tree.members());
-      // After a signal the user wants everything gone, lingering or not.
-      if (linger && !relay.received) {
+      // If the command has ended because it was told to, the user wants everything gone.
+      const toldToEnd = Date.now() - (relay.received?.atMs ?? 0) < this.#limits.graceMs + SETTLE_MS;
+      if (linger && !toldToEnd) {
         this.#warn(`the command has ended; the lease lasts until the end of ${leftovers}`);
       } else {
-        const hint = linger === false && !relay.received ? "; --linger would wait for them" : "";
+        const hint = linger === false && !toldToEnd ? "; --linger would wait for them" : "";
         this.#warn(`stopping ${leftovers} that the command left behind${hint}`);
         void this.stop();
       }

@@ -4,7 +4,9 @@ import { ignoreSignal, maskIncludes, raiseUnhandled, signalProcess } from "../ho
 import type { PlaceInLine } from "../lease/waiting.js";
 import { GroupWitness } from "./group-witness.js";
 
-const ENDING: NodeJS.Signals[] = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM"];
+const ENDING: NodeJS.Signals[] = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM"];
+/** A job may take these for anything, such as a request for a checkpoint. Unhandled, they end a process too. */
+const MESSAGES: NodeJS.Signals[] = ["SIGUSR1", "SIGUSR2", "SIGALRM"];
 const JOB_CONTROL: NodeJS.Signals[] = ["SIGTSTP", "SIGCONT"];
 const RETRY_MS = 10;
 
@@ -14,8 +16,8 @@ export type Recipients = () => ProcessStat[];
 /** Makes signals act as they would on the bare command: they end a wait in line, and later go to the job. */
 export class SignalRelay {
   readonly signals: readonly NodeJS.Signals[];
-  /** The latest signal that would end a process, and whether the whole process group had it. */
-  received?: { signal: NodeJS.Signals; toGroup: boolean };
+  /** The latest request to end. `alone` is set if it is known not to have gone to the whole process group. */
+  received?: { signal: NodeJS.Signals; alone: boolean; atMs: number };
   place?: PlaceInLine;
   readonly #sharesGroup: boolean;
   #waiting = new AbortController();
@@ -26,7 +28,7 @@ export class SignalRelay {
     this.#sharesGroup = sharesGroup;
     const nohup = startedWithHangupIgnored();
     if (nohup) ignoreSignal("SIGHUP");
-    this.signals = [...ENDING, ...JOB_CONTROL].filter((signal) => !(nohup && signal === "SIGHUP"));
+    this.signals = [...ENDING, ...MESSAGES, ...JOB_CONTROL].filter((signal) => !(nohup && signal === "SIGHUP"));
     for (const signal of this.signals) process.on(signal, () => this.#handle(signal));
   }
 
@@ -61,8 +63,8 @@ export class SignalRelay {
 
   #handle(signal: NodeJS.Signals): void {
     const toGroup = this.#job?.witness?.saw(signal) ?? false;
-    if (ENDING.includes(signal)) {
-      this.received = { signal, toGroup };
+    if (ENDING.includes(signal) || (!this.#job && MESSAGES.includes(signal))) {
+      this.received = { signal, alone: this.#job !== undefined && !toGroup, atMs: Date.now() };
       if (!this.#job) this.abortWait();
     }
     this.#forward(signal, toGroup);

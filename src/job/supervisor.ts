@@ -15,8 +15,6 @@ import { SignalRelay } from "./signal-relay.js";
 import { watchForTrespass } from "./trespass.js";
 
 const TIMED_OUT = 124;
-/** Clear of the low numbers that scripts redirect, and of those that bash picks for itself. */
-const FIRST_LOCK_FD = 300;
 
 export interface Launch {
   /** The job's descriptor → ours. */
@@ -76,6 +74,7 @@ export class Supervisor {
     try {
       return await acquire(this.#request, {
         durationMs: this.#limits.timeoutMs,
+        graceMs: this.#limits.graceMs,
         ...purpose,
         signal: relay.abortSignal,
         onQueued: (place) => {
@@ -94,9 +93,7 @@ export class Supervisor {
     const env = { ...grant.env, ...launch.env };
     const argv = this.#isolation?.wrap(command, grant, this.relay.signals) ?? command;
     // The job has the locks too, so that they outlive this process if it is killed.
-    const fds = new Map(launch.fds);
-    const firstLockFd = Math.max(FIRST_LOCK_FD, ...grant.fds, ...fds.keys()) + 1;
-    for (const [offset, fd] of grant.fds.entries()) fds.set(firstLockFd + offset, fd);
+    const fds = new Map([...(launch.fds ?? []), ...grant.fds.map((fd) => [fd, fd] as const)]);
     if (attachment.locksMemory) raiseMemlockLimit();
 
     const file = requireExecutable(argv[0] as string, env);

@@ -1,6 +1,6 @@
 import { closeSync, openSync } from "node:fs";
 import { listStateFolder, stateFolder } from "../inventory/claims.js";
-import type { Grant } from "../lease/acquire.js";
+import { type Grant, throwIfAborted } from "../lease/acquire.js";
 import type { WaitStatus } from "../lease/options.js";
 import type { JobResult } from "./options.js";
 import type { SweepJob } from "./protocol.js";
@@ -8,12 +8,15 @@ import type { Supervisor } from "./supervisor.js";
 
 /** Jobs so short that leasing would cost more than they do share a lease this long, provided that nobody is waiting. */
 const SHARED_LEASE_MS = 1000;
+/** The next job comes at once, unless the sweep has been stopped with Ctrl-Z. */
+const IDLE_MS = 200;
 
 /** Runs a sweep's jobs one at a time. It goes to the back of the line between them, so others get their turn. */
 export class SweepWorker {
   readonly #supervisor: Supervisor;
   readonly #onWait: (status: WaitStatus) => void;
   #held?: { grant: Grant; sinceMs: number };
+  #idle?: NodeJS.Timeout;
   #current: Promise<unknown> = Promise.resolve();
 
   constructor(supervisor: Supervisor, onWait: (status: WaitStatus) => void) {
@@ -22,8 +25,10 @@ export class SweepWorker {
   }
 
   run(job: SweepJob): Promise<JobResult> {
+    clearTimeout(this.#idle);
     const result = this.#leaseAndRun(job).finally(() => {
-      if (!this.#mayKeepLease()) this.#release();
+      if (this.#mayKeepLease()) this.#idle = setTimeout(() => this.#release(), IDLE_MS);
+      else this.#release();
       this.#supervisor.relay.reset();
     });
     this.#current = result.catch(() => {});
@@ -36,6 +41,7 @@ export class SweepWorker {
   }
 
   async #leaseAndRun({ command, line, logPath }: SweepJob): Promise<JobResult> {
+    throwIfAborted(this.#supervisor.relay.abortSignal);
     this.#held ??= {
       grant: await this.#supervisor.acquire({ type: "job", command, onWait: this.#onWait }),
       sinceMs: performance.now(),

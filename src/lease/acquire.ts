@@ -23,6 +23,7 @@ export interface Purpose extends Pick<LeaseOptions, "signal" | "onWait"> {
   id?: string;
   /** How long the lease is meant to last, for display. */
   durationMs?: number;
+  graceMs?: number;
   onQueued?: (place: PlaceInLine) => void;
 }
 
@@ -53,6 +54,7 @@ export async function acquire(request: Request, purpose: Purpose): Promise<Grant
     command: truncate(purpose.command, LONGEST_COMMAND),
     note: request.note,
     sinceMs: Date.now(),
+    graceMs: purpose.graceMs,
     order: Number(process.hrtime.bigint() / 1000n),
     pid: process.pid,
     startTick: liveProcesses.stat(process.pid)?.startTick ?? 0,

@@ -4,15 +4,15 @@ import { ownUid } from "../host/users.js";
 import { type Claim, type ClaimRecord, type Claims, readClaims } from "../inventory/claims.js";
 import { type FoundDevice, pickDevices } from "../inventory/discovery.js";
 import { findHolders, type Sighting } from "../inventory/holders.js";
-import { competes } from "../inventory/queue.js";
 import { DeviceLocks } from "./device-locks.js";
 import { place } from "./placement.js";
+import { ownHolds, promisedDevices } from "./promises.js";
 import type { Request } from "./request.js";
 
 export interface Won {
   devices: FoundDevice[];
   locks: DeviceLocks;
-  /** The ids of our own leases that the devices came out of. */
+  /** The ids of our own leases that the devices came out of, at any depth. */
   within: string[];
 }
 
@@ -25,29 +25,32 @@ export type Obstacle =
 export interface Blocked {
   /** By device id. Every valid set has at least one. */
   obstacles: Map<string, Obstacle>;
-  /** Few enough to watch cheaply, yet nothing can be granted until one of them has gone. */
+  /** Few enough to watch cheaply, yet short of a new hold, nothing can be granted until one has gone. */
   decisive: Map<string, Obstacle>;
-}
-
-/** The requests that came earlier and want some of the same devices, in order. */
-export function ticketsAhead({ tickets }: Claims, ours: ClaimRecord): Claim[] {
-  return tickets.filter((ticket) => ticket.order < ours.order && competes(ticket, ours));
+  /** The ids of the holds that this user had at the time. */
+  knownHolds: string[];
 }
 
 /** One try for all the devices or none. Records steer the choice and the order; only the locks decide. */
 export async function attempt(request: Request, ours: ClaimRecord): Promise<Won | Blocked> {
   const { machine, candidates, count, shapes } = request;
   const claims = readClaims(machine);
-  const outer = outerLeases(request, ours, claims.leases);
+  const outer = outerLeases(request, ours, claims);
+  const ancestorsOf = (id: string) =>
+    claims.leases.filter((lease) => outer.get(id)?.within.includes(lease.id) && lease.devices.includes(id));
   const leaseOn = (id: string) =>
     claims.leases.findLast(({ devices, within }) => {
       const outerId = outer.get(id)?.id;
       return devices.includes(id) && (outerId === undefined || within.includes(outerId));
     });
 
-  const obstacles = promisedDevices(claims, ours, outer);
+  const adoptable = request.adopt ? await adoptableDevices(request, claims) : [];
+  const promised = promisedDevices(claims, ours, new Set(request.parent ? [] : outer.keys()));
+  // Nobody in line can have a device while we have it open, so adopting it takes nothing from them.
+  for (const id of adoptable) promised.delete(id);
+  const obstacles = new Map<string, Obstacle>([...promised].map(([id, ticket]) => [id, { type: "promised", ticket }]));
   const likelyTaken = new Set(ours.devices.filter(leaseOn));
-  const preferred = new Set(outer.keys());
+  const preferred = new Set([...outer.keys(), ...adoptable]);
   const choose = () => {
     const open = candidates.flatMap(({ id, device }) => (obstacles.has(id) ? [] : { id, numaNode: device.numaNode }));
     const likelyFree = open.filter(({ id }) => !likelyTaken.has(id));
@@ -60,26 +63,30 @@ export async function attempt(request: Request, ours: ClaimRecord): Promise<Won 
     let won = false;
     try {
       for (const device of devices) {
-        const lock = locks.take(device, outer.get(device.id));
+        const lock = locks.take(device, outer.get(device.id), ancestorsOf(device.id));
         if (lock) obstacles.set(device.id, { type: "leased", lock, lease: leaseOn(device.id) });
       }
       if (ids.some((id) => obstacles.has(id))) continue;
 
       // Looked for under the locks, so that a survivor of the last lease cannot be missed.
       for (const [id, holders] of (await findHolders(machine, request.all, claims.leases)).byDevice) {
-        if (holders.length === 0) continue;
-        if (request.adopt && holders.every(({ process }) => process?.uid === ownUid())) preferred.add(id);
-        else if (ids.includes(id)) obstacles.set(id, { type: "open", holders });
+        if (holders.length === 0 || (request.adopt && isAdoptable(holders))) continue;
+        if (ids.includes(id)) obstacles.set(id, { type: "open", holders });
         else likelyTaken.add(id);
       }
       // What the scan has shown may make another set the better choice.
       won = choose()?.join() === ids.join();
-      if (won) return { devices, locks, within: [...new Set(ids.flatMap((id) => outer.get(id)?.id ?? []))] };
+      const enclosing = ids.flatMap((id) => [outer.get(id) ?? [], ancestorsOf(id)].flat());
+      if (won) return { devices, locks, within: [...new Set(enclosing.map(({ id }) => id))] };
     } finally {
       if (!won) locks.release();
     }
   }
-  return { obstacles, decisive: decisiveObstacles(request, obstacles) };
+  return {
+    obstacles,
+    decisive: decisiveObstacles(request, obstacles),
+    knownHolds: ownHolds(claims).map(({ id }) => id),
+  };
 }
 
 function decisiveObstacles({ candidates, count, shapes }: Request, obstacles: Map<string, Obstacle>) {
@@ -95,25 +102,19 @@ function decisiveObstacles({ candidates, count, shapes }: Request, obstacles: Ma
 }
 
 /** Device id → the lease that it would come out of: the one this process runs under, or else this user's holds. */
-function outerLeases({ parent }: Request, ours: ClaimRecord, leases: readonly Claim[]): Map<string, Claim> {
-  if (parent && !leases.some(({ id }) => id === parent.id)) {
+function outerLeases({ parent }: Request, ours: ClaimRecord, claims: Claims): Map<string, Claim> {
+  if (parent && !claims.leases.some(({ id }) => id === parent.id)) {
     throw new ChipmuxError("LEASE_ENDED", `the enclosing lease, ${parent.id}, has ended`, "Run the command again.");
   }
-  const isOwnHold = ({ type, uid, within }: Claim) => type === "hold" && uid === ownUid() && within.length === 0;
-  const outer = parent ? [parent] : ours.type === "hold" ? [] : leases.filter(isOwnHold);
+  const outer = parent ? [parent] : ours.type === "hold" ? [] : ownHolds(claims);
   return new Map(outer.flatMap((lease) => lease.devices.map((id) => [id, lease])));
 }
 
-/** Each device that an earlier request wants, with the nearest such request. */
-function promisedDevices(claims: Claims, ours: ClaimRecord, outer: Map<string, Claim>): Map<string, Obstacle> {
-  const promised = new Map<string, Obstacle>();
-  for (const ticket of ticketsAhead(claims, ours)) {
-    // Whoever waits for a hold to end must not keep its owner from using it meanwhile.
-    const sharesOurHolds = ours.within.length > 0 || (ticket.uid === ownUid() && ticket.type !== "hold");
-    for (const id of ticket.devices) {
-      if (ours.devices.includes(id) && (sharesOurHolds || !outer.has(id)))
-        promised.set(id, { type: "promised", ticket });
-    }
-  }
-  return promised;
+async function adoptableDevices({ machine, all }: Request, { leases }: Claims): Promise<string[]> {
+  const { byDevice } = await findHolders(machine, all, leases);
+  return [...byDevice].flatMap(([id, holders]) => (isAdoptable(holders) ? id : []));
+}
+
+export function isAdoptable(holders: readonly Sighting[]): boolean {
+  return holders.length > 0 && holders.every(({ process }) => process?.uid === ownUid());
 }

@@ -5,10 +5,13 @@ import {
   fchmodSync,
   lstatSync,
   mkdirSync,
+  mkdtempSync,
   renameSync,
+  rmdirSync,
   unlinkSync,
   writeFileSync,
 } from "node:fs";
+import { dirname } from "node:path";
 import { errnoOf, messageOf, orUndefined } from "../common/errors.js";
 import { openRegularFile, tryLock } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
@@ -67,7 +70,17 @@ function discard(path: string, fd: number): void {
 }
 
 function createSharedFolder(folder: string): void {
-  if (mkdirSync(folder, { recursive: true }) !== undefined) chmodSync(folder, 0o1777);
+  if (!lstatSync(folder, { throwIfNoEntry: false })) {
+    // It gets its name only once it is open to all. If another process is first, either folder will do.
+    mkdirSync(dirname(folder), { recursive: true });
+    const draft = mkdtempSync(`${folder}.`);
+    chmodSync(draft, 0o1777);
+    try {
+      renameSync(draft, folder);
+    } catch {
+      rmdirSync(draft);
+    }
+  }
   if (!lstatSync(folder).isDirectory()) throw new Error("it is not a folder");
 }
 

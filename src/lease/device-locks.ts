@@ -10,27 +10,34 @@ import { innerLockPath } from "./claim-file.js";
 /**
  * The kernel locks behind one lease.
  *
- * A device is won with an exclusive flock on its sysfs file, which is then kept as a shared one. That still refuses
- * every other request, yet lets a job inside the lease add a share of its own. So the device stays taken until the
- * last of them is gone, even if the outer lease expires or is killed first.
+ * A device is won with an exclusive flock: on its sysfs file, or inside another lease on a file of that lease's. The
+ * lock is then kept as a shared one. That still refuses every other request, yet lets a job further in add its own share
+ * at every level above it. So the device stays taken until the last of them is gone, whichever ends first.
  */
 export class DeviceLocks {
   readonly fds: number[] = [];
 
   /**
    * Never waits, so it cannot deadlock.
-   * @param within The lease of ours that already has the device, if any.
+   * @param parent The lease of ours that already has the device, if any.
+   * @param ancestors The leases that the parent in turn has it from.
    * @returns What to wait for, if the device is taken.
    */
-  take(device: FoundDevice, within: Claim | undefined): AwaitedLock | undefined {
-    const path = device.lockPath as string;
-    const fd = this.#keep(openRegularFile(path));
-    if (!within) return tryLock(fd, "exclusive") && tryLock(fd, "shared") ? undefined : { path, mode: "exclusive" };
+  take(device: FoundDevice, parent: Claim | undefined, ancestors: readonly Claim[]): AwaitedLock | undefined {
+    const outermost = { path: device.lockPath as string, fd: this.#keep(openRegularFile(device.lockPath as string)) };
+    const inner = (lease: Claim) => {
+      const path = innerLockPath(lease, device.id);
+      return { path, fd: this.#keep(openInnerLock(path, lease)) };
+    };
+    const contested = parent ? inner(parent) : outermost;
+    if (!tryLock(contested.fd, "exclusive") || !tryLock(contested.fd, "shared")) {
+      return { path: contested.path, mode: "exclusive" };
+    }
+    if (!parent) return undefined;
 
-    const inner = innerLockPath(within, device.id);
-    if (!tryLock(this.#keep(openInnerLock(inner, within)), "exclusive")) return { path: inner, mode: "exclusive" };
-    // Checked last: if the outer lease had ended, the share that we joined could be a stranger's.
-    return tryLock(fd, "shared") && isLive(within.path) ? undefined : { path: within.path, mode: "shared" };
+    const joined = [outermost, ...ancestors.map(inner)].every(({ fd }) => tryLock(fd, "shared"));
+    // Checked last: if the parent had ended, the shares that we joined could be a stranger's.
+    return joined && isLive(parent.path) ? undefined : { path: parent.path, mode: "shared" };
   }
 
   /** By closing: an explicit unlock would also take the lock from any process that has inherited it. */

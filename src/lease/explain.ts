@@ -2,8 +2,8 @@ import { groupBy } from "../common/collections.js";
 import { formatDuration } from "../common/duration.js";
 import { ChipmuxError } from "../common/errors.js";
 import { plural, truncate } from "../common/text.js";
-import { ownUid, userName } from "../host/users.js";
-import type { Blocked, Obstacle } from "./attempt.js";
+import { userName } from "../host/users.js";
+import { type Blocked, isAdoptable, type Obstacle } from "./attempt.js";
 import type { Request } from "./request.js";
 
 const MOST_NAMED = 4;
@@ -31,7 +31,7 @@ function describeObstacle(obstacle: Obstacle): string {
       const who = process
         ? `pid ${pid} (${userName(process.uid)}: ${truncate(process.command, 60)})`
         : "an unseen process";
-      const adoptable = obstacle.holders.every((holder) => holder.process?.uid === ownUid());
+      const adoptable = isAdoptable(obstacle.holders);
       return `${presumed ? "presumed open" : "open"} without a lease in ${who}${adoptable ? ", which --adopt accepts" : ""}`;
     }
   }

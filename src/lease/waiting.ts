@@ -1,13 +1,14 @@
 import { type FSWatcher, watch } from "node:fs";
-import { deferred } from "../common/async.js";
+import { type Deferred, deferred } from "../common/async.js";
 import { orUndefined } from "../common/errors.js";
 import { type AwaitedLock, waitForAnyLock } from "../host/lock-wait.js";
 import { type ClaimRecord, readClaims, stateFolder } from "../inventory/claims.js";
 import { findHolders } from "../inventory/holders.js";
-import { type Blocked, ticketsAhead } from "./attempt.js";
+import type { Blocked } from "./attempt.js";
 import { type ClaimFile, publishClaim } from "./claim-file.js";
 import { explainObstacles } from "./explain.js";
 import type { WaitStatus } from "./options.js";
+import { ownHolds, ticketsAhead } from "./promises.js";
 import type { Request } from "./request.js";
 
 const RECOUNT_DELAY_MS = 300;
@@ -23,7 +24,7 @@ export class PlaceInLine {
   readonly #watcher?: FSWatcher;
   #ticket?: ClaimFile;
   #recount?: NodeJS.Timeout;
-  #reason = "";
+  #waiting?: { blocked: Blocked; holdsChanged: Deferred<void> };
   #reported = "";
 
   constructor(request: Request, id: string, record: ClaimRecord, onWait?: (status: WaitStatus) => void) {
@@ -32,12 +33,11 @@ export class PlaceInLine {
     this.#record = record;
     this.#onWait = onWait;
     this.stepBackIn();
-    // For the displayed position only, so it is unhurried, and its absence is no loss.
+    // No lock announces a move up the line or a new hold. Neither is on the way from one job to the next.
     const scheduleRecount = () => {
-      this.#recount ??= setTimeout(() => this.#report(), RECOUNT_DELAY_MS);
+      this.#recount ??= setTimeout(() => this.#review(), RECOUNT_DELAY_MS);
     };
-    this.#watcher =
-      onWait && orUndefined(() => watch(stateFolder(request.machine), scheduleRecount).on("error", () => {}));
+    this.#watcher = orUndefined(() => watch(stateFolder(request.machine), scheduleRecount).on("error", () => {}));
   }
 
   /** Lets others pass while this process is stopped. Its place is kept. */
@@ -58,8 +58,9 @@ export class PlaceInLine {
 
   /** Sleeps until an obstacle may have gone, or `interrupted` resolves. */
   async waitOut(blocked: Blocked, interrupted: Promise<unknown>): Promise<void> {
-    this.#reason = explainObstacles(blocked);
-    this.#report();
+    const holdsChanged = deferred();
+    this.#waiting = { blocked, holdsChanged };
+    this.#review();
     const locks = new Map<string, AwaitedLock>();
     for (const obstacle of blocked.decisive.values()) {
       if (obstacle.type === "leased") locks.set(obstacle.lock.path, obstacle.lock);
@@ -67,7 +68,7 @@ export class PlaceInLine {
     }
     const closing = this.#pollForClose(blocked);
     try {
-      const cue = Promise.race([interrupted, closing.closed]);
+      const cue = Promise.race([interrupted, closing.closed, holdsChanged.promise]);
       await (locks.size > 0 ? waitForAnyLock([...locks.values()], cue) : cue);
     } finally {
       closing.stop();
@@ -98,13 +99,21 @@ export class PlaceInLine {
     return { closed, stop };
   }
 
-  #report(): void {
+  #review(): void {
     clearTimeout(this.#recount);
     this.#recount = undefined;
-    if (!this.#onWait) return;
-    const position = ticketsAhead(readClaims(this.#request.machine), this.#record).length + 1;
-    const summary = `${position} ${this.#reason}`;
-    if (summary !== this.#reported) this.#onWait({ id: this.#id, position, reason: this.#reason });
+    if (!this.#waiting) return;
+    const { blocked, holdsChanged } = this.#waiting;
+    const claims = readClaims(this.#request.machine);
+    if (ownHolds(claims).some(({ id }) => !blocked.knownHolds.includes(id))) holdsChanged.resolve();
+
+    const status = {
+      id: this.#id,
+      position: ticketsAhead(claims, this.#record).length + 1,
+      reason: explainObstacles(blocked),
+    };
+    const summary = `${status.position} ${status.reason}`;
+    if (summary !== this.#reported) this.#onWait?.(status);
     this.#reported = summary;
   }
 }

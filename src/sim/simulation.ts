@@ -13,7 +13,7 @@ import { Tree } from "./tree.js";
 
 /** What describes the real host or a lease on it, and would contradict the simulated one. */
 const REAL_HOST_VARIABLES =
-  /^(TPU_(?!LIBRARY_PATH)|MEGASCALE_|GCE_METADATA_|CHIPMUX_(LEASE|DEVICES|STATE_DIR|POOL|TPU_LAUNCH))/;
+  /^(TPU_(?!LIBRARY_PATH)|MEGASCALE_|GCE_METADATA_|CHIPMUX_(LEASE|DEVICES|STATE_DIR|POOL|TPU_LAUNCH|MBLT_))/;
 
 export interface Simulation {
   root: string;

@@ -56,11 +56,11 @@ export interface Attachment {
   env: Record<string, string>;
   /** Inherited variables that would contradict the lease. */
   unset?: string[];
-  /** Control nodes that all jobs share, such as `/dev/vfio/vfio`. */
+  /** Control nodes that all jobs share, such as `/dev/vfio/vfio`. A container must be given these too. */
   sharedNodes?: string[];
   /** Under isolation, new name → leased node, for a runtime that needs its nodes numbered from 0. */
   nodeAliases?: Record<string, string>;
-  /** Host folders that the runtime needs to see. */
+  /** Host folders that the runtime needs to see from inside a container. */
   mounts?: string[];
   /** The runtime pins memory, so its limit on locked memory is raised. */
   locksMemory?: boolean;

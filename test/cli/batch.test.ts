@@ -71,6 +71,14 @@ test("cancelling one job, or killing its supervisor, fails only that job", async
   ]);
 });
 
+test("a batch that is stopped keeps no device", async () => {
+  const host = simulate("v5e-1");
+  const batch = host.start(`batch ${host.write("sweep.txt", "sleep 0.05\n".repeat(500))}`);
+  await batch.shows(/ok on/);
+  batch.child.kill("SIGSTOP");
+  await expect.poll(() => host.states()).toEqual(["free"]);
+});
+
 test("endless input is refused", async () => {
   expectRefusal(await simulate("v5e-1").chipmux("batch /dev/zero"), 2, /larger than 16 MiB/);
 });

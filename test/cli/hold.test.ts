@@ -38,8 +38,39 @@ test.runIf(canSwitchUser)("others wait for it, without keeping its owner out", a
   expect(waiter.stderr).toMatch(/held by/);
   expect((await host.chipmux("run --no-wait", ["true"], { uid: ADA })).code).toBe(0);
   expectRefusal(await host.chipmux(`release ${id}`, [], { uid: BOB }), 1, /belongs to/);
-  await host.chipmux("release", [], { uid: ADA });
+  expect(await host.chipmux("release", [], { uid: ADA })).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining(id),
+  });
   await waiter.shows(/started on/);
+});
+
+test.runIf(canSwitchUser)("its owner's waiting job starts when the hold is granted, ahead of others", async () => {
+  const host = simulate("v5e-1");
+  const running = await host.occupy("", { uid: BOB });
+  await host.start("hold", [], { uid: ADA }).shows(/position 1/);
+  await host.enqueue("", { uid: BOB });
+  const own = await host.enqueue("", { uid: ADA });
+  await running.finish();
+  await own.shows(/started on/);
+});
+
+test.runIf(canSwitchUser)("its owner's own large request does not keep small ones out of it", async () => {
+  const host = simulate("v5e-4");
+  await host.json("hold --chips 2", { uid: ADA });
+  for (const uid of [BOB, ADA]) await host.enqueue("--chips 4", { uid });
+  expect((await host.jobEnv("--no-wait", { uid: ADA })).CHIPMUX_DEVICES).toBe("tpu:0");
+});
+
+test("a job three leases deep keeps its device when the middle one ends", async () => {
+  const host = simulate("v5e-1");
+  const outer = await host.json("hold");
+  const middle = await host.json("hold", { env: outer.env });
+  const job = await host.occupy("", { env: middle.env });
+  await host.chipmux(`release ${middle.id}`);
+  const next = await host.enqueue("");
+  await job.finish();
+  await next.shows(/started on/);
 });
 
 test.each(["released", "killed"])("a job keeps its device when the hold is %s", async (how) => {
@@ -53,9 +84,10 @@ test.each(["released", "killed"])("a job keeps its device when the hold is %s", 
   expect((await job.finish()).code).toBe(0);
 });
 
-test("--adopt reserves what the user already has open", async () => {
+test("--adopt reserves what the user already has open, even if others are waiting for it", async () => {
   const host = simulate("v5e-4");
   await host.open("/dev/vfio/11");
+  await host.enqueue("--chips 4");
   expect((await host.json("hold --adopt")).devices).toEqual(["tpu:2"]);
   expect(await host.states()).toEqual(["free", "free", "leased", "free"]);
 });

@@ -131,6 +131,29 @@ describe("the queue", () => {
     await next.shows(/started on/);
   });
 
+  test.each(["flock", "sh"])("a waiter outlives the death of its %s", async (name) => {
+    const host = simulate("v5e-1");
+    const running = await host.occupy("");
+    const waiter = await host.enqueue("");
+    const helpers = () => liveProcesses.descendants([waiter.pid]);
+    await expect.poll(() => helpers().map((helper) => helper.name)).toContain("flock");
+    const before = helpers();
+    process.kill(before.find((helper) => helper.name === name)?.pid ?? Number.NaN, "SIGKILL");
+    await expect.poll(() => before.filter(({ pid }) => isRunning(pid))).toEqual([]);
+    await running.finish();
+    await waiter.shows(/started on/);
+  });
+
+  test("Ctrl-C in line leaves a shell's loop", async () => {
+    const host = simulate("v5e-1");
+    await host.occupy("");
+    const shell = await host.terminal();
+    shell.type("bash -c 'for n in 1 2; do chipmux run true; done'\n");
+    await shell.shows(/position 1/);
+    shell.type("\x03");
+    await shell.shows(/left the queue[\s\S]*ready> /);
+  });
+
   test("a waiter that is stopped with Ctrl-Z lets others pass, and keeps its place", async () => {
     const host = simulate("v5e-1");
     const running = await host.occupy("");
@@ -163,6 +186,14 @@ describe("cancel", () => {
     expect((await host.chipmux(`cancel ${leases[0]?.id} --grace 300ms`)).code).toBe(0);
     expect((await job.done).code).toBe(137);
     expect(await host.states()).toEqual(["free"]);
+  });
+
+  test("gives a job the grace that it asked for", async () => {
+    const host = simulate("v5e-1");
+    const job = host.start("run --grace 5m", ["sh", "-c", "trap 'sleep 11; exit 0' TERM; echo started; read _"]);
+    await job.shows(/started/);
+    await host.chipmux(`cancel ${(await host.queue()).leases[0]?.id}`);
+    expect((await job.done).code).toBe(0);
   });
 
   test("ends a job whose supervisor has been killed", async () => {

@@ -161,6 +161,17 @@ describe("the lease and the process tree", () => {
     expect(await host.states()).toEqual(["free"]);
   });
 
+  test("a checkpoint signal does not cut --linger short", async () => {
+    const job = simulate("v5e-1").start("run --linger", [
+      "sh",
+      "-c",
+      "trap 'exit 0' USR1; sleep 600 & echo started; wait",
+    ]);
+    await job.shows(/started/);
+    job.child.kill("SIGUSR1");
+    await job.shows(/the lease lasts until/);
+  });
+
   test("when the supervisor is killed, the job keeps the lease, and then a survivor keeps the chip busy", async () => {
     const host = simulate("v5e-1");
     const job = host.start("run", detachChild("exec 3<$CHIPMUX_ROOT/dev/vfio/9; echo opened; exec sleep 600"));
@@ -222,6 +233,14 @@ describe("other people's devices", () => {
     await host.start("run --isolate --devices mblt:2", ["sh", "-c", script]).shows(/^the third chip\nvisible 0\n$/);
     expect((await host.ls()).devices.map(({ holders }) => holders.length)).toEqual([0, 0, 1, 0]);
   });
+
+  test.runIf(canIsolate).each(["aries", "regulus"])(
+    "a run nested in --isolate finds its renamed node on %s",
+    async (profile) => {
+      const inner = "chipmux run printenv CHIPMUX_DEVICES QBRUNTIME_VISIBLE_DEVICES".split(" ");
+      expect((await simulate(profile).chipmux("run --isolate --devices mblt:1", inner)).stdout).toBe("mblt:1\n0\n");
+    },
+  );
 
   test("--isolate without bubblewrap is an error, not a job left open", async () => {
     expectRefusal(

@@ -18,8 +18,8 @@ const CONTENDERS = 10;
 const JOB = `
 fd=4
 for id in $(echo "$CHIPMUX_DEVICES" | tr , ' '); do
-  eval "exec $((fd + 10))<referee/$id"
-  flock -n $((fd + 10)) || echo "$id" >>clashes
+  eval "exec $((fd + 100))<referee/$id"
+  flock -n $((fd + 100)) || echo "$id" >>clashes
   fd=$((fd + 1))
 done
 echo started >>starts

@@ -15,7 +15,9 @@ async function launch(profile: string, flags: string, command: string[], env = {
   return {
     opened: documents[0],
     bounds: setting("deepsea_host_bounds"),
-    selections: setting("included_devs").sort(),
+    selections: setting("included_devs")
+      .map((indices, n) => indices || setting("included_devicepaths")[n])
+      .sort(),
     ports: new Set(setting("worker_port")),
     peers: new Set(setting("worker_addresses")),
     stderr,
@@ -53,7 +55,7 @@ describe("torch_xla", () => {
 
   test("does so under torchrun", async () => {
     const result = await launch("v6e-8", PAIR, [...torchrun(peer("torch-xla"), 2), probe("torch_xla_job")]);
-    expect(result).toMatchObject({ opened: PAIR_NODES, bounds: ["1,2,1", "1,2,1"], selections: ["5", "6"] });
+    expect(result).toMatchObject({ opened: PAIR_NODES, bounds: ["1,2,1", "1,2,1"], selections: PAIR_NODES });
   });
 
   test("runs a single process on one leased chip", async () => {
@@ -64,7 +66,7 @@ describe("torch_xla", () => {
   });
 
   test("stays on the leased chips without the hook", async () => {
-    const result = await launch("v6e-8", PAIR, [peer("torch-xla"), "-I", probe("torch_xla_job")]);
+    const result = await launch("v6e-8", PAIR, [peer("torch-xla"), "-E", probe("torch_xla_job")]);
     expect(result).toMatchObject({ opened: PAIR_NODES, bounds: ["1,1,1"] });
   });
 

@@ -9,7 +9,7 @@ import { LARGEST_SWEEP_BYTES, parseSweep, type SweepLine } from "../../job/sweep
 import { newClaimId } from "../../lease/claim-file.js";
 import type { WaitStatus } from "../../lease/options.js";
 import { defineCommand, JSON_FLAG, parseCount } from "../command.js";
-import { signalExitCode } from "../exit.js";
+import { followInterrupt, signalExitCode } from "../exit.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
 import { isTerminal, print, printJson, say } from "../output.js";
 import { printTable } from "../table.js";
@@ -78,7 +78,8 @@ export const command = defineCommand({
       );
     }
     if (error) say(error.message, "red");
-    if (interruption.aborted) return signalExitCode(interruption.reason);
+    if (interruption.aborted)
+      return followInterrupt({ signal: interruption.reason }, signalExitCode(interruption.reason));
     return totals.failed > 0 ? 1 : (error?.exitCode ?? 0);
   },
 });

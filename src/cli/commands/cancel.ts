@@ -5,21 +5,23 @@ import { Machine } from "../../host/machine.js";
 import { DEFAULT_GRACE_MS } from "../../job/options.js";
 import { endClaim, findOwnClaim } from "../../lease/cancel.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
-import { JOB_FLAGS } from "../lease-flags.js";
 import { print, printJson, warn } from "../output.js";
 
 export const command = defineCommand({
   usage: "ID... [OPTIONS]",
   details: "Only its owner or root can. It returns once the job's last process has gone.",
-  flags: { grace: JOB_FLAGS.grace, ...JSON_FLAG },
+  flags: {
+    grace: { value: "TIME", help: "how long it gets between TERM and KILL (default: its own --grace)" },
+    ...JSON_FLAG,
+  },
   mostOperands: Number.POSITIVE_INFINITY,
-  async run({ grace = DEFAULT_GRACE_MS, json }, operands) {
+  async run({ grace, json }, operands) {
     const ids = operands.flatMap(splitList);
     if (ids.length === 0) throw usageError("cancel needs a job's id", "`chipmux queue` shows the ids.");
-    const graceMs = parseDuration(grace, "--grace");
+    const graceMs = grace === undefined ? undefined : parseDuration(grace, "--grace");
     const machine = new Machine(process.env, warn);
     const claims = ids.map((id) => findOwnClaim(machine, id));
-    await Promise.all(claims.map((claim) => endClaim(claim, graceMs)));
+    await Promise.all(claims.map((claim) => endClaim(claim, graceMs ?? claim.graceMs ?? DEFAULT_GRACE_MS)));
     if (json) printJson({ schema: 1, cancelled: claims.map(({ id }) => id) });
     else for (const { id, command } of claims) print(`Cancelled ${id}: ${command}`);
     return 0;

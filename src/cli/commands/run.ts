@@ -1,6 +1,7 @@
 import { ChipmuxError } from "../../common/errors.js";
 import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
+import { readClaims } from "../../inventory/claims.js";
 import { idsOf } from "../../inventory/discovery.js";
 import { inheritedFds } from "../../job/inherited-fds.js";
 import { checkCommand, type JobOptions } from "../../job/options.js";
@@ -51,17 +52,20 @@ async function runHere(argv: string[], options: JobOptions, fds: Map<number, num
   try {
     const { exitCode, signal, timedOut } = await supervisor.runJob(argv, { fds, onWait, onStart });
     if (signal && !timedOut && !QUIET_SIGNALS.includes(signal)) say(`the command was killed by ${signal}`);
-    return followInterrupt(relay, exitCode);
+    return followInterrupt(relay.received, exitCode);
   } catch (error) {
     if (!(error instanceof ChipmuxError && error.code === "ABORTED" && relay.received)) throw error;
     say(`left the queue on ${relay.received.signal}`);
-    return signalExitCode(relay.received.signal);
+    return followInterrupt(relay.received, signalExitCode(relay.received.signal));
   }
 }
 
 async function runDetached(argv: string[], options: JobOptions, json: boolean | undefined): Promise<number> {
   const { startDetached } = await import("../../job/detached.js");
   const { id, devices, logPath } = await startDetached(argv, options);
+  const enclosing = readClaims(new Machine()).leases.find((lease) => lease.id === process.env.CHIPMUX_LEASE);
+  if (enclosing?.type === "job")
+    warn(`this is still part of job ${enclosing.id}, and ends with it unless that has --linger`);
   if (json) printJson({ schema: 1, id, state: devices ? "running" : "waiting", devices, log: logPath });
   else print(id);
   say(

@@ -48,7 +48,7 @@ export const command = defineCommand({
     } finally {
       if (dir === undefined) simulation.remove();
     }
-    return followInterrupt(relay, exitCode);
+    return followInterrupt(relay.received, exitCode);
   },
 });
 

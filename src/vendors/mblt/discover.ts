@@ -1,3 +1,4 @@
+import { splitList } from "../../common/text.js";
 import type { Host, PciFunction } from "../../host/host.js";
 import { driverProblem, GIB, nodeProblem, numberAfter } from "../support.js";
 import type { VendorDevice } from "../vendor.js";
@@ -15,11 +16,34 @@ export interface Npu extends VendorDevice {
   family: "aries" | "regulus-npu" | "regulus-usb";
   /** The number in the node's name, by which qb Runtime selects it. Absent without a driver. */
   number?: number;
+  /** Its number on the host, which differs inside `--isolate`. */
+  hostNumber?: number;
 }
+
+/** Under `--isolate`: the host's numbers of the nodes that are now called 0, 1 and so on. */
+export const RENUMBERED_VARIABLE = "CHIPMUX_MBLT_NODES";
 
 /** ARIES chips in PCI order, then REGULUS on the SoC, then REGULUS over USB. */
 export function discoverNpus(host: Host): Npu[] {
-  return [...discoverAries(host), ...discoverRegulus(host)];
+  const renumbered = splitList(host.env[RENUMBERED_VARIABLE]).map(Number);
+  return [...discoverAries(host), ...discoverRegulus(host)].map((npu) => {
+    const [node] = npu.nodes;
+    if (node === undefined || npu.number === undefined) return npu;
+    const isRenumbered = renumbered.length > 0 && host.env.CHIPMUX_MBLT_TARGET === targetName(npu);
+    const number = isRenumbered ? renumbered.indexOf(npu.number) : npu.number;
+    if (number < 0) return { ...npu, nodes: [], unusable: "it is hidden by --isolate" };
+    const nodes = [renameNode(node, number)];
+    return { ...npu, nodes, number, hostNumber: npu.number, unusable: nodeProblem(host, nodes) };
+  });
+}
+
+/** What qb Runtime's `Accelerator` calls the family. */
+export function targetName({ family }: Npu): string {
+  return family.replace("-npu", "");
+}
+
+export function renameNode(node: string, number: number): string {
+  return node.replace(/\d+$/, String(number));
 }
 
 function discoverAries(host: Host): Npu[] {
@@ -37,7 +61,7 @@ function discoverAries(host: Host): Npu[] {
       numaNode: pci.numaNode,
       // The board writes its DRAM type into the low bits of its subsystem id.
       memoryTotalBytes: pci.subsystemDeviceId ? 2 ** ((pci.subsystemDeviceId & 7) + 1) * GIB : undefined,
-      unusable: number === undefined ? driverProblem(pci, "aries") : nodeProblem(host, nodes),
+      unusable: number === undefined ? driverProblem(pci, "aries") : undefined,
       family: "aries",
       number,
     };
@@ -57,21 +81,24 @@ function ariesNumbers(host: Host, functions: PciFunction[]): Map<string | undefi
 
 /** REGULUS is on no PCI bus, so here a node's name has to serve. Bare `/dev/regulus` is not an NPU. */
 function discoverRegulus(host: Host): Npu[] {
-  const npus = host.list("/dev").flatMap((name): Npu[] => {
+  const nodeNames = host.list("/dev").filter((name) => REGULUS_NODE.test(name));
+  if (nodeNames.length === 0) return [];
+  // sysfs also has those whose nodes are hidden from us, which keeps the indices the same as on the host.
+  const classOf = new Map(
+    host
+      .list("/sys/class")
+      .flatMap((deviceClass) => host.list(`/sys/class/${deviceClass}`).map((name) => [name, deviceClass])),
+  );
+  const npus = [...new Set([...nodeNames, ...classOf.keys()])].flatMap((name): Npu | [] => {
     const [, link, digits] = name.match(REGULUS_NODE) ?? [];
     if (link === undefined) return [];
-    const nodes = [`/dev/${name}`];
-    const classFiles = host.list("/sys/class").map((deviceClass) => `/sys/class/${deviceClass}/${name}/dev`);
-    return [
-      {
-        model: link === "usb" ? "Mobilint REGULUS USB" : "Mobilint REGULUS",
-        nodes,
-        lockFile: classFiles.find((file) => host.read(file) !== undefined),
-        unusable: nodeProblem(host, nodes),
-        family: link === "usb" ? "regulus-usb" : "regulus-npu",
-        number: Number(digits),
-      },
-    ];
+    return {
+      model: link === "usb" ? "Mobilint REGULUS USB" : "Mobilint REGULUS",
+      nodes: [`/dev/${name}`],
+      lockFile: classOf.has(name) ? `/sys/class/${classOf.get(name)}/${name}/dev` : undefined,
+      family: link === "usb" ? "regulus-usb" : "regulus-npu",
+      number: Number(digits),
+    };
   });
   return npus.sort(
     (a, b) => Number(a.family > b.family) - Number(a.family < b.family) || (a.number ?? 0) - (b.number ?? 0),

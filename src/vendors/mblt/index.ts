@@ -3,7 +3,7 @@ import type { Host } from "../../host/host.js";
 import { inOwnNamespace } from "../support.js";
 import type { Attachment, AttachRequest, Vendor, VendorHolder } from "../vendor.js";
 import { type AriesStatus, queryAries } from "./aries-driver.js";
-import { discoverNpus, type Npu } from "./discover.js";
+import { discoverNpus, type Npu, RENUMBERED_VARIABLE, renameNode, targetName } from "./discover.js";
 
 /** Beyond this many of a family, their combinations are too many to list. */
 const MOST_COMBINED = 8;
@@ -47,13 +47,14 @@ function attachNpus(_host: Host, { devices, isolated }: AttachRequest<Npu>): Att
     QBRUNTIME_VISIBLE_DEVICES: visible.join(","),
     MACCEL_VISIBLE_DEVICES: visible.join(","),
     // The numbers apply to every family, so on a host with several the program must open its device by this name.
-    CHIPMUX_MBLT_TARGET: (devices[0] as Npu).family.replace("-npu", ""),
+    CHIPMUX_MBLT_TARGET: targetName(devices[0] as Npu),
   });
   if (!isolated) return { env: env(numbers) };
   // The runtime counts up from node 0 and stops at the first gap, so with the others hidden ours must come first.
   const renumbered = range(devices.length);
-  const aliases = devices.map(({ nodes: [node = ""] }, position) => [node.replace(/\d+$/, String(position)), node]);
-  return { env: env(renumbered), nodeAliases: Object.fromEntries(aliases) };
+  const aliases = devices.map(({ nodes: [node = ""] }, position) => [renameNode(node, position), node]);
+  const hostNumbers = devices.map(({ hostNumber }) => hostNumber).join(",");
+  return { env: { ...env(renumbered), [RENUMBERED_VARIABLE]: hostNumbers }, nodeAliases: Object.fromEntries(aliases) };
 }
 
 export const mblt: Vendor<Npu> = {

@@ -29,7 +29,13 @@ class NodeWatcher:
         return sorted({self._nodes[watch] for watch, *_ in struct.iter_unpack("iIII", events)})
 
 
+def keep_stderr_apart() -> None:
+    """libtpu writes a line in pieces, so the lines of several workers would be mixed."""
+    os.dup2(os.open(f"/tmp/stderr-{os.getpid()}", os.O_WRONLY | os.O_CREAT), 2)
+
+
 if __name__ == "__main__":
     watcher = NodeWatcher()
     subprocess.run(sys.argv[1:], stdout=sys.stderr, check=False)
+    subprocess.run(["cat", "/dev/null", *glob.glob("/tmp/stderr-*")], stdout=sys.stderr, check=True)
     print(json.dumps(watcher.opened()))

@@ -4,6 +4,9 @@ import os
 import sys
 
 import torch
+from opened_nodes import keep_stderr_apart
+
+keep_stderr_apart()
 
 
 def compute() -> None:

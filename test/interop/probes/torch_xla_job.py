@@ -8,7 +8,9 @@ import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.xla_backend
+from opened_nodes import keep_stderr_apart
 
+keep_stderr_apart()
 start_runtime = xm.get_xla_supported_devices
 
 

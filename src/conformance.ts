@@ -87,7 +87,13 @@ const RULES: Record<string, (subject: Subject) => Promise<void>> = {
   "finds nothing on an empty host": async (subject) => {
     const nothing = () => undefined;
     deepStrictEqual(
-      await subject.find({ read: nothing, linkName: nothing, list: () => [], access: () => "missing" }),
+      await subject.find({
+        read: nothing,
+        linkName: nothing,
+        pciAddressOf: nothing,
+        list: () => [],
+        access: () => "missing",
+      }),
       [],
     );
   },

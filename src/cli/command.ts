@@ -5,6 +5,8 @@ export interface Flag {
   /** The placeholder for its value, such as `N`. A flag without one is a switch. */
   value?: string;
   short?: string;
+  /** Given more than once, its values add up, with commas between. For any other flag the last one counts. */
+  isList?: boolean;
   help: string;
 }
 
@@ -69,6 +71,7 @@ export function parseArguments(
       if (!flag) complain(`${name} has no option ${token.rawName}`);
       else if (flag.value && lacksValue) complain(`${token.rawName} needs a value: ${token.rawName} ${flag.value}`);
       else if (!flag.value && token.value !== undefined) complain(`${token.rawName} takes no value`);
+      else if (flag.isList && token.name in result.values) result.values[token.name] += `,${token.value}`;
       else result.values[token.name] = token.value ?? true;
     }
   }

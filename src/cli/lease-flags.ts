@@ -11,7 +11,7 @@ export const LEASE_FLAGS = {
     help: "tpu, ve, mblt, cuda or cpu; needed unless the host has one kind of accelerator",
   },
   chips: { value: "N|all", short: "n", help: "how many devices (default 1)" },
-  devices: { value: "ID,...", help: "exactly these devices, such as tpu:0,tpu:1" },
+  devices: { value: "ID,...", isList: true, help: "exactly these devices, such as tpu:0,tpu:1" },
   wait: { value: "TIME", help: "give up, with exit code 75, after this long in line" },
   "no-wait": { help: "give up at once if the devices are not free" },
   adopt: { help: "accept devices that your own processes have open without a lease" },

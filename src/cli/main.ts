@@ -26,7 +26,7 @@ const COMMANDS = new Map<string, [summary: string, load: Loader]>([
 
 async function main(args: string[]): Promise<number> {
   const [first = "", second] = args;
-  if (["--version", "-V", "version"].includes(first)) {
+  if (["--version", "-V", "-v", "version"].includes(first)) {
     print(packageVersion());
     return 0;
   }

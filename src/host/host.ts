@@ -47,6 +47,8 @@ export interface Host {
   access(path: string): "ok" | "denied" | "missing";
   /** The PCI functions with this vendor id, in PCI order. */
   pci(vendorId: number): PciFunction[];
+  /** The address of the PCI function behind a driver's device, such as `/sys/class/accel/accel0`. */
+  pciAddressOf(folder: string): string | undefined;
 
   /** The process that a thread belongs to. */
   processOf(threadId: number): { pid: number; parentPid: number; command: string } | undefined;

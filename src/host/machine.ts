@@ -7,6 +7,7 @@ import { indexPciVendors, readPciFunction } from "./pci.js";
 import { inRootPidNamespace, liveProcesses, ProcessTable } from "./processes.js";
 import { ownUid } from "./users.js";
 
+const PCI_ADDRESS = /[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]/g;
 const { O_RDONLY, O_NONBLOCK, R_OK, W_OK, X_OK } = fs.constants;
 
 /** Node takes numeric flags here, though its types do not say so. O_NONBLOCK keeps a FIFO from hanging the read. */
@@ -70,6 +71,14 @@ export class Machine implements Host {
   pci(vendorId: number): PciFunction[] {
     this.#pciVendors ??= indexPciVendors(this);
     return (this.#pciVendors.get(vendorId) ?? []).map((address) => readPciFunction(this, address));
+  }
+
+  pciAddressOf(folder: string): string | undefined {
+    // The device's folder lies beneath its function's, whether or not it also has a link to it.
+    const paths = [`${folder}/device`, folder].map((path) =>
+      orUndefined(() => fs.realpathSync.native(this.path(path))),
+    );
+    return paths.map((path) => path?.slice(this.root.length).match(PCI_ADDRESS)?.at(-1)).find(Boolean);
   }
 
   processOf(threadId: number): ReturnType<Host["processOf"]> {

@@ -1,4 +1,5 @@
 import { libc, systemError } from "./native.js";
+import { asGiven } from "./raw-strings.js";
 import { signalNumber } from "./signals.js";
 
 export interface SpawnOptions {
@@ -58,7 +59,7 @@ export function spawnProcess({ file, argv, env, fds = new Map(), blockedSignals 
     const pid = new Int32Array(1);
     const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
     const errno = withAffinity(cpus, () =>
-      spawn(pid, file, actions, attributes, [...argv, null], [...variables, null]),
+      spawn(pid, file, actions, attributes, [...argv.map(asGiven), null], [...variables.map(asGiven), null]),
     );
     if (errno !== 0) throw systemError(`starting ${file}`, errno);
     return pid[0] as number;

@@ -1,3 +1,4 @@
+import { range } from "../common/collections.js";
 import { ChipmuxError, usageError } from "../common/errors.js";
 import { splitList } from "../common/text.js";
 import type { Machine } from "../host/machine.js";
@@ -38,11 +39,15 @@ export async function discover(machine: Machine, kinds?: readonly string[]): Pro
   return found.flatMap((devices) => devices ?? []);
 }
 
-/** Tidies ids as people type them, such as `TPU:0, tpu:01`, and drops repeats. */
+/** Reads ids as people type them, such as `TPU:0, tpu:01`, `tpu:0,1` or `tpu:0-3`, and drops repeats. */
 export function parseDeviceIds(typed: readonly string[]): string[] {
-  const ids = typed.flatMap(splitList).map((text) => {
-    const [, kind, index] = text.toLowerCase().match(/^([a-z][a-z0-9]*):(\d+)$/) ?? [];
-    if (kind) return `${kind}:${Number(index)}`;
+  let lastKind: string | undefined;
+  const ids = typed.flatMap(splitList).flatMap((text) => {
+    const [, kind = lastKind, first, last = first] =
+      text.toLowerCase().match(/^(?:([a-z][a-z0-9]*):)?(\d{1,4})(?:-(\d{1,4}))?$/) ?? [];
+    lastKind = kind;
+    const indices = range(Number(last) - Number(first) + 1).map((step) => Number(first) + step);
+    if (kind && indices.length > 0) return indices.map((index) => `${kind}:${index}`);
     throw new ChipmuxError("NO_SUCH_DEVICE", `"${text}" is not a device id`, "Write kind:index, such as tpu:0.");
   });
   if (ids.length === 0) throw usageError("the list of devices is empty", "Name at least one, such as tpu:0.");

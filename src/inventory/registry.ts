@@ -5,17 +5,24 @@ import { ChipmuxError, messageOf, orUndefined } from "../common/errors.js";
 import { importModule } from "../common/package.js";
 import { listChoices } from "../common/text.js";
 import { validate } from "../common/validate.js";
-import type { Host } from "../host/host.js";
+import type { Environment, Host } from "../host/host.js";
 import { BUILT_IN_VENDORS } from "../vendors/built-in.js";
 import { vendorSchema } from "../vendors/contract.js";
 import type { Vendor } from "../vendors/vendor.js";
 import { DEFAULT_TIMEOUT_MS, withinTime } from "./vendor-call.js";
 
+const loaded = new WeakMap<Host, Promise<Vendor[]>>();
+
 /** The built-in vendors, then those in `CHIPMUX_PLUGINS`. A plugin that will not load costs a warning. */
-export async function loadVendors(host: Host): Promise<Vendor[]> {
+export function loadVendors(host: Host): Promise<Vendor[]> {
+  const vendors = loaded.get(host) ?? importVendors(host);
+  loaded.set(host, vendors);
+  return vendors;
+}
+
+async function importVendors(host: Host): Promise<Vendor[]> {
   const vendors = [...BUILT_IN_VENDORS];
-  const specifiers = (host.env.CHIPMUX_PLUGINS ?? "").split(",").map((specifier) => specifier.trim());
-  for (const specifier of new Set(specifiers.filter(Boolean))) {
+  for (const specifier of pluginSpecifiers(host.env)) {
     try {
       const vendor = await withinTime(importVendor(specifier), DEFAULT_TIMEOUT_MS);
       if (vendors.some(({ kind }) => kind === vendor.kind)) throw new Error(`the kind "${vendor.kind}" is taken`);
@@ -27,11 +34,26 @@ export async function loadVendors(host: Host): Promise<Vendor[]> {
   return vendors;
 }
 
-/** Looks for a path or a package from the working directory, and then for a package beside chipmux. */
-async function importVendor(specifier: string): Promise<Vendor> {
+function pluginSpecifiers(env: Environment): string[] {
+  return [...new Set((env.CHIPMUX_PLUGINS ?? "").split(",").map((specifier) => specifier.trim()))].filter(Boolean);
+}
+
+/** `CHIPMUX_PLUGINS` for a process that may have another working directory. */
+export function pluginsFromAnywhere(env: Environment): Record<string, string> {
+  const located = pluginSpecifiers(env).map((specifier) => locate(specifier) ?? specifier);
+  return located.length > 0 ? { CHIPMUX_PLUGINS: located.join(",") } : {};
+}
+
+/** Finds a package or a path from the working directory. */
+function locate(specifier: string): string | undefined {
   const fromHere = createRequire(resolve("index.js"));
-  const file =
-    orUndefined(() => fromHere.resolve(specifier)) ?? orUndefined(() => fromHere.resolve(resolve(specifier)));
+  return orUndefined(() => fromHere.resolve(specifier)) ?? orUndefined(() => fromHere.resolve(resolve(specifier)));
+}
+
+/** A package that is not found from the working directory is looked for beside chipmux. */
+async function importVendor(specifier: string): Promise<Vendor> {
+  const file = locate(specifier);
+  if (!file && /^[./]/.test(specifier)) throw new Error(`there is no file ${resolve(specifier)}`);
   const module = await importModule(file ? pathToFileURL(file).href : specifier);
   // TypeScript's CommonJS output nests the default export.
   const vendor = module.default?.default ?? module.default;

@@ -10,6 +10,7 @@ import { discover, type FoundDevice, kindOf, parseDeviceIds, pickDevices } from 
 import { describeHolder, findHolders } from "./holders.js";
 import { type Pool, readPool } from "./pool.js";
 import { describeLease } from "./queue.js";
+import { loadVendors } from "./registry.js";
 import { readRuntimeLock } from "./runtime-lock.js";
 import type { Device, DeviceList, ListOptions } from "./types.js";
 import { callVendor, orWarning } from "./vendor-call.js";
@@ -28,7 +29,7 @@ export async function takeSnapshot(machine: Machine, options: ListOptions): Prom
     Promise.all(byVendor.map(([, devices]) => findSlice(machine, devices))),
   ]);
   const locked = await findLocked(found, leases);
-  const pool = poolOrWarning(machine);
+  const pool = await poolOrWarning(machine);
 
   const devices = found.map(({ id, vendor, device, unusable }, index): Device => {
     const holders = (sightings.byDevice.get(id) ?? []).filter(({ presumed }) => !presumed || !locked.has(id));
@@ -90,9 +91,9 @@ async function findLocked(devices: readonly FoundDevice[], leases: readonly Clai
 }
 
 /** A bad pool setting stops leases, since it may have been meant to protect a device. It need not stop a listing. */
-function poolOrWarning(machine: Machine): Pool {
+async function poolOrWarning(machine: Machine): Promise<Pool> {
   try {
-    return readPool(machine);
+    return readPool(machine, await loadVendors(machine));
   } catch (error) {
     machine.warn(messageOf(error));
     return () => undefined;

@@ -16,6 +16,8 @@ export interface JobFiles {
 }
 
 export interface Detached extends JobFiles {
+  /** Its supervisor. */
+  pid?: number;
   /** Absent while it waits in line. */
   devices?: string[];
 }
@@ -38,7 +40,7 @@ export async function startDetached(command: readonly string[], options: JobOpti
   try {
     helper.send(task);
     const report = await helper.until("started", "waiting");
-    return { ...files, devices: report.type === "started" ? report.lease.devices : undefined };
+    return { ...files, pid: helper.child.pid, devices: report.type === "started" ? report.lease.devices : undefined };
   } catch (error) {
     unlinkSync(files.logPath);
     throw error;

@@ -2,6 +2,7 @@ import { type ChildProcess, type IOType, spawn } from "node:child_process";
 import { on } from "node:events";
 import { ChipmuxError, toChipmuxError } from "../common/errors.js";
 import { packagePath } from "../common/package.js";
+import { pluginsFromAnywhere } from "../inventory/registry.js";
 import { checkLeaseOptions, type WaitStatus, warnThrough } from "../lease/options.js";
 import type { JobOptions } from "./options.js";
 import type { Instruction, PlainOptions, Report } from "./protocol.js";
@@ -17,7 +18,8 @@ export interface HelperOptions {
 
 export function plainOptions({ signal: _, onWait: _wait, onWarning: _warning, ...options }: JobOptions): PlainOptions {
   checkLeaseOptions(options);
-  return { ...options, env: { ...(options.env ?? process.env) } };
+  const env = options.env ?? process.env;
+  return { ...options, env: { ...env, ...pluginsFromAnywhere(env) } };
 }
 
 /**

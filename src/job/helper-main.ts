@@ -1,6 +1,6 @@
 import { writeFileSync, writeSync } from "node:fs";
 import { deferred } from "../common/async.js";
-import { orUndefined, toChipmuxError } from "../common/errors.js";
+import { ChipmuxError, orUndefined, toChipmuxError } from "../common/errors.js";
 import { escapeForTerminal } from "../common/text.js";
 import { Machine } from "../host/machine.js";
 import { exitProcess } from "../host/native.js";
@@ -37,7 +37,10 @@ function stop(): void {
 }
 
 async function startSupervisor({ type, options }: Task): Promise<Supervisor> {
-  supervisor = await Supervisor.create(new Machine(options.env, warn), options, { sharesGroup: type === "job" });
+  supervisor = await Supervisor.create(new Machine(options.env, warn), options, {
+    sharesGroup: type === "job",
+    forHold: type === "hold",
+  });
   if (stopRequested) supervisor.stop();
   return supervisor;
 }
@@ -73,6 +76,10 @@ async function runDetached(task: Extract<Task, { type: "detached" }>): Promise<v
 async function hold(task: Extract<Task, { type: "hold" }>): Promise<void> {
   const holder = await startSupervisor(task);
   const grant = await holder.acquire({ type: "hold", command: "hold", durationMs: task.durationMs, onWait });
+  if (!grant.recorded) {
+    const fix = "Repair the state folder, or set CHIPMUX_STATE_DIR. `chipmux run` works without it.";
+    throw new ChipmuxError("SYSTEM_ERROR", "a hold cannot be used or released without a record", fix);
+  }
   onStart(grant);
   independent = true;
   // It may be days before this ends, and a working directory keeps its disk from being unmounted.

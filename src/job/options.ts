@@ -42,11 +42,12 @@ export function limitsOf({ timeout, grace = DEFAULT_GRACE_MS, isolate, linger = 
 }
 
 export function checkCommand(command: readonly string[]): void {
-  if (
-    Array.isArray(command) &&
-    command.length > 0 &&
-    command.every((word) => typeof word === "string" && !word.includes("\0"))
-  )
-    return;
-  throw usageError("there is no command to run", "Give the program and its arguments: chipmux run -- python train.py");
+  if (!Array.isArray(command) || command.some((word) => typeof word !== "string" || word.includes("\0"))) {
+    throw usageError(
+      "the command must be a list of strings, with no NUL in them",
+      'For example: ["python", "train.py"]',
+    );
+  }
+  if (command.length === 0)
+    throw usageError("there is no command to run", "For example: chipmux run -- python train.py");
 }

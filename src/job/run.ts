@@ -2,6 +2,7 @@ import { statSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { orUndefined, usageError } from "../common/errors.js";
 import { throwIfAborted } from "../lease/acquire.js";
+import { checkOptionNames, LEASE_OPTION_NAMES } from "../lease/options.js";
 import { Helper, plainOptions } from "./helper-client.js";
 import { checkCommand, type JobOptions, type JobResult } from "./options.js";
 
@@ -12,6 +13,8 @@ export interface RunOptions extends JobOptions {
   /** Called when the devices have been granted. */
   onStart?: (lease: { id: string; devices: string[] }) => void;
 }
+
+const OPTION_NAMES = [...LEASE_OPTION_NAMES, "timeout", "grace", "isolate", "linger", "cwd", "capture", "onStart"];
 
 export interface RunResult extends JobResult {
   /** With `capture`. */
@@ -24,6 +27,7 @@ export interface RunResult extends JobResult {
  * result, not an error. `signal` leaves the line or stops the job, and so does the exit of this process.
  */
 export async function run(command: readonly string[], options: RunOptions = {}): Promise<RunResult> {
+  checkOptionNames(options, OPTION_NAMES);
   const { cwd, capture, onStart, ...jobOptions } = options;
   const { signal } = options;
   checkCommand(command);

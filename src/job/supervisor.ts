@@ -41,10 +41,10 @@ export class Supervisor {
   static async create(
     machine: Machine,
     options: JobOptions,
-    { sharesGroup }: { sharesGroup: boolean },
+    { sharesGroup = false, forHold = false },
   ): Promise<Supervisor> {
     const limits = limitsOf(options);
-    const request = await resolveRequest(machine, options, options.isolate);
+    const request = await resolveRequest(machine, options, { isolated: options.isolate, forHold });
     const isolation = options.isolate ? await (await import("./isolate.js")).prepareIsolation(machine) : undefined;
     return new Supervisor(request, limits, isolation, sharesGroup);
   }

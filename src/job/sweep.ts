@@ -36,15 +36,17 @@ export interface SweepResult {
 /** Runs each line under a lease of its own size. Each slot has a helper, because a process can own one tree at a time. */
 export async function runSweep(lines: readonly SweepLine[], options: SweepOptions): Promise<SweepResult> {
   const { logFolder, parallel = Number.POSITIVE_INFINITY, onOutcome, ...jobOptions } = options;
-  const warnings = new Machine(options.env, warnThrough(options));
+  const warn = warnThrough(options);
+  const machine = new Machine(options.env, warn);
   limitsOf(options);
-  const { candidates, count } = await resolveRequest(warnings, jobOptions, options.isolate);
-  if (options.isolate) await (await import("./isolate.js")).prepareIsolation(warnings);
+  const { candidates, count } = await resolveRequest(machine, jobOptions, { isolated: options.isolate });
+  if (options.isolate) await (await import("./isolate.js")).prepareIsolation(machine);
   createLogFolder(logFolder);
 
   const digits = String(lines.at(-1)?.line).length;
   const pending = lines.toReversed();
   const outcomes = new Map<number, SweepOutcome>();
+  const warned = new Set(machine.warnings);
   const helpers = new Set<Helper>();
   let error: ChipmuxError | undefined;
   const settle = (outcome: SweepOutcome) => {
@@ -52,19 +54,26 @@ export async function runSweep(lines: readonly SweepLine[], options: SweepOption
     onOutcome(outcome);
   };
 
-  const startHelper = () => {
-    const listeners = { onWait: options.onWait, onWarning: (message: string) => warnings.warn(message) };
+  // Every helper meets the same trouble with the host, so each warning is passed on once.
+  const passOn = (message: string, job: SweepLine | undefined) => {
+    if (!warned.has(message)) warn(job ? `line ${job.line}: ${message}` : message);
+    warned.add(message);
+  };
+  const startHelper = (currentJob: () => SweepLine | undefined) => {
+    const listeners = { onWait: options.onWait, onWarning: (message: string) => passOn(message, currentJob()) };
     const helper = new Helper({ stdio: ["ignore", "ignore", "inherit"], detached: true }, listeners);
     helper.send({ type: "sweep", options: plainOptions(jobOptions) });
     helpers.add(helper);
     return helper;
   };
   const fillSlot = async () => {
-    let helper = startHelper();
+    let current: SweepLine | undefined;
+    let helper = startHelper(() => current);
     while (pending.length > 0 && !options.signal?.aborted) {
       const job = pending.pop() as SweepLine;
+      current = job;
       const log = join(logFolder, `${String(job.line).padStart(digits, "0")}.log`);
-      if (!helper.child.connected) helper = startHelper();
+      if (!helper.child.connected) helper = startHelper(() => current);
       helper.send({ type: "next", job: { ...job, logPath: resolve(log) } });
       try {
         const { exitCode, timedOut, devices } = (await helper.until("finished")).result;

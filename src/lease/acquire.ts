@@ -4,6 +4,7 @@ import { truncate } from "../common/text.js";
 import { liveProcesses } from "../host/processes.js";
 import { type ClaimRecord, RECORD_FORMAT } from "../inventory/claims.js";
 import { type FoundDevice, idsOf } from "../inventory/discovery.js";
+import { pluginsFromAnywhere } from "../inventory/registry.js";
 import type { Attachment } from "../vendors/vendor.js";
 import { applyAttachment, attach, leaseVariable, UNRECORDED } from "./attach.js";
 import { attempt, type Blocked, type Won } from "./attempt.js";
@@ -38,6 +39,8 @@ export interface Grant {
   /** Whoever inherits these keeps the lease alive. */
   fds: number[];
   untilMs?: number;
+  /** False if the state folder could not be written. */
+  recorded: boolean;
   /** Does nothing the second time. */
   release(): void;
 }
@@ -111,6 +114,7 @@ async function grant(request: Request, purpose: Purpose, id: string, ticket: Cla
   const own = {
     CHIPMUX_DEVICES: record.devices.join(","),
     CHIPMUX_LEASE: id,
+    ...pluginsFromAnywhere(request.machine.env),
     [leaseVariable(request.vendor.kind)]: file ? id : UNRECORDED,
   };
   const fds = [...locks.fds, ...(file ? [file.fd] : [])];
@@ -125,7 +129,7 @@ async function grant(request: Request, purpose: Purpose, id: string, ticket: Cla
     throwIfAborted(purpose.signal);
     const attachment = { ...vendors, env: { ...vendors.env, ...own } };
     const env = applyAttachment(request.machine.env, attachment);
-    return { id, request, devices, attachment, env, fds, untilMs, release };
+    return { id, request, devices, attachment, env, fds, untilMs, recorded: file !== undefined, release };
   } catch (error) {
     release();
     throw error;

@@ -20,7 +20,7 @@ export interface Won {
 export type Obstacle =
   | { type: "promised"; ticket: Claim }
   | { type: "leased"; lock: AwaitedLock; lease?: Claim }
-  | { type: "open"; holders: Sighting[] };
+  | { type: "open"; holders: Sighting[]; insideLease: boolean };
 
 export interface Blocked {
   /** By device id. Every valid set has at least one. */
@@ -71,7 +71,7 @@ export async function attempt(request: Request, ours: ClaimRecord): Promise<Won 
       // Looked for under the locks, so that a survivor of the last lease cannot be missed.
       for (const [id, holders] of (await findHolders(machine, request.all, claims.leases)).byDevice) {
         if (holders.length === 0 || (request.adopt && isAdoptable(holders))) continue;
-        if (ids.includes(id)) obstacles.set(id, { type: "open", holders });
+        if (ids.includes(id)) obstacles.set(id, { type: "open", holders, insideLease: outer.has(id) });
         else likelyTaken.add(id);
       }
       // What the scan has shown may make another set the better choice.

@@ -32,7 +32,7 @@ function describeObstacle(obstacle: Obstacle): string {
         ? `pid ${pid} (${userName(process.uid)}: ${truncate(process.command, 60)})`
         : "an unseen process";
       const adoptable = isAdoptable(obstacle.holders);
-      return `${presumed ? "presumed open" : "open"} without a lease in ${who}${adoptable ? ", which --adopt accepts" : ""}`;
+      return `${presumed ? "presumed open" : "open"} ${obstacle.insideLease ? "already" : "without a lease"} in ${who}${adoptable ? ", which --adopt accepts" : ""}`;
     }
   }
 }

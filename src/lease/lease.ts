@@ -3,7 +3,7 @@ import { shellJoin } from "../common/text.js";
 import { Machine } from "../host/machine.js";
 import { idsOf } from "../inventory/discovery.js";
 import { acquire } from "./acquire.js";
-import { type LeaseOptions, warnThrough } from "./options.js";
+import { checkOptionNames, LEASE_OPTION_NAMES, type LeaseOptions, warnThrough } from "./options.js";
 import { resolveRequest } from "./request.js";
 
 /** Devices that belong to this process until it releases them or exits. */
@@ -24,6 +24,7 @@ export interface Lease extends AsyncDisposable, Disposable {
 
 /** Leases devices for this process, waiting in line if need be. To run a command under a lease, prefer `run`. */
 export async function lease(options: LeaseOptions = {}): Promise<Lease> {
+  checkOptionNames(options, LEASE_OPTION_NAMES);
   const machine = new Machine(options.env, warnThrough(options));
   const request = await resolveRequest(machine, options);
   const { signal, onWait } = options;

@@ -1,7 +1,17 @@
-import { chmodSync, existsSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync, statSync } from "node:fs";
+import {
+  chmodSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  statSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { ChipmuxError, errnoOf, usageError } from "../common/errors.js";
+import { ChipmuxError, errnoOf, orUndefined, usageError } from "../common/errors.js";
 import { commandScript } from "../common/package.js";
 import { shellJoin } from "../common/text.js";
 import type { Environment } from "../host/host.js";
@@ -13,7 +23,10 @@ import { Tree } from "./tree.js";
 
 /** What describes the real host or a lease on it, and would contradict the simulated one. */
 const REAL_HOST_VARIABLES =
-  /^(TPU_(?!LIBRARY_PATH)|MEGASCALE_|GCE_METADATA_|CHIPMUX_(LEASE|DEVICES|STATE_DIR|POOL|TPU_LAUNCH|MBLT_))/;
+  /^(TPU_(?!LIBRARY_PATH)|MEGASCALE_|GCE_METADATA_|CHIPMUX_(LEASE|DEVICES|STATE_DIR|POOL|TPU_LAUNCH|TPU_PLATFORM|MBLT_))/;
+
+/** Marks a finished host, so that a second shell can join it. */
+const SUMMARY_FILE = "/run/simulation";
 
 export interface Simulation {
   root: string;
@@ -24,13 +37,17 @@ export interface Simulation {
 
 /**
  * @param source A profile's name, or the path of a capture.
- * @param folder Where to build it. The default is a new temporary folder.
+ * @param folder Where to build it, or to find it built. The default is a new temporary folder.
  */
 export function createSimulation(
   source: string,
   { folder, workerId }: { folder?: string; workerId?: number } = {},
 ): Simulation {
   const profile = isCapture(source) ? replayOf(source) : findProfile(source, workerId);
+  const described = { summary: profile.summary, identity: profile.identity };
+  if (folder !== undefined && orUndefined(() => readFileSync(folder + SUMMARY_FILE, "utf8")) === profile.summary) {
+    return { ...described, root: realpathSync(folder), remove: () => {} };
+  }
   const root = folder === undefined ? mkdtempSync(join(tmpdir(), "chipmux-sim-")) : emptyFolder(folder);
   const remove = () => rmSync(root, { recursive: true, force: true });
   try {
@@ -42,11 +59,12 @@ export function createSimulation(
     tree.file("/run/bin/chipmux", `#!/bin/sh\nexec ${shellJoin([process.execPath, commandScript()])} "$@"\n`, 0o755);
     profile.build(tree);
     if (!existsSync(`${root}/sys/devices/system/cpu`)) copyRealCores(tree);
+    tree.file(SUMMARY_FILE, profile.summary);
   } catch (error) {
     remove();
     throw error;
   }
-  return { root: realpathSync(root), summary: profile.summary, identity: profile.identity, remove };
+  return { root: realpathSync(root), ...described, remove };
 }
 
 export function simulatedEnvironment({ root }: Simulation, inherited: Environment): Record<string, string | undefined> {

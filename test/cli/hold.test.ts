@@ -65,9 +65,9 @@ test.runIf(canSwitchUser)("its owner's own large request does not keep small one
 test("a job three leases deep keeps its device when the middle one ends", async () => {
   const host = simulate("v5e-1");
   const outer = await host.json("hold");
-  const middle = await host.json("hold", { env: outer.env });
-  const job = await host.occupy("", { env: middle.env });
-  await host.chipmux(`release ${middle.id}`);
+  const middle = await host.occupy("", { env: outer.env });
+  const job = await host.occupy("", { env: { CHIPMUX_LEASE_TPU: (await host.queue()).leases[1]?.id } });
+  await middle.finish();
   const next = await host.enqueue("");
   await job.finish();
   await next.shows(/started on/);
@@ -101,4 +101,12 @@ test("a hold that is interrupted in line leaves nothing", async () => {
   await expect.poll(async () => (await host.queue()).waiting).toEqual([]);
   await running.finish();
   await expect.poll(() => host.processes()).toEqual([]);
+});
+
+test("holding again does not pass those who are waiting", async () => {
+  const host = simulate("v5e-1");
+  const { env } = await host.json("hold");
+  await host.start("hold").shows(/position 1/);
+  expectRefusal(await host.chipmux("hold --no-wait", [], { env }), 75, /wanted first/);
+  expect((await host.chipmux("release", [], { env })).stderr).toMatch(/this shell still has/);
 });

@@ -18,7 +18,9 @@ describe("Vector Engines", () => {
       "/dev/ve0",
       "/dev/ve3",
     ]);
-    const env = await host.jobEnv("--devices ve:3,ve:1", { env: { VEDA_VISIBLE_DEVICES: "0", _VENODELIST: "0" } });
+    const env = await host.jobEnv("--devices ve:3 --devices ve:1", {
+      env: { VEDA_VISIBLE_DEVICES: "0", _VENODELIST: "0" },
+    });
     expect(env).toMatchObject({ _VENODELIST: "1 3", VE_NODE_NUMBER: "1" });
     expect(env).not.toHaveProperty("VEDA_VISIBLE_DEVICES");
   });
@@ -108,6 +110,17 @@ describe("Mobilint NPUs", () => {
         { pid: monitor.pid, idle: true },
       ],
     });
+  });
+
+  test("a node belongs to the function that it lies beneath in sysfs", async () => {
+    const host = simulate("aries");
+    rmSync(`${host.root}/sys/class/aries`, { recursive: true });
+    for (const chip of [0, 1, 2, 3]) {
+      const folder = `/sys/devices/pci0000:4${chip}/0000:4${chip}:00.0/aries/aries${chip}`;
+      rmSync(`${host.root}${folder}/device`);
+      host.tree.link(`/sys/class/aries/aries${3 - chip}`, folder);
+    }
+    expect((await host.ls()).devices[0]).toMatchObject({ pci: "0000:40:00.0", nodes: ["/dev/aries3"] });
   });
 
   test("a driver that hangs costs a warning, not the other rows", async () => {

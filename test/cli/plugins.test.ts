@@ -21,7 +21,7 @@ test("the example vendor works in every command", async () => {
   expect((await host.chipmux("sim chipmux-capture.json")).stdout).toMatch(/fpga:3 .* 42°C/);
 });
 
-test("a plugin can be a CommonJS package", async () => {
+test("a plugin can be a CommonJS package, which a job finds from any folder", async () => {
   const host = simulate("cpu");
   const device = '{ model: "Abacus", nodes: [], lockFile: "/run/bin/chipmux" }';
   host.write("node_modules/abacus/package.json", "{}");
@@ -29,7 +29,8 @@ test("a plugin can be a CommonJS package", async () => {
     "node_modules/abacus/index.js",
     `module.exports = { apiVersion: 1, kind: "abacus", discover: () => [${device}], attach: () => ({ env: {} }) }`,
   );
-  expect((await host.jobEnv("", { env: { CHIPMUX_PLUGINS: "abacus" } })).CHIPMUX_DEVICES).toBe("abacus:0");
+  const nested = ["sh", "-c", "cd /; chipmux run printenv CHIPMUX_DEVICES"];
+  expect((await host.chipmux("run", nested, { env: { CHIPMUX_PLUGINS: "abacus" } })).stdout).toBe("abacus:0\n");
 });
 
 const vendorWith = (members: string) =>

@@ -73,6 +73,9 @@ describe("grants", () => {
       2,
       /out of the pool by \/etc\/chipmux\/pool/,
     );
+    expect((await host.ls({ env: { CHIPMUX_POOL: "tup:0" } })).warnings).toEqual([
+      expect.stringContaining('names "tup"'),
+    ]);
     expectRefusal(await host.chipmux("run", ["true"], { env: { CHIPMUX_POOL: "0,1" } }), 2, /not a device/);
   });
 });
@@ -281,6 +284,7 @@ describe("the state folder", () => {
     await running.finish();
     await waiter.shows(/started on/);
     await waiter.finish();
+    expectRefusal(await host.chipmux("hold", [], as), 1, /without a record/);
     expectRefusal(await host.chipmux("run", [...CHIPMUX, "run", "true"], as), 2, /cannot be subdivided/);
   });
 

@@ -104,6 +104,11 @@ describe("as if run directly", () => {
     expect(outcome).toMatchObject({ stdout: "inherited\nsubstituted\ny\npipe 141\nteed\n", stderr: "" });
   });
 
+  test("arguments and variables that are not UTF-8 arrive unchanged", async () => {
+    const script = `V=$'\\xe9' chipmux run sh -c 'printf %s "$0$V"' $'a\\xff' | od -An -tx1`;
+    expect((await simulate("v5e-4").spawn(["bash", "-c", script]).finish()).stdout).toBe(" 61 ff e9\n");
+  });
+
   test("under nohup a hang-up ends nothing", async () => {
     const job = simulate("v5e-4").spawn(
       ["bash", "-c", 'exec env _=/usr/bin/nohup nohup "$@"', "sh", ...CHIPMUX, "run", ...WAIT_FOR_INPUT],

@@ -22,6 +22,7 @@ describe("sim", () => {
     const host = simulate("cpu");
     const { root } = await host.json("sim v5p-32 --worker 3 --dir kept");
     expect((await host.ls({ env: { CHIPMUX_ROOT: root } })).slice).toMatchObject({ hosts: 4, workerId: 3 });
+    expect((await host.json("sim v5p-32 --worker 3 --dir kept")).root).toBe(root);
     expectRefusal(await host.chipmux("sim ve --dir kept"), 2, /not empty/);
   });
 

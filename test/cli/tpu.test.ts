@@ -108,6 +108,14 @@ describe("slice identity", () => {
     expect((await host.jobEnv("")).TPU_ACCELERATOR_TYPE).toBe("v6e-8");
   });
 
+  test("that contradicts itself or the chips costs a warning", async () => {
+    const { warnings } = await simulate("slice").ls({ env: { TPU_WORKER_ID: "9", TPU_ACCELERATOR_TYPE: "v4-32" } });
+    expect(warnings).toEqual([
+      expect.stringMatching(/but the chips are TPU v6e/),
+      expect.stringMatching(/has 4 hosts/),
+    ]);
+  });
+
   test("comes from the metadata server when nothing local has it", async () => {
     const host = simulate("v4-8");
     const { requests, env } = await serveMetadata(
@@ -203,6 +211,20 @@ describe("a job's environment", () => {
     });
     expect(env).toMatchObject({ ...SLICE_VARIABLES, CHIPMUX_DEVICES: "tpu:0,tpu:1,tpu:2,tpu:3" });
     expect(Object.keys(env).filter((name) => /VISIBLE|PROCESS_BOUNDS|SKIP_MDS/.test(name))).toEqual([]);
+  });
+
+  test("--join-slice and ls find the slice again from a single-host job's variables", async () => {
+    const host = simulate("slice");
+    const inherited = await host.jobEnv("", { env: SLICE_VARIABLES });
+    const env = await host.jobEnv("--join-slice", { env: inherited });
+    expect(env).toMatchObject(SLICE_VARIABLES);
+    expect(Object.keys(env).filter((name) => /VISIBLE|PROCESS|SKIP_MDS|MASTER|PYTHONPATH/.test(name))).toEqual([]);
+    expect((await host.ls({ env: inherited })).slice).toEqual({
+      type: "v6e-16",
+      topology: "4x4",
+      hosts: 4,
+      workerId: 1,
+    });
   });
 
   test("the bounds of a pair can be overridden", async () => {

@@ -71,6 +71,7 @@ describe("lease", () => {
 
   test.each([
     [{ chips: 3 }, "INVALID_SHAPE"],
+    [{ chip: 4 }, "BAD_USAGE"],
     [{ chips: -1 }, "BAD_USAGE"],
     [{ chips: Number.NaN }, "BAD_USAGE"],
     [{ chips: "2" }, "BAD_USAGE"],

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import fpga from "../../examples/fpga-vendor.js";
+import fpga from "../../examples/fpga-vendor.mjs";
 import { checkVendor } from "../../src/conformance.js";
 import { loadLibrary } from "../../src/host/native.js";
 import type { Vendor } from "../../src/index.js";

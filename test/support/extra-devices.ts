@@ -4,7 +4,7 @@ import { installation } from "./host.js";
 
 export const NVML_STAND_IN = { LD_LIBRARY_PATH: installation };
 export const ARIES_STAND_IN = { LD_PRELOAD: `${installation}/libaries.so` };
-export const FPGA_PLUGIN = `${installation}/examples/fpga-vendor.js`;
+export const FPGA_PLUGIN = `${installation}/examples/fpga-vendor.mjs`;
 
 /** GPUs for the NVML stand-in, each with the audio function that a real card has. */
 export function addGpus({ tree }: TestHost, count: number): void {
@@ -17,7 +17,7 @@ export function addGpus({ tree }: TestHost, count: number): void {
   }
 }
 
-/** The cards of examples/fpga-vendor.js. */
+/** The cards of examples/fpga-vendor.mjs. */
 export function addFpgas({ tree }: TestHost, count: number): void {
   for (const card of range(count)) {
     const pci = tree.pciFunction({ address: `b${card}:00.0`, vendorId: 0x1234, deviceId: 0xf9a0, classCode: 0x120000 });

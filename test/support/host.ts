@@ -56,7 +56,8 @@ export class TestHost {
   }
 
   spawn(command: readonly string[], { uid, env, detached }: As = {}): TestProcess {
-    const own = { HOME: process.env.HOME, XDG_STATE_HOME: `${this.root}/home/state-${uid ?? "self"}` };
+    // Without SHLVL, a bash whose input is a socket takes itself for a remote shell and runs ~/.bashrc.
+    const own = { HOME: process.env.HOME, SHLVL: "1", XDG_STATE_HOME: `${this.root}/home/state-${uid ?? "self"}` };
     return new TestProcess(command, {
       cwd: `${this.root}/home`,
       env: { ...this.env, ...own, ...env },

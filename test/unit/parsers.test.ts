@@ -120,10 +120,11 @@ test("CPU lists expand", () => {
 
 test("device ids are read as people type them", () => {
   expect(parseDeviceIds(["TPU:0, tpu:01", "tpu:0"])).toEqual(["tpu:0", "tpu:1"]);
+  expect(parseDeviceIds(["ve:0,2", "4-5"])).toEqual(["ve:0", "ve:2", "ve:4", "ve:5"]);
 });
 
 test("a pool admits what it names and leaves other kinds alone", () => {
-  const admits = parsePool("TPU:0-3, tpu:6  # for the lab\r\n!tpu:1\r\n!ve:0\n", "pool");
+  const { admits } = parsePool("TPU:0-3, tpu:6  # for the lab\r\n!tpu:1\r\n!ve:0\n", "pool");
   const ids = ["tpu:0", "tpu:1", "tpu:3", "tpu:4", "tpu:6", "ve:0", "ve:1", "cpu:9"];
   expect(ids.filter(admits)).toEqual(["tpu:0", "tpu:3", "tpu:6", "ve:1", "cpu:9"]);
 });

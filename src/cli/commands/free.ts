@@ -38,6 +38,7 @@ export const command = defineCommand({
     if (!json) showPlan(machine, plan);
     if (dryRun) {
       if (json) printJson({ ...summary, staleLocks: plan.staleLocks.map(({ path }) => path) });
+      else if (plan.targets.length === 0) print("Nothing would be stopped.");
       return 0;
     }
 
@@ -71,7 +72,7 @@ function showPlan(machine: Machine, { targets, leases, staleLocks, blindSpots }:
   }
   for (const { name, path } of staleLocks) print(`To be removed: ${name}'s stale lock, ${path}`);
   for (const { id, user, devices } of leases) {
-    say(`${devices.join(",")} is leased by ${user}; \`chipmux cancel ${id}\` would end the whole lease`);
+    say(`${user} has a lease on ${devices.join(",")}; \`chipmux cancel ${id}\` would end it`);
   }
   if (blindSpots.length > 0) say(`partial view: ${blindSpots.join("; ")}`, "dim");
 }

@@ -9,8 +9,9 @@ import { printExports } from "../render.js";
 export const command = defineCommand({
   usage: "[--for TIME] [OPTIONS]",
   details:
-    "Your own `chipmux run` uses the held devices first. For anything else, take on the printed variables:\n" +
-    '  eval "$(chipmux hold --chips 4 --for 2h)" && jupyter lab',
+    "Your own `chipmux run` uses the held devices first, from any shell:\n" +
+    "  chipmux hold --chips 4 --for 2h >/dev/null && chipmux run --chips 4 -- jupyter lab\n" +
+    "It prints the variables that a program needs in order to use them without `run`.",
   flags: { for: { value: "TIME", help: "how long to keep them (default 1h)" }, ...LEASE_FLAGS, ...JSON_FLAG },
   async run(values) {
     const durationMs = parseDuration(values.for ?? "1h", "--for");

@@ -17,7 +17,7 @@ export const command = defineCommand({
     }
     printSimulated(queue);
     const rows: (LeaseInfo | WaiterInfo)[] = [...queue.leases, ...queue.waiting];
-    if (rows.length === 0) print("Nothing is leased and nobody is waiting.");
+    if (rows.length === 0) print("No lease or waiting request is recorded.");
     else {
       printTable(rows, [
         { title: "ID", cell: ({ id }) => id },

@@ -22,6 +22,11 @@ export const command = defineCommand({
     if (json) printJson({ schema: 1, released: holds.map(({ id, devices }) => ({ id, devices })) });
     else if (holds.length === 0) print("You have no hold.");
     else for (const { id, devices } of holds) print(`Released ${devices.join(",")} (${id}).`);
+    if (holds.some(({ id }) => id === process.env.CHIPMUX_LEASE)) {
+      warn(
+        "this shell still has the hold's variables, which now select devices that are not yours; use `chipmux run` or a new shell",
+      );
+    }
     return 0;
   },
 });

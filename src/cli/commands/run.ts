@@ -62,14 +62,20 @@ async function runHere(argv: string[], options: JobOptions, fds: Map<number, num
 
 async function runDetached(argv: string[], options: JobOptions, json: boolean | undefined): Promise<number> {
   const { startDetached } = await import("../../job/detached.js");
-  const { id, devices, logPath } = await startDetached(argv, options);
-  const enclosing = readClaims(new Machine()).leases.find((lease) => lease.id === process.env.CHIPMUX_LEASE);
+  let warned = false;
+  const onWarning = (message: string) => {
+    warned = true;
+    warn(message);
+  };
+  const { id, pid, devices, logPath } = await startDetached(argv, { ...options, onWarning });
+  const { leases, tickets } = readClaims(new Machine());
+  const enclosing = leases.find((lease) => lease.id === process.env.CHIPMUX_LEASE);
   if (enclosing?.type === "job")
     warn(`this is still part of job ${enclosing.id}, and ends with it unless that has --linger`);
-  if (json) printJson({ schema: 1, id, state: devices ? "running" : "waiting", devices, log: logPath });
+  if (json) printJson({ schema: 1, id, state: devices ? "running" : "waiting", pid, devices, log: logPath });
   else print(id);
-  say(
-    `${devices ? `running on ${devices.join(",")}` : "queued"}; see \`chipmux logs -f ${id}\` and \`chipmux cancel ${id}\``,
-  );
+  const unrecorded = warned && ![...leases, ...tickets].some((claim) => claim.id === id);
+  const stop = unrecorded ? `kill ${pid}` : `chipmux cancel ${id}`;
+  say(`${devices ? `running on ${devices.join(",")}` : "queued"}; see \`chipmux logs -f ${id}\` and \`${stop}\``);
   return 0;
 }

@@ -1,4 +1,5 @@
 import { range } from "../../common/collections.js";
+import { orUndefined } from "../../common/errors.js";
 import type { Host, NativeLibrary } from "../../host/host.js";
 import type { Readings, VendorHolder } from "../vendor.js";
 
@@ -24,7 +25,8 @@ function check(status: number, doing: string): void {
 
 /** Starts NVML once in a process. It creates no CUDA context, so it takes nothing from a job. */
 export async function openNvml(host: Host): Promise<NativeLibrary> {
-  const library = host.library("libnvidia-ml.so.1");
+  const library = orUndefined(() => host.library("libnvidia-ml.so.1"));
+  if (!library) throw new Error("libnvidia-ml.so.1 cannot be loaded; it comes with the NVIDIA driver's utilities");
   const session = sessions.get(library) ?? library.call("int nvmlInit_v2()").then((status) => check(status, "start"));
   sessions.set(library, session);
   await session.catch((error) => {

@@ -71,7 +71,7 @@ function discoverAries(host: Host): Npu[] {
 /** PCI address → node number. */
 function ariesNumbers(host: Host, functions: PciFunction[]): Map<string | undefined, number> {
   const numbers = host.list("/sys/class/aries").flatMap((name) => numberAfter("aries", name) ?? []);
-  const linked = new Map(numbers.map((number) => [host.linkName(`/sys/class/aries/aries${number}/device`), number]));
+  const linked = new Map(numbers.map((number) => [host.pciAddressOf(`/sys/class/aries/aries${number}`), number]));
   if (!linked.has(undefined)) return linked;
   // The driver has recorded no parents. It numbers nodes as it probes them, which is in PCI order.
   numbers.sort((a, b) => a - b);

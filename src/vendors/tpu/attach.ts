@@ -7,6 +7,7 @@ import { type Chip, sharedNodesOf } from "./discover.js";
 import type { Generation } from "./generations.js";
 import { localSlice } from "./identity.js";
 import { launcherVariables, undoEarlierSplit } from "./launchers.js";
+import { PLATFORM_VARIABLE, placementVariables, platformVariables } from "./platform.js";
 import { boundsVariables, processVariables, type SelectedChip, selectChips, selectionVariables } from "./selection.js";
 import { blockBounds, parseSides } from "./shapes.js";
 
@@ -21,23 +22,18 @@ const SELECTION = [
   "JAX_PLATFORM_NAME",
 ];
 
-/** These describe a larger slice or another group of processes, which the job would wait for. */
-const PEERS =
-  /^(MEGASCALE_.*|JAX_COORDINATOR_ADDRESS|CLOUD_TPU_TASK_ID|TPU_(CHIPS_PER_)?PROCESS_.*|TPU_MESH_CONTROLLER_.*|TORCH_TPU_(TOPOLOGY|SLICEBUILDER_ADDRESSES)|(CHIPS_PER_)?HOST_BOUNDS|WRAP|ALT|TPU_TOPOLOGY(_WRAP|_ALT)?)$/;
-
 export function attachChips(host: Host, request: AttachRequest<Chip>): Attachment {
   const { restored, obsolete } = undoEarlierSplit(host);
-  const env = {
-    ...restored,
-    ...frameworkVariables(host),
-    ...(request.joinSlice ? {} : standaloneVariables(host, request)),
-  };
-  const contradicting = request.joinSlice
-    ? contradictWholeHost(host, request)
-    : Object.keys(host.env).filter((name) => PEERS.test(name));
+  const platform = platformVariables(host.env);
+  const placement = request.joinSlice
+    ? sliceVariables(platform, request)
+    : { ...standaloneVariables(host, request), [PLATFORM_VARIABLE]: JSON.stringify(platform) };
+  const env = { ...restored, ...frameworkVariables(host), ...placement };
+  // Whatever else places a job would make it wait for processes that will never come.
+  const contradicting = [...SELECTION, ...obsolete, ...Object.keys(placementVariables(host.env)), PLATFORM_VARIABLE];
   return {
     env,
-    unset: [...SELECTION, ...obsolete, ...contradicting].filter((name) => !(name in env)),
+    unset: contradicting.filter((name) => !(name in env)),
     sharedNodes: sharedNodesOf(request.devices.flatMap(({ nodes }) => nodes)),
     locksMemory: true,
   };
@@ -67,13 +63,12 @@ function standaloneVariables(host: Host, request: AttachRequest<Chip>): Variable
   const first = selected[0] as SelectedChip;
   const { generation } = first.chip;
   const bounds = chipBounds(host, generation, selected.length);
-  const type = generation.types
-    ? typeName(generation.types, request.all.length)
-    : localSlice(host, request.all.length)?.type;
+  const type = generation.types ? typeName(generation.types, request.all.length) : localSlice(host, request.all)?.type;
   const metricsPorts = selected.flatMap(({ port }) => range(generation.functions).map((core) => port("metrics", core)));
   const singleHost = {
     // torch_xla refuses to skip the metadata server unless it is told the type.
-    ...(type ? { TPU_SKIP_MDS_QUERY: "1", TPU_ACCELERATOR_TYPE: type } : {}),
+    ...(type || host.env.TPU_SKIP_MDS_QUERY ? { TPU_SKIP_MDS_QUERY: "1" } : {}),
+    ...(type ? { TPU_ACCELERATOR_TYPE: type } : {}),
     TPU_WORKER_ID: "0",
     TPU_WORKER_HOSTNAMES: "localhost",
     TPU_HOST_BOUNDS: "1,1,1",
@@ -100,7 +95,7 @@ function chipBounds(host: Host, generation: Generation, count: number): string {
 }
 
 /** A job that joins its slice keeps the platform's description of it, less any bounds meant for part of a host. */
-function contradictWholeHost(host: Host, { devices, all }: AttachRequest<Chip>): string[] {
+function sliceVariables(platform: Variables, { devices, all }: AttachRequest<Chip>): Variables {
   if (devices.length !== all.length) {
     throw usageError(
       `joining the slice takes all ${all.length} chips of this host, not ${devices.length}`,
@@ -111,7 +106,7 @@ function contradictWholeHost(host: Host, { devices, all }: AttachRequest<Chip>):
     ["TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"],
     ["TPU_CHIPS_PER_HOST_BOUNDS", "TPU_HOST_BOUNDS"],
   ] as const;
-  return pairs
-    .filter(([chips]) => host.env[chips] && product(parseSides(host.env[chips]) ?? [0]) !== all.length)
-    .flat();
+  const isPartial = (bounds?: string) => bounds !== undefined && product(parseSides(bounds) ?? [0]) !== all.length;
+  const partial: string[] = pairs.filter(([chips]) => isPartial(platform[chips])).flat();
+  return Object.fromEntries(Object.entries(platform).filter(([name]) => !partial.includes(name)));
 }

@@ -53,7 +53,7 @@ function accelNodesByAddress(host: Host): Map<string | undefined, string> {
   return new Map(
     names.map((name) => {
       const folder = `/sys/class/accel/${name}`;
-      return [host.read(`${folder}/pci_address`) || host.linkName(`${folder}/device`), `/dev/${name}`];
+      return [host.read(`${folder}/pci_address`) || host.pciAddressOf(folder), `/dev/${name}`];
     }),
   );
 }

@@ -1,9 +1,11 @@
 import { product, withoutUndefined } from "../../common/collections.js";
 import { messageOf } from "../../common/errors.js";
-import { splitList, truncate } from "../../common/text.js";
+import { plural, splitList, truncate } from "../../common/text.js";
 import type { Host } from "../../host/host.js";
 import type { Slice } from "../vendor.js";
 import { type AcceleratorType, parseAcceleratorType } from "./accelerator-type.js";
+import type { Chip } from "./discover.js";
+import { platformVariables } from "./platform.js";
 import { parseSides } from "./shapes.js";
 import { parseTpuEnv } from "./tpu-env.js";
 
@@ -17,15 +19,15 @@ const METADATA_TIMEOUT_MS = 1000;
 type Statement = Partial<Record<"type" | "topology" | "workerId" | "workers" | "hostBounds", string>>;
 
 /** The slice as the environment and local files describe it, key by key in that order. */
-export function localSlice(host: Host, localChips: number): Slice | undefined {
-  return interpret(host, localStatements(host), localChips);
+export function localSlice(host: Host, chips: Chip[]): Slice | undefined {
+  return interpret(host, localStatements(host), chips);
 }
 
 /** Like `localSlice`, but turns to Compute Engine's metadata server when nothing here names the type. */
-export async function findSlice(host: Host, localChips: number): Promise<Slice | undefined> {
+export async function findSlice(host: Host, chips: Chip[]): Promise<Slice | undefined> {
   const statements = localStatements(host);
   if (!statements.some(({ type }) => type) && mayAskMetadata(host)) statements.push(...(await askMetadata(host)));
-  return interpret(host, statements, localChips);
+  return interpret(host, statements, chips);
 }
 
 function localStatements(host: Host): Statement[] {
@@ -33,7 +35,8 @@ function localStatements(host: Host): Statement[] {
     const text = host.read(path);
     return text === undefined ? [] : fromTpuEnv(host, text, path);
   });
-  return [fromSettings((name) => host.env[`TPU_${name}`]), ...fromFiles];
+  const platform = platformVariables(host.env);
+  return [fromSettings((name) => platform[`TPU_${name}`]), ...fromFiles];
 }
 
 function fromSettings(setting: (name: string) => string | undefined): Statement {
@@ -78,7 +81,7 @@ async function askMetadata(host: Host): Promise<Statement[]> {
   }
 }
 
-function interpret(host: Host, statements: Statement[], localChips: number): Slice | undefined {
+function interpret(host: Host, statements: Statement[], chips: Chip[]): Slice | undefined {
   const stated = (key: keyof Statement) => statements.map((statement) => statement[key]?.trim()).find(Boolean);
   const parsed = <T>(key: keyof Statement, what: string, parse: (text: string) => T | undefined) => {
     const text = stated(key);
@@ -95,12 +98,18 @@ function interpret(host: Host, statements: Statement[], localChips: number): Sli
   const hostBounds = parsed("hostBounds", "host bounds", parseSides);
   // On 7x a host can be listed once for each of its containers.
   const listedHosts = new Set(splitList(stated("workers"))).size;
-  return withoutUndefined({
+  const slice = withoutUndefined({
     type,
     topology: topology?.join("x"),
-    hosts: listedHosts || (hostBounds ? product(hostBounds) : known && countHosts(known, localChips)),
+    hosts: listedHosts || (hostBounds ? product(hostBounds) : known && countHosts(known, chips.length)),
     workerId: parsed("workerId", "worker id", (text) => (/^\d+$/.test(text) ? Number(text) : undefined)),
   });
+  if (known && known.generation !== chips[0]?.generation)
+    host.warn(`the TPU type is given as ${type}, but the chips are ${chips[0]?.model}`);
+  if ((slice.workerId ?? 0) >= (slice.hosts ?? Number.POSITIVE_INFINITY)) {
+    host.warn(`the TPU worker id is given as ${slice.workerId}, but the slice has ${plural(slice.hosts ?? 0, "host")}`);
+  }
+  return slice;
 }
 
 function describeType(host: Host, type: string): AcceleratorType | undefined {

@@ -11,5 +11,5 @@ export const tpu: Vendor<Chip> = {
   discover: discoverChips,
   validSets: validBlocks,
   attach: attachChips,
-  slice: (host, chips) => findSlice(host, chips.length),
+  slice: findSlice,
 };

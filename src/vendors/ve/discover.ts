@@ -20,9 +20,7 @@ export interface Card extends VendorDevice {
 export function discoverCards(host: Host): Card[] {
   const functions = host.pci(NEC_PCI_VENDOR).filter(({ deviceId }) => DEVICE_IDS.includes(deviceId ?? 0));
   if (functions.length === 0) return [];
-  const names = new Map(
-    host.list("/sys/class/ve").map((name) => [host.linkName(`/sys/class/ve/${name}/device`), name]),
-  );
+  const names = new Map(host.list("/sys/class/ve").map((name) => [host.pciAddressOf(`/sys/class/ve/${name}`), name]));
   const slots = new Map(
     host.list("/dev").flatMap((link) => {
       const slot = numberAfter("veslot", link);

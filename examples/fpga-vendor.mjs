@@ -1,5 +1,5 @@
 // A whole vendor, for an imaginary FPGA card whose driver makes /dev/fpgaN and /sys/class/fpga/fpgaN.
-// Load it with:  CHIPMUX_PLUGINS=./fpga-vendor.js chipmux ls
+// Load it with:  CHIPMUX_PLUGINS=./fpga-vendor.mjs chipmux ls
 
 const PCI_VENDOR = 0x1234;
 const PCI_DEVICE = 0xf9a0;
@@ -17,7 +17,7 @@ export default {
     const cards = host.pci(PCI_VENDOR).filter(({ deviceId }) => deviceId === PCI_DEVICE);
     return cards.map(({ address, numaNode }) => {
       const card = { model: "Example FPGA", pci: address, numaNode };
-      const name = names.find((candidate) => host.linkName(`/sys/class/fpga/${candidate}/device`) === address);
+      const name = names.find((candidate) => host.pciAddressOf(`/sys/class/fpga/${candidate}`) === address);
       if (name === undefined) return { ...card, nodes: [], unusable: "the fpga driver is not bound" };
 
       const node = `/dev/${name}`;

@@ -1,5 +1,5 @@
 import { raiseUnhandled, signalNumber } from "../host/signals.js";
-import { isTerminal } from "./output.js";
+import { isTerminal } from "../host/terminal.js";
 
 export function signalExitCode(signal: NodeJS.Signals): number {
   return 128 + signalNumber(signal);

@@ -1,8 +1,9 @@
-import { fstatSync, writeSync } from "node:fs";
+import { writeSync } from "node:fs";
 import { styleText } from "node:util";
-import { errnoOf, orUndefined } from "../common/errors.js";
+import { errnoOf } from "../common/errors.js";
 import { escapeForTerminal } from "../common/text.js";
 import { exitProcess } from "../host/native.js";
+import { isTerminal } from "../host/terminal.js";
 
 // Descriptors are written directly: `process.stdout` is slow to load, and changes the mode of a pipe that a job shares.
 
@@ -11,12 +12,6 @@ export const STDERR = 2;
 const BROKEN_PIPE_EXIT = 141;
 
 export type Style = "bold" | "dim" | "red" | "green" | "yellow" | "cyan";
-
-export function isTerminal(fd: number): boolean {
-  return (
-    Boolean(orUndefined(() => fstatSync(fd).isCharacterDevice())) && process.getBuiltinModule("node:tty").isatty(fd)
-  );
-}
 
 export function paint(fd: number, style: Style | undefined, text: string): string {
   const plain = !style || process.env.NO_COLOR || process.env.TERM === "dumb" || !isTerminal(fd);

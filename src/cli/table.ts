@@ -1,5 +1,6 @@
 import { escapeForTerminal, truncate } from "../common/text.js";
-import { isTerminal, paint, STDOUT, type Style, write } from "./output.js";
+import { terminalColumns } from "../host/terminal.js";
+import { paint, STDOUT, type Style, write } from "./output.js";
 
 export interface Column<Row> {
   title: string;
@@ -19,7 +20,7 @@ export function printTable<Row>(rows: readonly Row[], columns: readonly Column<N
     })
     .filter(({ cells }) => cells.slice(1).some(Boolean));
   const used = filled.slice(0, -1).reduce((total, { width }) => total + width + GAP.length, 0);
-  const screen = (isTerminal(STDOUT) && process.stdout.columns) || Number.POSITIVE_INFINITY;
+  const screen = terminalColumns(STDOUT) ?? Number.POSITIVE_INFINITY;
   const room = Math.max(NARROWEST_LAST_COLUMN, screen - used);
 
   const lines = [undefined, ...rows].map((row, line) => {

@@ -54,6 +54,18 @@ test.each([
   await expect.poll(() => host.processes()).toEqual([]);
 });
 
+test("on a terminal a table is coloured and cut to fit, unless NO_COLOR is set", async () => {
+  const host = simulate("v5e-1");
+  await host.occupy("");
+  const shell = await host.terminal();
+  shell.type("stty cols 80; chipmux ls; echo plain-$?; NO_COLOR=1 chipmux ls; echo done-$?\n");
+  await shell.shows(/done-0/);
+  const [coloured, plain = ""] = shell.stdout.split("plain-0");
+  expect(coloured).toContain("\x1b[36mleased");
+  expect(plain).not.toContain("\x1b");
+  expect(plain.match(/tpu:0.*…/)?.[0]).toHaveLength(80);
+});
+
 test("with --json a failure is JSON on stdout", async () => {
   expect(await simulate("v6e-8").json("who tpu:9")).toEqual({
     schema: 1,

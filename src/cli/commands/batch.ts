@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { formatDuration } from "../../common/duration.js";
 import { errnoOf, usageError } from "../../common/errors.js";
 import { plural, truncate } from "../../common/text.js";
+import { isTerminal } from "../../host/terminal.js";
 import { startedWithHangupIgnored } from "../../job/signal-relay.js";
 import { runSweep, type SweepOutcome } from "../../job/sweep.js";
 import { LARGEST_SWEEP_BYTES, parseSweep, type SweepLine } from "../../job/sweep-file.js";
@@ -11,7 +12,7 @@ import type { WaitStatus } from "../../lease/options.js";
 import { defineCommand, JSON_FLAG, parseCount } from "../command.js";
 import { followInterrupt, signalExitCode } from "../exit.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
-import { isTerminal, print, printJson, say } from "../output.js";
+import { print, printJson, say } from "../output.js";
 import { printTable } from "../table.js";
 
 const MOST_FAILURES_LISTED = 20;

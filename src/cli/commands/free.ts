@@ -3,12 +3,13 @@ import { parseDuration } from "../../common/duration.js";
 import { usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
 import { Machine } from "../../host/machine.js";
+import { isTerminal } from "../../host/terminal.js";
 import { idsOf } from "../../inventory/discovery.js";
 import { DEFAULT_GRACE_MS } from "../../job/options.js";
 import { carryOut, checkPlan, type FreePlan, planFree } from "../../lease/free.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { JOB_FLAGS } from "../lease-flags.js";
-import { isTerminal, print, printJson, STDERR, say, warn, write } from "../output.js";
+import { print, printJson, STDERR, say, warn, write } from "../output.js";
 import { formatAge, formatCommand, printSimulated } from "../render.js";
 import { printTable } from "../table.js";
 

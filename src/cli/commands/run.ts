@@ -1,6 +1,7 @@
 import { ChipmuxError } from "../../common/errors.js";
 import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
+import { isTerminal } from "../../host/terminal.js";
 import { readClaims } from "../../inventory/claims.js";
 import { idsOf } from "../../inventory/discovery.js";
 import { inheritedFds } from "../../job/inherited-fds.js";
@@ -11,7 +12,7 @@ import type { WaitStatus } from "../../lease/options.js";
 import { defineCommand } from "../command.js";
 import { followInterrupt, signalExitCode } from "../exit.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
-import { isTerminal, print, printJson, STDERR, say, warn } from "../output.js";
+import { print, printJson, STDERR, say, warn } from "../output.js";
 
 /** A shell mentions every other signal that kills a command, and here it never gets to see them. */
 const QUIET_SIGNALS = ["SIGINT", "SIGPIPE"];

@@ -1,6 +1,7 @@
 import { usageError } from "../../common/errors.js";
 import { requireExecutable } from "../../host/executables.js";
 import type { Environment } from "../../host/host.js";
+import { isTerminal } from "../../host/terminal.js";
 import { ForegroundCommand } from "../../job/foreground.js";
 import { requireBubblewrap, withSignalsRestored } from "../../job/isolate.js";
 import { DEFAULT_GRACE_MS } from "../../job/options.js";
@@ -11,7 +12,7 @@ import { createSimulation, type Simulation, simulatedEnvironment } from "../../s
 import { defineCommand, parseCount } from "../command.js";
 import { followInterrupt } from "../exit.js";
 import { printPairs } from "../help.js";
-import { isTerminal, print, printJson, say, warn } from "../output.js";
+import { print, printJson, say, warn } from "../output.js";
 import { printExports } from "../render.js";
 
 export const command = defineCommand({

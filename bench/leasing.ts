@@ -23,18 +23,17 @@ function measureRun(label: string): void {
 }
 
 function measureBatch(): void {
-  writeFileSync("/tmp/sweep.txt", "true\n".repeat(1000));
-  const { batch, xargs } = race(5, {
-    batch: [
-      "sh",
-      "-c",
-      'rm -rf /tmp/logs; exec "$@"',
-      "sh",
-      ...chipmux("batch", "/tmp/sweep.txt", "--logs", "/tmp/logs"),
-    ],
-    xargs: ["xargs", "-a", "/tmp/sweep.txt", "-P", "8", "-d", "\\n", "-n", "1", "sh", "-c"],
+  const sweepOf = (jobs: number): Command => {
+    writeFileSync(`/tmp/sweep-${jobs}`, "true\n".repeat(jobs));
+    const batch = chipmux("batch", `/tmp/sweep-${jobs}`, "--logs");
+    return ["sh", "-c", 'exec "$@" /tmp/logs-$$', "sh", ...batch];
+  };
+  const { batch, startUp, xargs } = race(9, {
+    batch: sweepOf(1000),
+    startUp: sweepOf(8),
+    xargs: ["xargs", "-a", "/tmp/sweep-1000", "-P", "8", "-d", "\\n", "-n", "1", "sh", "-c"],
   });
-  const basis = `${ms(batch)} against ${ms(xargs)} for xargs -P 8`;
+  const basis = `${ms(batch)}, of which ${ms(startUp)} to start 8 slots, against ${ms(xargs)} for xargs -P 8`;
   report({ measure: "batch of 1,000 on 8 chips", value: batch / xargs, unit: "×", basis, target: { atMost: 3 } });
 }
 
@@ -97,7 +96,7 @@ async function measureIdle(): Promise<void> {
   await once(waiter, "exit");
 }
 
-/** @returns What the listing costs beyond Node's own start. */
+/** @returns The listing's time as a multiple of Node's own start, which holds steadier than either under load. */
 function measureListing(): number {
   const { bare, ls } = race(41, { bare: BARE_NODE, ls: chipmux("ls") });
   const basis = `${ms(ls)} against ${ms(bare)} for node -e 0`;
@@ -111,18 +110,18 @@ function measureListing(): number {
     basis: against,
     target: { atLeast: 8 },
   });
-  return ls - bare;
+  return ls / bare;
 }
 
 function measureGrowth(at500: number): void {
   const costAt = (processes: number) => {
     growTo(processes);
     const { bare, ls } = race(11, { bare: BARE_NODE, ls: chipmux("ls") });
-    return ls - bare;
+    return ls / bare;
   };
   const [at2500, at5000] = [costAt(2500), costAt(5000)];
   const [early, late] = [(at2500 - at500) / 2, (at5000 - at2500) / 2.5];
-  const basis = `${early.toFixed(0)} µs a process up to 2,500, and ${late.toFixed(0)} µs from there to 5,000`;
+  const basis = `${at2500.toFixed(1)} × node -e 0 at 2,500 processes, and ${at5000.toFixed(1)} × at 5,000`;
   report({
     measure: "ls, growth in cost per process",
     value: late / early,

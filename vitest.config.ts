@@ -1,6 +1,12 @@
 import { defineConfig } from "vitest/config";
 
-const shared = { globalSetup: "test/support/global-setup.ts", setupFiles: "test/support/setup.ts" };
+// Projects inherit nothing from the top level.
+const shared = {
+  globalSetup: "test/support/global-setup.ts",
+  setupFiles: "test/support/setup.ts",
+  expect: { poll: { timeout: 20_000, interval: 25 } },
+  hookTimeout: 30_000,
+};
 
 export default defineConfig({
   test: {
@@ -9,6 +15,5 @@ export default defineConfig({
       { test: { ...shared, name: "interop", include: ["test/interop/*.test.ts"], testTimeout: 300_000 } },
     ],
     maxWorkers: 2,
-    expect: { poll: { timeout: 20_000, interval: 25 } },
   },
 });

@@ -1,5 +1,5 @@
+import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
-import { userInfo } from "node:os";
 import { describe, expect, test } from "vitest";
 import { liveProcesses } from "../../src/host/processes.js";
 import { signalProcess } from "../../src/host/signals.js";
@@ -14,7 +14,7 @@ describe("holders", () => {
     await host.open("/dev/vfio/vfio");
     const { devices } = await host.ls();
     expect(devices.map(({ state }) => state)).toEqual(["free", "busy", "free", "free"]);
-    const user = userInfo().username;
+    const user = spawnSync("id", ["-un"], { encoding: "utf8" }).stdout.trim();
     expect(devices[1]?.holders).toEqual(
       holders.map(({ pid }) => ({ pid, user, command: "cat", ageSeconds: expect.any(Number) })),
     );

@@ -40,8 +40,21 @@ export class TestProcess {
 
   /** Waits until either stream has shown `pattern`. */
   async shows(pattern: RegExp): Promise<RegExpMatchArray> {
-    await expect.poll(() => this.stdout + this.stderr).toMatch(pattern);
+    try {
+      await expect.poll(() => this.stdout + this.stderr).toMatch(pattern);
+    } catch (error) {
+      throw new Error(`${pattern} did not appear; ${this.#describe()}`, { cause: error });
+    }
     return (this.stdout + this.stderr).match(pattern) as RegExpMatchArray;
+  }
+
+  #describe(): string {
+    const ending = this.child.signalCode ?? this.child.exitCode;
+    if (ending !== null) return `the process ended with ${ending}`;
+    const tree = [this.pid, ...liveProcesses.descendants([this.pid]).map(({ pid }) => pid)];
+    const describe = (pid: number) =>
+      `${liveProcesses.stat(pid)?.name} ${stateOf(pid)} ${liveProcesses.read(`${pid}/wchan`)}`;
+    return `still running: ${tree.map(describe).join(", ")}`;
   }
 
   type(text: string): void {

@@ -16,8 +16,8 @@ export type Recipients = () => ProcessStat[];
 /** Makes signals act as they would on the bare command: they end a wait in line, and later go to the job. */
 export class SignalRelay {
   readonly signals: readonly NodeJS.Signals[];
-  /** The latest request to end. `alone` is set if it is known not to have gone to the whole process group. */
-  received?: { signal: NodeJS.Signals; alone: boolean; atMs: number };
+  /** The latest request to end. */
+  received?: { signal: NodeJS.Signals; atMs: number };
   place?: PlaceInLine;
   readonly #sharesGroup: boolean;
   #waiting = new AbortController();
@@ -64,7 +64,7 @@ export class SignalRelay {
   #handle(signal: NodeJS.Signals): void {
     const toGroup = this.#job?.witness?.saw(signal) ?? false;
     if (ENDING.includes(signal) || (!this.#job && MESSAGES.includes(signal))) {
-      this.received = { signal, alone: this.#job !== undefined && !toGroup, atMs: Date.now() };
+      this.received = { signal, atMs: Date.now() };
       if (!this.#job) this.abortWait();
     }
     this.#forward(signal, toGroup);

@@ -79,8 +79,7 @@ export const command = defineCommand({
       );
     }
     if (error) say(error.message, "red");
-    if (interruption.aborted)
-      return followInterrupt({ signal: interruption.reason }, signalExitCode(interruption.reason));
+    if (interruption.aborted) return followInterrupt(signalExitCode(interruption.reason), interruption.reason);
     return totals.failed > 0 ? 1 : (error?.exitCode ?? 0);
   },
 });

@@ -53,11 +53,11 @@ async function runHere(argv: string[], options: JobOptions, fds: Map<number, num
   try {
     const { exitCode, signal, timedOut } = await supervisor.runJob(argv, { fds, onWait, onStart });
     if (signal && !timedOut && !QUIET_SIGNALS.includes(signal)) say(`the command was killed by ${signal}`);
-    return followInterrupt(relay.received, exitCode);
+    return followInterrupt(exitCode, signal, relay.received?.signal);
   } catch (error) {
     if (!(error instanceof ChipmuxError && error.code === "ABORTED" && relay.received)) throw error;
     say(`left the queue on ${relay.received.signal}`);
-    return followInterrupt(relay.received, signalExitCode(relay.received.signal));
+    return followInterrupt(signalExitCode(relay.received.signal), relay.received.signal);
   }
 }
 

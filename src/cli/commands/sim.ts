@@ -49,7 +49,7 @@ export const command = defineCommand({
     } finally {
       if (dir === undefined) simulation.remove();
     }
-    return followInterrupt(relay.received, exitCode);
+    return followInterrupt(exitCode, relay.received?.signal);
   },
 });
 

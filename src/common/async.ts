@@ -35,3 +35,31 @@ export async function becomesTrue(condition: () => boolean, timeoutMs: number): 
   }
   return true;
 }
+
+export interface Backoff {
+  firstMs: number;
+  growth: number;
+  slowestMs: number;
+}
+
+/**
+ * Calls `look` at growing intervals for as long as it resolves to true.
+ * @returns A function that stops it. A look that is under way finishes, and can ask whether that has happened.
+ */
+export function pollWithBackoff(
+  { firstMs, growth, slowestMs }: Backoff,
+  look: (isStopped: () => boolean) => Promise<boolean>,
+): () => void {
+  let timer: NodeJS.Timeout;
+  let stopped = false;
+  const lookIn = (delayMs: number) => {
+    timer = setTimeout(async () => {
+      if ((await look(() => stopped)) && !stopped) lookIn(Math.min(delayMs * growth, slowestMs));
+    }, delayMs);
+  };
+  lookIn(firstMs);
+  return () => {
+    stopped = true;
+    clearTimeout(timer);
+  };
+}

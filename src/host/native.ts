@@ -60,6 +60,9 @@ export function loadLibrary(name: string | null): Library {
   return library;
 }
 
+/** Missing from `fs.constants`, because Node sets it on its own files unasked. */
+export const O_CLOEXEC = 0o2000000;
+
 export function libc(prototype: string): NativeFunction {
   return loadLibrary(null).bind(prototype);
 }

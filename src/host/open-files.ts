@@ -1,5 +1,5 @@
 import { constants } from "node:os";
-import { koffi, libc } from "./native.js";
+import { koffi, libc, O_CLOEXEC } from "./native.js";
 
 export interface OpenFiles {
   /** Path → the processes that have it open, with their descriptors. */
@@ -8,7 +8,6 @@ export interface OpenFiles {
   unreadable: Set<number>;
 }
 
-const O_CLOEXEC = 0o2000000;
 const SYS_GETDENTS64 = process.arch === "x64" ? 217 : 61;
 /** Offsets in `struct linux_dirent64`. */
 const ENTRY_LENGTH = 16;

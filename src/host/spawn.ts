@@ -1,4 +1,4 @@
-import { libc, systemError } from "./native.js";
+import { libc, O_CLOEXEC, systemError } from "./native.js";
 import { asGiven } from "./raw-strings.js";
 import { signalNumber } from "./signals.js";
 
@@ -25,7 +25,6 @@ const POSIX_SPAWN_SETSIGDEF = 4;
 const POSIX_SPAWN_SETSIGMASK = 8;
 const PR_SET_CHILD_SUBREAPER = 36;
 const RLIMIT_MEMLOCK = 8;
-const O_CLOEXEC = 0o2000000;
 const F_SETFD = 2;
 const WNOHANG = 1;
 /** Larger than glibc's and musl's opaque spawn structures. */

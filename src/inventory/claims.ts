@@ -105,7 +105,7 @@ function readIfLive(path: string): (ClaimRecord & { uid: number }) | undefined {
   }
 }
 
-export function parseRecord(text: string): ClaimRecord {
+function parseRecord(text: string): ClaimRecord {
   const json = orUndefined(() => JSON.parse(text));
   if (json?.format > RECORD_FORMAT) throw new Error("a newer chipmux wrote it");
   return validate(recordSchema, json, () => new Error("it is not a record"));

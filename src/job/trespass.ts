@@ -1,3 +1,4 @@
+import { type Backoff, pollWithBackoff } from "../common/async.js";
 import { truncate } from "../common/text.js";
 import { Machine } from "../host/machine.js";
 import { ownUid } from "../host/users.js";
@@ -9,25 +10,22 @@ import type { Grant } from "../lease/acquire.js";
 import type { ProcessTree } from "./process-tree.js";
 
 /** Runtimes open their devices early, so the looks start close together and thin out. */
-const FIRST_LOOK_MS = 100;
-const SLOWEST_LOOK_MS = 10_000;
+const LOOKS: Backoff = { firstMs: 100, growth: 1.5, slowestMs: 10_000 };
 
 /** Warns, once for each device, when the job uses one that it has not leased. Returns a function that stops it. */
 export function watchForTrespass(grant: Grant, tree: ProcessTree): () => void {
   const leased = idsOf(grant.devices);
   const reported = new Set<string>();
   let others: FoundDevice[] | undefined;
-  let timer: NodeJS.Timeout | undefined;
-  let stopped = false;
 
-  const look = async () => {
+  const look = async (isStopped: () => boolean) => {
     // The warnings of a look are about other people's devices, and would only clutter the job's output.
     const quiet = new Machine(grant.request.machine.env);
     others ??= (await discover(quiet)).filter(({ id }) => !leased.includes(id));
     const unreported = others.filter(({ id }) => !reported.has(id));
     if (unreported.length === 0) return false;
     for (const { id, pid, command } of await findTrespass(quiet, grant, tree, unreported)) {
-      if (stopped) break;
+      if (isStopped()) break;
       reported.add(id);
       grant.request.machine.warn(
         `THIS JOB IS USING ${id}, WHICH IS OUTSIDE ITS LEASE (${leased.join(",")}). Pid ${pid} (${command}) has ` +
@@ -36,17 +34,7 @@ export function watchForTrespass(grant: Grant, tree: ProcessTree): () => void {
     }
     return true;
   };
-  const lookIn = (delayMs: number) => {
-    timer = setTimeout(async () => {
-      const worthRepeating = await look().catch(() => true);
-      if (worthRepeating && !stopped) lookIn(Math.min(delayMs * 1.5, SLOWEST_LOOK_MS));
-    }, delayMs);
-  };
-  lookIn(FIRST_LOOK_MS);
-  return () => {
-    stopped = true;
-    clearTimeout(timer);
-  };
+  return pollWithBackoff(LOOKS, (isStopped) => look(isStopped).catch(() => true));
 }
 
 async function findTrespass(machine: Machine, grant: Grant, tree: ProcessTree, others: FoundDevice[]) {

@@ -1,5 +1,5 @@
 import { type FSWatcher, watch } from "node:fs";
-import { type Deferred, deferred } from "../common/async.js";
+import { type Backoff, type Deferred, deferred, pollWithBackoff } from "../common/async.js";
 import { orUndefined } from "../common/errors.js";
 import { type AwaitedLock, waitForAnyLock } from "../host/lock-wait.js";
 import { type ClaimRecord, readClaims, stateFolder } from "../inventory/claims.js";
@@ -12,8 +12,7 @@ import { ownHolds, ticketsAhead } from "./promises.js";
 import type { Request } from "./request.js";
 
 const RECOUNT_DELAY_MS = 300;
-const FIRST_POLL_MS = 25;
-const SLOWEST_POLL_MS = 1000;
+const CLOSE_POLL: Backoff = { firstMs: 25, growth: 2, slowestMs: 1000 };
 
 /** A request's ticket in the queue, and its sleep between attempts. */
 export class PlaceInLine {
@@ -81,21 +80,13 @@ export class PlaceInLine {
     const open = [...decisive].flatMap(([id, obstacle]) => (obstacle.type === "open" ? { id, ...obstacle } : []));
     const pids = [...new Set(open.flatMap(({ holders }) => holders.map(({ pid }) => pid)))];
     const { promise: closed, resolve } = deferred();
-    let timer: NodeJS.Timeout | undefined;
-    let stopped = open.length === 0;
-    const lookIn = (delayMs: number) => {
-      if (stopped) return;
-      timer = setTimeout(async () => {
-        const { byDevice } = await findHolders(machine, all, readClaims(machine).leases, pids);
-        if (open.some(({ id, holders }) => (byDevice.get(id)?.length ?? 0) < holders.length)) resolve();
-        else lookIn(Math.min(delayMs * 2, SLOWEST_POLL_MS));
-      }, delayMs);
-    };
-    lookIn(FIRST_POLL_MS);
-    const stop = () => {
-      stopped = true;
-      clearTimeout(timer);
-    };
+    if (open.length === 0) return { closed, stop: () => {} };
+    const stop = pollWithBackoff(CLOSE_POLL, async () => {
+      const { byDevice } = await findHolders(machine, all, readClaims(machine).leases, pids);
+      const someClosed = open.some(({ id, holders }) => (byDevice.get(id)?.length ?? 0) < holders.length);
+      if (someClosed) resolve();
+      return !someClosed;
+    });
     return { closed, stop };
   }
 

@@ -1,9 +1,24 @@
 import { spawnSync } from "node:child_process";
 
-// Runs the measurements on a simulated v6e-8 at the real paths, where tpu-info sees the same tree and processes.
+// Runs the named suites, or all of them, each in a process of its own and with no network.
+
+const tsx = (script: string) => [process.execPath, "--expose-gc", "--import", "tsx", `bench/${script}.ts`];
+const offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net"];
+
+const SUITES: Record<string, string[]> = {
+  // At the real paths, where tpu-info sees the same tree and processes.
+  leasing: [process.execPath, "dist/chipmux.cjs", "sim", "v6e-8", "--mount", "--", ...tsx("leasing")],
+  inference: [...offline, ...tsx("inference")],
+  tensors: [...offline, ...tsx("tensors")],
+};
 
 // It makes every Node start slowly, which would flatter each ratio to `node -e 0`.
-const { NODE_EXTRA_CA_CERTS: _, ...env } = process.env;
-const inside = [process.execPath, "--import", "tsx", "bench/leasing.ts"];
-const args = ["dist/chipmux.cjs", "sim", "v6e-8", "--mount", "--", ...inside];
-process.exit(spawnSync(process.execPath, args, { stdio: "inherit", env }).status ?? 1);
+const { NODE_EXTRA_CA_CERTS: _, ...inherited } = process.env;
+const env = { ...inherited, ORT_DISABLE_TELEMETRY: "1" };
+
+for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SUITES)) {
+  const [file, ...args] = SUITES[name] ?? [];
+  if (!file) throw new Error(`There is no suite "${name}". Choose among ${Object.keys(SUITES).join(", ")}.`);
+  console.log(`\n${name}`);
+  if (spawnSync(file, args, { stdio: "inherit", env }).status !== 0) process.exitCode = 1;
+}

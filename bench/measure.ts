@@ -1,6 +1,7 @@
 import { type ChildProcess, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import type { Readable } from "node:stream";
+import { setTimeout } from "node:timers/promises";
 
 export type Command = readonly [string, ...string[]];
 
@@ -23,6 +24,54 @@ export function race<Name extends string>(rounds: number, commands: Record<Name,
       // The first round only warms the caches.
       if (round >= 0) times.push(performance.now() - start);
     }
+  }
+  return Object.fromEntries(entries.map(({ name, times }) => [name, median(times)])) as Record<Name, number>;
+}
+
+export interface Contender {
+  /** Does the work this many times, and gives the microseconds that each took. */
+  time(repeats: number): number | Promise<number>;
+}
+
+export function syncLoop(work: () => unknown): Contender {
+  return {
+    time(repeats) {
+      const begin = performance.now();
+      for (let count = 0; count < repeats; count++) work();
+      return ((performance.now() - begin) * 1000) / repeats;
+    },
+  };
+}
+
+export function asyncLoop(work: () => Promise<unknown>): Contender {
+  return {
+    async time(repeats) {
+      const begin = performance.now();
+      for (let count = 0; count < repeats; count++) await work();
+      return ((performance.now() - begin) * 1000) / repeats;
+    },
+  };
+}
+
+const TURN_MICROSECONDS = 30_000;
+const ROUNDS = 21;
+/** Long enough for the last contender's threads to stop spinning. */
+const PAUSE_MS = 15;
+
+/** Median microseconds per call. The contenders take short turns, in an order that changes every round. */
+export async function duel<Name extends string>(contenders: Record<Name, Contender>): Promise<Record<Name, number>> {
+  const entries = [];
+  for (const [name, contender] of Object.entries<Contender>(contenders)) {
+    let repeats = 1;
+    for (let warmUp = 0; warmUp < 5; warmUp++) repeats = Math.ceil(TURN_MICROSECONDS / (await contender.time(repeats)));
+    entries.push({ name, contender, repeats, times: [] as number[] });
+  }
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const { contender, repeats, times } of entries) {
+      await setTimeout(PAUSE_MS);
+      times.push(await contender.time(repeats));
+    }
+    entries.push(...entries.splice(0, 1));
   }
   return Object.fromEntries(entries.map(({ name, times }) => [name, median(times)])) as Record<Name, number>;
 }
@@ -51,5 +100,5 @@ export function report({ measure, value, unit, basis, target }: Figure): void {
       ? [`at most ${target.atMost}`, value <= target.atMost]
       : [`at least ${target.atLeast}`, value >= target.atLeast];
   const verdict = target ? `${bound}: ${met ? "met" : "MISSED"}` : "";
-  console.log(`${measure.padEnd(44)} ${`${value.toFixed(2)} ${unit}`.padEnd(10)} ${verdict.padEnd(20)} ${basis}`);
+  console.log(`${measure.padEnd(44)} ${`${value.toFixed(2)} ${unit}`.padEnd(15)} ${verdict.padEnd(20)} ${basis}`);
 }

@@ -3,12 +3,13 @@ import { chmodSync, copyFileSync, readFileSync, rmSync, writeFileSync } from "no
 import { setFlagsFromString } from "node:v8";
 import { Script } from "node:vm";
 import { type BuildOptions, build } from "esbuild";
+import { embedOnnxRuntime, writeNotices } from "./third-party.js";
 
 const COMMON: BuildOptions = { bundle: true, platform: "node", target: "node20", logLevel: "warning" };
 
 async function buildLibrary(): Promise<void> {
-  const entryPoints = ["src/index.ts", "src/conformance.ts"];
-  await build({ ...COMMON, entryPoints, outdir: "dist", format: "esm", splitting: true });
+  const entryPoints = ["src/index.ts", "src/conformance.ts", "src/compute/device/claim-worker.ts"];
+  await build({ ...COMMON, entryPoints, entryNames: "[name]", outdir: "dist", format: "esm", splitting: true });
   execFileSync("node_modules/.bin/tsc", ["--project", "tsconfig.build.json"], { stdio: "inherit" });
 }
 
@@ -46,5 +47,5 @@ rmSync("dist", { recursive: true, force: true });
 await buildLibrary();
 await buildProgram("chipmux", "src/cli/main.ts");
 await buildProgram("helper", "src/job/helper-main.ts");
-// valibot is inside the bundles, and its licence asks for this notice.
-copyFileSync("node_modules/valibot/LICENSE.md", "dist/valibot.LICENSE.md");
+embedOnnxRuntime();
+writeNotices();

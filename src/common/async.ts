@@ -63,3 +63,22 @@ export function pollWithBackoff(
     clearTimeout(timer);
   };
 }
+
+const abortHandlers = new WeakMap<AbortSignal, Set<() => void>>();
+
+/**
+ * Like `addEventListener("abort")`, which warns and slows down when thousands of calls share one signal.
+ * @returns A function that removes the handler.
+ */
+export function onAbort(signal: AbortSignal | undefined, handler: () => void): () => void {
+  if (!signal) return () => {};
+  const handlers = abortHandlers.get(signal) ?? new Set();
+  if (!abortHandlers.has(signal)) {
+    abortHandlers.set(signal, handlers);
+    signal.addEventListener("abort", () => {
+      for (const each of handlers) each();
+    });
+  }
+  handlers.add(handler);
+  return () => handlers.delete(handler);
+}

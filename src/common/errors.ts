@@ -22,6 +22,20 @@ const EXIT_CODES = {
   STILL_IN_USE: 1,
   SYSTEM_ERROR: 1,
   VENDOR_FAILED: 1,
+  NO_DRIVER: 2,
+  UNSUPPORTED: 2,
+  INVALID_SIZE: 2,
+  OUT_OF_RANGE: 2,
+  SHAPE_MISMATCH: 2,
+  DTYPE_MISMATCH: 2,
+  DEVICE_MISMATCH: 2,
+  QUEUE_FULL: 75,
+  BAD_MODEL: 1,
+  COMPUTE_FAILED: 1,
+  DISPOSED: 1,
+  NOT_LAUNCHED: 1,
+  NOT_TRACEABLE: 1,
+  OUT_OF_MEMORY: 1,
 } as const;
 
 export type ErrorCode = keyof typeof EXIT_CODES;
@@ -68,6 +82,8 @@ export function errnoOf(error: unknown): string | undefined {
 
 export function toChipmuxError(error: unknown): ChipmuxError {
   if (error instanceof ChipmuxError) return error;
+  // The command and the library are bundled apart, so each has a class of its own.
+  if (error instanceof Error && error.name === "ChipmuxError") return error as ChipmuxError;
   const fix = "If the cause is not on this host, report it with the file that `chipmux capture` writes.";
   return new ChipmuxError("SYSTEM_ERROR", messageOf(error), fix, { cause: error });
 }

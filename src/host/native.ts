@@ -5,7 +5,7 @@ import { requireDependency } from "../common/package.js";
 import type { NativeLibrary } from "./host.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: a C prototype given as text has no TypeScript type
-type NativeFunction = ((...args: unknown[]) => any) & { async(...args: unknown[]): void };
+export type NativeFunction = ((...args: unknown[]) => any) & { async(...args: unknown[]): void };
 
 let loaded: typeof Koffi | undefined;
 
@@ -38,15 +38,8 @@ class Library implements NativeLibrary {
     return bound;
   }
 
-  call(prototype: string, ...args: unknown[]): Promise<number> {
-    return new Promise((resolve, reject) => {
-      this.bind(prototype).async(...args, (error: Error | null, result: number) => {
-        callsInFlight--;
-        if (error) reject(error);
-        else resolve(result);
-      });
-      callsInFlight++;
-    });
+  async call(prototype: string, ...args: unknown[]): Promise<number> {
+    return offThread(this.bind(prototype), ...args);
   }
 }
 
@@ -58,6 +51,40 @@ export function loadLibrary(name: string | null): Library {
   const library = libraries.get(name) ?? new Library(name);
   libraries.set(name, library);
   return library;
+}
+
+const RTLD_NOW = 2;
+const RTLD_NODELETE = 0x1000;
+
+/**
+ * The address of a function in a library that starts threads. The library is never unmapped, even when the worker
+ * that loaded it ends, since its threads would then crash.
+ */
+export function loadForGood(path: string, symbol: string): bigint {
+  // Bound first, because looking up a symbol clears the last error.
+  const lastError = libc("const char *dlerror()");
+  const find = libc("void *dlsym(void *library, const char *symbol)");
+  const library = libc("void *dlopen(const char *path, int flags)")(path, RTLD_NOW | RTLD_NODELETE);
+  const address = library && find(library, symbol);
+  if (!address) throw new Error(lastError());
+  return address;
+}
+
+/** Makes a C function pointer callable. */
+export function functionAt(address: bigint, result: string, parameters: string[]): NativeFunction {
+  return koffi().decode(address, koffi().proto(result, parameters));
+}
+
+/** Calls `native` on a thread of libuv's pool. */
+export function offThread<T>(native: NativeFunction, ...args: unknown[]): Promise<T> {
+  return new Promise((resolve, reject) => {
+    native.async(...args, (error: Error | null, result: T) => {
+      callsInFlight--;
+      if (error) reject(error);
+      else resolve(result);
+    });
+    callsInFlight++;
+  });
 }
 
 /** Missing from `fs.constants`, because Node sets it on its own files unasked. */

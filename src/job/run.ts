@@ -1,8 +1,9 @@
 import { statSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { orUndefined, usageError } from "../common/errors.js";
+import { checkOptionNames } from "../common/options.js";
 import { throwIfAborted } from "../lease/acquire.js";
-import { checkOptionNames, LEASE_OPTION_NAMES } from "../lease/options.js";
+import { LEASE_OPTION_NAMES } from "../lease/options.js";
 import { Helper, plainOptions } from "./helper-client.js";
 import { checkCommand, type JobOptions, type JobResult } from "./options.js";
 

@@ -1,9 +1,11 @@
 /// <reference lib="esnext.disposable" preserve="true" />
+
+import { checkOptionNames } from "../common/options.js";
 import { shellJoin } from "../common/text.js";
 import { Machine } from "../host/machine.js";
 import { idsOf } from "../inventory/discovery.js";
 import { acquire } from "./acquire.js";
-import { checkOptionNames, LEASE_OPTION_NAMES, type LeaseOptions, warnThrough } from "./options.js";
+import { LEASE_OPTION_NAMES, type LeaseOptions, warnThrough } from "./options.js";
 import { resolveRequest } from "./request.js";
 
 /** Devices that belong to this process until it releases them or exits. */

@@ -1,7 +1,6 @@
 import * as v from "valibot";
 import type { Duration } from "../common/duration.js";
 import { usageError } from "../common/errors.js";
-import { listChoices } from "../common/text.js";
 import { validate } from "../common/validate.js";
 import type { Environment } from "../host/host.js";
 
@@ -56,17 +55,6 @@ const optionsSchema = v.object({
 });
 
 export const LEASE_OPTION_NAMES = [...Object.keys(optionsSchema.entries), "env", "signal", "onWait", "onWarning"];
-
-/** A misspelt option would otherwise be passed over, and the job would get something that was not asked for. */
-export function checkOptionNames(options: object, known: readonly string[]): void {
-  const names = typeof options === "object" && options !== null ? Object.keys(options) : undefined;
-  const unknown = names?.find((name) => !known.includes(name));
-  if (names && unknown === undefined) return;
-  throw usageError(
-    names ? `there is no option "${unknown}"` : "the options must be an object",
-    `Use ${listChoices(known)}.`,
-  );
-}
 
 export function checkLeaseOptions(options: LeaseOptions): void {
   validate(optionsSchema, options, (problem) => usageError(problem, "Correct that option and try again."));

@@ -38,3 +38,8 @@ export async function jsonLines(profile: string, script: string, as?: As) {
 export const LS = "chipmux ls --json | tr -d '\\n'; echo";
 
 export const words = (...command: string[]) => shellJoin(command);
+
+/** A command in a network namespace with only loopback. */
+export function offline(...command: string[]): [string, ...string[]] {
+  return ["bwrap", "--dev-bind", "/", "/", "--unshare-net", ...command];
+}

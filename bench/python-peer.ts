@@ -1,0 +1,29 @@
+import { spawn } from "node:child_process";
+import type { Contender } from "./measure.js";
+import { nextOutput } from "./measure.js";
+
+/** A Python process in one of the interop environments, which stays up so that it can take turns with us. */
+export class PythonPeer implements Disposable {
+  readonly #child;
+
+  constructor(environment: string, env: Record<string, string>) {
+    const python = `.interop/${environment}/bin/python`;
+    this.#child = spawn(python, ["bench/python_timer.py"], {
+      env: { ...process.env, ...env },
+      stdio: ["pipe", "pipe", "inherit"],
+    });
+  }
+
+  contender(setup: string, statement: string): Contender {
+    return {
+      time: async (repeats) => {
+        this.#child.stdin.write(`${JSON.stringify([setup, statement, repeats])}\n`);
+        return Number(await nextOutput(this.#child.stdout));
+      },
+    };
+  }
+
+  [Symbol.dispose](): void {
+    this.#child.stdin.end();
+  }
+}

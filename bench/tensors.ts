@@ -1,0 +1,57 @@
+import { product, range } from "../src/common/collections.js";
+import type { Tensor } from "../src/index.js";
+import { chipmux, reportGrowth } from "./library.js";
+import { duel, report, syncLoop } from "./measure.js";
+import { PythonPeer } from "./python-peer.js";
+
+type Work = (a: Tensor, b: Tensor) => Tensor;
+
+const device = new chipmux.Accelerator("cpu:0");
+using torch = new PythonPeer("torch-tpu", { TORCH_DEVICE_BACKEND_AUTOLOAD: "0" });
+
+const OPERATIONS: Record<string, Work> = {
+  "a.add(b)": (a, b) => a.add(b),
+  "a.mul(2.5)": (a) => a.mul(2.5),
+  "a.gt(b)": (a, b) => a.gt(b),
+  "a.relu()": (a) => a.relu(),
+  "a.exp()": (a) => a.exp(),
+  "a.sigmoid()": (a) => a.sigmoid(),
+  "a.clamp(0.2, 0.8)": (a) => a.clamp(0.2, 0.8),
+  "a.sum()": (a) => a.sum(),
+  "a.amax(-1)": (a) => a.amax(-1),
+  "a.softmax(-1)": (a) => a.softmax(-1),
+};
+
+function random(shape: number[]): Tensor {
+  return device.tensor(Float32Array.from({ length: product(shape) }, Math.random), { shape });
+}
+
+async function compare(python: string, work: Work, shape: number[], atMost: number, name = python): Promise<void> {
+  using a = random(shape);
+  using b = random(shape);
+  const setup = `import torch; a = torch.rand(${shape}); b = torch.rand(${shape})`;
+  const times = await duel({ ours: syncLoop(() => work(a, b).dispose()), theirs: torch.contender(setup, python) });
+  const basis = `PyTorch: ${times.theirs.toFixed(1)} µs`;
+  report({
+    measure: `${name}, ${shape.join(" × ")}`,
+    value: times.ours / times.theirs,
+    unit: "×",
+    basis,
+    target: { atMost },
+  });
+}
+
+for (const [shape, atMost] of [
+  [[4], 3],
+  [[256, 256], 1.5],
+  [[1024, 1024], 1.5],
+] as [number[], number][]) {
+  for (const [python, work] of Object.entries(OPERATIONS)) await compare(python, work, shape, atMost);
+}
+await compare("a.matmul(b)", (a, b) => a.matmul(b), [512, 512], 1.15);
+
+const chain = chipmux.jit((a, b) => range(5).reduce((x) => x.mul(b).add(a).tanh().sub(b), a));
+await compare(`a${".mul(b).add(a).tanh().sub(b)".repeat(5)}`, chain, [16], 1, "jit of 20 operators");
+
+const small = random([4]);
+await reportGrowth("operators", syncLoop(() => chipmux.scope(() => void small.unsqueeze(0).mul(2))).time);

@@ -1,0 +1,122 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import { checkOptionNames } from "../common/options.js";
+import type { Environment } from "../host/host.js";
+import { kindOf } from "../inventory/discovery.js";
+import { Context } from "./device/context.js";
+import { Device } from "./device/device.js";
+import type { MemoryAccess, ModelFormat } from "./driver.js";
+import { type DType, parseDType } from "./dtype.js";
+import type { ScalarValue } from "./graph/node.js";
+import { PinnedMemory } from "./pinned-memory.js";
+import { PinnedRegion } from "./pinned-region.js";
+import { parseShape, specOf } from "./shape.js";
+import * as create from "./tensor/create.js";
+import { Tensor } from "./tensor/tensor.js";
+import type { DTypeOption, TensorData, TensorOptions } from "./tensor/types.js";
+
+export interface AcceleratorOptions {
+  /** Where chipmux's settings and the enclosing lease are read from. The default is `process.env`. */
+  env?: Environment;
+}
+
+export interface Capabilities {
+  /** What computes on it, such as `ONNX Runtime 1.31.1`. */
+  runtime: string;
+  /** Empty if it runs no models. */
+  modelFormats: ModelFormat[];
+  /** Empty if it has no tensors. */
+  tensorDTypes: DType[];
+  pinnedDTypes: DType[];
+  pinnedAccess: MemoryAccess;
+  /** How many asynchronous calls run at once. Further ones wait their turn. */
+  concurrency: number;
+}
+
+/** A device to compute on. What it has made ends with it. */
+export class Accelerator implements Disposable {
+  /** Such as `cpu:0`. */
+  readonly id: string;
+  readonly kind: string;
+  readonly capabilities: Capabilities;
+  readonly #context: Context;
+
+  /**
+   * Opens a device, and leases it unless this process already has it.
+   * @param device An id, or a number that counts this process's accelerators. The CPU is never among those.
+   */
+  constructor(device: string | number = 0, options: AcceleratorOptions = {}) {
+    checkOptionNames(options, ["env"]);
+    this.#context = new Context(Device.open(device, options), this);
+    const { id, backend } = this.#context.device;
+    this.id = id;
+    this.kind = kindOf(id);
+    this.capabilities = {
+      runtime: backend.runtime,
+      modelFormats: [...(backend.models?.formats ?? [])],
+      tensorDTypes: [...(backend.tensors?.dtypes ?? [])],
+      pinnedDTypes: [...backend.pinned.dtypes],
+      pinnedAccess: backend.pinned.access,
+      concurrency: backend.concurrency,
+    };
+  }
+
+  /** The memory starts as zeros. */
+  allocatePinnedMemory<D extends DType = "float32">(shape: readonly number[], dtype?: D): PinnedMemory<D> {
+    const context = this.#context.assertOpen();
+    const checked = parseDType(dtype ?? "float32", context.device.backend.pinned.dtypes, `pinned memory on ${this.id}`);
+    return new PinnedMemory(...PinnedRegion.allocate(context, specOf(checked, parseShape(shape))));
+  }
+
+  /** Copies `data` to the device. Numbers become float32, bigints int64, and a typed array keeps its own type. */
+  tensor(data: TensorData, options: TensorOptions = {}): Tensor {
+    return new Tensor(create.fromData(this.#context, data, options));
+  }
+
+  /** float32 unless `value` is a bigint or a boolean. */
+  full(shape: readonly number[], value: ScalarValue, options: DTypeOption = {}): Tensor {
+    return new Tensor(create.full(this.#context, shape, value, options));
+  }
+
+  zeros(shape: readonly number[], options?: DTypeOption): Tensor {
+    return this.full(shape, 0, options);
+  }
+
+  ones(shape: readonly number[], options?: DTypeOption): Tensor {
+    return this.full(shape, 1, options);
+  }
+
+  /** Holds zeros, rather than what an earlier tensor has left. With no elements, it has no storage. */
+  empty(shape: readonly number[], options?: DTypeOption): Tensor {
+    return this.zeros(shape, options);
+  }
+
+  emptyStrided(shape: readonly number[], strides: readonly number[], options: DTypeOption = {}): Tensor {
+    return new Tensor(create.emptyStrided(this.#context, shape, strides, options));
+  }
+
+  /** int64 if the bounds and the step are whole numbers, and otherwise float32. */
+  arange(end: number, options?: DTypeOption): Tensor;
+  arange(start: number, end: number, options?: DTypeOption): Tensor;
+  arange(start: number, end: number, step: number, options?: DTypeOption): Tensor;
+  arange(...args: unknown[]): Tensor {
+    return new Tensor(create.arange(this.#context, args));
+  }
+
+  /** Resolves once every tensor operation so far has finished. */
+  async synchronize(): Promise<void> {
+    await this.#context.assertOpen().device.backend.tensors?.synchronize();
+  }
+
+  get disposed(): boolean {
+    return this.#context.closed;
+  }
+
+  /** Calls under way still finish. The lease ends with the last Accelerator for the device. Harmless to call again. */
+  dispose(): void {
+    this.#context.dispose();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+}

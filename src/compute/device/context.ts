@@ -1,0 +1,77 @@
+import { isMainThread } from "node:worker_threads";
+import { ChipmuxError, usageError } from "../../common/errors.js";
+import { describe } from "../describe.js";
+import { disposedError } from "../lifetime.js";
+import type { Device } from "./device.js";
+
+export interface Owned {
+  dispose(): void;
+}
+
+/** An Accelerator that is never disposed of keeps its device until the thread ends. */
+const open = new Set<Context>();
+const byAccelerator = new WeakMap<object, Context>();
+
+/** Frees what the program has let go of without disposing of it. */
+const collected = new FinalizationRegistry<Owned>((owned) => owned.dispose());
+
+// No finalizer runs when a worker ends, and the process goes on.
+if (!isMainThread) {
+  process.once("exit", () => {
+    for (const context of open) context.dispose();
+  });
+}
+
+/** What one Accelerator has made on its device. All of it ends with the Accelerator. */
+export class Context {
+  readonly device: Device;
+  readonly #owned = new Set<Owned>();
+  closed = false;
+
+  constructor(device: Device, accelerator: object) {
+    this.device = device;
+    byAccelerator.set(accelerator, this);
+    open.add(this);
+  }
+
+  /** That of an Accelerator, or of the first one that is open on the device with this id. */
+  static of(given: unknown): Context {
+    const id = typeof given === "string" ? given.trim().toLowerCase() : undefined;
+    const context = id ? [...open].find(({ device }) => device.id === id) : byAccelerator.get(given as object);
+    if (context) return context.assertOpen();
+    throw usageError(
+      `expected an open Accelerator, but got ${describe(given)}`,
+      "Open one with `new Accelerator(id)`.",
+    );
+  }
+
+  assertOpen(): this {
+    if (this.closed) throw disposedError("Accelerator");
+    return this;
+  }
+
+  /**
+   * Disposes of `owned` when this context ends or `handle` is collected. `owned` must not lead back to `handle`.
+   * @returns A function that cancels both, for `owned` to call once it has been disposed of.
+   */
+  adopt(owned: Owned, handle: object): () => void {
+    this.#owned.add(owned);
+    collected.register(handle, owned, owned);
+    return () => {
+      this.#owned.delete(owned);
+      collected.unregister(owned);
+    };
+  }
+
+  dispose(): void {
+    if (this.closed) return;
+    this.closed = true;
+    open.delete(this);
+    for (const owned of this.#owned) owned.dispose();
+    this.device.uses.release();
+  }
+}
+
+export function deviceMismatch(what: string, expected: Device, given: Device, fix: string): ChipmuxError {
+  return new ChipmuxError("DEVICE_MISMATCH", `expected ${what} on ${expected.id}, but got it on ${given.id}`, fix);
+}

@@ -1,0 +1,75 @@
+import { closeSync } from "node:fs";
+import { ChipmuxError, usageError } from "../../common/errors.js";
+import { plural, splitList } from "../../common/text.js";
+import { openRegularFile, tryLock } from "../../host/flock.js";
+import type { Machine } from "../../host/machine.js";
+import { liveProcesses } from "../../host/processes.js";
+import { type Claim, readClaims } from "../../inventory/claims.js";
+import { discover, type FoundDevice, idsOf, kindOf, pickDevices } from "../../inventory/discovery.js";
+import { loadVendors } from "../../inventory/registry.js";
+import { acquire } from "../../lease/acquire.js";
+import { leaseVariable, UNRECORDED } from "../../lease/attach.js";
+import { resolveRequest } from "../../lease/request.js";
+import { HOST_DEVICE } from "../drivers/host-device.js";
+import type { ClaimedDevice } from "./claim.js";
+
+/** Marks the lease that opening a device takes, which must not change what a number means. */
+const NOTE = "opened as an Accelerator";
+const USE_THE_CPU = `To compute on the CPU, say so: new Accelerator("${HOST_DEVICE}").`;
+
+/** Joins the lease that this process has on the device, or else takes one. It never waits. */
+export async function takeDevice(
+  machine: Machine,
+  device: string | number,
+  command: string,
+): Promise<ClaimedDevice & { release(): void }> {
+  const { leases } = readClaims(machine);
+  const startTick = liveProcesses.stat(process.pid)?.startTick;
+  const own = leases.filter((lease) => lease.pid === process.pid && lease.startTick === startTick);
+  const inherited = await inheritedDevices(machine, leases);
+  const asked = own.flatMap(({ note, devices }) => (note === NOTE ? [] : devices));
+  const id = typeof device === "string" ? device : await nthAccelerator(machine, device, [asked, inherited]);
+
+  if (inherited.includes(id) || own.some(({ devices }) => devices.includes(id))) {
+    const [found] = pickDevices(await discover(machine, [kindOf(id)]), [id]) as [FoundDevice];
+    // A share of our own keeps the device taken for as long as it is open, should that lease end first.
+    const fd = openRegularFile(found.lockPath as string);
+    if (tryLock(fd, "shared")) return { id, env: machine.env, release: () => closeSync(fd) };
+    closeSync(fd);
+  }
+  const request = await resolveRequest(machine, { devices: [id], wait: false, note: NOTE });
+  const { env, release } = await acquire(request, { type: "library", command });
+  return { id, env, release };
+}
+
+/** The devices of the leases that this process runs under. */
+async function inheritedDevices(machine: Machine, leases: readonly Claim[]): Promise<string[]> {
+  return (await loadVendors(machine)).flatMap(({ kind }) => {
+    const id = machine.env[leaseVariable(kind)];
+    if (id === UNRECORDED) return splitList(machine.env.CHIPMUX_DEVICES).filter((device) => kindOf(device) === kind);
+    return leases.find((lease) => lease.id === id)?.devices ?? [];
+  });
+}
+
+/** @param leased Lists of devices, of which the first with an accelerator counts. Without one, the host's do. */
+async function nthAccelerator(machine: Machine, n: number, leased: readonly string[][]): Promise<string> {
+  const present = idsOf(await discover(machine));
+  const ours = leased.map((ids) => present.filter((id) => ids.includes(id))).find(({ length }) => length > 0);
+  const ids = ours ?? present;
+  if (ids.length === 0) throw new ChipmuxError("NO_ACCELERATOR", "this host has no accelerator", USE_THE_CPU);
+  const kinds = [...new Set(ids.map(kindOf))];
+  if (kinds.length > 1) {
+    throw usageError(
+      `a number cannot choose between ${kinds.join(" and ")} devices`,
+      `Give an id, such as "${ids[0]}".`,
+    );
+  }
+  const id = ids[n];
+  if (id) return id;
+  const have = `${ours ? "this process has leased" : "this host has"} ${plural(ids.length, "accelerator")}`;
+  throw new ChipmuxError(
+    "NO_SUCH_DEVICE",
+    `there is no accelerator ${n}: ${have}`,
+    `They count from 0: ${ids.join(", ")}.`,
+  );
+}

@@ -1,0 +1,112 @@
+import type { Environment } from "../host/host.js";
+import type { DType, TypedArray } from "./dtype.js";
+import type { Graph } from "./graph/node.js";
+import type { Spec } from "./shape.js";
+import type { ModelValue, ValueInfo } from "./values.js";
+
+// The one interface beneath the compute library. A driver moves bytes and runs programs, and nothing more: the core has
+// checked every shape and dtype, keeps everything alive for as long as a call uses it, and frees nothing twice. A driver
+// fails with a ChipmuxError, and never turns to another device.
+
+export interface Driver {
+  /** The kinds of device that it computes on. */
+  kinds: readonly string[];
+  /** Called once the device is leased. */
+  open(target: Target): Backend;
+}
+
+export interface Target {
+  id: string;
+  /** The environment that a job with this device's lease would get. */
+  env: Environment;
+  /** The path of a runtime library that the caller has named. */
+  plugin?: string;
+}
+
+/** An open device. */
+export interface Backend {
+  /** Such as `ONNX Runtime 1.31.1`. */
+  runtime: string;
+  /** How many asynchronous calls it takes at once. */
+  concurrency: number;
+  pinned: PinnedAllocator;
+  models?: Models;
+  tensors?: Tensors;
+  close(): void;
+}
+
+/** The device works on the pages themselves, transfers them directly, or gets a copy by way of another buffer. */
+export type MemoryAccess = "shared" | "dma" | "staged";
+
+export interface PinnedAllocator {
+  dtypes: readonly DType[];
+  access: MemoryAccess;
+  allocate(spec: Spec): PinnedBlock;
+}
+
+/** Page-aligned, zeroed host memory. */
+export interface PinnedBlock {
+  address: bigint;
+  locked: boolean;
+  free(): void;
+  /** Called in place of `free` when JavaScript may still hold a view. The addresses must stay valid for good. */
+  abandon(): void;
+}
+
+export type ModelFormat = "onnx" | "stablehlo" | "mxq";
+export type ModelSource = { format: ModelFormat; name: string } & ({ path: string } | { bytes: Uint8Array });
+
+export interface Models {
+  formats: readonly ModelFormat[];
+  load(source: ModelSource, options: { threads?: number }): Promise<Program>;
+}
+
+export interface Program {
+  inputs: ValueInfo[];
+  outputs: ValueInfo[];
+  /** Nobody else can reach the inputs during the call. It may give up early once `signal` aborts. */
+  run(inputs: ModelValue[], signal?: AbortSignal): Promise<ModelValue[]>;
+  runSync(inputs: ModelValue[]): ModelValue[];
+  /** Does beforehand whatever need not be done for each run on this memory. */
+  bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding;
+  free(): void;
+}
+
+export interface PinnedArgument {
+  spec: Spec;
+  block: PinnedBlock;
+}
+
+/** Runs once at a time. It may be freed after its blocks, but is not run then. */
+export interface Binding {
+  run(signal?: AbortSignal): Promise<void>;
+  runSync(): void;
+  free(): void;
+}
+
+/** A driver's handle on contiguous device memory with at least one element. The driver frees any that is collected. */
+export type DeviceBuffer = object;
+
+/** Operations take effect in the order of the calls, though they may return before that. */
+export interface Tensors<Buffer extends DeviceBuffer = DeviceBuffer> {
+  dtypes: readonly DType[];
+  /** Copies `data` before it returns. */
+  upload(spec: Spec, data: TypedArray): Buffer;
+  /** The contents as of this call, even if the buffer is then written or freed. */
+  download(buffer: Buffer): Promise<TypedArray>;
+  downloadSync(buffer: Buffer): TypedArray;
+  /** The elements from `offset` on, in another shape. It is not used again once `buffer` is written or freed. */
+  window(buffer: Buffer, offset: number, spec: Spec): Buffer;
+  /** Overwrites elements from `offset` on. Returns `target`, or a replacement for it after freeing it. */
+  write(target: Buffer, offset: number, source: Buffer): Buffer;
+  free(buffer: Buffer): void;
+  /** Throws `UNSUPPORTED` for a node that the device cannot compute. */
+  compile(graph: Graph): Kernel<Buffer>;
+  synchronize(): Promise<void>;
+}
+
+export interface Kernel<Buffer extends DeviceBuffer = DeviceBuffer> {
+  /** Returns a new buffer for each of the graph's outputs. */
+  run(inputs: readonly Buffer[]): Buffer[];
+  free(): void;
+}

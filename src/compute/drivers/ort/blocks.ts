@@ -1,0 +1,97 @@
+import { koffi } from "../../../host/native.js";
+import { discardPages } from "../../../host/pages.js";
+import { arrayTypeOf, byteLengthOf } from "../../dtype.js";
+import { allocateOnHost } from "../../memory.js";
+import type { Spec } from "../../shape.js";
+import type { Ort, Pointer } from "./api.js";
+import { wrapMemory } from "./values.js";
+
+const CACHE_LINE = 64;
+const MOST_SPARE_BYTES = 128 * 1024 * 1024;
+const MOST_SPARE_BLOCKS = 2048;
+
+/**
+ * A tensor's memory. It lies in an ArrayBuffer that no caller can reach, so that V8 counts it, and collects it even in a
+ * loop that never yields.
+ */
+export interface Block {
+  readonly spec: Spec;
+  readonly buffer: ArrayBuffer;
+  readonly byteOffset: number;
+  readonly byteLength: number;
+  readonly address: Pointer;
+  readonly value: Pointer;
+  /** It lies over another block's memory. */
+  readonly isWindow: boolean;
+}
+
+/** Hands out blocks and keeps some freed ones, since fresh pages and a new OrtValue cost more than most operators. */
+export class Blocks {
+  readonly #ort: Ort;
+  readonly #collected: FinalizationRegistry<Pointer>;
+  readonly #spare = new Map<string, Block[]>();
+  #spareBytes = 0;
+  #spareCount = 0;
+
+  constructor(ort: Ort) {
+    this.#ort = ort;
+    this.#collected = new FinalizationRegistry((value) => ort.api.ReleaseValue(value));
+  }
+
+  /** Its contents are arbitrary. */
+  take(spec: Spec): Block {
+    const block = this.#spare.get(spec.key)?.pop();
+    if (!block) return this.#allocate(spec);
+    this.#spareBytes -= block.byteLength;
+    this.#spareCount--;
+    return block;
+  }
+
+  window({ buffer, byteOffset, address }: Block, offset: number, spec: Spec): Block {
+    const skipped = offset * arrayTypeOf(spec.dtype).BYTES_PER_ELEMENT;
+    return this.#wrap(spec, buffer, byteOffset + skipped, address + BigInt(skipped), true);
+  }
+
+  free(block: Block): void {
+    if (block.isWindow || block.byteLength > MOST_SPARE_BYTES) {
+      this.#destroy(block);
+      return;
+    }
+    const isFull = this.#spareCount === MOST_SPARE_BLOCKS || this.#spare.size === MOST_SPARE_BLOCKS;
+    if (isFull || this.#spareBytes + block.byteLength > MOST_SPARE_BYTES) this.clear();
+    const alike = this.#spare.get(block.spec.key);
+    if (alike) alike.push(block);
+    else this.#spare.set(block.spec.key, [block]);
+    this.#spareBytes += block.byteLength;
+    this.#spareCount++;
+  }
+
+  clear(): void {
+    for (const block of [...this.#spare.values()].flat()) this.#destroy(block);
+    this.#spare.clear();
+    this.#spareBytes = 0;
+    this.#spareCount = 0;
+  }
+
+  #allocate(spec: Spec): Block {
+    const buffer = allocateOnHost(spec, (byteLength) => new ArrayBuffer(byteLength + CACHE_LINE));
+    const start = koffi().address(buffer);
+    const padding = CACHE_LINE - Number(start % BigInt(CACHE_LINE));
+    return this.#wrap(spec, buffer, padding, start + BigInt(padding), false);
+  }
+
+  #wrap(spec: Spec, buffer: ArrayBuffer, byteOffset: number, address: Pointer, isWindow: boolean): Block {
+    const value = wrapMemory(this.#ort, address, spec);
+    const byteLength = byteLengthOf(spec.dtype, spec.size);
+    const block = { spec, buffer, byteOffset, byteLength, address, value, isWindow };
+    this.#collected.register(block, value, block);
+    return block;
+  }
+
+  #destroy(block: Block): void {
+    this.#collected.unregister(block);
+    this.#ort.api.ReleaseValue(block.value);
+    // The ArrayBuffer itself goes only at the next collection.
+    if (!block.isWindow) discardPages(block.address, block.byteLength);
+  }
+}

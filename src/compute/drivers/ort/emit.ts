@@ -1,0 +1,190 @@
+import { range } from "../../../common/collections.js";
+import { byteLengthOf, isFloat } from "../../dtype.js";
+import * as g from "../../graph/build.js";
+import { erf, expm1, integerFmod, log1p, reduceByHalves, tan } from "../../graph/identities.js";
+import type { BinaryFunction, Graph, Node, ScalarValue, UnaryFunction } from "../../graph/node.js";
+import { scalarArray, widened } from "../../graph/scalar.js";
+import { sameShape } from "../../shape.js";
+import type { HostArray } from "../../values.js";
+import type { OnnxGraph } from "./onnx.js";
+import { type Wire, Writer } from "./writer.js";
+
+/** Feeding a parameter costs a little on every run, and compiling it in costs a session for every shape. */
+const MOST_FED_PARAMETERS = 8;
+
+const COMPARISONS = { eq: "Equal", lt: "Less", le: "LessOrEqual" };
+
+type NodeOf<Op extends Node["op"]> = Extract<Node, { op: Op }>;
+
+/** The model takes the graph's inputs and then `parameters`. */
+export function emitOnnx(graph: Graph): { model: OnnxGraph; parameters: HostArray[] } {
+  const emitter = new Emitter();
+  const { writer } = emitter;
+  const inputs = graph.inputs.map((node) => emitter.emit(node));
+  // In order, so that the recursion stays shallow. A transpose may vanish into its matmul.
+  for (const node of graph.nodes) if (node.op !== "transpose") emitter.emit(node);
+
+  const outputs: Wire[] = [];
+  for (const node of graph.outputs) {
+    const wire = emitter.emit(node);
+    // ONNX Runtime writes into our memory only what a node has computed for that output alone.
+    const needsCopy = inputs.includes(wire) || outputs.includes(wire) || wire.name in writer.weights;
+    outputs.push(needsCopy ? writer.node("Identity", [wire]) : wire);
+  }
+
+  const feeds = Object.keys(writer.parameters).length <= MOST_FED_PARAMETERS;
+  const fed = feeds ? Object.entries(writer.parameters) : [];
+  const model = {
+    inputs: [...inputs, ...fed.map(([name, { dtype }]) => ({ name, dtype }))],
+    outputs,
+    nodes: writer.nodes,
+    weights: { ...writer.weights, ...(!feeds && writer.parameters) },
+  };
+  return { model, parameters: fed.map(([, array]) => array) };
+}
+
+/** Says each primitive in ONNX, and makes up for where ONNX Runtime's kernels fall short of its definition. */
+class Emitter {
+  readonly writer = new Writer();
+  readonly #wires = new Map<Node, Wire>();
+
+  emit(node: Node): Wire {
+    const wire = this.#wires.get(node) ?? this.writer.cast(this.#translate(node), node.dtype);
+    this.#wires.set(node, wire);
+    return wire;
+  }
+
+  /** The result may be of a wider dtype than the node. */
+  #translate(node: Node): Wire {
+    const w = this.writer;
+    if (node.op === "matmul") return this.#matmul(node);
+    const inputs = node.inputs.map((input) => this.emit(input));
+    const [x, y, z] = inputs as [Wire, Wire, Wire];
+    switch (node.op) {
+      case "input":
+        return w.wire(node.dtype);
+      case "constant":
+        return this.#constant(node.value, node);
+      case "iota":
+        return w.node("Range", [this.#constant(0, node), w.integers(g.sizeOf(node)), this.#constant(1, node)]);
+      case "cast":
+        // A float outside a narrow integer's range would saturate, where PyTorch wraps.
+        return isFloat(x.dtype) && /int(8|16)/.test(node.dtype) ? w.cast(x, "int64") : x;
+      case "reshape":
+        return w.node("Reshape", [x, w.integers(node.shape)]);
+      case "broadcast":
+        return w.compute("Expand", [x], [w.integers(node.shape)]);
+      case "transpose":
+        return w.node("Transpose", [x], { perm: node.axes });
+      case "slice": {
+        const end = node.start + (node.shape[node.axis] as number) * node.step;
+        return w.node("Slice", [x, ...[node.start, end, node.axis, node.step].map((value) => w.integers([value]))]);
+      }
+      case "concat":
+        return w.node("Concat", inputs, { axis: node.axis });
+      case "gather":
+        return w.node("Gather", inputs);
+      case "scatter":
+        return w.node("ScatterElements", inputs);
+      case "compress":
+        return w.node("Compress", inputs);
+      case "unary":
+        return this.#unary(node.fn, node.inputs[0] as Node);
+      case "binary":
+        return this.#binary(node.fn, ...(node.inputs as [Node, Node]));
+      case "compare":
+        return w.compute(COMPARISONS[node.fn], inputs, [], undefined, "bool");
+      case "where":
+        return w.where(x, y, z);
+      case "reduce":
+        return this.#reduce(node, x);
+      case "argReduce":
+        return this.#argReduce(node, x);
+      case "cumsum":
+        // PyTorch keeps the running total as a double.
+        return w.compute("CumSum", [isFloat(x.dtype) ? w.cast(x, "float64") : x], [w.integers(node.axis)]);
+      case "softmax":
+      case "logSoftmax":
+        return w.compute(capitalize(node.op), [x], [], { axis: node.axis });
+    }
+  }
+
+  #constant(value: ScalarValue, like: Node | Wire): Wire {
+    const dtype = widened(like.dtype);
+    return this.writer.weight({ dtype, shape: [], data: scalarArray(value, dtype) });
+  }
+
+  #unary(fn: UnaryFunction, x: Node): Wire {
+    if (fn === "log1p" || fn === "expm1") return this.emit({ log1p, expm1 }[fn](x));
+    if ((fn === "tan" || fn === "erf") && x.dtype === "float64") return this.emit({ tan, erf }[fn](x));
+    if (fn === "relu" && !isFloat(x.dtype)) return this.emit(g.binary("max", x, 0));
+    return this.writer.compute(fn === "not" && x.dtype !== "bool" ? "BitwiseNot" : capitalize(fn), [this.emit(x)]);
+  }
+
+  #binary(fn: BinaryFunction, a: Node, b: Node): Wire {
+    const w = this.writer;
+    const operands = [this.emit(a), this.emit(b)];
+    if (fn === "fmod") {
+      return isFloat(a.dtype) ? w.compute("Mod", operands, [], { fmod: 1 }) : this.emit(integerFmod(a, b));
+    }
+    if (fn === "div" && (a.dtype === "int32" || a.dtype === "int64")) {
+      // Dividing the most negative integer by -1 would end the process with SIGFPE.
+      const negates = g.eq(b, -1);
+      const quotient = w.node("Div", [this.emit(a), this.emit(g.where(negates, 1, b))]);
+      return w.where(this.emit(negates), this.emit(g.unary("neg", a)), quotient);
+    }
+    if ((fn === "min" || fn === "max") && a.dtype === "int64") {
+      // Its vector code gets int64 wrong from 2^31 on.
+      return this.emit(g.where(fn === "min" ? g.lt(a, b) : g.lt(b, a), a, b));
+    }
+    const isBitwise = (fn === "and" || fn === "or" || fn === "xor") && a.dtype !== "bool";
+    return w.compute((isBitwise ? "Bitwise" : "") + capitalize(fn), operands);
+  }
+
+  #reduce({ fn, axes, keepDims, inputs, shape }: NodeOf<"reduce">, x: Wire): Wire {
+    const w = this.writer;
+    const [source] = inputs as [Node];
+    // Its int64 reductions go through doubles, or through that same vector code.
+    if (x.dtype === "int64" && !(fn === "sum" && sumFitsDouble(source))) {
+      return this.emit(g.reshape(reduceByHalves(fn, source, axes), shape));
+    }
+    const over = w.integers(axes);
+    const attributes = { keepdims: Number(keepDims) };
+    const result = w.compute(`Reduce${capitalize(fn)}`, [x], [over], attributes);
+    if (!isFloat(x.dtype) || fn === "sum" || fn === "prod") return result;
+    // ReduceMin and ReduceMax lose a NaN, which a sum of magnitudes has exactly when its input has one.
+    const magnitudes = w.compute("ReduceL1", [x], [over], attributes);
+    return w.where(w.node("IsNaN", [magnitudes], undefined, "bool"), magnitudes, result);
+  }
+
+  #argReduce({ fn, axis, keepDims }: NodeOf<"argReduce">, x: Wire): Wire {
+    const w = this.writer;
+    const attributes = { axis, keepdims: Number(keepDims) };
+    const index = w.compute(`Arg${capitalize(fn)}`, [x], [], attributes, "int64");
+    if (!isFloat(x.dtype)) return index;
+    const nans = w.cast(w.compute("IsNaN", [x], [], undefined, "bool"), "uint8");
+    const anyNaN = w.node("ReduceMax", [nans, w.integers([axis])], { keepdims: attributes.keepdims });
+    return w.where(w.cast(anyNaN, "bool"), w.node("ArgMax", [nans], attributes, "int64"), index);
+  }
+
+  #matmul({ inputs, dtype }: Node): Wire {
+    const [transA, transB] = inputs.map((input) => Number(isFloat(dtype) && swapsLastAxes(input))) as [number, number];
+    const operands = inputs.map((input, side) => this.emit([transA, transB][side] ? (input.inputs[0] as Node) : input));
+    if (!transA && !transB) return this.writer.compute("MatMul", operands);
+    return this.writer.compute("FusedMatMul", operands, [], { transA, transB });
+  }
+}
+
+function sumFitsDouble(node: Node): boolean {
+  const { dtype } = node.op === "cast" ? (node.inputs[0] as Node) : node;
+  return !isFloat(dtype) && g.sizeOf(node) * 256 ** byteLengthOf(dtype, 1) < Number.MAX_SAFE_INTEGER;
+}
+
+function swapsLastAxes(node: Node): boolean {
+  const rank = node.shape.length;
+  return node.op === "transpose" && sameShape(node.axes, [...range(rank - 2), rank - 1, rank - 2]);
+}
+
+function capitalize(name: string): string {
+  return name.charAt(0).toUpperCase() + name.slice(1);
+}

@@ -1,0 +1,46 @@
+import { availableParallelism } from "node:os";
+import { packagePath } from "../../../common/package.js";
+import type { Environment } from "../../../host/host.js";
+import { Machine } from "../../../host/machine.js";
+import { Pages } from "../../../host/pages.js";
+import { cpu } from "../../../vendors/cpu/index.js";
+import type { VendorDevice } from "../../../vendors/vendor.js";
+import type { Driver } from "../../driver.js";
+import { NUMERIC_DTYPES } from "../../dtype.js";
+import { allocateOnHost } from "../../memory.js";
+import { Ort } from "./api.js";
+import { ortLibraryPath } from "./library.js";
+import { loadProgram } from "./program.js";
+import { OrtTensors } from "./tensors.js";
+
+let loaded: Ort | undefined;
+
+/** The CPU, through the ONNX Runtime that ships in this package. */
+export const ortDriver: Driver = {
+  kinds: [cpu.kind],
+  open({ env }) {
+    loaded ??= new Ort(packagePath(ortLibraryPath(process.arch)), threadCount(env));
+    const ort = loaded;
+    const tensors = new OrtTensors(ort);
+    return {
+      runtime: `ONNX Runtime ${ort.version}`,
+      // One of libuv's threads is left for files and DNS.
+      concurrency: Math.min(64, Math.max(1, (Number.parseInt(env.UV_THREADPOOL_SIZE ?? "", 10) || 4) - 1)),
+      pinned: {
+        dtypes: NUMERIC_DTYPES,
+        access: "shared",
+        allocate: (spec) => allocateOnHost(spec, (byteLength) => new Pages(byteLength)),
+      },
+      models: { formats: ["onnx"], load: (source, { threads }) => loadProgram(ort, source, threads) },
+      tensors,
+      close: () => tensors.close(),
+    };
+  },
+};
+
+/** Left to itself, ONNX Runtime binds a thread to every core of the host, those of other people's leases too. */
+function threadCount(env: Environment): number {
+  const realCores = (cpu.discover(new Machine({})) as VendorDevice[]).filter(({ unusable }) => !unusable);
+  const limits = [availableParallelism(), realCores.length, Number.parseInt(env.OMP_NUM_THREADS ?? "", 10)];
+  return Math.min(...limits.filter((limit) => limit >= 1));
+}

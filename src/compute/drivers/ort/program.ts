@@ -1,0 +1,196 @@
+import { ChipmuxError } from "../../../common/errors.js";
+import { libc, offThread } from "../../../host/native.js";
+import type { Binding, ModelSource, PinnedArgument, Program } from "../../driver.js";
+import { byteLengthOf } from "../../dtype.js";
+import { newArray } from "../../memory.js";
+import { shapeMismatch, specOf } from "../../shape.js";
+import type { ModelValue, ValueInfo } from "../../values.js";
+import type { Ort, Pointer, Status } from "./api.js";
+import { Names, runOffThread } from "./session.js";
+import { readSignature } from "./signature.js";
+import { MEMCPY, type PendingCopy, readValue, wrapMemory, wrapValue } from "./values.js";
+
+/** Below this, a copy takes less time than the hop to another thread. */
+const LARGE_COPY_BYTES = 256 * 1024;
+
+export async function loadProgram(ort: Ort, source: ModelSource, threads: number | undefined): Promise<Program> {
+  const { api, env } = ort;
+  const options = ort.get(api.CreateSessionOptions);
+  const created = new BigUint64Array(1);
+  try {
+    ort.check(threads ? api.SetIntraOpNumThreads(options, threads) : api.DisablePerSessionThreads(options));
+    const status = await ("path" in source
+      ? offThread<Status>(api.CreateSession, env, source.path, options, created)
+      : offThread<Status>(api.CreateSessionFromArray, env, source.bytes, source.bytes.length, options, created));
+    if (status) throw refusal(source, ort.errorOf(status));
+    return new OrtProgram(ort, created[0] as Pointer);
+  } catch (error) {
+    if (created[0]) api.ReleaseSession(created[0]);
+    throw error;
+  } finally {
+    api.ReleaseSessionOptions(options);
+  }
+}
+
+function refusal({ name }: ModelSource, { code, message, fix, cause }: ChipmuxError): ChipmuxError {
+  const text = `ONNX Runtime cannot load ${name}: ${message}`;
+  if (code === "UNSUPPORTED") return new ChipmuxError(code, text, fix, { cause });
+  const advice = "Download or export it again. A model with external weights must be loaded by path, beside them.";
+  return new ChipmuxError("BAD_MODEL", text, advice, { cause });
+}
+
+/** The OrtValues of one `Run`. */
+interface Call {
+  /** Keeps the memory beneath the OrtValues from being collected. */
+  inputs: ModelValue[];
+  args: [
+    inputNames: BigUint64Array,
+    inputs: BigUint64Array,
+    number,
+    outputNames: BigUint64Array,
+    number,
+    BigUint64Array,
+  ];
+  /** Turns the outputs into JavaScript values, all but for the copies that it returns. */
+  collect(): [ModelValue[], PendingCopy[]];
+  release(): void;
+}
+
+class OrtProgram implements Program {
+  readonly inputs: ValueInfo[];
+  readonly outputs: ValueInfo[];
+  readonly #ort: Ort;
+  readonly #session: Pointer;
+  readonly #inputNames: Names;
+  readonly #outputNames: Names;
+  /** For each output, the input that it is, or else -1. ONNX Runtime leaves the memory of such an output unwritten. */
+  readonly #passedThrough: number[];
+  /** Outputs can be written straight into new arrays, until a run shows that the model declares a wrong shape. */
+  #outputShapesKnown: boolean;
+
+  constructor(ort: Ort, session: Pointer) {
+    this.#ort = ort;
+    this.#session = session;
+    this.inputs = readSignature(ort, session, "Input");
+    this.outputs = readSignature(ort, session, "Output");
+    this.#inputNames = new Names(this.inputs.map(({ name }) => name));
+    this.#outputNames = new Names(this.outputs.map(({ name }) => name));
+    this.#passedThrough = this.outputs.map((output) => this.inputs.findIndex(({ name }) => name === output.name));
+    this.#outputShapesKnown =
+      [...this.inputs, ...this.outputs].every(isFixedArray) && this.#passedThrough.every((index) => index < 0);
+  }
+
+  async run(inputs: ModelValue[], signal?: AbortSignal): Promise<ModelValue[]> {
+    const direct = this.#outputShapesKnown;
+    const call = this.#prepare(inputs, direct);
+    try {
+      const status = await runOffThread(this.#ort, this.#ort.api.Run, [this.#session, ...call.args], signal);
+      if (this.#shouldRetry(status, direct)) return await this.run(inputs, signal);
+      const [outputs, copies] = call.collect();
+      for (const copy of copies) {
+        if (copy[2] < LARGE_COPY_BYTES) libc(MEMCPY)(...copy);
+        else await offThread(libc(MEMCPY), ...copy);
+      }
+      return outputs;
+    } finally {
+      call.release();
+    }
+  }
+
+  runSync(inputs: ModelValue[]): ModelValue[] {
+    const direct = this.#outputShapesKnown;
+    const call = this.#prepare(inputs, direct);
+    try {
+      if (this.#shouldRetry(this.#ort.api.Run(this.#session, null, ...call.args), direct)) return this.runSync(inputs);
+      const [outputs, copies] = call.collect();
+      for (const copy of copies) libc(MEMCPY)(...copy);
+      return outputs;
+    } finally {
+      call.release();
+    }
+  }
+
+  /** Throws for any other failure. */
+  #shouldRetry(status: Status, direct: boolean): boolean {
+    if (!status) return false;
+    const error = this.#ort.errorOf(status);
+    if (!direct || error.code !== "SHAPE_MISMATCH") throw error;
+    this.#outputShapesKnown = false;
+    return true;
+  }
+
+  #prepare(inputs: ModelValue[], direct: boolean): Call {
+    const ort = this.#ort;
+    const owned: Pointer[] = [];
+    const fetches = new BigUint64Array(this.outputs.length);
+    const release = () => {
+      for (const value of new Set([...owned, ...fetches])) if (value) ort.api.ReleaseValue(value);
+    };
+    try {
+      const names = this.#inputNames.pointers.filter((_, index) => inputs[index] !== null);
+      const feeds = BigUint64Array.from(inputs.flatMap((value) => (value ? [wrapValue(ort, value, owned)] : [])));
+      const arrays = this.outputs.flatMap(({ dtype, shape }) =>
+        direct ? { data: newArray(specOf(dtype, shape)), dtype, shape: [...shape] } : [],
+      );
+      fetches.set(arrays.map((array) => wrapValue(ort, array, owned)));
+      const collect = (): ReturnType<Call["collect"]> => {
+        const copies: PendingCopy[] = [];
+        return [direct ? arrays : Array.from(fetches, (value) => readValue(ort, value, owned, copies)), copies];
+      };
+      const args: Call["args"] = [names, feeds, feeds.length, this.#outputNames.pointers, fetches.length, fetches];
+      return { inputs, args, collect, release };
+    } catch (error) {
+      release();
+      throw error;
+    }
+  }
+
+  bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding {
+    const ort = this.#ort;
+    const session = this.#session;
+    const { api } = ort;
+    const copies = outputs.flatMap((output, index) => {
+      const input = inputs[this.#passedThrough[index] as number];
+      if (!input) return [];
+      if (input.spec.key === output.spec.key) return [passThrough(input, output)];
+      throw shapeMismatch(
+        `expected ${input.spec.key} as output ${index}, but got ${output.spec.key}`,
+        "Allocate that.",
+      );
+    });
+    const binding = ort.get(api.CreateIoBinding, session);
+    const sides = [
+      [api.BindInput, this.inputs, inputs],
+      [api.BindOutput, this.outputs, outputs],
+    ] as const;
+    for (const [bindOne, infos, given] of sides) {
+      for (const [index, { block, spec }] of given.entries()) {
+        // The binding keeps a reference of its own.
+        const value = wrapMemory(ort, block.address, spec);
+        ort.check(bindOne(binding, infos[index]?.name, value));
+        api.ReleaseValue(value);
+      }
+    }
+    const finish = (status: Status) => {
+      if (status) throw ort.errorOf(status);
+      for (const copy of copies) copy();
+    };
+    return {
+      runSync: () => finish(api.RunWithBinding(session, null, binding)),
+      run: async (signal) => finish(await runOffThread(ort, api.RunWithBinding, [session, binding], signal)),
+      free: () => api.ReleaseIoBinding(binding),
+    };
+  }
+
+  free(): void {
+    this.#ort.api.ReleaseSession(this.#session);
+  }
+}
+
+function passThrough(input: PinnedArgument, { block, spec }: PinnedArgument): () => void {
+  return () => libc(MEMCPY)(block.address, input.block.address, byteLengthOf(spec.dtype, spec.size));
+}
+
+function isFixedArray({ dtype, shape, anyRank, container, optional }: ValueInfo): boolean {
+  return dtype !== "string" && !shape.includes(-1) && !anyRank && !container && !optional;
+}

@@ -1,0 +1,150 @@
+import { libc, type NativeFunction } from "../../../host/native.js";
+import type { Kernel, Tensors } from "../../driver.js";
+import type { DType, TypedArray } from "../../dtype.js";
+import type { Graph } from "../../graph/node.js";
+import { Uses } from "../../lifetime.js";
+import { newArray } from "../../memory.js";
+import { type Spec, specOf } from "../../shape.js";
+import type { Ort, Pointer } from "./api.js";
+import { type Block, Blocks } from "./blocks.js";
+import { emitOnnx } from "./emit.js";
+import { encodeOnnx } from "./onnx.js";
+import { Names } from "./session.js";
+
+const NO_OPTIMIZATIONS = 0;
+
+/** Tensors in host memory. Every operation is done by the time it returns. */
+export class OrtTensors implements Tensors<Block> {
+  readonly dtypes: DType[] = [
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+  ];
+  readonly #ort: Ort;
+  readonly #blocks: Blocks;
+  readonly #move: NativeFunction = libc("void *memmove(void *target, const void *source, size_t length)");
+  /** By encoded model. Kernels that differ only in their shapes share one, since each takes half a millisecond to make. */
+  readonly #sessions = new Map<string, { session: Pointer; uses: Uses }>();
+
+  constructor(ort: Ort) {
+    this.#ort = ort;
+    this.#blocks = new Blocks(ort);
+  }
+
+  upload(spec: Spec, data: TypedArray): Block {
+    const block = this.#blocks.take(spec);
+    this.#move(block.address, data, block.byteLength);
+    return block;
+  }
+
+  async download(block: Block): Promise<TypedArray> {
+    return this.downloadSync(block);
+  }
+
+  downloadSync(block: Block): TypedArray {
+    const data = newArray(block.spec);
+    this.#move(data, block.address, block.byteLength);
+    return data;
+  }
+
+  window(block: Block, offset: number, spec: Spec): Block {
+    return this.#blocks.window(block, offset, spec);
+  }
+
+  write(target: Block, offset: number, source: Block): Block {
+    const skipped = offset * (target.byteLength / target.spec.size);
+    this.#move(target.address + BigInt(skipped), source.address, source.byteLength);
+    return target;
+  }
+
+  free(block: Block): void {
+    this.#blocks.free(block);
+  }
+
+  compile(graph: Graph): Kernel<Block> {
+    const ort = this.#ort;
+    const blocks = this.#blocks;
+    const { model, parameters } = emitOnnx(graph);
+    const { session, uses } = this.#sessionFor(encodeOnnx(model));
+    const fixed = parameters.map(({ dtype, shape, data }) => this.upload(specOf(dtype, shape), data));
+    const specs = graph.outputs.map(({ dtype, shape }) => specOf(dtype, shape));
+    const inputNames = new Names(model.inputs.map(({ name }) => name));
+    const outputNames = new Names(model.outputs.map(({ name }) => name));
+    const feeds = BigUint64Array.from([...graph.inputs.map(() => 0n), ...fixed.map(({ value }) => value)]);
+    const fetches = new BigUint64Array(specs.length);
+    const { Run } = ort.api;
+
+    return {
+      run(inputs) {
+        for (let index = 0; index < inputs.length; index++) feeds[index] = (inputs[index] as Block).value;
+        const outputs = specs.map((spec, index) => {
+          const block = blocks.take(spec);
+          fetches[index] = block.value;
+          return block;
+        });
+        const status = Run(
+          session,
+          null,
+          inputNames.pointers,
+          feeds,
+          feeds.length,
+          outputNames.pointers,
+          specs.length,
+          fetches,
+        );
+        if (!status) return outputs;
+        for (const block of outputs) blocks.free(block);
+        throw ort.errorOf(status);
+      },
+      free() {
+        for (const block of fixed) blocks.free(block);
+        uses.release();
+      },
+    };
+  }
+
+  async synchronize(): Promise<void> {}
+
+  close(): void {
+    this.#blocks.clear();
+  }
+
+  #sessionFor(model: Uint8Array): { session: Pointer; uses: Uses } {
+    const key = Buffer.from(model).toString("latin1");
+    const known = this.#sessions.get(key);
+    known?.uses.retain();
+    if (known) return known;
+
+    const session = this.#createSession(model);
+    const uses = new Uses(() => {
+      this.#sessions.delete(key);
+      this.#ort.api.ReleaseSession(session);
+    });
+    this.#sessions.set(key, { session, uses });
+    return { session, uses };
+  }
+
+  #createSession(model: Uint8Array): Pointer {
+    const ort = this.#ort;
+    const { api } = ort;
+    const options = ort.get(api.CreateSessionOptions);
+    try {
+      ort.check(api.DisablePerSessionThreads(options));
+      // The rewrites assume real numbers, so they could change a cast, a rounding or a NaN.
+      ort.check(api.SetSessionGraphOptimizationLevel(options, NO_OPTIMIZATIONS));
+      // Each of hundreds of sessions would keep its largest intermediates for good.
+      ort.check(api.DisableCpuMemArena(options));
+      ort.check(api.DisableMemPattern(options));
+      return ort.get(api.CreateSessionFromArray, ort.env, model, model.length, options);
+    } finally {
+      api.ReleaseSessionOptions(options);
+    }
+  }
+}

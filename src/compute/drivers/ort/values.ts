@@ -1,0 +1,110 @@
+import { range } from "../../../common/collections.js";
+import { ChipmuxError } from "../../../common/errors.js";
+import { koffi, libc } from "../../../host/native.js";
+import { byteLengthOf, type DType, type TypedArray } from "../../dtype.js";
+import { newArray } from "../../memory.js";
+import { type Shape, type Spec, specOf } from "../../shape.js";
+import type { HostArray, ModelValue } from "../../values.js";
+import type { Ort, Pointer } from "./api.js";
+import { ELEMENT_TYPES } from "./onnx.js";
+
+// Turns JavaScript values into OrtValues and back.
+
+export const ONNX_TYPES = { tensor: 1, sequence: 2, map: 3, optional: 6 };
+const DTYPES = new Map(Object.entries(ELEMENT_TYPES).map(([dtype, code]) => [code, dtype as DType]));
+
+export const MEMCPY = "void *memcpy(void *target, const void *source, size_t length)";
+
+/** A copy that `readValue` has left for its caller, who may prefer to make it off the event loop. */
+export type PendingCopy = [target: TypedArray, source: Pointer, byteLength: number];
+
+function dimensions(shape: Shape): BigInt64Array {
+  return BigInt64Array.from(shape, BigInt);
+}
+
+/** An OrtValue over memory that must outlive its use. */
+export function wrapMemory(ort: Ort, address: Pointer, { dtype, shape, size }: Spec): Pointer {
+  const memory = [ort.cpuMemory, address, byteLengthOf(dtype, size)];
+  const type = [dimensions(shape), shape.length, ELEMENT_TYPES[dtype]];
+  return ort.get(ort.api.CreateTensorWithDataAsOrtValue, ...memory, ...type);
+}
+
+/** @param owned Receives every OrtValue that is made, for the caller to release. */
+export function wrapValue(ort: Ort, value: NonNullable<ModelValue>, owned: Pointer[]): Pointer {
+  const own = (made: Pointer) => {
+    owned.push(made);
+    return made;
+  };
+  if (value instanceof Map) throw unsupported("a map as an input");
+  if (Array.isArray(value)) {
+    if (value.length === 0) throw unsupported("an empty sequence as an input");
+    const items = BigUint64Array.from(value, (item) => wrapValue(ort, item as HostArray, owned));
+    return own(ort.get(ort.api.CreateValue, items, items.length, ONNX_TYPES.sequence));
+  }
+  const { data, dtype, shape } = value;
+  if (!Array.isArray(data)) return own(wrapMemory(ort, koffi().address(data), specOf(dtype, shape)));
+
+  const type = [dimensions(shape), shape.length, ELEMENT_TYPES.string];
+  const strings = own(ort.get(ort.api.CreateTensorAsOrtValue, ort.allocator, ...type));
+  for (const [index, text] of data.entries()) {
+    const bytes = Buffer.from(text);
+    libc(MEMCPY)(
+      ort.get(ort.api.GetResizedStringTensorElementBuffer, strings, index, bytes.length),
+      bytes,
+      bytes.length,
+    );
+  }
+  return strings;
+}
+
+/** The typed arrays in the result are filled once `copies` have been made, and `owned` must live until then. */
+export function readValue(ort: Ort, value: Pointer, owned: Pointer[], copies: PendingCopy[]): ModelValue {
+  const { api } = ort;
+  if (!value || !ort.count(api.HasValue, value)) return null;
+  const type = ort.count(api.GetValueType, value);
+  if (type === ONNX_TYPES.tensor) return readTensor(ort, value, copies);
+
+  const readParts = (partCopies: PendingCopy[]) =>
+    range(ort.count(api.GetValueCount, value)).map((index) => {
+      const part = ort.get(api.GetValue, value, index, ort.allocator);
+      owned.push(part);
+      return readValue(ort, part, owned, partCopies);
+    });
+  if (type === ONNX_TYPES.sequence) return readParts(copies);
+  const immediate: PendingCopy[] = [];
+  const [keys, values] = readParts(immediate) as [HostArray<string[]>, HostArray];
+  for (const copy of immediate) libc(MEMCPY)(...copy);
+  return new Map(Array.from(keys.data, (key, index) => [key, values.data[index]]));
+}
+
+function readTensor(ort: Ort, value: Pointer, copies: PendingCopy[]): ModelValue {
+  const { api } = ort;
+  const info = ort.get(api.GetTensorTypeAndShape, value);
+  const { dtype, shape } = readTensorType(ort, info);
+  api.ReleaseTensorTypeAndShapeInfo(info);
+  const spec = specOf(dtype, shape);
+  if (dtype === "string") return { data: range(spec.size).map((index) => readString(ort, value, index)), dtype, shape };
+  const data = newArray(spec);
+  if (spec.size > 0) copies.push([data, ort.get(api.GetTensorMutableData, value), data.byteLength]);
+  return { data, dtype, shape };
+}
+
+function readString(ort: Ort, value: Pointer, index: number): string {
+  const bytes = Buffer.alloc(ort.count(ort.api.GetStringTensorElementLength, value, index));
+  ort.check(ort.api.GetStringTensorElement(value, bytes.length, index, bytes));
+  return bytes.toString();
+}
+
+export function readTensorType(ort: Ort, info: Pointer): { dtype: DType; shape: number[] } {
+  const code = ort.count(ort.api.GetTensorElementType, info);
+  const dtype = DTYPES.get(code);
+  if (!dtype) throw unsupported(`ONNX's element type ${code}`);
+  const sizes = new BigInt64Array(ort.count(ort.api.GetDimensionsCount, info));
+  ort.check(ort.api.GetDimensions(info, sizes, sizes.length));
+  return { dtype, shape: Array.from(sizes, (size) => Math.max(-1, Number(size))) };
+}
+
+export function unsupported(what: string): ChipmuxError {
+  const fix = "Export the model with plain, real-valued tensors as its inputs and outputs.";
+  return new ChipmuxError("UNSUPPORTED", `${what} cannot be passed to or from ONNX Runtime`, fix);
+}

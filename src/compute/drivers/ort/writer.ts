@@ -1,0 +1,102 @@
+import type { DType } from "../../dtype.js";
+import type { HostArray } from "../../values.js";
+import { type Attributes, ELEMENT_TYPES, type OnnxNode } from "./onnx.js";
+
+/** A value in the ONNX graph. */
+export interface Wire {
+  name: string;
+  dtype: DType;
+}
+
+const FLOATS: DType[] = ["float32", "float64"];
+const WIDE: DType[] = ["int32", "int64", ...FLOATS];
+const NUMBERS: DType[] = ["uint8", "int8", "int16", ...WIDE];
+const ALL_BUT_INT16 = NUMBERS.filter((dtype) => dtype !== "int16");
+
+/** The dtypes that ONNX Runtime has kernels for, where those are not `NUMBERS`. */
+const KERNELS: Record<string, DType[]> = {
+  And: ["bool"],
+  Or: ["bool"],
+  Xor: ["bool"],
+  Not: ["bool"],
+  Neg: ["int8", "int16", ...WIDE],
+  Equal: ["bool", ...NUMBERS],
+  Expand: ["bool", "float16", ...NUMBERS],
+  Min: ALL_BUT_INT16,
+  Max: ALL_BUT_INT16,
+  Where: ALL_BUT_INT16,
+  ReduceMin: ALL_BUT_INT16,
+  ReduceMax: ALL_BUT_INT16,
+  ArgMin: ALL_BUT_INT16,
+  ArgMax: ALL_BUT_INT16,
+  ReduceSum: WIDE,
+  ReduceProd: WIDE,
+  CumSum: WIDE,
+  MatMul: WIDE,
+};
+
+/** The next dtype that holds every value of each. Wrapping arithmetic gives the same low bits there. */
+const WIDER: Partial<Record<DType, DType>> = {
+  bool: "uint8",
+  uint8: "int16",
+  int8: "int16",
+  int16: "int32",
+  float16: "float32",
+  bfloat16: "float32",
+};
+
+/** Collects the nodes of an ONNX graph. */
+export class Writer {
+  readonly nodes: OnnxNode[] = [];
+  readonly weights: Record<string, HostArray> = {};
+  /** The shapes, axes and bounds that the nodes take as inputs. */
+  readonly parameters: Record<string, HostArray> = {};
+  #count = 0;
+
+  wire(dtype: DType): Wire {
+    return { name: `v${this.#count++}`, dtype };
+  }
+
+  weight(array: HostArray): Wire {
+    const wire = this.wire(array.dtype);
+    this.weights[wire.name] = array;
+    return wire;
+  }
+
+  integers(values: number | readonly number[]): Wire {
+    const wire = this.wire("int64");
+    const shape = typeof values === "number" ? [] : [values.length];
+    const array: HostArray = { dtype: "int64", shape, data: BigInt64Array.from([values].flat(), BigInt) };
+    (array.data.length > 0 ? this.parameters : this.weights)[wire.name] = array;
+    return wire;
+  }
+
+  /** One node, exactly as given. Its result has the dtype of its first input unless told otherwise. */
+  node(op: string, inputs: Wire[], attributes?: Attributes, dtype = (inputs[0] as Wire).dtype): Wire {
+    const output = this.wire(dtype);
+    const domain = op === "FusedMatMul" ? "com.microsoft" : undefined;
+    this.nodes.push({ op, domain, inputs: inputs.map(({ name }) => name), output: output.name, attributes });
+    return output;
+  }
+
+  cast(wire: Wire, dtype: DType): Wire {
+    return wire.dtype === dtype ? wire : this.node("Cast", [wire], { to: ELEMENT_TYPES[dtype] }, dtype);
+  }
+
+  /** `wire` in the narrowest dtype that `op` has a kernel for. */
+  widen(op: string, wire: Wire): Wire {
+    let dtype = wire.dtype;
+    while (!(KERNELS[op] ?? NUMBERS).includes(dtype)) dtype = WIDER[dtype] as DType;
+    return this.cast(wire, dtype);
+  }
+
+  /** A node on widened operands, whose result stays wide. */
+  compute(op: string, operands: Wire[], parameters: Wire[] = [], attributes?: Attributes, dtype?: DType): Wire {
+    return this.node(op, [...operands.map((wire) => this.widen(op, wire)), ...parameters], attributes, dtype);
+  }
+
+  where(condition: Wire, ifTrue: Wire, ifFalse: Wire): Wire {
+    const choices = [ifTrue, ifFalse].map((wire) => this.widen("Where", wire));
+    return this.node("Where", [condition, ...choices], undefined, choices[0]?.dtype);
+  }
+}

@@ -1,0 +1,89 @@
+import { ChipmuxError } from "../common/errors.js";
+import { listChoices } from "../common/text.js";
+import { describe } from "./describe.js";
+
+/** What holds each dtype in JavaScript. A float that the language lacks is held as its bits. */
+const ARRAYS = {
+  bool: Uint8Array,
+  uint8: Uint8Array,
+  int8: Int8Array,
+  uint16: Uint16Array,
+  int16: Int16Array,
+  uint32: Uint32Array,
+  int32: Int32Array,
+  uint64: BigUint64Array,
+  int64: BigInt64Array,
+  float16: Uint16Array,
+  bfloat16: Uint16Array,
+  float32: Float32Array,
+  float64: Float64Array,
+  float8_e4m3fn: Uint8Array,
+  float8_e4m3fnuz: Uint8Array,
+  float8_e5m2: Uint8Array,
+  float8_e5m2fnuz: Uint8Array,
+  float8_e8m0: Uint8Array,
+  float4_e2m1: Uint8Array,
+  uint4: Uint8Array,
+  int4: Uint8Array,
+  uint2: Uint8Array,
+  int2: Uint8Array,
+};
+
+const ELEMENTS_PER_BYTE: Partial<Record<DType, number>> = { float4_e2m1: 2, uint4: 2, int4: 2, uint2: 4, int2: 4 };
+
+export type NumericDType = keyof typeof ARRAYS;
+/** An element type. Only a model's inputs and outputs can hold strings. */
+export type DType = NumericDType | "string";
+export type TypedArray<D extends DType = DType> = (typeof ARRAYS)[D & NumericDType]["prototype"];
+
+export const NUMERIC_DTYPES = Object.keys(ARRAYS) as NumericDType[];
+
+export interface ArrayType {
+  new (length: number): TypedArray;
+  new (buffer: ArrayBufferLike, byteOffset?: number, length?: number): TypedArray;
+  readonly BYTES_PER_ELEMENT: number;
+  readonly name: string;
+}
+
+export function arrayTypeOf(dtype: DType): ArrayType {
+  return ARRAYS[dtype as NumericDType] as ArrayType;
+}
+
+/** The length of the typed array that holds `count` elements. */
+export function arrayLength(dtype: DType, count: number): number {
+  return Math.ceil(count / (ELEMENTS_PER_BYTE[dtype] ?? 1));
+}
+
+export function byteLengthOf(dtype: DType, count: number): number {
+  return arrayLength(dtype, count) * arrayTypeOf(dtype).BYTES_PER_ELEMENT;
+}
+
+/** Such as `Float32Array`. Unlike `instanceof`, it is right for a Buffer and for arrays from another realm. */
+export function arrayNameOf(value: unknown): string | undefined {
+  const name = ArrayBuffer.isView(value) ? (value as TypedArray)[Symbol.toStringTag] : undefined;
+  // A canvas's pixels.
+  if (String(name) === "Uint8ClampedArray") return "Uint8Array";
+  return String(name) === "DataView" ? undefined : name;
+}
+
+export function isTypedArray(value: unknown): value is TypedArray {
+  return arrayNameOf(value) !== undefined;
+}
+
+export function bytesOf(array: TypedArray): Uint8Array {
+  // A detached array has no length, and its buffer refuses new views.
+  return array.length === 0 ? new Uint8Array() : new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
+}
+
+export function isFloat(dtype: DType): boolean {
+  return dtype.includes("float");
+}
+
+/** @param holder What is to have the dtype, such as `a tensor on cpu:0`. */
+export function parseDType<D extends DType>(given: unknown, allowed: readonly D[], holder: string): D {
+  const name = typeof given === "string" ? given.trim().toLowerCase() : undefined;
+  const dtype = allowed.find((candidate) => candidate === name);
+  if (dtype) return dtype;
+  const message = `${holder} cannot have the dtype ${describe(given)}`;
+  throw new ChipmuxError("UNSUPPORTED", message, `Use ${listChoices(allowed)}.`);
+}

@@ -1,0 +1,70 @@
+import { range } from "../../common/collections.js";
+import * as g from "./build.js";
+import type { Node, Reduction } from "./node.js";
+
+// Primitives in terms of other primitives, at full precision, for a runtime that lacks them.
+
+export function isNaNValue(x: Node): Node {
+  return g.ne(x, x);
+}
+
+/** The rounding error of 1 + x is the same above and below the line, and so cancels. */
+export function log1p(x: Node): Node {
+  const u = g.add(x, 1);
+  const corrected = g.mul(g.unary("log", u), g.div(x, g.sub(u, 1)));
+  return g.where(g.binary("or", g.eq(u, 1), g.eq(u, Number.POSITIVE_INFINITY)), x, corrected);
+}
+
+/** Near 0, where subtracting 1 would lose the digits, the rounding error of e^x is cancelled in the same way. */
+export function expm1(x: Node): Node {
+  const u = g.unary("exp", x);
+  const corrected = g.where(g.eq(u, 1), x, g.mul(g.sub(u, 1), g.div(x, g.unary("log", u))));
+  return g.where(g.lt(g.unary("abs", x), 1), corrected, g.sub(u, 1));
+}
+
+export function tan(x: Node): Node {
+  return g.div(g.unary("sin", x), g.unary("cos", x));
+}
+
+const TERMS = 14;
+/** The step of the trapezoid rule. Its error is about e^(-π²/h²), which at this step is below a double's precision. */
+const STEP = 0.5;
+/** From here on, erf rounds to 1. */
+const SATURATION = 6;
+
+/** The Taylor series near 0, and elsewhere the trapezoid rule on the integral for erfc. */
+export function erf(x: Node): Node {
+  const size = g.binary("min", g.unary("abs", x), SATURATION);
+  const square = g.mul(size, size);
+
+  const factorial = (n: number): number => (n === 0 ? 1 : n * factorial(n - 1));
+  const coefficients = range(TERMS).map((n) => ((-1) ** n * 2) / (Math.sqrt(Math.PI) * factorial(n) * (2 * n + 1)));
+  const series = coefficients.reduceRight((rest, term) => g.add(g.mul(rest, square), term), g.constant(0, x.dtype));
+
+  const points = range(TERMS).map((k) => ((k + 1) * STEP) ** 2);
+  const total = points.reduce((rest, t) => g.add(rest, g.div(Math.exp(-t), g.add(square, t))), g.div(0.5, square));
+  const weight = g.mul(g.mul(size, (2 * STEP) / Math.PI), g.unary("exp", g.unary("neg", square)));
+  const pole = g.div(2, g.sub(1, g.unary("exp", g.mul(size, (2 * Math.PI) / STEP))));
+  const far = g.sub(1, g.add(g.mul(weight, total), pole));
+
+  return g.where(g.lt(size, 0.5), g.mul(x, series), g.where(g.lt(x, 0), g.unary("neg", far), far));
+}
+
+export function integerFmod(a: Node, b: Node): Node {
+  return g.sub(a, g.mul(g.div(a, b), b));
+}
+
+const PAIRWISE = { sum: "add", prod: "mul", min: "min", max: "max" } as const;
+
+/** Folds each axis in half until one element is left. The result keeps the axes, with size 1. */
+export function reduceByHalves(fn: Reduction, x: Node, axes: readonly number[]): Node {
+  const combine = (a: Node, b: Node) => g.binary(PAIRWISE[fn], a, b);
+  const fold = (rest: Node, axis: number): Node => {
+    const length = rest.shape[axis] as number;
+    if (length === 1) return rest;
+    const half = Math.floor(length / 2);
+    const folded = fold(combine(g.slice(rest, axis, 0, half), g.slice(rest, axis, half, half)), axis);
+    return length % 2 === 0 ? folded : combine(folded, g.slice(rest, axis, length - 1, 1));
+  };
+  return axes.reduce(fold, x);
+}

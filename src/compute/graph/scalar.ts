@@ -1,0 +1,24 @@
+import { arrayTypeOf, type DType, isFloat, type TypedArray } from "../dtype.js";
+import type { ScalarValue } from "./node.js";
+
+export function isScalar(value: unknown): value is ScalarValue {
+  return typeof value === "number" || typeof value === "boolean" || typeof value === "bigint";
+}
+
+/** What to store in a typed array of `dtype`, which then wraps or rounds it as a cast would. */
+export function toElement(value: ScalarValue, dtype: DType): number | bigint {
+  if (dtype === "bool") return Number(value) === 0 ? 0 : 1;
+  if (dtype !== "int64") return Number(typeof value === "bigint" && !isFloat(dtype) ? BigInt.asIntN(32, value) : value);
+  return BigInt(typeof value !== "number" ? value : Number.isFinite(value) ? Math.trunc(value) : 0);
+}
+
+export function scalarArray(value: ScalarValue, dtype: DType): TypedArray {
+  const array = new (arrayTypeOf(dtype))(1);
+  array[0] = toElement(value, dtype);
+  return array;
+}
+
+/** The dtype in which arithmetic on `dtype` is done. Neither PyTorch nor JavaScript has any for 16-bit floats. */
+export function widened(dtype: DType): DType {
+  return dtype === "float16" || dtype === "bfloat16" ? "float32" : dtype;
+}

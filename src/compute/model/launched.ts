@@ -1,0 +1,122 @@
+import { deferred } from "../../common/async.js";
+import { ChipmuxError } from "../../common/errors.js";
+import { type CallOptions, throwIfAborted } from "../device/call-queue.js";
+import type { Device } from "../device/device.js";
+import type { Program } from "../driver.js";
+import { disposedError, holding, Uses } from "../lifetime.js";
+import type { PinnedRegion } from "../pinned-region.js";
+import type { ModelValue } from "../values.js";
+import { Bindings, type Bound } from "./bindings.js";
+
+/** A model on its device: its calls, and what they keep alive. */
+export class LaunchedModel {
+  readonly program: Program;
+  readonly bindings: Bindings;
+  disposed = false;
+  pending = 0;
+  /** Called on disposal. */
+  disown?: () => void;
+  readonly #device: Device;
+  readonly #uses: Uses;
+  readonly #maxPending: number;
+  readonly #awaitingRoom: (() => void)[] = [];
+
+  constructor(program: Program, device: Device, maxPending: number) {
+    this.program = program;
+    this.bindings = new Bindings(program, device);
+    this.#device = device;
+    this.#maxPending = maxPending;
+    device.uses.retain();
+    this.#uses = new Uses(() => {
+      this.bindings.free();
+      program.free();
+      device.uses.release();
+    });
+  }
+
+  assertRoom(): void {
+    if (this.pending < this.#maxPending) return;
+    const message = `the model already has its limit of ${this.#maxPending} calls pending`;
+    throw new ChipmuxError("QUEUE_FULL", message, "Await model.ready() before each call, or raise maxPending.");
+  }
+
+  async ready(): Promise<void> {
+    while (this.pending >= Math.min(this.#device.backend.concurrency, this.#maxPending)) {
+      const { promise, resolve } = deferred();
+      this.#awaitingRoom.push(resolve);
+      await promise;
+    }
+  }
+
+  runSync(inputs: ModelValue[]): ModelValue[] {
+    this.#assertLive();
+    return this.program.runSync(inputs);
+  }
+
+  run(inputs: ModelValue[], signal: AbortSignal | undefined): Promise<ModelValue[]> {
+    return this.#submit(() => this.program.run(inputs, signal), { signal }, []);
+  }
+
+  runBoundSync({ inputs, outputs, binding }: Bound): void {
+    this.#assertLive();
+    if (inputs.some(isUnreadable) || outputs.some(isUnwritable)) {
+      [...inputs, ...outputs].forEach(assertNotDisposed);
+      const message = "that pinned memory is in use by an asynchronous call";
+      throw new ChipmuxError("STILL_IN_USE", message, "Await that call first, or make this one asynchronous too.");
+    }
+    binding.runSync();
+  }
+
+  async runBound({ inputs, outputs, binding, uses }: Bound, signal: AbortSignal | undefined): Promise<void> {
+    const regions = [...inputs, ...outputs];
+    regions.forEach(assertNotDisposed);
+    const count = (change: number) => {
+      for (const region of inputs) region.readers += change;
+      for (const region of outputs) region.writers += change;
+    };
+    count(1);
+    try {
+      const held = [uses, ...regions.map((region) => region.uses)];
+      await this.#submit(() => binding.run(signal), { signal, reads: inputs, writes: outputs }, held);
+    } finally {
+      count(-1);
+    }
+  }
+
+  dispose(): void {
+    if (this.disposed) return;
+    this.disposed = true;
+    this.disown?.();
+    this.#uses.release();
+  }
+
+  /** Checked at the last moment, since a getter on an argument can run any code. */
+  #assertLive(): void {
+    if (this.disposed) throw disposedError("Model");
+  }
+
+  async #submit<T>(work: () => Promise<T>, options: CallOptions, held: Uses[]): Promise<T> {
+    this.#assertLive();
+    this.pending++;
+    try {
+      const result = await holding([...held, this.#uses], () => this.#device.queue.submit(work, options));
+      throwIfAborted(options.signal);
+      return result;
+    } finally {
+      this.pending--;
+      for (const wake of this.#awaitingRoom.splice(0)) wake();
+    }
+  }
+}
+
+function isUnreadable(region: PinnedRegion): boolean {
+  return region.disposed || region.writers > 0;
+}
+
+function isUnwritable(region: PinnedRegion): boolean {
+  return isUnreadable(region) || region.readers > 0;
+}
+
+function assertNotDisposed(region: PinnedRegion): void {
+  if (region.disposed) throw disposedError("PinnedMemory");
+}

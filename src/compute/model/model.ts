@@ -1,0 +1,222 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import { ChipmuxError, usageError } from "../../common/errors.js";
+import { checkOptionNames } from "../../common/options.js";
+import { listChoices } from "../../common/text.js";
+import type { Accelerator } from "../accelerator.js";
+import { describe } from "../describe.js";
+import { Context } from "../device/context.js";
+import type { ModelFormat, ModelSource } from "../driver.js";
+import type { DType, TypedArray } from "../dtype.js";
+import { disposedError, holding } from "../lifetime.js";
+import type { PinnedMemory } from "../pinned-memory.js";
+import type { HostArray, ModelValue, ValueInfo } from "../values.js";
+import { isByName, parseInputs } from "./arguments.js";
+import { LaunchedModel } from "./launched.js";
+import { MODEL_FORMATS, readSource } from "./source.js";
+
+const MOST_THREADS = 1024;
+
+export interface LaunchOptions {
+  /** Gives the model this many CPU threads of its own. By default it shares the process's, one for each core. */
+  threads?: number;
+  /** Beyond this many unfinished calls, a further one is refused with `QUEUE_FULL`. The default is no limit. */
+  maxPending?: number;
+}
+
+export interface InferOptions {
+  signal?: AbortSignal;
+}
+
+type Elements = TypedArray | Uint8ClampedArray | readonly string[];
+type ArrayInput = Elements | { data: Elements; shape?: readonly number[]; dtype?: DType };
+
+/** The shape may be left out unless more than one dimension is dynamic. */
+export type ModelInput = ArrayInput | readonly ArrayInput[] | null;
+export type PinnedArguments = readonly PinnedMemory[] | Readonly<Record<string, PinnedMemory>>;
+
+/** A trained network. `load` it, `launch` it on a device, and then infer. */
+export class Model implements Disposable {
+  readonly format: ModelFormat;
+  /** Dropped once launched or disposed of, since it may hold the bytes. */
+  #source?: ModelSource;
+  #launching?: { context: Context; done: Promise<void> };
+  #launched?: LaunchedModel;
+  #disposed = false;
+
+  private constructor(source: ModelSource) {
+    if (!source?.format) throw usageError("a Model cannot be made with `new`", "Use `await Model.load(path)`.");
+    this.#source = source;
+    this.format = source.format;
+  }
+
+  /** @param options `format` is needed only where neither the file's name nor its first bytes tell. */
+  static async load(
+    source: string | URL | Uint8Array | ArrayBufferLike,
+    options: { format?: ModelFormat } = {},
+  ): Promise<Model> {
+    checkOptionNames(options, ["format"]);
+    const { format } = options;
+    if (format !== undefined && !MODEL_FORMATS.includes(format)) {
+      throw usageError(`there is no model format ${describe(format)}`, `Use ${listChoices(MODEL_FORMATS)}.`);
+    }
+    return new Model(await readSource(source, format));
+  }
+
+  /** Compiles the model for a device, off the event loop. Harmless to call again with the same Accelerator. */
+  async launch(accelerator: Accelerator, options: LaunchOptions = {}): Promise<void> {
+    checkOptionNames(options, ["threads", "maxPending"]);
+    const threads = parseLimit(options.threads, "threads", MOST_THREADS);
+    const maxPending = parseLimit(options.maxPending, "maxPending", Number.MAX_SAFE_INTEGER);
+    const context = Context.of(accelerator);
+    if (this.disposed) throw disposedError("Model");
+    if (this.#launching && this.#launching.context !== context) {
+      throw usageError("the model has been launched on another Accelerator", "Load it once for each.");
+    }
+    this.#launching ??= { context, done: this.#launch(context, { threads, maxPending }) };
+    try {
+      await this.#launching.done;
+    } catch (error) {
+      this.#launching = undefined;
+      throw error;
+    }
+  }
+
+  async #launch(context: Context, { threads, maxPending = Number.POSITIVE_INFINITY }: LaunchOptions): Promise<void> {
+    const { device } = context;
+    const { models } = device.backend;
+    const source = this.#source as ModelSource;
+    if (!models?.formats.includes(source.format)) {
+      const takes = models ? `${listChoices(models.formats)} models` : "no models";
+      const message = `${device.id} runs ${takes}, but ${source.name} is ${source.format}`;
+      throw new ChipmuxError(
+        "UNSUPPORTED",
+        message,
+        "Export the model for this device, or open the one that it is for.",
+      );
+    }
+    await holding([device.uses], async () => {
+      const program = await device.queue.submit(() => models.load(source, { threads }));
+      const launched = new LaunchedModel(program, device, maxPending);
+      if (this.#disposed || context.closed) {
+        launched.dispose();
+        throw disposedError(this.#disposed ? "Model" : "Accelerator");
+      }
+      launched.disown = context.adopt(launched, this);
+      this.#launched = launched;
+      this.#source = undefined;
+    });
+  }
+
+  get inputs(): ValueInfo[] {
+    return structuredClone(this.#live().program.inputs);
+  }
+
+  get outputs(): ValueInfo[] {
+    return structuredClone(this.#live().program.outputs);
+  }
+
+  /** The asynchronous calls that are running or waiting. */
+  get pending(): number {
+    return this.#launched?.pending ?? 0;
+  }
+
+  /** Resolves once the model has fewer calls pending than its device runs at once. A producer awaits it before each. */
+  async ready(): Promise<void> {
+    await this.#live().ready();
+  }
+
+  /**
+   * Runs on a copy of the inputs, off the event loop. Inputs given by name give outputs by name.
+   * @typeParam Output For a model that gives strings, sequences or maps.
+   */
+  infer<Output extends ModelValue = HostArray>(
+    inputs: readonly ModelInput[] | TypedArray,
+    options?: InferOptions,
+  ): Promise<Output[]>;
+  infer<Output extends ModelValue = HostArray>(
+    inputs: Readonly<Record<string, ModelInput>>,
+    options?: InferOptions,
+  ): Promise<Record<string, Output>>;
+  async infer(inputs: unknown, options?: InferOptions): Promise<unknown> {
+    const launched = this.#live();
+    const signal = signalOf(options);
+    launched.assertRoom();
+    return namedLike(inputs, launched, await launched.run(parseInputs(inputs, launched.program.inputs, true), signal));
+  }
+
+  /** Blocks the event loop, and reads the inputs where they are. */
+  inferSync<Output extends ModelValue = HostArray>(inputs: readonly ModelInput[] | TypedArray): Output[];
+  inferSync<Output extends ModelValue = HostArray>(
+    inputs: Readonly<Record<string, ModelInput>>,
+  ): Record<string, Output>;
+  inferSync(inputs: unknown): unknown {
+    const launched = this.#live();
+    return namedLike(inputs, launched, launched.runSync(parseInputs(inputs, launched.program.inputs, false)));
+  }
+
+  /** Runs in place, off the event loop. Leave the memory alone until it settles. Calls that share memory run in order. */
+  async inferPinnedMemory(inputs: PinnedArguments, outputs: PinnedArguments, options?: InferOptions): Promise<void> {
+    const launched = this.#live();
+    const signal = signalOf(options);
+    launched.assertRoom();
+    await launched.runBound(launched.bindings.find(inputs, outputs), signal);
+  }
+
+  /** The fastest call: given lists, it copies and allocates nothing. It blocks the event loop. */
+  inferPinnedMemorySync(inputs: PinnedArguments, outputs: PinnedArguments): void {
+    const launched = this.#live();
+    launched.runBoundSync(launched.bindings.find(inputs, outputs));
+  }
+
+  get disposed(): boolean {
+    return this.#disposed || this.#launched?.disposed === true;
+  }
+
+  /** Calls that have been made still finish. Harmless to call again. */
+  dispose(): void {
+    this.#disposed = true;
+    this.#source = undefined;
+    this.#launched?.dispose();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  #live(): LaunchedModel {
+    if (this.disposed) throw disposedError("Model");
+    if (this.#launched) return this.#launched;
+    throw new ChipmuxError(
+      "NOT_LAUNCHED",
+      "the model is not on a device yet",
+      "First `await model.launch(accelerator)`.",
+    );
+  }
+}
+
+function namedLike(inputs: unknown, { program }: LaunchedModel, outputs: ModelValue[]): unknown {
+  if (!isByName(inputs, program.inputs)) return outputs;
+  return Object.fromEntries(program.outputs.map(({ name }, index) => [name, outputs[index]]));
+}
+
+function parseLimit(value: unknown, name: string, most: number): number | undefined {
+  const count = value as number | undefined;
+  if (count === undefined || (Number.isInteger(count) && count >= 1 && count <= most)) return count;
+  throw usageError(
+    `expected ${name} to be a whole number from 1 to ${most}, but got ${describe(value)}`,
+    "Correct it.",
+  );
+}
+
+function signalOf(options: InferOptions | undefined): AbortSignal | undefined {
+  if (options === undefined) return undefined;
+  checkOptionNames(options, ["signal"]);
+  const { signal } = options;
+  if (options instanceof AbortSignal || !(signal === undefined || signal instanceof AbortSignal)) {
+    throw usageError(
+      `expected { signal } with an AbortSignal, but got ${describe(signal ?? options)}`,
+      "Pass { signal: controller.signal }.",
+    );
+  }
+  return signal;
+}

@@ -1,0 +1,92 @@
+import { open } from "node:fs/promises";
+import { extname, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import { isAnyArrayBuffer } from "node:util/types";
+import { PbfReader } from "pbf";
+import { ChipmuxError, errnoOf, messageOf, orUndefined, usageError } from "../../common/errors.js";
+import { describe } from "../describe.js";
+import type { ModelFormat, ModelSource } from "../driver.js";
+import { bytesOf, isTypedArray } from "../dtype.js";
+
+export const MODEL_FORMATS: readonly ModelFormat[] = ["onnx", "stablehlo", "mxq"];
+
+const BY_EXTENSION: Record<string, ModelFormat> = {
+  ".onnx": "onnx",
+  ".mlir": "stablehlo",
+  ".mlirbc": "stablehlo",
+  ".mxq": "mxq",
+};
+const HEAD_BYTES = 64;
+const ONNX_GRAPH_FIELD = 7;
+/** More top-level fields than any exporter writes. The rest of the check is left to the runtime. */
+const MOST_FIELDS_CHECKED = 200;
+const O_RDONLY_NONBLOCK = 0o4000;
+
+/** Reads a few bytes at any position of a model, which may be gigabytes long. */
+interface Content {
+  size: number;
+  read(position: number): Promise<Uint8Array>;
+}
+
+/** Finds out what a model is, and refuses at once what is plainly none. */
+export async function readSource(given: unknown, format: ModelFormat | undefined): Promise<ModelSource> {
+  if (isTypedArray(given) || isAnyArrayBuffer(given)) {
+    // A copy, since the caller is free to change or transfer theirs.
+    const bytes = new Uint8Array(isTypedArray(given) ? bytesOf(given) : given.byteLength ? new Uint8Array(given) : []);
+    const content = { size: bytes.length, read: async (at: number) => bytes.subarray(at, at + HEAD_BYTES) };
+    return { name: "the model", bytes, format: await checkFormat("the model", content, format) };
+  }
+  const name = given instanceof URL ? orUndefined(() => fileURLToPath(given)) : given;
+  if (typeof name !== "string") {
+    throw usageError(`expected a model's path or bytes, but got ${describe(given)}`, "Download a remote model first.");
+  }
+  try {
+    const file = await open(name, O_RDONLY_NONBLOCK);
+    try {
+      const stats = await file.stat();
+      if (!stats.isFile()) throw new Error("it is not a file");
+      const read = async (at: number) => {
+        const { buffer, bytesRead } = await file.read(Buffer.alloc(HEAD_BYTES), 0, HEAD_BYTES, at);
+        return buffer.subarray(0, bytesRead);
+      };
+      const named = format ?? BY_EXTENSION[extname(name).toLowerCase()];
+      return { name, path: resolve(name), format: await checkFormat(name, { size: stats.size, read }, named) };
+    } finally {
+      await file.close();
+    }
+  } catch (error) {
+    if (error instanceof ChipmuxError) throw error;
+    const reason = errnoOf(error) === "ENOENT" ? "there is no such file" : messageOf(error);
+    throw new ChipmuxError("BAD_FILE", `cannot read the model ${name}: ${reason}`, "Check the path.", { cause: error });
+  }
+}
+
+async function checkFormat(name: string, content: Content, named: ModelFormat | undefined): Promise<ModelFormat> {
+  const head = Buffer.from(await content.read(0)).toString("latin1");
+  const format = named ?? (/^(ML\xefR|\s*(module|func\.func|#loc|\/\/))/.test(head) ? "stablehlo" : "onnx");
+  const refuse = (given: string, fix: string) =>
+    new ChipmuxError("BAD_MODEL", `expected ${format === "onnx" ? "an ONNX" : "a"} model, but ${name} ${given}`, fix);
+  if (content.size === 0) throw refuse("is empty", "Download or export it again.");
+  if (head.startsWith("version https://git-lfs")) throw refuse("is a Git LFS pointer", "Fetch it with `git lfs pull`.");
+  if (format !== "onnx" || (await isWholeOnnx(content))) return format;
+  throw refuse("is cut short, damaged or something else", "Download it again, or export it to ONNX.");
+}
+
+/** Whether the top-level protobuf fields include a graph and end where the content does. */
+async function isWholeOnnx({ size, read }: Content): Promise<boolean> {
+  let position = 0;
+  let hasGraph = false;
+  for (let fields = 0; position < size; fields++) {
+    if (fields === MOST_FIELDS_CHECKED) return hasGraph;
+    const reader = new PbfReader(await read(position));
+    const tag = orUndefined(() => {
+      const value = reader.readVarint();
+      reader.skip(value);
+      return value;
+    });
+    if (!tag) return false;
+    hasGraph ||= tag >> 3 === ONNX_GRAPH_FIELD;
+    position += reader.pos;
+  }
+  return hasGraph && position === size;
+}

@@ -1,0 +1,26 @@
+import type { Node } from "../graph/node.js";
+import type { Operand } from "./operand.js";
+
+/**
+ * One of PyTorch's operations, as the primitives that compute it. Run at once or traced, on any driver, this is its only
+ * definition.
+ */
+export interface Operator<Settings = undefined> {
+  readonly name: string;
+  /** For each operand, whether it may be a scalar. The last entry stands for any further ones. */
+  readonly takesScalar: readonly boolean[];
+  /** Runs once for each mix of dtypes, shapes and settings, and throws for one that PyTorch refuses. */
+  lower(operands: Operand[], settings: Settings): Node | Node[];
+}
+
+type Lowering<Operands, Settings> = (operands: Operands, settings: Settings) => Node | Node[];
+
+/** @param kinds A letter for each operand: `t` for a tensor, or `s` for a tensor or a scalar. */
+export function operator<Operands extends (Operand | undefined)[], Settings = undefined>(
+  name: string,
+  kinds: string,
+  lower: Lowering<Operands, Settings>,
+): Operator<Settings> {
+  const takesScalar = [...kinds].map((kind) => kind === "s");
+  return { name, takesScalar, lower: lower as Lowering<unknown, Settings> };
+}

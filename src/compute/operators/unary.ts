@@ -1,0 +1,108 @@
+import { isFloat } from "../dtype.js";
+import * as g from "../graph/build.js";
+import { isNaNValue } from "../graph/identities.js";
+import type { Node, UnaryFunction } from "../graph/node.js";
+import { widened } from "../graph/scalar.js";
+import { ANY, BITS, convert, type Domain, FLOATS, NUMBERS, type Operand, orFloat32, within } from "./operand.js";
+import { operator } from "./operator.js";
+
+const INFINITY = Number.POSITIVE_INFINITY;
+
+/** Keeps the dtype. Further operands are parameters, such as a slope. */
+function elementwise(name: string, domain: Domain, compute: (x: Node, ...parameters: Node[]) => Node) {
+  return operator(name, "ts", ([x, ...parameters]: [Node, ...Operand[]]) => {
+    const working = widened(within(domain, x.dtype));
+    return g.cast(compute(g.cast(x, working), ...parameters.map((each) => convert(each, working))), x.dtype);
+  });
+}
+
+/** Takes bool and integers as float32. */
+function real(name: string, compute: (x: Node) => Node = (x) => g.unary(name as UnaryFunction, x)) {
+  return operator(name, "t", ([x]: [Node]) => {
+    const dtype = orFloat32(x.dtype);
+    return g.cast(compute(g.cast(x, widened(dtype))), dtype);
+  });
+}
+
+function rounding(name: string, round: (x: Node) => Node = (x) => g.unary(name as UnaryFunction, x)) {
+  return elementwise(name, NUMBERS, (x) => (isFloat(x.dtype) ? round(x) : x));
+}
+
+function floatTest(name: string, ofIntegers: boolean, test: (x: Node) => Node) {
+  return operator(name, "t", ([x]: [Node]) => (isFloat(x.dtype) ? test(x) : g.filled(ofIntegers, "bool", x.shape)));
+}
+
+export function truncate(x: Node): Node {
+  return g.where(g.lt(x, 0), g.unary("ceil", x), g.unary("floor", x));
+}
+
+function signOf(x: Node): Node {
+  return x.dtype === "bool" ? x : g.sub(g.cast(g.lt(0, x), x.dtype), g.cast(g.lt(x, 0), x.dtype));
+}
+
+function between(x: Node, low: Node | number, high: Node | number): Node {
+  return g.binary("min", g.binary("max", x, low), high);
+}
+
+/** Unlike the sigmoid kernels of some runtimes, it keeps its relative precision far below 0. */
+function logistic(numerator: Node | number, x: Node): Node {
+  return g.div(numerator, g.add(g.unary("exp", g.unary("neg", x)), 1));
+}
+
+function softplusOf(x: Node): Node {
+  return g.unary("log1p", g.unary("exp", x));
+}
+
+export const abs = elementwise("abs", NUMBERS, (x) => g.unary("abs", x));
+export const neg = elementwise("neg", NUMBERS, (x) => g.unary("neg", x));
+export const sign = elementwise("sign", ANY, signOf);
+export const bitwiseNot = elementwise("bitwiseNot", BITS, g.not);
+export const logicalNot = operator("logicalNot", "t", ([x]: [Node]) => g.not(g.cast(x, "bool")));
+
+export const ceil = rounding("ceil");
+export const floor = rounding("floor");
+export const round = rounding("round");
+export const trunc = rounding("trunc", truncate);
+
+export const exp = real("exp");
+export const expm1 = real("expm1");
+export const log = real("log");
+export const log1p = real("log1p");
+export const log2 = real("log2", (x) => g.mul(g.unary("log", x), Math.LOG2E));
+export const log10 = real("log10", (x) => g.mul(g.unary("log", x), Math.LOG10E));
+export const sqrt = real("sqrt");
+export const rsqrt = real("rsqrt", (x) => g.unary("reciprocal", g.unary("sqrt", x)));
+export const reciprocal = real("reciprocal");
+export const sin = real("sin");
+export const cos = real("cos");
+export const tan = real("tan");
+export const tanh = real("tanh");
+export const erf = real("erf");
+export const sigmoid = real("sigmoid", (x) => logistic(1, x));
+
+export const isnan = floatTest("isnan", false, isNaNValue);
+export const isinf = floatTest("isinf", false, (x) => g.eq(g.unary("abs", x), INFINITY));
+export const isfinite = floatTest("isfinite", true, (x) => g.lt(g.unary("abs", x), INFINITY));
+
+export const relu = elementwise("relu", NUMBERS, (x) => g.unary("relu", x));
+export const relu6 = elementwise("relu6", NUMBERS, (x) => between(x, 0, 6));
+export const leakyRelu = elementwise("leakyRelu", FLOATS, (x, slope) => g.where(g.lt(0, x), x, g.mul(x, slope)));
+export const elu = elementwise("elu", FLOATS, (x, alpha) => g.where(g.lt(0, x), x, g.mul(g.unary("expm1", x), alpha)));
+export const silu = elementwise("silu", FLOATS, (x) => logistic(x, x));
+export const mish = elementwise("mish", FLOATS, (x) => g.mul(x, g.unary("tanh", softplusOf(x))));
+export const hardsigmoid = elementwise("hardsigmoid", FLOATS, (x) => g.div(between(g.add(x, 3), 0, 6), 6));
+export const hardswish = elementwise("hardswish", FLOATS, (x) => g.div(g.mul(x, between(g.add(x, 3), 0, 6)), 6));
+
+export const softplus = elementwise("softplus", FLOATS, (x, beta, threshold) => {
+  const scaled = g.mul(x, beta);
+  return g.where(g.lt(threshold, scaled), x, g.div(softplusOf(scaled), beta));
+});
+
+export const gelu = elementwise("gelu", FLOATS, (x) =>
+  g.mul(g.mul(x, 0.5), g.add(g.unary("erf", g.mul(x, Math.SQRT1_2)), 1)),
+);
+
+export const geluTanh = elementwise("gelu(tanh)", FLOATS, (x) => {
+  const inner = g.mul(g.add(x, g.mul(g.mul(g.mul(x, x), x), 0.044715)), Math.sqrt(2 / Math.PI));
+  return g.mul(g.mul(x, 0.5), g.add(g.unary("tanh", inner), 1));
+});

@@ -1,0 +1,72 @@
+import { ChipmuxError } from "../common/errors.js";
+import { koffi } from "../host/native.js";
+import type { Context } from "./device/context.js";
+import type { Device } from "./device/device.js";
+import type { PinnedArgument, PinnedBlock } from "./driver.js";
+import { arrayTypeOf, byteLengthOf, type TypedArray } from "./dtype.js";
+import { Uses } from "./lifetime.js";
+import type { Spec } from "./shape.js";
+
+/** The most that Node 20 can lay a typed array over. */
+const MOST_BYTES = 2 ** 32;
+
+/**
+ * The pages behind a PinnedMemory. They last as long as its typed array can be reached, and as long as any call uses
+ * them, so this object holds the array only weakly.
+ */
+export class PinnedRegion implements PinnedArgument {
+  readonly device: Device;
+  readonly spec: Spec;
+  readonly block: PinnedBlock;
+  readonly uses: Uses;
+  disposed = false;
+  /** The asynchronous calls, waiting or running, that have it as an input and as an output. */
+  readers = 0;
+  writers = 0;
+  #buffer?: WeakRef<ArrayBuffer>;
+  #disown?: () => void;
+  #mayBeAliased = false;
+
+  private constructor(device: Device, spec: Spec) {
+    this.device = device;
+    this.spec = spec;
+    this.block = device.backend.pinned.allocate(spec);
+    device.uses.retain();
+    this.uses = new Uses(() => {
+      if (this.#mayBeAliased) this.block.abandon();
+      else this.block.free();
+      device.uses.release();
+    });
+  }
+
+  static allocate(context: Context, spec: Spec): [PinnedRegion, TypedArray] {
+    const byteLength = byteLengthOf(spec.dtype, spec.size);
+    if (byteLength > MOST_BYTES) {
+      const message = `expected at most ${MOST_BYTES} bytes of pinned memory, but ${spec.key} has ${byteLength}`;
+      throw new ChipmuxError("INVALID_SIZE", message, "Check the shape, or use several buffers.");
+    }
+    const region = new PinnedRegion(context.device, spec);
+    const buffer = byteLength > 0 ? koffi().view(region.block.address, byteLength) : new ArrayBuffer(0);
+    region.#buffer = new WeakRef(buffer);
+    region.#disown = context.adopt(region, buffer);
+    return [region, new (arrayTypeOf(spec.dtype))(buffer)];
+  }
+
+  dispose(): void {
+    if (this.disposed) return;
+    this.disposed = true;
+    this.#disown?.();
+    const buffer = this.#buffer?.deref();
+    // From Node 22 on, `buffer.transfer()` moves the pages to another ArrayBuffer, which we cannot reach. Once ours is
+    // empty or collected, there is no telling whether that has happened.
+    this.#mayBeAliased = this.spec.size > 0 && !(buffer && detach(buffer));
+    this.uses.release();
+  }
+}
+
+/** Empties every view of `buffer`. Node 20 has no other way to do that to memory that V8 does not own. */
+function detach(buffer: ArrayBuffer): boolean {
+  if (buffer.byteLength === 0) return false;
+  new ReadableStream({ type: "bytes", start: (controller) => controller.enqueue(new Uint8Array(buffer)) });
+  return buffer.byteLength === 0;
+}

@@ -1,0 +1,86 @@
+import { ChipmuxError, usageError } from "../../common/errors.js";
+import { describe } from "../describe.js";
+import { type Context, deviceMismatch } from "../device/context.js";
+import type { Node, ScalarValue } from "../graph/node.js";
+import { isScalar } from "../graph/scalar.js";
+import { type Operand, scalarDType } from "../operators/operand.js";
+import type { Operator } from "../operators/operator.js";
+import { Feeds, Plan } from "./plan.js";
+import { scalarOperand } from "./scalars.js";
+import { Trace } from "./trace.js";
+import { View } from "./view.js";
+
+/** Runs an operator with one result, or traces it. */
+export function apply(operator: Operator, operands: readonly unknown[]): View;
+export function apply<S>(operator: Operator<S>, operands: readonly unknown[], settings: S, context?: Context): View;
+export function apply<S>(operator: Operator<S>, operands: readonly unknown[], settings?: S, context?: Context): View {
+  return applyAll(operator, operands, settings as S, context)[0] as View;
+}
+
+/**
+ * @param operands Views and scalars, or whatever else a caller has passed.
+ * @param settings Checked already, since their text is part of the cache key.
+ * @param owner Needed if no operand is a tensor.
+ */
+export function applyAll<S>(operator: Operator<S>, operands: readonly unknown[], settings: S, owner?: Context): View[] {
+  let context = owner?.assertOpen();
+  let key = settings === undefined ? operator.name : `${operator.name} ${settings};`;
+  for (let index = 0; index < operands.length; index++) {
+    const operand = operands[index];
+    if (operand instanceof View) {
+      const { context: own } = operand.live().storage;
+      context ??= own;
+      if (own.device !== context.device)
+        throw deviceMismatch("every operand", context.device, own.device, "Move it with `to`.");
+      key += operand.key;
+    } else {
+      key += scalarKey(operator, operand, index);
+    }
+  }
+
+  const where = context as Context;
+  const given = operands as readonly (View | ScalarValue)[];
+  try {
+    const trace = Trace.current;
+    if (!trace)
+      return (where.device.plans.get(key) ?? compile(operator, given, settings, where, key)).run(where, given);
+    const nodes = lower(
+      operator,
+      given.map((operand) => trace.operand(operand)),
+      settings,
+    );
+    return nodes.map((node) => trace.result(trace.enter(where), node));
+  } catch (error) {
+    if (!(error instanceof ChipmuxError)) throw error;
+    throw new ChipmuxError(error.code, `${operator.name}: ${error.message}`, error.fix, { cause: error.cause });
+  }
+}
+
+function scalarKey<S>({ name, takesScalar }: Operator<S>, operand: unknown, index: number): string {
+  const allowed = takesScalar[index] ?? takesScalar.at(-1);
+  if (allowed && isScalar(operand)) return scalarDType(operand);
+  const message = `${name}: expected a Tensor${allowed ? " or a number" : ""}, but got ${describe(operand)}`;
+  throw usageError(message, "Make a tensor with accelerator.tensor(data).");
+}
+
+function lower<S>(operator: Operator<S>, operands: Operand[], settings: S): Node[] {
+  return [operator.lower(operands, settings)].flat();
+}
+
+function compile<S>(
+  operator: Operator<S>,
+  operands: readonly (View | ScalarValue)[],
+  settings: S,
+  { device }: Context,
+  key: string,
+): Plan {
+  const feeds = new Feeds();
+  const symbolic = operands.map((operand, index) =>
+    operand instanceof View
+      ? feeds.operand(operand, index)
+      : scalarOperand(operand, (dtype, exact) => feeds.scalar(dtype, exact, index)),
+  );
+  const plan = new Plan(device, feeds, lower(operator, symbolic, settings));
+  device.plans.set(key, plan);
+  return plan;
+}

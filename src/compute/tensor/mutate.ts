@@ -1,0 +1,90 @@
+import { ChipmuxError, usageError } from "../../common/errors.js";
+import { formatShape } from "../describe.js";
+import type { DeviceBuffer } from "../driver.js";
+import { categoryOf } from "../operators/operand.js";
+import * as structure from "../operators/structure.js";
+import { parseShape, sameShape, shapeMismatch } from "../shape.js";
+import { apply } from "./dispatch.js";
+import { contiguousLayout, extentOf } from "./layout.js";
+import { notTraceable, Trace } from "./trace.js";
+import { movedTo } from "./transfer.js";
+import { View } from "./view.js";
+
+// In-place operations. Each computes a new value and then puts it in the storage, so that overlapping operands are safe
+// and a device whose buffers are immutable can do them too.
+
+function requireWritable({ storage }: View): void {
+  if (Trace.current && !storage.isLocal) throw notTraceable("change its arguments or tensors from outside it");
+}
+
+/** @param values A new tensor of the target's dtype and shape, which is used up. */
+function overwrite(target: View, values: View): void {
+  using source = values;
+  const { storage, spec, layout } = target;
+  requireWritable(target);
+  if (spec.size === 0) return;
+  if (target.contiguous && spec.key === storage.spec.key) {
+    storage.take(source.storage);
+  } else if (target.contiguous && !Trace.current) {
+    storage.buffer = storage.context.device.tensors.write(
+      storage.buffer as DeviceBuffer,
+      layout.offset,
+      source.buffer(),
+    );
+    storage.version++;
+  } else {
+    using whole = new View(storage);
+    using updated = apply(structure.overwrite, [whole, source], [layout.shape, layout.strides, layout.offset]);
+    storage.take(updated.storage);
+  }
+}
+
+function requireDistinctElements({ layout: { shape, strides }, spec }: View): void {
+  if (spec.size === 0 || !shape.some((size, axis) => size > 1 && strides[axis] === 0)) return;
+  throw usageError("an expanded tensor repeats its elements, so it cannot be written to", "`clone` it first.");
+}
+
+export function fill(target: View, value: unknown): void {
+  const { spec, storage } = target.live();
+  overwrite(target, apply(structure.fill, [value], [spec.dtype, spec.shape], storage.context));
+}
+
+export function copyInto(target: View, source: View): void {
+  const { dtype, shape } = target.live().spec;
+  const { context } = target.storage;
+  requireDistinctElements(target);
+  using near = source.storage.context.device === context.device ? source.with() : movedTo(source, context, dtype);
+  overwrite(target, apply(structure.copy, [near], [dtype, shape], context));
+}
+
+/** Stores the result of an operator in its first operand, and disposes of it. */
+export function storeResult(target: View, computed: View): void {
+  using result = computed;
+  const [wanted, given] = [target.spec, result.spec];
+  if (!sameShape(wanted.shape, given.shape)) {
+    const message = `expected a result of shape ${formatShape(wanted.shape)} to store in place, but got ${formatShape(given.shape)}`;
+    throw shapeMismatch(message, "Use the form without an underscore.");
+  }
+  if (categoryOf(given.dtype) > categoryOf(wanted.dtype)) {
+    const message = `expected a result that fits ${wanted.dtype} to store in place, but got ${given.dtype}`;
+    throw new ChipmuxError("DTYPE_MISMATCH", message, "Use the form without an underscore.");
+  }
+  if (!target.contiguous) requireDistinctElements(target);
+  if (given.dtype === wanted.dtype) overwrite(target, result);
+  else copyInto(target, result);
+}
+
+/** The storage keeps its contents, and grows by zeros if it is too small. Its other views stay valid. */
+export function resized(view: View, sizes: unknown): View {
+  const { storage, spec, layout } = view.live();
+  const shape = parseShape(sizes);
+  if (sameShape(shape, spec.shape)) return view.with();
+  const target = contiguousLayout(shape, layout.offset);
+  if (extentOf(target) > storage.spec.size) {
+    requireWritable(view);
+    using whole = new View(storage);
+    using grown = apply(structure.grow, [whole], extentOf(target));
+    storage.take(grown.storage);
+  }
+  return view.with(target);
+}

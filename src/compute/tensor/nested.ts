@@ -1,0 +1,57 @@
+import { usageError } from "../../common/errors.js";
+import { describe } from "../describe.js";
+import { isPlainObject } from "./arguments.js";
+import { Tensor } from "./tensor.js";
+import { View } from "./view.js";
+
+// What a jit function takes and returns: tensors and plain values, in lists and plain objects.
+
+const DEEPEST_NESTING = 32;
+
+/** Marks the place of a tensor in what the function has returned. */
+export class Slot {
+  readonly index: number;
+
+  constructor(index: number) {
+    this.index = index;
+  }
+}
+
+/** A copy with each leaf replaced. A Tensor reaches `replace` as its view. */
+export function mapLeaves(given: unknown, replace: (leaf: unknown) => unknown, depth = 0): unknown {
+  const value = Tensor.unwrap(given);
+  if (value instanceof Slot || value instanceof View || isPrimitive(value)) return replace(value);
+  const map = (item: unknown) => mapLeaves(item, replace, depth + 1);
+  const container = requireContainer(value, depth);
+  if (Array.isArray(container)) return Array.from(container, map);
+  const copy = Object.fromEntries(Object.entries(container).map(([name, item]) => [name, map(item)]));
+  // The result of `max(dim)` can be unpacked as a list too.
+  return Symbol.iterator in container ? Object.assign(copy, { [Symbol.iterator]: container[Symbol.iterator] }) : copy;
+}
+
+/** Text that is equal for values that one graph can serve. Their tensors are added to `views`, in order. */
+export function signatureOf(given: unknown, views: View[], depth = 0): string {
+  const value = Tensor.unwrap(given);
+  if (value instanceof View) {
+    views.push(value.live());
+    return value.key + value.storage.context.device.id;
+  }
+  if (isPrimitive(value))
+    return typeof value === "string" ? JSON.stringify(value) : Object.is(value, -0) ? "-0" : describe(value);
+  const container = requireContainer(value, depth);
+  let text = Array.isArray(container) ? "(" : `(${JSON.stringify(Object.keys(container))}`;
+  for (const item of Array.isArray(container) ? container : Object.values(container))
+    text += `${signatureOf(item, views, depth + 1)},`;
+  return `${text})`;
+}
+
+function isPrimitive(value: unknown): boolean {
+  return value === null || !["object", "function", "symbol"].includes(typeof value);
+}
+
+function requireContainer(value: unknown, depth: number): unknown[] | Record<string, unknown> {
+  if (depth < DEEPEST_NESTING && (Array.isArray(value) || isPlainObject(value))) return value;
+  const given = depth < DEEPEST_NESTING ? describe(value) : `more than ${DEEPEST_NESTING} levels`;
+  const message = `expected a jit function to take and return tensors and plain values, in lists and objects, but got ${given}`;
+  throw usageError(message, "Make data a Tensor first. The function cannot be async.");
+}

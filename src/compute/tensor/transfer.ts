@@ -1,0 +1,77 @@
+import { Context } from "../device/context.js";
+import type { DeviceBuffer } from "../driver.js";
+import { type DType, parseDType, type TypedArray } from "../dtype.js";
+import type { ScalarValue } from "../graph/node.js";
+import { widened } from "../graph/scalar.js";
+import { holding } from "../lifetime.js";
+import { newArray } from "../memory.js";
+import { copy } from "../operators/structure.js";
+import type { Spec } from "../shape.js";
+import { apply } from "./dispatch.js";
+import { notTraceable, Trace } from "./trace.js";
+import { Storage, View } from "./view.js";
+
+// Moves elements between the host, devices and dtypes.
+
+export function parseTensorDType({ device }: Context, given: unknown): DType {
+  return parseDType(given, device.tensors.dtypes, `a tensor on ${device.id}`);
+}
+
+export function upload(context: Context, spec: Spec, data: TypedArray): View {
+  const { tensors } = context.assertOpen().device;
+  const view = new View(new Storage(context, spec, spec.size > 0 ? tensors.upload(spec, data) : undefined));
+  return Trace.current?.constant(view) ?? view;
+}
+
+/** A contiguous copy. */
+export function cloned(view: View, dtype = view.spec.dtype): View {
+  return apply(copy, [view], [dtype, view.spec.shape]);
+}
+
+/** A view of the same storage where that will do. */
+export function contiguousAs(view: View, dtype = view.spec.dtype): View {
+  return view.contiguous && dtype === view.spec.dtype ? view.with() : cloned(view, dtype);
+}
+
+function read<T>(view: View, download: (buffer: DeviceBuffer) => T): T | TypedArray {
+  if (Trace.current) throw notTraceable("read a tensor's values");
+  if (view.live().spec.size === 0) return newArray(view.spec);
+  if (view.contiguous) return download(view.buffer());
+  using packed = cloned(view);
+  return download(packed.buffer());
+}
+
+export function download(view: View): Promise<TypedArray> {
+  const { device } = view.live().storage.context;
+  return holding([device.uses], async () => read(view, (buffer) => device.tensors.download(buffer)));
+}
+
+export function downloadSync(view: View): TypedArray {
+  return read(view, (buffer) => view.storage.context.device.tensors.downloadSync(buffer));
+}
+
+/** As JavaScript values. An int64 is a number where that loses nothing. */
+export function elementsOf(view: View): ScalarValue[] {
+  const { dtype } = view.spec;
+  using readable = contiguousAs(view, widened(dtype));
+  return Array.from(downloadSync(readable) as ArrayLike<number | bigint>, (value) => {
+    if (dtype === "bool") return value !== 0;
+    return typeof value === "bigint" && Number.isSafeInteger(Number(value)) ? Number(value) : value;
+  });
+}
+
+/** @param target An Accelerator, the id of a device that one is open on, or a dtype. */
+export function converted(view: View, target: unknown, dtype: unknown): View {
+  const { context: own } = view.storage;
+  if (typeof target === "string" && !target.includes(":")) return movedTo(view, own, parseTensorDType(own, target));
+  const context = target === own.device.id ? own : Context.of(target);
+  return movedTo(view, context, parseTensorDType(context, dtype ?? view.spec.dtype));
+}
+
+/** Between two Accelerators it is always a copy, so that each can be disposed of by itself. */
+export function movedTo(view: View, context: Context, dtype: DType): View {
+  if (context === view.live().storage.context) return dtype === view.spec.dtype ? view.with() : cloned(view, dtype);
+  if (context.device === view.storage.context.device) return apply(copy, [view], [dtype, view.spec.shape], context);
+  using packed = contiguousAs(view, dtype);
+  return upload(context, packed.spec, downloadSync(packed));
+}

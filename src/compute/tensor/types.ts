@@ -1,0 +1,42 @@
+import type { DType, TypedArray } from "../dtype.js";
+import type { ScalarValue } from "../graph/node.js";
+import type { HostArray } from "../values.js";
+
+export type Nested<T> = T | readonly Nested<T>[];
+
+/** A scalar, nested lists, a typed array, or anything with `data` and `shape`, such as a model's output. */
+export type TensorData = Nested<ScalarValue | TypedArray | Uint8ClampedArray> | HostArray;
+
+export interface DTypeOption {
+  dtype?: DType;
+}
+
+export interface TensorOptions extends DTypeOption {
+  /** Arranges the elements in this shape. */
+  shape?: readonly number[];
+}
+
+/** One dimension or several, counted from the end if negative. Without any, all of them. */
+export type Dims = number | readonly number[] | null;
+
+/** Sizes or dimensions, as separate arguments or in one list. */
+export type Sizes = number[] | [readonly number[]];
+
+/** As in Python, the leading arguments go by position and the rest by name, here in a final object. */
+export type ReduceArguments<More = unknown, D = Dims> =
+  | [dim?: D, keepdim?: boolean]
+  | [dim: D | undefined, named: { keepdim?: boolean } & More]
+  | [named: { dim?: D; keepdim?: boolean } & More];
+
+export type ScanArguments = [dim: number, named?: DTypeOption] | [named: { dim: number } & DTypeOption];
+
+type Spread = { keepdim?: boolean; correction?: number };
+export type SpreadArguments = [dim?: Dims, named?: Spread] | [named: { dim?: Dims } & Spread];
+
+type Order = number | "fro";
+type Norm = { dim?: Dims; keepdim?: boolean } & DTypeOption;
+export type NormArguments =
+  | [p?: Order, dim?: Dims, keepdim?: boolean]
+  | [p: Order, named: Norm]
+  | [p: Order, dim: Dims, named: Omit<Norm, "dim">]
+  | [named: { p?: Order } & Norm];

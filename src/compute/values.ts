@@ -1,0 +1,29 @@
+import type { DType, TypedArray } from "./dtype.js";
+
+// What models take and give, as plain data.
+
+/** One input or output of a model. */
+export interface ValueInfo {
+  readonly name: string;
+  readonly dtype: DType;
+  /** -1 stands for a dynamic dimension. */
+  readonly shape: readonly number[];
+  /** Present if a dimension is dynamic: the model's name for each dimension, such as `batch`, or else `""`. */
+  readonly dimNames?: readonly string[];
+  /** The model does not say how many dimensions it has, and `shape` is empty. */
+  readonly anyRank?: true;
+  /** It is a list or a map of such values, rather than one. */
+  readonly container?: "sequence" | "map";
+  /** It may be null. */
+  readonly optional?: true;
+}
+
+/** Elements in row-major order, in ordinary JavaScript memory. */
+export interface HostArray<Data = TypedArray> {
+  data: Data;
+  dtype: DType;
+  shape: readonly number[];
+}
+
+/** Everything that an ONNX model can take or give. Nearly all use `HostArray` alone. */
+export type ModelValue = HostArray | HostArray<string[]> | ModelValue[] | Map<string | bigint, unknown> | null;

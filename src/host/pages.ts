@@ -1,0 +1,47 @@
+import { libc, systemError } from "./native.js";
+
+const READ_AND_WRITE = 3;
+const PRIVATE_AND_ANONYMOUS = 0x22;
+const MAP_FIXED = 0x10;
+const MAP_NORESERVE = 0x4000;
+const MADV_DONTNEED = 4;
+/** The largest page size of any supported kernel. */
+const LARGEST_PAGE = 65536n;
+
+function mmap(address: bigint, length: number, flags: number): bigint {
+  const map = libc("intptr_t mmap(uintptr_t address, size_t length, int protection, int flags, int fd, long offset)");
+  const mapped = BigInt(map(address, length, READ_AND_WRITE, PRIVATE_AND_ANONYMOUS | flags, -1, 0));
+  if (mapped === -1n) throw systemError("mmap");
+  return mapped;
+}
+
+/** Zeroed pages outside the JavaScript heap, locked in memory if the limit on that allows. */
+export class Pages {
+  readonly address: bigint;
+  readonly locked: boolean;
+  readonly #length: number;
+
+  constructor(byteLength: number) {
+    this.#length = Math.max(1, byteLength);
+    this.address = mmap(0n, this.#length, 0);
+    this.locked = libc("int mlock(uintptr_t address, size_t length)")(this.address, this.#length) === 0;
+  }
+
+  free(): void {
+    libc("int munmap(uintptr_t address, size_t length)")(this.address, this.#length);
+  }
+
+  /** Gives the memory back but keeps the addresses valid, for when something may still point at them. */
+  abandon(): void {
+    mmap(this.address, this.#length, MAP_FIXED | MAP_NORESERVE);
+  }
+}
+
+/** Gives the whole pages within a range back to the kernel. They read as zeros from then on. */
+export function discardPages(address: bigint, byteLength: number): void {
+  const first = (address + LARGEST_PAGE - 1n) / LARGEST_PAGE;
+  const count = (address + BigInt(byteLength)) / LARGEST_PAGE - first;
+  if (count <= 0n) return;
+  const advise = libc("int madvise(uintptr_t address, size_t length, int advice)");
+  advise(first * LARGEST_PAGE, count * LARGEST_PAGE, MADV_DONTNEED);
+}

@@ -1,0 +1,73 @@
+"""Runs tensor programs on PyTorch: one JSON program a line in, its registers or its error out."""
+
+import json
+import re
+import sys
+import warnings
+from typing import Any
+
+import torch
+import torch.nn.functional as functional
+
+warnings.simplefilter("ignore")
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
+def argument(value: Any, registers: list[torch.Tensor]) -> Any:
+    if isinstance(value, list):
+        return [argument(item, registers) for item in value]
+    if isinstance(value, str):
+        return getattr(torch, value) if isinstance(getattr(torch, value, None), torch.dtype) else value
+    if not isinstance(value, dict):
+        return value
+    if "register" in value:
+        return registers[value["register"]]
+    return int(value["bigint"]) if "bigint" in value else float(value["float"])
+
+
+def call(name: str, args: list[Any], named: dict[str, Any]) -> Any:
+    if name == "slice":
+        return torch.ops.aten.slice(*args)
+    if name == "arange":
+        return torch.arange(*args, **named)
+    if name in ("cat", "stack"):
+        return getattr(torch, name)(*args)
+    return getattr(torch.Tensor if hasattr(torch.Tensor, name) else functional, name)(*args, **named)
+
+
+def load(dtype: str, shape: list[int], values: list[str]) -> torch.Tensor:
+    parse = float if "float" in dtype else int
+    return torch.tensor([parse(value) for value in values], dtype=getattr(torch, dtype)).reshape(shape)
+
+
+def dump(tensor: torch.Tensor) -> dict[str, Any]:
+    show = json.dumps if tensor.is_floating_point() else lambda value: str(int(value))
+    values = [show(value) for value in tensor.flatten().tolist()]
+    return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape), "values": values}
+
+
+def row_major_if_new(tensor: torch.Tensor, registers: list[torch.Tensor]) -> torch.Tensor:
+    """A computed result may inherit its operand's strides, which decides whether a later reshape is a view."""
+    is_view = any(tensor.untyped_storage().data_ptr() == other.untyped_storage().data_ptr() for other in registers)
+    return tensor if is_view else tensor.contiguous()
+
+
+def run(program: dict[str, Any]) -> dict[str, Any]:
+    registers = [load(**given) for given in program["inputs"]]
+    for step in program["steps"]:
+        named = {snake_case(key): argument(value, registers) for key, value in step.get("named", {}).items()}
+        try:
+            result = call(snake_case(step["method"]), argument(step["args"], registers), named)
+        except (RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
+            return {"error": str(error).splitlines()[0]}
+        if not step["method"].endswith("_"):
+            results = result if isinstance(result, tuple) else [result]
+            registers.extend(row_major_if_new(each, registers) for each in results)
+    return {"registers": [dump(tensor) for tensor in registers]}
+
+
+for line in sys.stdin:
+    print(json.dumps(run(json.loads(line))))

@@ -55,8 +55,16 @@ export function asyncLoop(work: () => Promise<unknown>): Contender {
 
 const TURN_MICROSECONDS = 30_000;
 const ROUNDS = 21;
-/** Long enough for the last contender's threads to stop spinning. */
-const PAUSE_MS = 15;
+
+/** A thread pool spins for a while after its work, on a core that the next contender needs. */
+async function untilIdle(): Promise<void> {
+  for (let busy = true; busy; ) {
+    const before = process.cpuUsage();
+    await setTimeout(10);
+    const { user, system } = process.cpuUsage(before);
+    busy = user + system > 2000;
+  }
+}
 
 /** Median microseconds per call. The contenders take short turns, in an order that changes every round. */
 export async function duel<Name extends string>(contenders: Record<Name, Contender>): Promise<Record<Name, number>> {
@@ -68,10 +76,10 @@ export async function duel<Name extends string>(contenders: Record<Name, Contend
   }
   for (let round = 0; round < ROUNDS; round++) {
     for (const { contender, repeats, times } of entries) {
-      await setTimeout(PAUSE_MS);
+      await untilIdle();
       times.push(await contender.time(repeats));
     }
-    entries.push(...entries.splice(0, 1));
+    entries.sort(() => Math.random() - 0.5);
   }
   return Object.fromEntries(entries.map(({ name, times }) => [name, median(times)])) as Record<Name, number>;
 }

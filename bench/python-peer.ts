@@ -1,10 +1,11 @@
 import { spawn } from "node:child_process";
+import { createInterface } from "node:readline";
 import type { Contender } from "./measure.js";
-import { nextOutput } from "./measure.js";
 
 /** A Python process in one of the interop environments, which stays up so that it can take turns with us. */
 export class PythonPeer implements Disposable {
   readonly #child;
+  readonly #answers;
 
   constructor(environment: string, env: Record<string, string>) {
     const python = `.interop/${environment}/bin/python`;
@@ -12,13 +13,14 @@ export class PythonPeer implements Disposable {
       env: { ...process.env, ...env },
       stdio: ["pipe", "pipe", "inherit"],
     });
+    this.#answers = createInterface(this.#child.stdout)[Symbol.asyncIterator]();
   }
 
   contender(setup: string, statement: string): Contender {
     return {
       time: async (repeats) => {
         this.#child.stdin.write(`${JSON.stringify([setup, statement, repeats])}\n`);
-        return Number(await nextOutput(this.#child.stdout));
+        return Number((await this.#answers.next()).value);
       },
     };
   }

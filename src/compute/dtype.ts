@@ -34,7 +34,7 @@ const ELEMENTS_PER_BYTE: Partial<Record<DType, number>> = { float4_e2m1: 2, uint
 export type NumericDType = keyof typeof ARRAYS;
 /** An element type. Only a model's inputs and outputs can hold strings. */
 export type DType = NumericDType | "string";
-export type TypedArray<D extends DType = DType> = (typeof ARRAYS)[D & NumericDType]["prototype"];
+export type TypedArray<D extends DType = DType> = (typeof ARRAYS & { string: never })[D]["prototype"];
 
 export const NUMERIC_DTYPES = Object.keys(ARRAYS) as NumericDType[];
 

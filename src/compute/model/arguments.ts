@@ -2,9 +2,8 @@ import { product } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
 import { describe, formatShape, withArticle } from "../describe.js";
-import { arrayLength, arrayNameOf, arrayTypeOf, bytesOf, type DType, isTypedArray, type TypedArray } from "../dtype.js";
-import { newArray } from "../memory.js";
-import { parseShape, type Shape, shapeMismatch, specOf } from "../shape.js";
+import { arrayLength, arrayNameOf, arrayTypeOf, type DType, isTypedArray, type TypedArray } from "../dtype.js";
+import { parseShape, type Shape, shapeMismatch } from "../shape.js";
 import type { ModelValue, ValueInfo } from "../values.js";
 
 // Holds what a caller passes to a model against the model's signature.
@@ -55,21 +54,21 @@ function dtypeMismatch({ name }: ValueInfo, side: Side, expected: string, given:
   return new ChipmuxError("DTYPE_MISMATCH", message, "Convert the data; chipmux never does so unasked.");
 }
 
-/** @param copy Whether the call outlasts this turn of the event loop, after which the caller could free the memory. */
-export function parseInputs(given: unknown, infos: readonly ValueInfo[], copy: boolean): ModelValue[] {
+/** The results lie over the caller's own memory. */
+export function parseInputs(given: unknown, infos: readonly ValueInfo[]): ModelValue[] {
   const ordered = inModelOrder(given, infos, "input");
   return infos.map((info, index) => {
     const value = ordered[index];
     if (info.optional && (value === null || value === undefined)) return null;
-    if (!info.container) return parseArray(value, info, copy);
+    if (!info.container) return parseArray(value, info);
     if (info.container === "map")
       throw new ChipmuxError("UNSUPPORTED", `input "${info.name}" is a map`, "Export the model with tensor inputs.");
-    if (Array.isArray(value)) return Array.from(value, (item) => parseArray(item, info, copy));
+    if (Array.isArray(value)) return Array.from(value, (item) => parseArray(item, info));
     throw dtypeMismatch(info, "input", "a list of arrays", describe(value));
   });
 }
 
-function parseArray(value: unknown, info: ValueInfo, copy: boolean): ModelValue {
+function parseArray(value: unknown, info: ValueInfo): ModelValue {
   const isBare = isTypedArray(value) || Array.isArray(value) || typeof value !== "object" || value === null;
   const { data, dtype = info.dtype, shape: stated } = (isBare ? { data: value } : value) as Record<string, unknown>;
   const elements = info.dtype === "string" ? parseStrings(data, info) : parseNumbers(data, info);
@@ -80,10 +79,7 @@ function parseArray(value: unknown, info: ValueInfo, copy: boolean): ModelValue 
     const message = `expected ${length} elements for input "${info.name}" of shape ${formatShape(shape)}, but got ${elements.length}`;
     throw shapeMismatch(message, "Make the data and the shape agree.");
   }
-  if (Array.isArray(elements) || !copy) return { data: elements, dtype: info.dtype, shape } as ModelValue;
-  const own = newArray(specOf(info.dtype, shape));
-  bytesOf(own).set(bytesOf(elements));
-  return { data: own, dtype: info.dtype, shape };
+  return { data: elements, dtype: info.dtype, shape } as ModelValue;
 }
 
 function parseStrings(data: unknown, info: ValueInfo): string[] {

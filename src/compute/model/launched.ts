@@ -7,6 +7,7 @@ import { disposedError, holding, Uses } from "../lifetime.js";
 import type { PinnedRegion } from "../pinned-region.js";
 import type { ModelValue } from "../values.js";
 import { Bindings, type Bound } from "./bindings.js";
+import { Staging } from "./staging.js";
 
 /** A model on its device: its calls, and what they keep alive. */
 export class LaunchedModel {
@@ -19,6 +20,7 @@ export class LaunchedModel {
   readonly #device: Device;
   readonly #uses: Uses;
   readonly #maxPending: number;
+  readonly #staging = new Staging();
   readonly #awaitingRoom: (() => void)[] = [];
 
   constructor(program: Program, device: Device, maxPending: number) {
@@ -53,8 +55,13 @@ export class LaunchedModel {
     return this.program.runSync(inputs);
   }
 
-  run(inputs: ModelValue[], signal: AbortSignal | undefined): Promise<ModelValue[]> {
-    return this.#submit(() => this.program.run(inputs, signal), { signal }, []);
+  async run(inputs: ModelValue[], signal: AbortSignal | undefined): Promise<ModelValue[]> {
+    const copies = inputs.map((input) => this.#staging.copy(input));
+    try {
+      return await this.#submit(() => this.program.run(copies, signal), { signal }, []);
+    } finally {
+      if (!this.disposed) this.#staging.takeBack(copies);
+    }
   }
 
   runBoundSync({ inputs, outputs, binding }: Bound): void {
@@ -87,6 +94,7 @@ export class LaunchedModel {
     if (this.disposed) return;
     this.disposed = true;
     this.disown?.();
+    this.#staging.clear();
     this.#uses.release();
   }
 

@@ -141,7 +141,7 @@ export class Model implements Disposable {
     const launched = this.#live();
     const signal = signalOf(options);
     launched.assertRoom();
-    return namedLike(inputs, launched, await launched.run(parseInputs(inputs, launched.program.inputs, true), signal));
+    return namedLike(inputs, launched, await launched.run(parseInputs(inputs, launched.program.inputs), signal));
   }
 
   /** Blocks the event loop, and reads the inputs where they are. */
@@ -151,7 +151,7 @@ export class Model implements Disposable {
   ): Record<string, Output>;
   inferSync(inputs: unknown): unknown {
     const launched = this.#live();
-    return namedLike(inputs, launched, launched.runSync(parseInputs(inputs, launched.program.inputs, false)));
+    return namedLike(inputs, launched, launched.runSync(parseInputs(inputs, launched.program.inputs)));
   }
 
   /** Runs in place, off the event loop. Leave the memory alone until it settles. Calls that share memory run in order. */

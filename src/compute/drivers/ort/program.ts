@@ -3,7 +3,7 @@ import { libc, offThread } from "../../../host/native.js";
 import type { Binding, ModelSource, PinnedArgument, Program } from "../../driver.js";
 import { byteLengthOf } from "../../dtype.js";
 import { newArray } from "../../memory.js";
-import { shapeMismatch, specOf } from "../../shape.js";
+import { type Spec, shapeMismatch, specOf } from "../../shape.js";
 import type { ModelValue, ValueInfo } from "../../values.js";
 import type { Ort, Pointer, Status } from "./api.js";
 import { Names, runOffThread } from "./session.js";
@@ -65,8 +65,8 @@ class OrtProgram implements Program {
   readonly #outputNames: Names;
   /** For each output, the input that it is, or else -1. ONNX Runtime leaves the memory of such an output unwritten. */
   readonly #passedThrough: number[];
-  /** Outputs can be written straight into new arrays, until a run shows that the model declares a wrong shape. */
-  #outputShapesKnown: boolean;
+  /** Lets outputs be written straight into new arrays. Emptied if a run shows that the model declares a wrong shape. */
+  #outputSpecs: Spec[];
 
   constructor(ort: Ort, session: Pointer) {
     this.#ort = ort;
@@ -76,12 +76,13 @@ class OrtProgram implements Program {
     this.#inputNames = new Names(this.inputs.map(({ name }) => name));
     this.#outputNames = new Names(this.outputs.map(({ name }) => name));
     this.#passedThrough = this.outputs.map((output) => this.inputs.findIndex(({ name }) => name === output.name));
-    this.#outputShapesKnown =
+    const isFixed =
       [...this.inputs, ...this.outputs].every(isFixedArray) && this.#passedThrough.every((index) => index < 0);
+    this.#outputSpecs = isFixed ? this.outputs.map(({ dtype, shape }) => specOf(dtype, shape)) : [];
   }
 
   async run(inputs: ModelValue[], signal?: AbortSignal): Promise<ModelValue[]> {
-    const direct = this.#outputShapesKnown;
+    const direct = this.#outputSpecs.length > 0;
     const call = this.#prepare(inputs, direct);
     try {
       const status = await runOffThread(this.#ort, this.#ort.api.Run, [this.#session, ...call.args], signal);
@@ -98,7 +99,7 @@ class OrtProgram implements Program {
   }
 
   runSync(inputs: ModelValue[]): ModelValue[] {
-    const direct = this.#outputShapesKnown;
+    const direct = this.#outputSpecs.length > 0;
     const call = this.#prepare(inputs, direct);
     try {
       if (this.#shouldRetry(this.#ort.api.Run(this.#session, null, ...call.args), direct)) return this.runSync(inputs);
@@ -115,23 +116,24 @@ class OrtProgram implements Program {
     if (!status) return false;
     const error = this.#ort.errorOf(status);
     if (!direct || error.code !== "SHAPE_MISMATCH") throw error;
-    this.#outputShapesKnown = false;
+    this.#outputSpecs = [];
     return true;
   }
 
   #prepare(inputs: ModelValue[], direct: boolean): Call {
     const ort = this.#ort;
     const owned: Pointer[] = [];
-    const fetches = new BigUint64Array(this.outputs.length);
+    const fetches = pointerArray(this.outputs.length);
     const release = () => {
-      for (const value of new Set([...owned, ...fetches])) if (value) ort.api.ReleaseValue(value);
+      for (const value of owned) ort.api.ReleaseValue(value);
+      if (!direct) for (const value of fetches) if (value) ort.api.ReleaseValue(value);
     };
     try {
-      const names = this.#inputNames.pointers.filter((_, index) => inputs[index] !== null);
-      const feeds = BigUint64Array.from(inputs.flatMap((value) => (value ? [wrapValue(ort, value, owned)] : [])));
-      const arrays = this.outputs.flatMap(({ dtype, shape }) =>
-        direct ? { data: newArray(specOf(dtype, shape)), dtype, shape: [...shape] } : [],
-      );
+      const { pointers } = this.#inputNames;
+      const names = inputs.includes(null) ? pointers.filter((_, index) => inputs[index] !== null) : pointers;
+      const feeds = pointerArray(names.length);
+      feeds.set(inputs.filter((value) => value !== null).map((value) => wrapValue(ort, value, owned)));
+      const arrays = this.#outputSpecs.map((spec) => ({ data: newArray(spec), dtype: spec.dtype, shape: spec.shape }));
       fetches.set(arrays.map((array) => wrapValue(ort, array, owned)));
       const collect = (): ReturnType<Call["collect"]> => {
         const copies: PendingCopy[] = [];
@@ -185,6 +187,12 @@ class OrtProgram implements Program {
   free(): void {
     this.#ort.api.ReleaseSession(this.#session);
   }
+}
+
+/** Zeroed. It comes from Node's pool, which is much faster than a small buffer of its own. */
+function pointerArray(length: number): BigUint64Array {
+  const { buffer, byteOffset } = Buffer.allocUnsafe(8 * length).fill(0);
+  return new BigUint64Array(buffer, byteOffset, length);
 }
 
 function passThrough(input: PinnedArgument, { block, spec }: PinnedArgument): () => void {

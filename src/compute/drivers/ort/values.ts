@@ -1,4 +1,4 @@
-import { range } from "../../../common/collections.js";
+import { product, range } from "../../../common/collections.js";
 import { ChipmuxError } from "../../../common/errors.js";
 import { koffi, libc } from "../../../host/native.js";
 import { byteLengthOf, type DType, type TypedArray } from "../../dtype.js";
@@ -18,15 +18,19 @@ export const MEMCPY = "void *memcpy(void *target, const void *source, size_t len
 /** A copy that `readValue` has left for its caller, who may prefer to make it off the event loop. */
 export type PendingCopy = [target: TypedArray, source: Pointer, byteLength: number];
 
+/** Reused, because handing a new small typed array to C makes V8 move it out of its heap first. */
+const scratch = new BigInt64Array(64);
+
 function dimensions(shape: Shape): BigInt64Array {
-  return BigInt64Array.from(shape, BigInt);
+  for (let axis = 0; axis < shape.length; axis++) scratch[axis] = BigInt(shape[axis] as number);
+  return shape.length <= scratch.length ? scratch : BigInt64Array.from(shape, BigInt);
 }
 
 /** An OrtValue over memory that must outlive its use. */
-export function wrapMemory(ort: Ort, address: Pointer, { dtype, shape, size }: Spec): Pointer {
-  const memory = [ort.cpuMemory, address, byteLengthOf(dtype, size)];
-  const type = [dimensions(shape), shape.length, ELEMENT_TYPES[dtype]];
-  return ort.get(ort.api.CreateTensorWithDataAsOrtValue, ...memory, ...type);
+export function wrapMemory(ort: Ort, address: Pointer, { dtype, shape }: Pick<Spec, "dtype" | "shape">): Pointer {
+  const create = ort.api.CreateTensorWithDataAsOrtValue;
+  const byteLength = byteLengthOf(dtype, product(shape));
+  return ort.get(create, ort.cpuMemory, address, byteLength, dimensions(shape), shape.length, ELEMENT_TYPES[dtype]);
 }
 
 /** @param owned Receives every OrtValue that is made, for the caller to release. */
@@ -41,8 +45,8 @@ export function wrapValue(ort: Ort, value: NonNullable<ModelValue>, owned: Point
     const items = BigUint64Array.from(value, (item) => wrapValue(ort, item as HostArray, owned));
     return own(ort.get(ort.api.CreateValue, items, items.length, ONNX_TYPES.sequence));
   }
-  const { data, dtype, shape } = value;
-  if (!Array.isArray(data)) return own(wrapMemory(ort, koffi().address(data), specOf(dtype, shape)));
+  const { data, shape } = value;
+  if (!Array.isArray(data)) return own(wrapMemory(ort, koffi().address(data), value));
 
   const type = [dimensions(shape), shape.length, ELEMENT_TYPES.string];
   const strings = own(ort.get(ort.api.CreateTensorAsOrtValue, ort.allocator, ...type));

@@ -54,7 +54,9 @@ async function compare(name: string, graph: OnnxGraph, targets: { toC: number; t
   const { bytes, model, inputs, outputs } = await launch(graph);
   const [x, y] = [...inputs, ...outputs] as [PinnedMemory<"float32">, PinnedMemory];
   x.data.fill(1);
-  const session = await InferenceSession.create(bytes, { intraOpNumThreads: availableParallelism() });
+  const session = await InferenceSession.create(bytes, {
+    intraOpNumThreads: Number(process.env.OMP_NUM_THREADS ?? availableParallelism()),
+  });
   const feeds = { x: new Tensor(x.dtype, x.data.slice(), x.shape) };
   const times = await duel({
     c: cLoop(bytes, x, y),

@@ -7,14 +7,14 @@ export const chipmux: typeof Library = await importModule(packagePath("dist/inde
 
 const MEBIBYTE = 1024 * 1024;
 
-/** How much resident memory grows over a million calls, once a fifth as many have settled the heap. */
+/** How much resident memory grows over many calls, once as many have let the heap reach its size. */
 export async function reportGrowth(what: string, work: (repeats: number) => unknown, calls = 1_000_000): Promise<void> {
   const resident = async (repeats: number) => {
     await work(repeats);
     globalThis.gc?.();
     return process.memoryUsage.rss() / MEBIBYTE;
   };
-  const before = await resident(calls / 5);
+  const before = await resident(calls);
   const after = await resident(calls);
   const basis = `${before.toFixed(0)} MiB resident before`;
   report({

@@ -3,9 +3,10 @@ import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } fro
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { MODELS } from "../support/models.js";
 
 const CONSUMER = `
-import { ChipmuxError, type Device, lease, listDevices, run, type Vendor } from "chipmux";
+import { Accelerator, ChipmuxError, type Device, jit, lease, listDevices, Model, run, type Vendor } from "chipmux";
 import { checkVendor } from "chipmux/conformance";
 
 const first: Device | undefined = (await listDevices()).devices[0];
@@ -16,6 +17,17 @@ const first: Device | undefined = (await listDevices()).devices[0];
 }
 // @ts-expect-error: the types must be real, not any
 await lease({ chips: "three" }).catch((error) => console.log(error instanceof ChipmuxError));
+
+using device = new Accelerator("cpu:0");
+using model = await Model.load("double.onnx");
+await model.launch(device);
+using x = device.allocatePinnedMemory([4], "float32");
+using y = device.allocatePinnedMemory([4], "float32");
+const pages: Float32Array = x.data;
+pages.set([1, 2, 3, 4]);
+await model.inferPinnedMemory([x], [y]);
+const step = jit((w, v) => w.matmul(v).add(1));
+console.log(step(device.tensor(y), device.tensor(x)).item());
 export const check: (vendor: Vendor) => Promise<unknown> = checkVendor;
 `;
 
@@ -54,11 +66,13 @@ function expectWorkingInstall(folder: string, ...source: string[]): void {
   mkdirSync(app);
   writeFileSync(join(app, "package.json"), '{ "type": "module", "private": true }');
   sh(app, "npm", "install", ...source);
+  writeFileSync(join(app, "double.onnx"), MODELS.double);
   writeFileSync(join(app, "main.ts"), CONSUMER);
   sh(app, resolve("node_modules/.bin/tsc"), "--strict", "--module", "nodenext", "--target", "es2022", "main.ts");
 
   const inSimulation = (...command: string[]) => sh(app, "node_modules/.bin/chipmux", "sim", "v6e-8", "--", ...command);
-  expect(inSimulation("node", "main.js")).toBe("TPU v6e tpu:0,tpu:1 tpu:4,tpu:5,tpu:6,tpu:7\ntrue\n");
+  expect(inSimulation("node", "main.js")).toBe("TPU v6e tpu:0,tpu:1 tpu:4,tpu:5,tpu:6,tpu:7\ntrue\n61\n");
+  expect(sh(app, "node_modules/.bin/chipmux", "infer", "double.onnx", "--runs", "10")).toContain("10 runs");
   const hook = inSimulation("chipmux", "run", "python3", "-c", "import sitecustomize; print(sitecustomize.__file__)");
   expect(hook).toContain("app/node_modules/chipmux/python/");
 }
@@ -67,7 +81,7 @@ test("a fresh clone starts, and its tarball works with no install script", () =>
   const { folder, repository } = cloneWorkingTree();
   sh(repository, "npm", "install");
   expect(sh(repository, "env", "TPU_SKIP_MDS_QUERY=1", "npm", "start")).toMatch(
-    /This job leased \w+:\d+[\s\S]*chipmux sim/,
+    /This job leased \w+:\d+[\s\S]*####[\s\S]*pinned memory[\s\S]*chipmux sim/,
   );
   const tarball = sh(repository, "npm", "pack", "--silent").trim().split("\n").at(-1) ?? "";
   expectWorkingInstall(folder, "--ignore-scripts", join(repository, tarball));

@@ -57,7 +57,6 @@ function expectAgreement(groups: Iterable<Program>[], modes: ("eager" | "jit")[]
       return problem ? `${problem} <- ${mode} ${inputs} ${JSON.stringify(program.steps).replaceAll('"', "")}` : [];
     }),
   );
-  if (process.env.DUMP) require("node:fs").appendFileSync(process.env.DUMP, `${problems.join("\n")}\n`);
   expect(problems.slice(0, 20)).toEqual([]);
 }
 
@@ -94,6 +93,7 @@ test("reductions", () => {
   expectAgreement([
     ...ofKind("small"),
     ...ofKind("wild"),
+    ...DTYPES.map((dtype) => programs.longReductions(dtype)),
     ...HALVES.map((dtype) => programs.reductions(dtype, "small")),
   ]);
 });

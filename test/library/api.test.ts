@@ -6,12 +6,21 @@ import { installation, simulate } from "../support/host.js";
 
 test("the exports are exactly those that we mean to keep", () => {
   expect(Object.keys(chipmux).sort()).toEqual([
+    "Accelerator",
     "ChipmuxError",
+    "Model",
+    "PinnedMemory",
+    "Tensor",
     "VENDOR_API_VERSION",
+    "cat",
+    "jit",
     "lease",
     "listDevices",
     "listQueue",
     "run",
+    "scope",
+    "stack",
+    "where",
   ]);
 });
 

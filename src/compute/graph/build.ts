@@ -106,6 +106,11 @@ export function where(condition: Node, ifTrue: Term, ifFalse: Term): Node {
   return make({ op: "where" }, [condition, x, y], x.dtype, broadcastShapes(condition.shape, x.shape, y.shape));
 }
 
+export function clamp(x: Node, low: Term, high: Term): Node {
+  const bounds = [low, high].map((bound) => alike(x, bound)[1]);
+  return make({ op: "clamp" }, [x, ...bounds], x.dtype, x.shape);
+}
+
 export function reducedShape(shape: Shape, axes: readonly number[], keepDims: boolean): Shape {
   return shape.flatMap((size, axis) => (axes.includes(axis) ? (keepDims ? 1 : []) : size));
 }

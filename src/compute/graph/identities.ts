@@ -50,6 +50,11 @@ export function erf(x: Node): Node {
   return g.where(g.lt(size, 0.5), g.mul(x, series), g.where(g.lt(x, 0), g.unary("neg", far), far));
 }
 
+export function logSoftmax(x: Node, axis: number): Node {
+  const shifted = g.sub(x, g.reduce("max", x, [axis], true));
+  return g.sub(shifted, g.unary("log", g.reduce("sum", g.unary("exp", shifted), [axis], true)));
+}
+
 export function integerFmod(a: Node, b: Node): Node {
   return g.sub(a, g.mul(g.div(a, b), b));
 }
@@ -67,4 +72,24 @@ export function reduceByHalves(fn: Reduction, x: Node, axes: readonly number[]):
     return length % 2 === 0 ? folded : combine(folded, g.slice(rest, axis, length - 1, 1));
   };
   return axes.reduce(fold, x);
+}
+
+/** A float32 total stays within about 1e-5 over this many additions. */
+export const LONGEST_RUN = 2048;
+
+/**
+ * Sums short runs and then their results, since a long float32 total loses what is added to it. An axis that does not
+ * divide into runs is summed as float64. The result keeps the axes, with size 1.
+ */
+export function sumInStages(x: Node, axes: readonly number[]): Node {
+  const stage = (rest: Node, axis: number): Node => {
+    const length = rest.shape[axis] as number;
+    if (length <= LONGEST_RUN) return g.reduce("sum", rest, [axis], true);
+    const run = range(LONGEST_RUN + 1).findLast((size) => size > 1 && length % size === 0);
+    if (!run) return g.cast(g.reduce("sum", g.cast(rest, "float64"), [axis], true), rest.dtype);
+    const runs = g.reshape(rest, rest.shape.toSpliced(axis, 1, length / run, run));
+    return stage(g.reduce("sum", runs, [axis + 1], false), axis);
+  };
+  const isWhole = x.shape.every((size, axis) => size === 1 || axes.includes(axis));
+  return isWhole ? g.reshape(stage(g.flatten(x), 0), g.reducedShape(x.shape, axes, true)) : axes.reduceRight(stage, x);
 }

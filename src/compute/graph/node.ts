@@ -57,6 +57,8 @@ export type Primitive =
   | { op: "binary"; fn: BinaryFunction }
   | { op: "compare"; fn: Comparison }
   | { op: "where" }
+  /** (floats, 0-d lower bound, 0-d upper bound). Neither bound is NaN. */
+  | { op: "clamp" }
   /** `min` and `max` pass NaN on. */
   | { op: "reduce"; fn: Reduction; axes: readonly number[]; keepDims: boolean }
   /** The int64 index of the first extreme, or of the first NaN. */

@@ -140,6 +140,9 @@ export const clamp = promoting(
   true,
 );
 
+/** For a float tensor and scalar bounds that are not NaN, which one pass can do. */
+export const clampFloats = promoting("clamp(scalars)", FLOATS, g.clamp);
+
 export const addcmul = operator("addcmul", "ttts", (operands: [Node, Node, Node, Operand]) => {
   const dtype = within(NUMBERS, resultType(...operands.slice(0, 3)));
   return inDType(dtype, operands, (x, a, b, value) => g.add(x, g.mul(g.mul(value, a), b)), true);

@@ -33,15 +33,15 @@ function floatTest(name: string, ofIntegers: boolean, test: (x: Node) => Node) {
 }
 
 export function truncate(x: Node): Node {
-  return g.where(g.lt(x, 0), g.unary("ceil", x), g.unary("floor", x));
+  return g.where(g.lt(0, x), g.unary("floor", x), g.unary("ceil", x));
 }
 
 function signOf(x: Node): Node {
   return x.dtype === "bool" ? x : g.sub(g.cast(g.lt(0, x), x.dtype), g.cast(g.lt(x, 0), x.dtype));
 }
 
-function between(x: Node, low: Node | number, high: Node | number): Node {
-  return g.binary("min", g.binary("max", x, low), high);
+function between(x: Node, low: number, high: number): Node {
+  return isFloat(x.dtype) ? g.clamp(x, low, high) : g.binary("min", g.binary("max", x, low), high);
 }
 
 /** Unlike the sigmoid kernels of some runtimes, it keeps its relative precision far below 0. */

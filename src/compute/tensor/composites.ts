@@ -61,6 +61,10 @@ export function gelu(x: View, approximate: unknown): View {
 export function clamp(x: View, min: unknown, max: unknown): View {
   if (min === undefined && max === undefined)
     throw usageError("clamp: expected a bound, but got neither", "Give min or max.");
+  const limits = [min ?? Number.NEGATIVE_INFINITY, max ?? Number.POSITIVE_INFINITY];
+  if (isFloat(x.spec.dtype) && limits.every((limit) => typeof limit === "number" && !Number.isNaN(limit))) {
+    return apply(binary.clampFloats, [x, ...limits]);
+  }
   if (min !== undefined && max !== undefined) return apply(binary.clamp, [x, min, max]);
   return min === undefined ? apply(binary.clampMax, [x, max]) : apply(binary.clampMin, [x, min]);
 }

@@ -441,11 +441,11 @@ export class Tensor extends TensorHandle {
   }
 
   clampMin(min: Operand): Tensor {
-    return run(binary.clampMin, this, min);
+    return this.clamp(min);
   }
 
   clampMax(max: Operand): Tensor {
-    return run(binary.clampMax, this, max);
+    return this.clamp(null, max);
   }
 
   addcmul(tensor1: Tensor, tensor2: Tensor, named?: { value?: ScalarValue }): Tensor {

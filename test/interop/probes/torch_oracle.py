@@ -20,7 +20,9 @@ def argument(value: Any, registers: list[torch.Tensor]) -> Any:
     if isinstance(value, list):
         return [argument(item, registers) for item in value]
     if isinstance(value, str):
-        return getattr(torch, value) if isinstance(getattr(torch, value, None), torch.dtype) else value
+        return (
+            getattr(torch, value) if isinstance(getattr(torch, value, None), torch.dtype) else value
+        )
     if not isinstance(value, dict):
         return value
     if "register" in value:
@@ -35,30 +37,44 @@ def call(name: str, args: list[Any], named: dict[str, Any]) -> Any:
         return torch.arange(*args, **named)
     if name in ("cat", "stack"):
         return getattr(torch, name)(*args)
-    return getattr(torch.Tensor if hasattr(torch.Tensor, name) else functional, name)(*args, **named)
+    return getattr(torch.Tensor if hasattr(torch.Tensor, name) else functional, name)(
+        *args, **named
+    )
 
 
 def load(dtype: str, shape: list[int], values: list[str]) -> torch.Tensor:
     parse = float if "float" in dtype else int
-    return torch.tensor([parse(value) for value in values], dtype=getattr(torch, dtype)).reshape(shape)
+    return torch.tensor([parse(value) for value in values], dtype=getattr(torch, dtype)).reshape(
+        shape
+    )
 
 
 def dump(tensor: torch.Tensor) -> dict[str, Any]:
     show = json.dumps if tensor.is_floating_point() else lambda value: str(int(value))
     values = [show(value) for value in tensor.flatten().tolist()]
-    return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape), "values": values}
+    return {
+        "dtype": str(tensor.dtype).removeprefix("torch."),
+        "shape": list(tensor.shape),
+        "values": values,
+    }
 
 
 def row_major_if_new(tensor: torch.Tensor, registers: list[torch.Tensor]) -> torch.Tensor:
     """A computed result may inherit its operand's strides, which decides whether a later reshape is a view."""
-    is_view = any(tensor.untyped_storage().data_ptr() == other.untyped_storage().data_ptr() for other in registers)
+    is_view = any(
+        tensor.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+        for other in registers
+    )
     return tensor if is_view else tensor.contiguous()
 
 
 def run(program: dict[str, Any]) -> dict[str, Any]:
     registers = [load(**given) for given in program["inputs"]]
     for step in program["steps"]:
-        named = {snake_case(key): argument(value, registers) for key, value in step.get("named", {}).items()}
+        named = {
+            snake_case(key): argument(value, registers)
+            for key, value in step.get("named", {}).items()
+        }
         try:
             result = call(snake_case(step["method"]), argument(step["args"], registers), named)
         except (RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:

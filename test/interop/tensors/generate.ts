@@ -130,8 +130,9 @@ export class Programs {
 
   *withScalars(dtype: DType): Iterable<Program> {
     for (const method of [...WITH_SCALAR, "fill_"]) {
-      for (const scalar of [...range(7).map(() => this.scalar()), 300, { float: "Infinity" }]) {
-        yield { inputs: [this.literal(dtype, this.shape())], steps: [{ method, args: [register(0), scalar] }] };
+      for (const scalar of [...range(7).map(() => this.scalar()), 300, { float: "Infinity" }, { float: "NaN" }]) {
+        const values = method.startsWith("clamp") ? "wild" : "small";
+        yield { inputs: [this.literal(dtype, this.shape(), values)], steps: [{ method, args: [register(0), scalar] }] };
       }
     }
   }
@@ -171,8 +172,8 @@ export class Programs {
       ...OVER_DIMS.map((method) => ({ method, args: [x, dims(), keepdim()] })),
       ...ALONG_DIM.map((method) => ({ method, args: [x, dim(), keepdim()] })),
       ...["cumsum", "softmax", "logSoftmax"].map((method) => ({ method, args: [x, dim()] })),
-      { method: "sum", args: [x], named: { dtype: "float64" } },
-      { method: "mean", args: [x, dim()], named: { dtype: "float64" } },
+      { method: "sum", args: [x], named: { dtype: dtype === "int64" ? "int16" : "float64" } },
+      { method: "mean", args: [x, dim()], named: { dtype: dtype === "int64" ? dtype : "float64" } },
       { method: "var", args: [x, dims()], named: { correction: this.below(2), keepdim: keepdim() } },
       {
         method: "norm",
@@ -182,6 +183,17 @@ export class Programs {
     // In what order a sum overflows is not defined.
     const input = without(this.literal(dtype, shape, values), ["3e38"]);
     for (const step of steps) yield { inputs: [input], steps: [step] };
+  }
+
+  /** Long enough to be split over threads and into stages. */
+  *longReductions(dtype: DType): Iterable<Program> {
+    for (const shape of [[4099], [3, 6000], [4099, 2], [70, 2, 64]]) {
+      const inputs = [this.literal(dtype, shape)];
+      for (const method of ["sum", "amax", "amin"]) {
+        for (const dims of [[], [0], [0, -1].slice(-shape.length)])
+          yield { inputs, steps: [{ method, args: [register(0), dims] }] };
+      }
+    }
   }
 
   *products(dtype: DType): Iterable<Program> {

@@ -1,7 +1,17 @@
-import { range } from "../../../common/collections.js";
+import { product, range } from "../../../common/collections.js";
 import { byteLengthOf, isFloat } from "../../dtype.js";
 import * as g from "../../graph/build.js";
-import { erf, expm1, integerFmod, log1p, reduceByHalves, tan } from "../../graph/identities.js";
+import {
+  erf,
+  expm1,
+  integerFmod,
+  LONGEST_RUN,
+  log1p,
+  logSoftmax,
+  reduceByHalves,
+  sumInStages,
+  tan,
+} from "../../graph/identities.js";
 import type { BinaryFunction, Graph, Node, ScalarValue, UnaryFunction } from "../../graph/node.js";
 import { scalarArray, widened } from "../../graph/scalar.js";
 import { sameShape } from "../../shape.js";
@@ -87,7 +97,7 @@ class Emitter {
       case "scatter":
         return w.node("ScatterElements", inputs);
       case "compress":
-        return w.node("Compress", inputs);
+        return w.compute("Compress", [x], [y]);
       case "unary":
         return this.#unary(node.fn, node.inputs[0] as Node);
       case "binary":
@@ -96,6 +106,8 @@ class Emitter {
         return w.compute(COMPARISONS[node.fn], inputs, [], undefined, "bool");
       case "where":
         return w.where(x, y, z);
+      case "clamp":
+        return w.compute("Clip", inputs);
       case "reduce":
         return this.#reduce(node, x);
       case "argReduce":
@@ -104,8 +116,11 @@ class Emitter {
         // PyTorch keeps the running total as a double.
         return w.compute("CumSum", [isFloat(x.dtype) ? w.cast(x, "float64") : x], [w.integers(node.axis)]);
       case "softmax":
+        return w.compute("Softmax", [x], [], { axis: node.axis });
       case "logSoftmax":
-        return w.compute(capitalize(node.op), [x], [], { axis: node.axis });
+        // Its float64 kernel turns a NaN into a number.
+        if (x.dtype === "float64") return this.emit(logSoftmax(node.inputs[0] as Node, node.axis));
+        return w.compute("LogSoftmax", [x], [], { axis: node.axis });
     }
   }
 
@@ -117,7 +132,9 @@ class Emitter {
   #unary(fn: UnaryFunction, x: Node): Wire {
     if (fn === "log1p" || fn === "expm1") return this.emit({ log1p, expm1 }[fn](x));
     if ((fn === "tan" || fn === "erf") && x.dtype === "float64") return this.emit({ tan, erf }[fn](x));
-    if (fn === "relu" && !isFloat(x.dtype)) return this.emit(g.binary("max", x, 0));
+    // Clip is split over threads at a smaller size than Relu is.
+    if (fn === "relu")
+      return this.emit(isFloat(x.dtype) ? g.clamp(x, 0, Number.POSITIVE_INFINITY) : g.binary("max", x, 0));
     return this.writer.compute(fn === "not" && x.dtype !== "bool" ? "BitwiseNot" : capitalize(fn), [this.emit(x)]);
   }
 
@@ -148,13 +165,15 @@ class Emitter {
     if (x.dtype === "int64" && !(fn === "sum" && sumFitsDouble(source))) {
       return this.emit(g.reshape(reduceByHalves(fn, source, axes), shape));
     }
+    if (fn === "sum" && widened(x.dtype) === "float32" && g.sizeOf(source) > LONGEST_RUN * product(shape)) {
+      return this.emit(g.reshape(sumInStages(source, axes), shape));
+    }
     const over = w.integers(axes);
     const attributes = { keepdims: Number(keepDims) };
     const result = w.compute(`Reduce${capitalize(fn)}`, [x], [over], attributes);
     if (!isFloat(x.dtype) || fn === "sum" || fn === "prod") return result;
-    // ReduceMin and ReduceMax lose a NaN, which a sum of magnitudes has exactly when its input has one.
-    const magnitudes = w.compute("ReduceL1", [x], [over], attributes);
-    return w.where(w.node("IsNaN", [magnitudes], undefined, "bool"), magnitudes, result);
+    // ReduceMin and ReduceMax lose a NaN. Clamping to 0 leaves nothing else, and subtracting brings it back.
+    return w.node("Sub", [result, w.compute("ReduceSum", [this.emit(g.clamp(source, 0, 0))], [over], attributes)]);
   }
 
   #argReduce({ fn, axis, keepDims }: NodeOf<"argReduce">, x: Wire): Wire {

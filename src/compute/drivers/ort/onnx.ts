@@ -40,7 +40,8 @@ export type Attributes = Record<string, number | readonly number[]>;
 
 export interface OnnxValue {
   name: string;
-  dtype: DType;
+  /** An output may leave its type to be inferred. */
+  dtype?: DType;
   /** Text names a dynamic dimension. Without a shape, any is accepted. */
   shape?: readonly (number | string)[];
 }
@@ -83,11 +84,11 @@ export function encodeOnnx(graph: OnnxGraph): Uint8Array {
     out.writeStringField(8, name);
     out.writeBytesField(9, bytesOf(data));
   };
-  const writeValue = (value: OnnxValue) => {
-    out.writeStringField(1, value.name);
-    message(2, () => message(1, () => writeTensorType(value)));
+  const writeValue = ({ name, dtype, shape }: OnnxValue) => {
+    out.writeStringField(1, name);
+    if (dtype) message(2, () => message(1, () => writeTensorType(dtype, shape)));
   };
-  const writeTensorType = ({ dtype, shape }: OnnxValue) => {
+  const writeTensorType = (dtype: DType, shape: OnnxValue["shape"]) => {
     out.writeVarintField(1, ELEMENT_TYPES[dtype]);
     if (shape) message(2, () => shape.forEach(writeDimension));
   };

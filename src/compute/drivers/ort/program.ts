@@ -6,7 +6,7 @@ import { newArray } from "../../memory.js";
 import { type Spec, shapeMismatch, specOf } from "../../shape.js";
 import type { ModelValue, ValueInfo } from "../../values.js";
 import type { Ort, Pointer, Status } from "./api.js";
-import { Names, runOffThread } from "./session.js";
+import { encodeNames, runOffThread } from "./session.js";
 import { readSignature } from "./signature.js";
 import { MEMCPY, type PendingCopy, readValue, wrapMemory, wrapValue } from "./values.js";
 
@@ -61,8 +61,8 @@ class OrtProgram implements Program {
   readonly outputs: ValueInfo[];
   readonly #ort: Ort;
   readonly #session: Pointer;
-  readonly #inputNames: Names;
-  readonly #outputNames: Names;
+  readonly #inputNames: BigUint64Array;
+  readonly #outputNames: BigUint64Array;
   /** For each output, the input that it is, or else -1. ONNX Runtime leaves the memory of such an output unwritten. */
   readonly #passedThrough: number[];
   /** Lets outputs be written straight into new arrays. Emptied if a run shows that the model declares a wrong shape. */
@@ -73,8 +73,8 @@ class OrtProgram implements Program {
     this.#session = session;
     this.inputs = readSignature(ort, session, "Input");
     this.outputs = readSignature(ort, session, "Output");
-    this.#inputNames = new Names(this.inputs.map(({ name }) => name));
-    this.#outputNames = new Names(this.outputs.map(({ name }) => name));
+    this.#inputNames = encodeNames(this.inputs.map(({ name }) => name));
+    this.#outputNames = encodeNames(this.outputs.map(({ name }) => name));
     this.#passedThrough = this.outputs.map((output) => this.inputs.findIndex(({ name }) => name === output.name));
     const isFixed =
       [...this.inputs, ...this.outputs].every(isFixedArray) && this.#passedThrough.every((index) => index < 0);
@@ -129,17 +129,21 @@ class OrtProgram implements Program {
       if (!direct) for (const value of fetches) if (value) ort.api.ReleaseValue(value);
     };
     try {
-      const { pointers } = this.#inputNames;
+      const pointers = this.#inputNames;
       const names = inputs.includes(null) ? pointers.filter((_, index) => inputs[index] !== null) : pointers;
       const feeds = pointerArray(names.length);
-      feeds.set(inputs.filter((value) => value !== null).map((value) => wrapValue(ort, value, owned)));
+      let fed = 0;
+      for (const [index, { dtype }] of this.inputs.entries()) {
+        const value = inputs[index];
+        if (value) feeds[fed++] = wrapValue(ort, value, dtype, owned);
+      }
       const arrays = this.#outputSpecs.map((spec) => ({ data: newArray(spec), dtype: spec.dtype, shape: spec.shape }));
-      fetches.set(arrays.map((array) => wrapValue(ort, array, owned)));
+      fetches.set(arrays.map((array) => wrapValue(ort, array, array.dtype, owned)));
       const collect = (): ReturnType<Call["collect"]> => {
         const copies: PendingCopy[] = [];
         return [direct ? arrays : Array.from(fetches, (value) => readValue(ort, value, owned, copies)), copies];
       };
-      const args: Call["args"] = [names, feeds, feeds.length, this.#outputNames.pointers, fetches.length, fetches];
+      const args: Call["args"] = [names, feeds, feeds.length, this.#outputNames, fetches.length, fetches];
       return { inputs, args, collect, release };
     } catch (error) {
       release();

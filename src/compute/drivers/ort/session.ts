@@ -2,19 +2,39 @@ import { onAbort } from "../../../common/async.js";
 import { koffi, type NativeFunction, offThread } from "../../../host/native.js";
 import type { Ort, Pointer, Status } from "./api.js";
 
-/** Names in the form that `Run` takes, encoded once. */
-export class Names {
-  readonly pointers: BigUint64Array;
-  /** Keeps alive what `pointers` point at. */
-  readonly texts: Buffer[];
+/** Names in the form that `Run` takes. The texts follow the pointers in one buffer, and so live as long as they do. */
+export function encodeNames(names: readonly string[]): BigUint64Array {
+  const texts = names.map((name) => Buffer.from(`${name}\0`));
+  const memory = new Uint8Array(Buffer.concat([Buffer.alloc(8 * names.length), ...texts]));
+  const pointers = new BigUint64Array(memory.buffer, 0, names.length);
+  let next = 8 * names.length;
+  for (const [index, { length }] of texts.entries()) {
+    pointers[index] = koffi().address(memory.subarray(next));
+    next += length;
+  }
+  return pointers;
+}
 
-  constructor(names: readonly string[]) {
-    this.texts = names.map((name) => Buffer.from(`${name}\0`));
-    this.pointers = BigUint64Array.from(this.texts, (text) => koffi().address(text));
+const NO_OPTIMIZATIONS = 0;
+
+/** A session for a graph of our own, which runs it exactly as written. */
+export function createPlainSession(ort: Ort, model: Uint8Array): Pointer {
+  const { api } = ort;
+  const options = ort.get(api.CreateSessionOptions);
+  try {
+    ort.check(api.DisablePerSessionThreads(options));
+    // The rewrites assume real numbers, so they could change a cast, a rounding or a NaN.
+    ort.check(api.SetSessionGraphOptimizationLevel(options, NO_OPTIMIZATIONS));
+    // Each of hundreds of sessions would keep its largest intermediates for good.
+    ort.check(api.DisableCpuMemArena(options));
+    ort.check(api.DisableMemPattern(options));
+    return ort.get(api.CreateSessionFromArray, ort.env, model, model.length, options);
+  } finally {
+    api.ReleaseSessionOptions(options);
   }
 }
 
-/** The options of the calls that are running off this thread. */
+/** How to stop each of the calls that are running off this thread. */
 const running = new Map<Pointer, () => void>();
 
 // An exit waits for libuv's threads, so a long inference would hold it up.

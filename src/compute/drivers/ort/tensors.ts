@@ -9,9 +9,7 @@ import type { Ort, Pointer } from "./api.js";
 import { type Block, Blocks } from "./blocks.js";
 import { emitOnnx } from "./emit.js";
 import { encodeOnnx } from "./onnx.js";
-import { Names } from "./session.js";
-
-const NO_OPTIMIZATIONS = 0;
+import { createPlainSession, encodeNames } from "./session.js";
 
 /** Tensors in host memory. Every operation is done by the time it returns. */
 export class OrtTensors implements Tensors<Block> {
@@ -75,8 +73,8 @@ export class OrtTensors implements Tensors<Block> {
     const { session, uses } = this.#sessionFor(encodeOnnx(model));
     const fixed = parameters.map(({ dtype, shape, data }) => this.upload(specOf(dtype, shape), data));
     const specs = graph.outputs.map(({ dtype, shape }) => specOf(dtype, shape));
-    const inputNames = new Names(model.inputs.map(({ name }) => name));
-    const outputNames = new Names(model.outputs.map(({ name }) => name));
+    const inputNames = encodeNames(model.inputs.map(({ name }) => name));
+    const outputNames = encodeNames(model.outputs.map(({ name }) => name));
     const feeds = BigUint64Array.from([...graph.inputs.map(() => 0n), ...fixed.map(({ value }) => value)]);
     const fetches = new BigUint64Array(specs.length);
     const { Run } = ort.api;
@@ -89,16 +87,7 @@ export class OrtTensors implements Tensors<Block> {
           fetches[index] = block.value;
           return block;
         });
-        const status = Run(
-          session,
-          null,
-          inputNames.pointers,
-          feeds,
-          feeds.length,
-          outputNames.pointers,
-          specs.length,
-          fetches,
-        );
+        const status = Run(session, null, inputNames, feeds, feeds.length, outputNames, specs.length, fetches);
         if (!status) return outputs;
         for (const block of outputs) blocks.free(block);
         throw ort.errorOf(status);
@@ -122,29 +111,12 @@ export class OrtTensors implements Tensors<Block> {
     known?.uses.retain();
     if (known) return known;
 
-    const session = this.#createSession(model);
+    const session = createPlainSession(this.#ort, model);
     const uses = new Uses(() => {
       this.#sessions.delete(key);
       this.#ort.api.ReleaseSession(session);
     });
     this.#sessions.set(key, { session, uses });
     return { session, uses };
-  }
-
-  #createSession(model: Uint8Array): Pointer {
-    const ort = this.#ort;
-    const { api } = ort;
-    const options = ort.get(api.CreateSessionOptions);
-    try {
-      ort.check(api.DisablePerSessionThreads(options));
-      // The rewrites assume real numbers, so they could change a cast, a rounding or a NaN.
-      ort.check(api.SetSessionGraphOptimizationLevel(options, NO_OPTIMIZATIONS));
-      // Each of hundreds of sessions would keep its largest intermediates for good.
-      ort.check(api.DisableCpuMemArena(options));
-      ort.check(api.DisableMemPattern(options));
-      return ort.get(api.CreateSessionFromArray, ort.env, model, model.length, options);
-    } finally {
-      api.ReleaseSessionOptions(options);
-    }
   }
 }

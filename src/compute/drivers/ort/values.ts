@@ -6,12 +6,16 @@ import { newArray } from "../../memory.js";
 import { type Shape, type Spec, specOf } from "../../shape.js";
 import type { HostArray, ModelValue } from "../../values.js";
 import type { Ort, Pointer } from "./api.js";
-import { ELEMENT_TYPES } from "./onnx.js";
+import { ELEMENT_TYPES, encodeOnnx } from "./onnx.js";
+import { createPlainSession, encodeNames } from "./session.js";
 
 // Turns JavaScript values into OrtValues and back.
 
 export const ONNX_TYPES = { tensor: 1, sequence: 2, map: 3, optional: 6 };
-const DTYPES = new Map(Object.entries(ELEMENT_TYPES).map(([dtype, code]) => [code, dtype as DType]));
+
+/** The C API numbers its last three types differently from ONNX's file format. */
+const TYPE_CODES: Record<DType, number> = { ...ELEMENT_TYPES, uint2: 24, int2: 25, float8_e8m0: 26 };
+const DTYPES = new Map(Object.entries(TYPE_CODES).map(([dtype, code]) => [code, dtype as DType]));
 
 export const MEMCPY = "void *memcpy(void *target, const void *source, size_t length)";
 
@@ -30,25 +34,25 @@ function dimensions(shape: Shape): BigInt64Array {
 export function wrapMemory(ort: Ort, address: Pointer, { dtype, shape }: Pick<Spec, "dtype" | "shape">): Pointer {
   const create = ort.api.CreateTensorWithDataAsOrtValue;
   const byteLength = byteLengthOf(dtype, product(shape));
-  return ort.get(create, ort.cpuMemory, address, byteLength, dimensions(shape), shape.length, ELEMENT_TYPES[dtype]);
+  return ort.get(create, ort.cpuMemory, address, byteLength, dimensions(shape), shape.length, TYPE_CODES[dtype]);
 }
 
 /** @param owned Receives every OrtValue that is made, for the caller to release. */
-export function wrapValue(ort: Ort, value: NonNullable<ModelValue>, owned: Pointer[]): Pointer {
+export function wrapValue(ort: Ort, value: NonNullable<ModelValue>, dtype: DType, owned: Pointer[]): Pointer {
   const own = (made: Pointer) => {
     owned.push(made);
     return made;
   };
   if (value instanceof Map) throw unsupported("a map as an input");
   if (Array.isArray(value)) {
-    if (value.length === 0) throw unsupported("an empty sequence as an input");
-    const items = BigUint64Array.from(value, (item) => wrapValue(ort, item as HostArray, owned));
+    if (value.length === 0) return own(emptySequence(ort, dtype));
+    const items = BigUint64Array.from(value, (item) => wrapValue(ort, item as HostArray, dtype, owned));
     return own(ort.get(ort.api.CreateValue, items, items.length, ONNX_TYPES.sequence));
   }
   const { data, shape } = value;
   if (!Array.isArray(data)) return own(wrapMemory(ort, koffi().address(data), value));
 
-  const type = [dimensions(shape), shape.length, ELEMENT_TYPES.string];
+  const type = [dimensions(shape), shape.length, TYPE_CODES.string];
   const strings = own(ort.get(ort.api.CreateTensorAsOrtValue, ort.allocator, ...type));
   for (const [index, text] of data.entries()) {
     const bytes = Buffer.from(text);
@@ -59,6 +63,17 @@ export function wrapValue(ort: Ort, value: NonNullable<ModelValue>, owned: Point
     );
   }
   return strings;
+}
+
+/** `CreateValue` needs at least one element, so a model has to make this. */
+function emptySequence(ort: Ort, dtype: DType): Pointer {
+  const nodes = [{ op: "SequenceEmpty", inputs: [], output: "list", attributes: { dtype: ELEMENT_TYPES[dtype] } }];
+  const session = createPlainSession(ort, encodeOnnx({ inputs: [], outputs: [{ name: "list" }], nodes }));
+  try {
+    return ort.get(ort.api.Run, session, null, null, null, 0, encodeNames(["list"]), 1);
+  } finally {
+    ort.api.ReleaseSession(session);
+  }
 }
 
 /** The typed arrays in the result are filled once `copies` have been made, and `owned` must live until then. */

@@ -22,6 +22,7 @@ const KERNELS: Record<string, DType[]> = {
   Neg: ["int8", "int16", ...WIDE],
   Equal: ["bool", ...NUMBERS],
   Expand: ["bool", "float16", ...NUMBERS],
+  Compress: ["bool", "float16", ...NUMBERS],
   Min: ALL_BUT_INT16,
   Max: ALL_BUT_INT16,
   Where: ALL_BUT_INT16,

@@ -1,0 +1,25 @@
+import { messageOf } from "./errors.js";
+
+export interface ConformanceResult {
+  /** The rule, as a sentence. */
+  rule: string;
+  /** How it was broken. Absent if it was not. */
+  problem?: string;
+}
+
+/** Tries each rule in turn. One that throws is broken. */
+export async function checkRules<Check>(
+  rules: Record<string, Check>,
+  apply: (check: Check) => unknown,
+): Promise<ConformanceResult[]> {
+  const results: ConformanceResult[] = [];
+  for (const [rule, check] of Object.entries(rules)) {
+    try {
+      await apply(check);
+      results.push({ rule });
+    } catch (error) {
+      results.push({ rule, problem: messageOf(error) });
+    }
+  }
+  return results;
+}

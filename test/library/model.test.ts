@@ -1,0 +1,225 @@
+import { execFileSync } from "node:child_process";
+import { pathToFileURL } from "node:url";
+import { describe, expect, test } from "vitest";
+import { range } from "../../src/common/collections.js";
+import { encodeOnnx } from "../../src/compute/drivers/ort/onnx.js";
+import { Accelerator, type HostArray, Model } from "../../src/index.js";
+import { expectError } from "../support/errors.js";
+import { simulate } from "../support/host.js";
+import { launch, MODELS } from "../support/models.js";
+
+const device = new Accelerator("cpu:0");
+const floats = (...values: number[]) => Float32Array.from(values);
+
+function pinned(shape: number[], ...values: number[]) {
+  const memory = device.allocatePinnedMemory(shape, "float32");
+  memory.data.set(values);
+  return memory;
+}
+
+describe("loading", () => {
+  test("takes a path, a file URL or bytes, which the caller may then reuse", async () => {
+    const path = simulate("cpu").write("ein Modell é.ONNX", MODELS.double);
+    const bytes = Buffer.from(MODELS.double);
+    const sources = [path, pathToFileURL(path), bytes, new Uint8Array(MODELS.double).buffer];
+    const models = await Promise.all(sources.map((source) => Model.load(source)));
+    bytes.fill(0);
+    for (const model of models) {
+      await Promise.all([model.launch(device), model.launch(device)]);
+      expect(model.inputs).toEqual([{ name: "x", dtype: "float32", shape: [4] }]);
+    }
+  });
+
+  test("says what is wrong with a file that is no model", async () => {
+    const host = simulate("cpu");
+    const load = (content: string | Uint8Array) => () => Model.load(host.write("model.onnx", content));
+    await expectError(load(""), "BAD_MODEL", /is empty/);
+    await expectError(load("version https://git-lfs.github.com/spec/v1\n"), "BAD_MODEL", /Git LFS/);
+    await expectError(load("<!DOCTYPE html><title>Not found</title>"), "BAD_MODEL");
+    await expectError(load(MODELS.slow.subarray(0, 500)), "BAD_MODEL", /cut short/);
+    await expectError(() => Model.load(`${host.root}/missing.onnx`), "BAD_FILE", /no such file/);
+    await expectError(() => Model.load(host.root), "BAD_FILE", /not a file/);
+    execFileSync("mkfifo", [`${host.root}/pipe`]);
+    await expectError(() => Model.load(`${host.root}/pipe`), "BAD_FILE", /not a file/);
+    await expectError(() => Model.load(7 as never), "BAD_USAGE", /got 7/);
+  });
+
+  test("a graph that makes no sense, and another device's format, are refused at launch", async () => {
+    const nonsense = await Model.load(
+      encodeOnnx({ inputs: [], outputs: [{ name: "y" }], nodes: [{ op: "Frob", inputs: [], output: "y" }] }),
+    );
+    await expectError(() => nonsense.launch(device), "BAD_MODEL", /Frob/);
+    const foreign = await Model.load(simulate("cpu").write("net.mxq", "compiled"));
+    await expectError(() => foreign.launch(device), "UNSUPPORTED", /cpu:0 runs onnx models, but .*net.mxq is mxq/);
+  });
+
+  test("it must be launched first, on one Accelerator, and not be disposed of", async () => {
+    const model = await Model.load(MODELS.double);
+    await expectError(() => model.inputs, "NOT_LAUNCHED");
+    await expectError(() => model.infer([floats(1, 2, 3, 4)]), "NOT_LAUNCHED");
+    await expectError(() => model.launch({} as Accelerator), "BAD_USAGE");
+    await expectError(() => model.launch(device, { threads: 0 }), "BAD_USAGE", /threads/);
+    const launching = model.launch(device, { threads: 2 });
+    using other = new Accelerator("cpu:0");
+    await expectError(() => model.launch(other), "BAD_USAGE", /another Accelerator/);
+    model.dispose();
+    await expectError(() => launching, "DISPOSED");
+    await expectError(() => model.inferSync([floats(1, 2, 3, 4)]), "DISPOSED");
+  });
+});
+
+describe("infer", () => {
+  test("answers by position or by name, and works out one dynamic dimension", async () => {
+    using model = await launch(device, "sumAndDifference");
+    expect(model.inputs[0]).toEqual({ name: "a", dtype: "float32", shape: [-1, 2], dimNames: ["batch", ""] });
+    const sum = { dtype: "float32", shape: [3, 2], data: floats(11, 22, 13, 24, 15, 26) };
+    const [a, b] = [floats(0, 1, 2, 3, 4, 5, 6).subarray(1), floats(10, 20)];
+    expect((await model.infer([a, b]))[0]).toEqual(sum);
+    expect((await model.infer({ b, a })).sum).toEqual(sum);
+    expect(model.inferSync({ a: floats(), b: pinned([2]) }).sum).toMatchObject({ shape: [0, 2] });
+  });
+
+  test("needs a shape where two dimensions are dynamic", async () => {
+    using model = await launch(device, "transpose");
+    const data = BigInt64Array.from(range(60_000), BigInt);
+    await expectError(() => model.infer(data), "SHAPE_MISMATCH", /takes \[rows, columns\]/);
+    const [y] = await model.infer([{ data, shape: [2, 30_000] }]);
+    expect([y?.shape, y?.data.slice(-2)]).toEqual([[30_000, 2], BigInt64Array.of(29_999n, 59_999n)]);
+  });
+
+  test("takes and gives text", async () => {
+    using model = await launch(device, "lookUp");
+    const words = ["", "naïve\0 🦀"];
+    expect((await model.infer<HostArray<string[]>>([words, Int32Array.of(1)]))[0]?.data).toEqual([words[1]]);
+    await expectError(
+      () => model.infer([words, Int32Array.of(2)]),
+      "COMPUTE_FAILED",
+      /^Gather node: indices element out of/,
+    );
+  });
+
+  test("follows a model whose declared output shape is wrong", async () => {
+    using model = await launch(device, "misdeclared");
+    expect((await model.infer([floats(1, 2, 3, 4), Uint8Array.of(0, 1, 0, 1)]))[0]?.data).toEqual(floats(2, 4));
+  });
+
+  test("works on the inputs as they were at the call", async () => {
+    using model = await launch(device, "double");
+    const x = new Float32Array(4);
+    const calls = range(20).map((n) => model.infer(x.fill(n)));
+    structuredClone(x.buffer, { transfer: [x.buffer] });
+    expect((await Promise.all(calls)).map(([y]) => y?.data[3])).toEqual(range(20).map((n) => 2 * n));
+    await expectError(() => model.infer(x), "SHAPE_MISMATCH", /expected 4 elements .* but got 0/);
+  });
+
+  test.each([
+    [
+      [new Float64Array(2), floats(1, 2)],
+      "DTYPE_MISMATCH",
+      /"a" to be float32, in a Float32Array, but got a Float64Array/,
+    ],
+    [[[1, 2], floats(1, 2)], "DTYPE_MISMATCH", /but got \[1, 2\]/],
+    [[floats(1, 2, 3), floats(1, 2)], "SHAPE_MISMATCH", /multiple of 2 elements .* \[batch, 2\], but got 3/],
+    [[{ data: floats(1, 2), shape: [2, 1] }, floats(1, 2)], "SHAPE_MISMATCH", /shape \[batch, 2\], but got \[2, 1\]/],
+    [[{ data: floats(1, 2), shape: [1e9, 2] }, floats(1, 2)], "SHAPE_MISMATCH", /expected 2000000000 elements/],
+    [[floats(1, 2)], "BAD_USAGE", /expected 2 inputs \(a, b\), but got 1/],
+    [{ a: floats(1, 2), B: floats(1, 2) }, "BAD_USAGE", /inputs a, b, but got "B"/],
+    [{ a: floats(1, 2) }, "BAD_USAGE", /got no "b"/],
+    [null, "BAD_USAGE", /got null/],
+  ] as const)("refuses the inputs %#", async (inputs, code, message) => {
+    using model = await launch(device, "sumAndDifference");
+    await expectError(() => model.infer(inputs as never), code, message);
+  });
+});
+
+describe("pinned inference", () => {
+  test("serves several batch sizes and more buffers than it remembers", async () => {
+    using model = await launch(device, "sumAndDifference");
+    const b = pinned([2], 1, 2);
+    const sets = range(40).map((n) => range(3).map(() => pinned([n + 1, 2], n)));
+    for (const [a, ...outputs] of [...sets, ...sets]) model.inferPinnedMemorySync({ a: a as never, b }, outputs);
+    expect(sets.map(([, sum, difference]) => [sum?.data[0], difference?.data.at(-1)])).toEqual(
+      range(40).map((n) => [n + 1, -2]),
+    );
+  });
+
+  test("fills an output that is simply the input", async () => {
+    using model = await launch(device, "passThrough");
+    const outputs = [pinned([4]), pinned([4])];
+    await model.inferPinnedMemory([pinned([4], 1, 2, 3, 4)], outputs);
+    expect(outputs.map(({ data }) => data)).toEqual([floats(1, 2, 3, 4), floats(-1, -2, -3, -4)]);
+    expect(model.inferSync(floats(5, 6, 7, 8))[0]?.data).toEqual(floats(5, 6, 7, 8));
+  });
+
+  test("refuses memory that does not fit", async () => {
+    using model = await launch(device, "sumAndDifference");
+    const [a, b, out] = [pinned([3, 2]), pinned([2]), pinned([3, 2])];
+    const run = (inputs: unknown[], outputs: unknown[]) => () =>
+      model.inferPinnedMemorySync(inputs as never, outputs as never);
+    await expectError(run([a, b], [out, pinned([2, 2])]), "SHAPE_MISMATCH", /\{2,2\}.*\{3,2\}/);
+    await expectError(run([a, b], [out, pinned([6])]), "SHAPE_MISMATCH", /\[batch, 2\], but got \[6\]/);
+    await expectError(
+      run([a, device.allocatePinnedMemory([2], "uint8")], [out, out]),
+      "DTYPE_MISMATCH",
+      /float32, but got uint8/,
+    );
+    await expectError(run([a, b], [out, out]), "BAD_USAGE", /shares its pinned memory/);
+    await expectError(run([a, b], [out, a]), "BAD_USAGE", /shares its pinned memory/);
+    await expectError(run([a, b.data], [out, out]), "BAD_USAGE", /expected PinnedMemory, but got a Float32Array/);
+    const fitting = run([a, b], [out, pinned([3, 2])]);
+    fitting();
+    b.dispose();
+    await expectError(fitting, "DISPOSED", /PinnedMemory/);
+  });
+
+  test("calls that share memory run in order, and a sync call will not cut in", async () => {
+    using model = await launch(device, "double");
+    const [x, y] = [pinned([4], 1), pinned([4])];
+    const calls = range(100).map((n) =>
+      n % 2 ? model.inferPinnedMemory([y], [x]) : model.inferPinnedMemory([x], [y]),
+    );
+    await expectError(() => model.inferPinnedMemorySync([x], [y]), "STILL_IN_USE");
+    await Promise.all(calls);
+    expect(x.data[0]).toBe(2 ** 100);
+  });
+});
+
+describe("many calls", () => {
+  test("a producer that awaits ready stays a few calls ahead", async () => {
+    using model = await launch(device, "double");
+    let most = 0;
+    const calls = [];
+    for (const n of range(200)) {
+      await model.ready();
+      calls.push(model.infer(floats(n, 0, 0, 0)));
+      most = Math.max(most, model.pending);
+    }
+    await Promise.all(calls);
+    expect([most, model.pending]).toEqual([device.capabilities.concurrency, 0]);
+  });
+
+  test("beyond maxPending, a call is refused", async () => {
+    using model = await launch(device, "double", { maxPending: 5 });
+    const outcomes = await Promise.allSettled(range(7).map(() => model.infer(new Float32Array(4))));
+    expect(outcomes.map((outcome) => ("reason" in outcome ? outcome.reason.code : "ok"))).toEqual([
+      ...Array(5).fill("ok"),
+      "QUEUE_FULL",
+      "QUEUE_FULL",
+    ]);
+  });
+
+  test("an abort stops a run part-way and empties the line, while the event loop goes on", async () => {
+    using model = await launch(device, "slow");
+    const [x, y] = [pinned([1024, 1024]), pinned([1024, 1024], 7)];
+    const controller = new AbortController();
+    const calls = range(2000).map(() => model.inferPinnedMemory([x], [y], { signal: controller.signal }));
+    setTimeout(() => controller.abort("enough"), 20);
+    const outcomes = await Promise.allSettled(calls);
+    expect(
+      new Set(outcomes.map((outcome) => "reason" in outcome && `${outcome.reason.code} ${outcome.reason.cause}`)),
+    ).toEqual(new Set(["ABORTED enough"]));
+    expect(y.data[0]).toBe(7);
+    expect((await model.infer([{ data: floats(-1), shape: [1, 1] }]))[0]?.data).toEqual(floats(-1));
+    await expectError(() => model.infer([x], controller.signal as never), "BAD_USAGE", /\{ signal \}/);
+  });
+});

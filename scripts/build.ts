@@ -8,7 +8,12 @@ import { embedOnnxRuntime, writeNotices } from "./third-party.js";
 const COMMON: BuildOptions = { bundle: true, platform: "node", target: "node20", logLevel: "warning" };
 
 async function buildLibrary(): Promise<void> {
-  const entryPoints = ["src/index.ts", "src/conformance.ts", "src/compute/device/claim-worker.ts"];
+  const entryPoints = [
+    "src/index.ts",
+    "src/conformance.ts",
+    "src/compute/device/claim-worker.ts",
+    "src/cli/commands/infer.ts",
+  ];
   await build({ ...COMMON, entryPoints, entryNames: "[name]", outdir: "dist", format: "esm", splitting: true });
   execFileSync("node_modules/.bin/tsc", ["--project", "tsconfig.build.json"], { stdio: "inherit" });
 }

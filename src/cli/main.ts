@@ -1,5 +1,5 @@
 import { toChipmuxError, usageError } from "../common/errors.js";
-import { packageVersion } from "../common/package.js";
+import { importModule, packageVersion } from "../common/package.js";
 import { escapeForTerminal } from "../common/text.js";
 import { exitProcess } from "../host/native.js";
 import { type Command, parseArguments } from "./command.js";
@@ -20,6 +20,8 @@ const COMMANDS = new Map<string, [summary: string, load: Loader]>([
   ["queue", ["Show who has leases and who is waiting", () => import("./commands/queue.js")]],
   ["cancel", ["Stop a running or waiting job", () => import("./commands/cancel.js")]],
   ["logs", ["Print a detached job's output", () => import("./commands/logs.js")]],
+  // Built with the library, because every command pays for what this bundle holds.
+  ["infer", ["Describe, run or time a model", () => importModule("./infer.js")]],
   ["sim", ["Try chipmux on a simulated or captured host", () => import("./commands/sim.js")]],
   ["capture", ["Record this host, masked, for a bug report", () => import("./commands/capture.js")]],
 ]);

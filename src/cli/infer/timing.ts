@@ -1,0 +1,112 @@
+import { createHistogram } from "node:perf_hooks";
+import { product, range } from "../../common/collections.js";
+import { usageError } from "../../common/errors.js";
+import { splitList } from "../../common/text.js";
+import type { Accelerator } from "../../compute/accelerator.js";
+import { bytesOf } from "../../compute/dtype.js";
+import { newArray } from "../../compute/memory.js";
+import type { Model } from "../../compute/model/model.js";
+import { parseShape, specOf } from "../../compute/shape.js";
+import type { HostArray, ValueInfo } from "../../compute/values.js";
+import { parseCount } from "../command.js";
+import { ProgressBar } from "../progress.js";
+
+const WARM_UP_MS = 200;
+
+export interface TimingPlan {
+  /** It ends at whichever of these two comes first. */
+  runs: number;
+  durationMs: number;
+  concurrency: number;
+}
+
+export interface Timing {
+  runs: number;
+  concurrency: number;
+  /** False for a model whose strings or sequences have to be copied. */
+  pinned: boolean;
+  perSecond: number;
+  latencyMs: Record<"min" | "p50" | "p90" | "p99" | "max" | "mean", number>;
+}
+
+/** Random floats, and zeros for integers, which are often indices. A dynamic dimension is 1 unless `dims` sizes it. */
+export function madeUpInputs(inputs: readonly ValueInfo[], dims: string | undefined): Record<string, HostArray> {
+  const known = [...new Set(inputs.flatMap(({ dimNames = [] }) => dimNames))].filter(Boolean);
+  const sizes = new Map(
+    splitList(dims?.replace(/\s*=\s*/g, "=")).map((entry) => {
+      const [name = "", size = ""] = entry.split(/=(?=[^=]*$)/);
+      if (known.includes(name)) return [name, parseCount(size, `--dims ${name}`)];
+      const fix = known.length > 0 ? `Write NAME=SIZE for any of ${known.join(", ")}.` : "Give .npy inputs instead.";
+      throw usageError(`the model's inputs have no dynamic dimension "${name}"`, fix);
+    }),
+  );
+  const entries = inputs.map(({ name, dtype, shape: declared, dimNames, anyRank, container }) => {
+    if (anyRank || container || dtype === "string")
+      throw usageError(`input "${name}" cannot be made up`, "Give .npy inputs.");
+    const shape = parseShape(
+      declared.map((size, axis) => (size >= 0 ? size : (sizes.get(dimNames?.[axis] ?? "") ?? 1))),
+    );
+    const data = newArray(specOf(dtype, shape));
+    if (dtype === "float32" || dtype === "float64")
+      for (let index = 0; index < product(shape); index++) data[index] = Math.random();
+    return [name, { data, dtype, shape }];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** @param outputs What one run on `inputs` has given. */
+export async function timeModel(
+  device: Accelerator,
+  model: Model,
+  inputs: Record<string, HostArray>,
+  outputs: readonly HostArray[],
+  { runs, durationMs, concurrency }: TimingPlan,
+): Promise<Timing> {
+  const pinned = [...model.inputs, ...model.outputs].every(
+    ({ dtype, container, optional }) => !container && !optional && device.capabilities.pinnedDTypes.includes(dtype),
+  );
+  const pin = ({ data, dtype, shape }: HostArray) => {
+    const memory = device.allocatePinnedMemory(shape, dtype);
+    bytesOf(memory.data).set(bytesOf(data));
+    return memory;
+  };
+  const pinnedInputs = pinned ? model.inputs.map(({ name }) => pin(inputs[name] as HostArray)) : [];
+  const callers = range(concurrency).map((): (() => unknown) => {
+    if (!pinned) return () => model.infer(inputs);
+    const own = outputs.map(pin);
+    return concurrency > 1
+      ? () => model.inferPinnedMemory(pinnedInputs, own)
+      : () => model.inferPinnedMemorySync(pinnedInputs, own);
+  });
+
+  await measure(callers, { runs, durationMs: Math.min(WARM_UP_MS, durationMs) });
+  using bar = new ProgressBar();
+  const { histogram, elapsedMs } = await measure(callers, { runs, durationMs }, bar);
+  const inMs = (nanoseconds: number) => Math.round(Math.min(nanoseconds, histogram.max)) / 1e6;
+  const [p50, p90, p99] = [50, 90, 99].map((rank) => inMs(histogram.percentile(rank))) as [number, number, number];
+  const latencyMs = { min: inMs(histogram.min), p50, p90, p99, max: inMs(histogram.max), mean: inMs(histogram.mean) };
+  return { runs: histogram.count, concurrency, pinned, perSecond: (1000 * histogram.count) / elapsedMs, latencyMs };
+}
+
+async function measure(
+  callers: (() => unknown)[],
+  { runs, durationMs }: Omit<TimingPlan, "concurrency">,
+  bar?: ProgressBar,
+) {
+  const histogram = createHistogram();
+  const begin = performance.now();
+  let started = 0;
+  const keepCalling = async (call: () => unknown) => {
+    for (let now = begin; started < runs && (started === 0 || now - begin < durationMs); ) {
+      started++;
+      const before = performance.now();
+      const pending = call();
+      if (pending) await pending;
+      now = performance.now();
+      histogram.record(Math.max(1, Math.round((now - before) * 1e6)));
+      bar?.update(now, Math.max(started / runs, (now - begin) / durationMs));
+    }
+  };
+  await Promise.all(callers.map(keepCalling));
+  return { histogram, elapsedMs: performance.now() - begin };
+}

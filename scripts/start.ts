@@ -1,11 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { listDevices } from "../src/index.js";
 
-// A first look: what this host has, and a real job under a real lease.
-
-const JOB = `
-const cpus = require("node:fs").readFileSync("/proc/self/status", "utf8").match(/Cpus_allowed_list:\\s*(.*)/)[1];
-console.log("This job leased " + process.env.CHIPMUX_DEVICES + " and may run on CPUs " + cpus + ".");`;
+// A first look: what this host has, and a real model under a real lease.
 
 function chipmux(shown: string, args: string[]): void {
   console.log(`\n$ chipmux ${shown}`);
@@ -13,11 +9,11 @@ function chipmux(shown: string, args: string[]): void {
   if (status !== 0) process.exit(status ?? 1);
 }
 
-const { devices } = await listDevices();
-const kind = devices.find(({ state, outsidePool }) => state === "free" && !outsidePool)?.kind ?? "cpu";
-const lease = ["run", "--kind", kind, "--wait", "30s", "--"];
+// An ONNX model runs on the CPU, so that is what it leases, whatever else the host has.
+const lease = ["run", "--kind", "cpu", "--wait", "30s", "--"];
+const job = ["--import", "tsx", "scripts/edge-detector.ts"];
 
 chipmux("ls", ["ls"]);
-if (kind === "cpu") chipmux("ls --kind cpu", ["ls", "--kind", "cpu"]);
-chipmux(`${lease.join(" ")} node -e ...`, [...lease, process.execPath, "-e", JOB]);
+if ((await listDevices()).devices.length === 0) chipmux("ls --kind cpu", ["ls", "--kind", "cpu"]);
+chipmux([...lease, "node", ...job].join(" "), [...lease, process.execPath, ...job]);
 console.log("\nNext, try an 8-chip TPU host, with no TPU:  npx chipmux sim v6e-8 -- bash");

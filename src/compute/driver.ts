@@ -48,9 +48,10 @@ export interface PinnedAllocator {
 export interface PinnedBlock {
   address: bigint;
   locked: boolean;
-  free(): void;
-  /** Called in place of `free` when JavaScript may still hold a view. The addresses must stay valid for good. */
-  abandon(): void;
+  /** Gives the memory back. Its addresses stay valid, since one of Node's threads may still be using them. */
+  release(): void;
+  /** Gives the addresses back too. It comes after `release`, if ever, and possibly after the device has closed. */
+  unmap(): void;
 }
 
 export type ModelFormat = "onnx" | "stablehlo" | "mxq";

@@ -38,6 +38,20 @@ export type TypedArray<D extends DType = DType> = (typeof ARRAYS & { string: nev
 
 export const NUMERIC_DTYPES = Object.keys(ARRAYS) as NumericDType[];
 
+/** From the narrowest to the widest. */
+export const TENSOR_DTYPES: readonly DType[] = [
+  "bool",
+  "uint8",
+  "int8",
+  "int16",
+  "int32",
+  "int64",
+  "float16",
+  "bfloat16",
+  "float32",
+  "float64",
+];
+
 export interface ArrayType {
   new (length: number): TypedArray;
   new (buffer: ArrayBufferLike, byteOffset?: number, length?: number): TypedArray;
@@ -58,12 +72,25 @@ export function byteLengthOf(dtype: DType, count: number): number {
   return arrayLength(dtype, count) * arrayTypeOf(dtype).BYTES_PER_ELEMENT;
 }
 
+const TYPED_ARRAY_PROTOTYPE = Object.getPrototypeOf(Uint8Array.prototype);
+
+/** What V8 says of a typed array, whatever a subclass claims. */
+function intrinsic(array: unknown, property: PropertyKey) {
+  return Reflect.get(TYPED_ARRAY_PROTOTYPE, property, array);
+}
+
 /** Such as `Float32Array`. Unlike `instanceof`, it is right for a Buffer and for arrays from another realm. */
 export function arrayNameOf(value: unknown): string | undefined {
-  const name = ArrayBuffer.isView(value) ? (value as TypedArray)[Symbol.toStringTag] : undefined;
+  const name = ArrayBuffer.isView(value) ? intrinsic(value, Symbol.toStringTag) : undefined;
   // A canvas's pixels.
-  if (String(name) === "Uint8ClampedArray") return "Uint8Array";
-  return String(name) === "DataView" ? undefined : name;
+  return name === "Uint8ClampedArray" ? "Uint8Array" : name;
+}
+
+/** An array of our own over a caller's memory, which is safe to hand to C for as long as it keeps its length. */
+export function plainView(array: TypedArray, dtype: DType): TypedArray {
+  const Type = arrayTypeOf(dtype);
+  const length = intrinsic(array, "length");
+  return length === 0 ? new Type(0) : new Type(intrinsic(array, "buffer"), intrinsic(array, "byteOffset"), length);
 }
 
 export function isTypedArray(value: unknown): value is TypedArray {

@@ -1,24 +1,39 @@
+import { product } from "../common/collections.js";
 import { ChipmuxError } from "../common/errors.js";
 import { arrayLength, arrayTypeOf, byteLengthOf, type TypedArray } from "./dtype.js";
 import type { Spec } from "./shape.js";
 
-/** Asking the kernel what is free costs more than allocating this much. */
-const SMALL_BYTES = 32 * 1024 * 1024;
+/** Asking the kernel what is free costs about as much as allocating a megabyte, so it is done only this often. */
+const BYTES_BETWEEN_CHECKS = 32 * 1024 * 1024;
+let bytesSinceCheck = 0;
+
+type Sized = Pick<Spec, "dtype" | "shape">;
 
 /** Refuses what does not fit in the host's memory. The kernel would grant it, and kill the process on first use. */
-export function allocateOnHost<T>({ dtype, size, key }: Spec, allocate: (byteLength: number) => T): T {
-  const byteLength = byteLengthOf(dtype, size);
-  const refuse = (reason: string, cause?: unknown) => {
-    const fix = "Dispose of what is no longer needed, or work in smaller parts.";
-    return new ChipmuxError("OUT_OF_MEMORY", `${key} needs ${byteLength} bytes, but ${reason}`, fix, { cause });
-  };
-  const available = byteLength > SMALL_BYTES ? process.availableMemory() : byteLength;
-  if (byteLength > available) throw refuse(`${available} are available`);
+export function requireHostMemory(array: Sized): number {
+  const byteLength = byteLengthOf(array.dtype, product(array.shape));
+  bytesSinceCheck += byteLength;
+  if (bytesSinceCheck < BYTES_BETWEEN_CHECKS) return byteLength;
+  const available = process.availableMemory();
+  if (byteLength + BYTES_BETWEEN_CHECKS > available) throw outOfMemory(array, byteLength, `${available} are available`);
+  bytesSinceCheck = 0;
+  return byteLength;
+}
+
+export function allocateOnHost<T>(array: Sized, allocate: (byteLength: number) => T): T {
+  const byteLength = requireHostMemory(array);
   try {
     return allocate(byteLength);
   } catch (error) {
-    throw refuse("this process cannot allocate that many at once", error);
+    throw outOfMemory(array, byteLength, "this process cannot allocate that many at once", error);
   }
+}
+
+function outOfMemory({ dtype, shape }: Sized, byteLength: number, reason: string, cause?: unknown): ChipmuxError {
+  const fix = "Dispose of what is no longer needed, or work in smaller parts.";
+  return new ChipmuxError("OUT_OF_MEMORY", `${dtype}[${shape}] needs ${byteLength} bytes, but ${reason}`, fix, {
+    cause,
+  });
 }
 
 export function newArray(spec: Spec): TypedArray {

@@ -10,6 +10,9 @@ import type { Spec } from "./shape.js";
 /** The most that Node 20 can lay a typed array over. */
 const MOST_BYTES = 2 ** 32;
 
+/** A read or a write that Node has under way keeps its pointer after a detach, and with it the emptied buffer. */
+const unreferenced = new FinalizationRegistry<PinnedBlock>((block) => block.unmap());
+
 /**
  * The pages behind a PinnedMemory. They last as long as its typed array can be reached, and as long as any call uses
  * them, so this object holds the array only weakly.
@@ -25,7 +28,8 @@ export class PinnedRegion implements PinnedArgument {
   writers = 0;
   #buffer?: WeakRef<ArrayBuffer>;
   #disown?: () => void;
-  #mayBeAliased = false;
+  /** The emptied buffer, once we know that no other can lie over the pages. */
+  #detached?: ArrayBuffer;
 
   private constructor(device: Device, spec: Spec) {
     this.device = device;
@@ -33,8 +37,9 @@ export class PinnedRegion implements PinnedArgument {
     this.block = device.backend.pinned.allocate(spec);
     device.uses.retain();
     this.uses = new Uses(() => {
-      if (this.#mayBeAliased) this.block.abandon();
-      else this.block.free();
+      this.block.release();
+      if (this.#detached) unreferenced.register(this.#detached, this.block);
+      this.#detached = undefined;
       device.uses.release();
     });
   }
@@ -58,8 +63,8 @@ export class PinnedRegion implements PinnedArgument {
     this.#disown?.();
     const buffer = this.#buffer?.deref();
     // From Node 22 on, `buffer.transfer()` moves the pages to another ArrayBuffer, which we cannot reach. Once ours is
-    // empty or collected, there is no telling whether that has happened.
-    this.#mayBeAliased = this.spec.size > 0 && !(buffer && detach(buffer));
+    // empty or collected, there is no telling whether that has happened, and the addresses are kept for good.
+    if (buffer && (this.spec.size === 0 || detach(buffer))) this.#detached = buffer;
     this.uses.release();
   }
 }

@@ -27,13 +27,13 @@ export class Pages {
     this.locked = libc("int mlock(uintptr_t address, size_t length)")(this.address, this.#length) === 0;
   }
 
-  free(): void {
-    libc("int munmap(uintptr_t address, size_t length)")(this.address, this.#length);
+  /** Gives the memory back but keeps the addresses valid, for when something may still point at them. */
+  release(): void {
+    mmap(this.address, this.#length, MAP_FIXED | MAP_NORESERVE);
   }
 
-  /** Gives the memory back but keeps the addresses valid, for when something may still point at them. */
-  abandon(): void {
-    mmap(this.address, this.#length, MAP_FIXED | MAP_NORESERVE);
+  unmap(): void {
+    libc("int munmap(uintptr_t address, size_t length)")(this.address, this.#length);
   }
 }
 

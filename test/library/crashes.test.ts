@@ -90,7 +90,7 @@ test("a typed array keeps its pages after its PinnedMemory is collected", () =>
     "3",
   ));
 
-test("tensors that are never disposed of are collected, even in a loop that does not yield", () =>
+test("the elements of tensors that are never disposed of are collected, even in a loop that does not yield", () =>
   expectOutput(
     `const x = open().ones([1 << 20]);
     let total = 0;
@@ -100,21 +100,65 @@ test("tensors that are never disposed of are collected, even in a loop that does
     "500500 1048576 true",
   ));
 
-test("an argument that disposes of things while it is read is refused", () =>
+test.each([
+  ["its input", "model.inferPinnedMemorySync([x], trap(y, () => x.dispose()))", "DISPOSED"],
+  ["the model", "model.inferSync(trap(new Float32Array(4), () => model.dispose()))", "DISPOSED"],
+  ["the model, before it is bound", "model.inferPinnedMemorySync(trap(x, () => model.dispose()), [y])", "DISPOSED"],
+  [
+    "its binding",
+    "call(x, y); model.inferPinnedMemorySync(trap(x, () => { for (let n = 0; n < 40; n++) call(pin(), y) }), [y])",
+    "ran",
+  ],
+  [
+    "an earlier input",
+    "two.inferSync([x.data, { get data() { x.dispose(); return new Float32Array(2) } }])",
+    "SHAPE_MISMATCH",
+  ],
+  [
+    "its length",
+    "device.tensor(new (class extends Float32Array { get length() { return 1 << 28 } })(4))",
+    "SHAPE_MISMATCH",
+  ],
+  ["its buffer", "device.tensor(new (class extends Float32Array { get buffer() { return 1 } })(1e7))", "ran"],
+])("a getter on an argument cannot pull away %s", (_, statement, outcome) =>
   expectOutput(
     `const device = open();
-    const codeOf = (action) => { try { action(); return "ran" } catch (error) { return error.code } };
+    const [model, two] = [await launch(device, "double"), await launch(device, "sumAndDifference")];
+    const pin = () => device.allocatePinnedMemory([4]);
+    const call = (input, output) => model.inferPinnedMemorySync([input], [output]);
     const trap = (value, action) => Object.defineProperty([], 0, { get: () => (action(), value) });
-    const [first, second] = [await launch(device, "double"), await launch(device, "double")];
-    const [x, y] = [0, 1].map(() => device.allocatePinnedMemory([4]));
-    class Liar extends Float32Array { get length() { return 1 << 28 } }
-    console.log(
-      codeOf(() => second.inferPinnedMemorySync([x], trap(y, () => x.dispose()))),
-      codeOf(() => first.inferSync(trap(new Float32Array(4), () => first.dispose()))),
-      codeOf(() => second.inferPinnedMemorySync(trap(device.allocatePinnedMemory([4]), () => second.dispose()), [y])),
-      codeOf(() => device.tensor(new Liar(4))),
-    );`,
-    "DISPOSED DISPOSED DISPOSED SHAPE_MISMATCH",
+    const [x, y] = [pin(), pin()];
+    try { ${statement}; console.log("ran") } catch (error) { console.log(error.code) }`,
+    outcome,
+  ),
+);
+
+test("pinned memory can be disposed of while one of Node's threads reads or writes it", () =>
+  expectOutput(
+    `const [{ gzip }, { randomFill }] = ["zlib", "crypto"].map((name) => process.getBuiltinModule(name));
+    for (const start of [gzip, randomFill]) {
+      const memory = open().allocatePinnedMemory([1e7], "uint8");
+      const done = new Promise((resolve) => start(memory.data, resolve));
+      memory.dispose();
+      await Promise.all([done, collect()]);
+    }
+    console.log("alive");`,
+    "alive",
+  ));
+
+test("a jit function that its own body can reach is still collected, and does not keep its arguments", () =>
+  expectOutput(
+    `const device = open();
+    const make = () => {
+      const layer = { weights: device.ones([2]), step: jit((x) => x.mul(layer.weights)) };
+      const argument = device.ones([2]);
+      layer.step(argument);
+      return [new WeakRef(layer), new WeakRef(argument)];
+    };
+    const references = make();
+    await collect();
+    console.log(references.map((reference) => reference.deref()));`,
+    "[ undefined, undefined ]",
   ));
 
 test("the process can exit during a call", () =>

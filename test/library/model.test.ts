@@ -198,6 +198,16 @@ describe("many calls", () => {
     expect([most, model.pending]).toEqual([device.capabilities.concurrency, 0]);
   });
 
+  test("many producers that await ready never pass the limit, nor does one that gives up block them", async () => {
+    using model = await launch(device, "double", { maxPending: 2 });
+    await Promise.all(range(5).map(() => model.ready()));
+    const produce = async (n: number) => {
+      await model.ready();
+      return (await model.infer(floats(n, 0, 0, 0)))[0]?.data[0];
+    };
+    expect(await Promise.all(range(200).map(produce))).toEqual(range(200).map((n) => 2 * n));
+  });
+
   test("beyond maxPending, a call is refused", async () => {
     using model = await launch(device, "double", { maxPending: 5 });
     const outcomes = await Promise.allSettled(range(7).map(() => model.infer(new Float32Array(4))));

@@ -14,6 +14,7 @@ describe("making and reading", () => {
     [2.5, "float32", [], 2.5],
     [[[1n], [2n ** 60n]], "int64", [2, 1], [[1], [2n ** 60n]]],
     [[true, false], "bool", [2], [true, false]],
+    [[true, 2n, 2.5], "float32", [3], [1, 2, 2.5]],
     [[[], []], "float32", [2, 0], [[], []]],
     [Buffer.from([9, 7, 8]).subarray(1), "uint8", [2], [7, 8]],
     [[Float64Array.of(0.1), Float64Array.of(0.2)], "float64", [2, 1], [[0.1], [0.2]]],
@@ -130,6 +131,15 @@ test.each<[() => unknown, Parameters<typeof expectError>[1], RegExp]>([
     "INVALID_SIZE",
     /tolist/,
   ],
+  [
+    () =>
+      device
+        .ones([1])
+        .expand(2 ** 39)
+        .sum(),
+    "OUT_OF_MEMORY",
+    /needs/,
+  ],
   [() => cat([]), "BAD_USAGE", /at least one/],
   [() => stack([matrix(), matrix().t()]), "SHAPE_MISMATCH", /one shape/],
   [() => where(matrix(), 1, 0), "UNSUPPORTED", /expected bool/],
@@ -212,6 +222,18 @@ describe("jit", () => {
     expect(step(matrix()).tolist()).toEqual([15, 31]);
     weights.dispose();
     await expectError(() => step(matrix()), "DISPOSED", /inside the jit function/);
+  });
+
+  test("traces again when a tensor that it has captured changes its shape or storage", () => {
+    const bias = device.empty([0]);
+    const step = jit((x) => x.add(bias.sum()));
+    const changes = [() => {}, () => bias.resize_(3).fill_(1), () => bias.resize_(1), () => bias.set_(matrix())];
+    const results = changes.map((change) => {
+      change();
+      return step(device.tensor(0)).item();
+    });
+    expect(results).toEqual([0, 3, 1, 21]);
+    expect(() => jit((x) => bias.set_(x))(matrix())).toThrow(/tensors from outside it/);
   });
 
   test("a traced loop may be deeper than the stack", () => {

@@ -2,7 +2,15 @@ import { product } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
 import { describe, formatShape, withArticle } from "../describe.js";
-import { arrayLength, arrayNameOf, arrayTypeOf, type DType, isTypedArray, type TypedArray } from "../dtype.js";
+import {
+  arrayLength,
+  arrayNameOf,
+  arrayTypeOf,
+  type DType,
+  isTypedArray,
+  plainView,
+  type TypedArray,
+} from "../dtype.js";
 import { parseShape, type Shape, shapeMismatch } from "../shape.js";
 import type { ModelValue, ValueInfo } from "../values.js";
 
@@ -57,7 +65,7 @@ function dtypeMismatch({ name }: ValueInfo, side: Side, expected: string, given:
 /** The results lie over the caller's own memory. */
 export function parseInputs(given: unknown, infos: readonly ValueInfo[]): ModelValue[] {
   const ordered = inModelOrder(given, infos, "input");
-  return infos.map((info, index) => {
+  const values = infos.map((info, index) => {
     const value = ordered[index];
     if (info.optional && (value === null || value === undefined)) return null;
     if (!info.container) return parseArray(value, info);
@@ -66,6 +74,9 @@ export function parseInputs(given: unknown, infos: readonly ValueInfo[]): ModelV
     if (Array.isArray(value)) return Array.from(value, (item) => parseArray(item, info));
     throw dtypeMismatch(info, "input", "a list of arrays", describe(value));
   });
+  // Only now, because a getter on one input can empty the memory of another.
+  for (const [index, info] of infos.entries()) checkLengths(values[index] as ModelValue, info);
+  return values;
 }
 
 function parseArray(value: unknown, info: ValueInfo): ModelValue {
@@ -74,12 +85,16 @@ function parseArray(value: unknown, info: ValueInfo): ModelValue {
   const elements = info.dtype === "string" ? parseStrings(data, info) : parseNumbers(data, info);
   const shape = stated === undefined ? inferShape(info, elements.length) : parseShape(stated);
   checkSpec(info, "input", dtype as DType, shape);
-  const length = arrayLength(info.dtype, product(shape));
-  if (elements.length !== length) {
-    const message = `expected ${length} elements for input "${info.name}" of shape ${formatShape(shape)}, but got ${elements.length}`;
-    throw shapeMismatch(message, "Make the data and the shape agree.");
-  }
   return { data: elements, dtype: info.dtype, shape } as ModelValue;
+}
+
+function checkLengths(value: ModelValue, info: ValueInfo): void {
+  if (Array.isArray(value)) for (const item of value) checkLengths(item, info);
+  if (!value || !("data" in value)) return;
+  const length = arrayLength(info.dtype, product(value.shape));
+  if (value.data.length === length) return;
+  const expected = `${length} elements for input "${info.name}" of shape ${formatShape(value.shape)}`;
+  throw shapeMismatch(`expected ${expected}, but got ${value.data.length}`, "Make the data and the shape agree.");
 }
 
 function parseStrings(data: unknown, info: ValueInfo): string[] {
@@ -88,14 +103,12 @@ function parseStrings(data: unknown, info: ValueInfo): string[] {
   throw dtypeMismatch(info, "input", "a list of strings", describe(data));
 }
 
-/** A view of our own, whose length is V8's word and not a subclass's. */
 function parseNumbers(data: unknown, info: ValueInfo): TypedArray {
   const Type = arrayTypeOf(info.dtype);
   if (arrayNameOf(data) !== Type.name) {
     throw dtypeMismatch(info, "input", `${info.dtype}, in ${withArticle(Type.name)}`, describe(data));
   }
-  const { buffer, byteOffset, length } = data as TypedArray;
-  return length === 0 ? new Type(0) : new Type(buffer, byteOffset, length);
+  return plainView(data as TypedArray, info.dtype);
 }
 
 function inferShape(info: ValueInfo, length: number): Shape {

@@ -2,7 +2,7 @@ import { usageError } from "../../common/errors.js";
 import { deviceMismatch } from "../device/context.js";
 import type { Device } from "../device/device.js";
 import type { Binding, Program } from "../driver.js";
-import { Uses } from "../lifetime.js";
+import { disposedError, Uses } from "../lifetime.js";
 import { PinnedMemory } from "../pinned-memory.js";
 import type { PinnedRegion } from "../pinned-region.js";
 import type { ValueInfo } from "../values.js";
@@ -23,6 +23,7 @@ export class Bindings {
   readonly #program: Program;
   readonly #device: Device;
   readonly #known: Bound[] = [];
+  #freed = false;
 
   constructor(program: Program, device: Device) {
     this.#program = program;
@@ -33,8 +34,10 @@ export class Bindings {
     const inputs = inModelOrder(givenInputs, this.#program.inputs, "input");
     const outputs = inModelOrder(givenOutputs, this.#program.outputs, "output");
     for (let index = this.#known.length - 1; index >= 0; index--) {
-      const bound = this.#known[index] as Bound;
-      if (matches(bound.inputs, inputs) && matches(bound.outputs, outputs)) return bound;
+      const bound = this.#known[index];
+      // A getter on an argument can run any code, even calls that push this binding out.
+      if (bound && matches(bound.inputs, inputs) && matches(bound.outputs, outputs) && this.#known[index] === bound)
+        return bound;
     }
     return this.#bind(
       this.#check(inputs, this.#program.inputs, "input"),
@@ -43,6 +46,7 @@ export class Bindings {
   }
 
   free(): void {
+    this.#freed = true;
     for (const { uses } of this.#known.splice(0)) uses.release();
   }
 
@@ -60,6 +64,7 @@ export class Bindings {
   }
 
   #bind(inputs: PinnedRegion[], outputs: PinnedRegion[]): Bound {
+    if (this.#freed) throw disposedError("Model");
     if (outputs.some((region, index) => inputs.includes(region) || outputs.indexOf(region) !== index)) {
       throw usageError(
         "an output shares its pinned memory with another argument",

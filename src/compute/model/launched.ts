@@ -1,4 +1,3 @@
-import { deferred } from "../../common/async.js";
 import { ChipmuxError } from "../../common/errors.js";
 import { type CallOptions, throwIfAborted } from "../device/call-queue.js";
 import type { Device } from "../device/device.js";
@@ -6,6 +5,7 @@ import type { Program } from "../driver.js";
 import { disposedError, holding, Uses } from "../lifetime.js";
 import type { PinnedRegion } from "../pinned-region.js";
 import type { ModelValue } from "../values.js";
+import { Admission } from "./admission.js";
 import { Bindings, type Bound } from "./bindings.js";
 import { Staging } from "./staging.js";
 
@@ -14,40 +14,24 @@ export class LaunchedModel {
   readonly program: Program;
   readonly bindings: Bindings;
   disposed = false;
-  pending = 0;
+  readonly admission: Admission;
   /** Called on disposal. */
   disown?: () => void;
   readonly #device: Device;
   readonly #uses: Uses;
-  readonly #maxPending: number;
   readonly #staging = new Staging();
-  readonly #awaitingRoom: (() => void)[] = [];
 
   constructor(program: Program, device: Device, maxPending: number) {
     this.program = program;
     this.bindings = new Bindings(program, device);
     this.#device = device;
-    this.#maxPending = maxPending;
+    this.admission = new Admission(device.backend.concurrency, maxPending);
     device.uses.retain();
     this.#uses = new Uses(() => {
       this.bindings.free();
       program.free();
       device.uses.release();
     });
-  }
-
-  assertRoom(): void {
-    if (this.pending < this.#maxPending) return;
-    const message = `the model already has its limit of ${this.#maxPending} calls pending`;
-    throw new ChipmuxError("QUEUE_FULL", message, "Await model.ready() before each call, or raise maxPending.");
-  }
-
-  async ready(): Promise<void> {
-    while (this.pending >= Math.min(this.#device.backend.concurrency, this.#maxPending)) {
-      const { promise, resolve } = deferred();
-      this.#awaitingRoom.push(resolve);
-      await promise;
-    }
   }
 
   runSync(inputs: ModelValue[]): ModelValue[] {
@@ -105,14 +89,13 @@ export class LaunchedModel {
 
   async #submit<T>(work: () => Promise<T>, options: CallOptions, held: Uses[]): Promise<T> {
     this.#assertLive();
-    this.pending++;
+    this.admission.enter();
     try {
       const result = await holding([...held, this.#uses], () => this.#device.queue.submit(work, options));
       throwIfAborted(options.signal);
       return result;
     } finally {
-      this.pending--;
-      for (const wake of this.#awaitingRoom.splice(0)) wake();
+      this.admission.leave();
     }
   }
 }

@@ -117,12 +117,12 @@ export class Model implements Disposable {
 
   /** The asynchronous calls that are running or waiting. */
   get pending(): number {
-    return this.#launched?.pending ?? 0;
+    return this.#launched?.admission.pending ?? 0;
   }
 
   /** Resolves once the model has fewer calls pending than its device runs at once. A producer awaits it before each. */
   async ready(): Promise<void> {
-    await this.#live().ready();
+    await this.#live().admission.ready();
   }
 
   /**
@@ -140,7 +140,6 @@ export class Model implements Disposable {
   async infer(inputs: unknown, options?: InferOptions): Promise<unknown> {
     const launched = this.#live();
     const signal = signalOf(options);
-    launched.assertRoom();
     return namedLike(inputs, launched, await launched.run(parseInputs(inputs, launched.program.inputs), signal));
   }
 
@@ -158,7 +157,6 @@ export class Model implements Disposable {
   async inferPinnedMemory(inputs: PinnedArguments, outputs: PinnedArguments, options?: InferOptions): Promise<void> {
     const launched = this.#live();
     const signal = signalOf(options);
-    launched.assertRoom();
     await launched.runBound(launched.bindings.find(inputs, outputs), signal);
   }
 

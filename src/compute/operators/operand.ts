@@ -1,5 +1,5 @@
 import { ChipmuxError } from "../../common/errors.js";
-import { type DType, isFloat } from "../dtype.js";
+import { type DType, isFloat, TENSOR_DTYPES } from "../dtype.js";
 import * as g from "../graph/build.js";
 import type { Node, ScalarValue } from "../graph/node.js";
 
@@ -29,21 +29,8 @@ export function convert(operand: Operand, dtype: DType, { exact = false } = {}):
   return isNode(operand) ? g.cast(operand, dtype) : operand.as(dtype, exact);
 }
 
-const WIDTH_ORDER: DType[] = [
-  "bool",
-  "uint8",
-  "int8",
-  "int16",
-  "int32",
-  "int64",
-  "float16",
-  "bfloat16",
-  "float32",
-  "float64",
-];
-
 function promote(a: DType, b: DType): DType {
-  const [narrow, wide] = WIDTH_ORDER.indexOf(a) < WIDTH_ORDER.indexOf(b) ? [a, b] : [b, a];
+  const [narrow, wide] = TENSOR_DTYPES.indexOf(a) < TENSOR_DTYPES.indexOf(b) ? [a, b] : [b, a];
   if (narrow === "uint8" && wide === "int8") return "int16";
   return narrow === "float16" && wide === "bfloat16" ? "float32" : wide;
 }

@@ -2,11 +2,19 @@ import { ChipmuxError, usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { describe, formatShape } from "../describe.js";
 import type { Context } from "../device/context.js";
-import { arrayNameOf, arrayTypeOf, type DType, isTypedArray, NUMERIC_DTYPES, type TypedArray } from "../dtype.js";
+import {
+  arrayNameOf,
+  arrayTypeOf,
+  type DType,
+  isTypedArray,
+  NUMERIC_DTYPES,
+  plainView,
+  type TypedArray,
+} from "../dtype.js";
 import { isScalar, toElement, widened } from "../graph/scalar.js";
 import { newArray } from "../memory.js";
 import * as structure from "../operators/structure.js";
-import { outOfRange, parseShape, type Shape, shapeMismatch, specOf } from "../shape.js";
+import { outOfRange, parseShape, type Shape, type Spec, shapeMismatch, specOf } from "../shape.js";
 import { isPlainObject, parseNumber } from "./arguments.js";
 import { apply } from "./dispatch.js";
 import { extentOf, resolveShape, strided } from "./layout.js";
@@ -49,7 +57,18 @@ function inspect(given: unknown): Source {
   for (; Array.isArray(first) && shape.length <= 64; first = first[0]) shape.push(first.length);
   if (isTypedArray(first))
     return { data: given, shape: parseShape([...shape, first.length]), dtype: dtypeOfArray(first) };
-  return { data: given, shape: parseShape(shape), dtype: dtypeOfScalar(first) };
+  return { data: given, shape: parseShape(shape), dtype: widestScalar(given, shape.length) };
+}
+
+/** A number anywhere makes it float32, and otherwise a bigint makes it int64. */
+function widestScalar(value: unknown, depth: number): DType {
+  if (depth === 0 || !Array.isArray(value) || value.length === 0) return dtypeOfScalar(value);
+  let widest: DType = "bool";
+  for (let index = 0; index < value.length && widest !== "float32"; index++) {
+    const dtype = widestScalar(value[index], depth - 1);
+    if (dtype !== "bool") widest = dtype;
+  }
+  return widest;
 }
 
 /** Converts element by element, and refuses ragged lists and values that would not survive. */
@@ -93,7 +112,7 @@ export function fromData(context: Context, given: unknown, options: TensorOption
   using uploaded = upload(
     context,
     spec,
-    isDirect ? ownView(source.data as TypedArray, asBytes, spec.size) : pack(source, spec.dtype),
+    isDirect ? ownView(source.data as TypedArray, spec) : pack(source, spec.dtype),
   );
   return contiguousAs(uploaded, dtype);
 }
@@ -102,13 +121,10 @@ function sizesOf(shape: unknown): unknown[] {
   return Array.isArray(shape) ? Array.from(shape.slice(0, 64)) : [...parseShape(shape)];
 }
 
-/** Its length is V8's word, and not that of a subclass or of a buffer that has since shrunk. */
-function ownView({ buffer, byteOffset }: TypedArray, dtype: DType, length: number): TypedArray {
-  try {
-    return length === 0 ? new (arrayTypeOf(dtype))(0) : new (arrayTypeOf(dtype))(buffer, byteOffset, length);
-  } catch {
-    throw shapeMismatch(`expected ${length} elements, but the typed array has fewer`, "Check the tensor's data.");
-  }
+function ownView(data: TypedArray, { dtype, size }: Spec): TypedArray {
+  const view = plainView(data, dtype);
+  if (view.length === size) return view;
+  throw shapeMismatch(`expected ${size} elements, but the typed array has ${view.length}`, "Check the tensor's data.");
 }
 
 function dtypeFrom(context: Context, options: DTypeOption, otherwise: DType): DType {

@@ -1,4 +1,5 @@
 /// <reference lib="esnext.disposable" preserve="true" />
+import { product, sum } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { formatShape } from "../describe.js";
 import type { DType, TypedArray } from "../dtype.js";
@@ -6,6 +7,7 @@ import type { ScalarValue } from "../graph/node.js";
 import { parseIndex, shapeMismatch } from "../shape.js";
 import { formatTensor, nest } from "./format.js";
 import { joinScope, leaveScopes } from "./scope.js";
+import { notTraceable, Trace } from "./trace.js";
 import { download, downloadSync, elementsOf } from "./transfer.js";
 import type { Nested } from "./types.js";
 import { View } from "./view.js";
@@ -35,6 +37,12 @@ export class TensorHandle implements Disposable {
 
   /** @internal Makes `tensor` stand for another view. */
   static repoint<T extends TensorHandle>(tensor: T, view: View): T {
+    const { storage } = tensor.#view;
+    if (Trace.current && !storage.isLocal) {
+      view.dispose();
+      throw notTraceable("change its arguments or tensors from outside it");
+    }
+    storage.reshapes++;
     tensor.#view.dispose();
     tensor.#view = view;
     return tensor;
@@ -99,7 +107,7 @@ export class TensorHandle implements Disposable {
 
   /** Nested lists of what `item` would give. */
   tolist<T extends Nested<ScalarValue> = Nested<ScalarValue>>(): T {
-    const items = this.shape.reduce((total, size) => total * (size || 1), 1);
+    const items = sum(this.shape.map((_, axis) => product(this.shape.slice(0, axis + 1))));
     if (items <= LONGEST_LIST) return nest(elementsOf(this.#view), this.shape) as T;
     const message = `tolist: expected at most ${LONGEST_LIST} items, but got the shape ${formatShape(this.shape)}`;
     throw new ChipmuxError("INVALID_SIZE", message, "Use `data`.");

@@ -3,16 +3,13 @@ import { LRUCache } from "lru-cache";
 import { usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { describe } from "../describe.js";
-import type { Context } from "../device/context.js";
-import type { Node } from "../graph/node.js";
 import { disposedError } from "../lifetime.js";
 import { parseWhole } from "./arguments.js";
-import { mapLeaves, Slot, signatureOf } from "./nested.js";
-import { Plan } from "./plan.js";
-import { scope } from "./scope.js";
-import { Tensor } from "./tensor.js";
+import { Compiled, record } from "./compiled.js";
+import { signatureOf } from "./nested.js";
+import type { Tensor } from "./tensor.js";
 import { Trace } from "./trace.js";
-import { View } from "./view.js";
+import type { View } from "./view.js";
 
 export interface JitOptions {
   /** How many compiled graphs to keep. The default is 32. */
@@ -45,23 +42,16 @@ export function jit<Args extends unknown[] = Tensor[], Result = Tensor>(
     if (Trace.current) return fn(...args);
     const views: View[] = [];
     const key = signatureOf(args, views);
-    return (cache.get(key) ?? cache.add(key, compile(fn, args), jitted)).run(views) as Result;
+    return (cache.get(key) ?? cache.add(key, new Compiled(record(fn, args)), jitted)).run(views) as Result;
   };
   const dispose = () => cache.dispose();
   Object.defineProperty(jitted, "cached", { get: () => cache.size });
   return Object.assign(jitted, { dispose, [Symbol.dispose]: dispose }) as Jitted<Args, Result>;
 }
 
-interface Compiled {
-  context: Context;
-  plan: Plan;
-  run(views: View[]): unknown;
-  free(): void;
-}
-
 class GraphCache {
   disposed = false;
-  readonly #entries: LRUCache<string, Compiled & { disown(): void }>;
+  readonly #entries: LRUCache<string, { compiled: Compiled; disown(): void }>;
 
   constructor(size: number) {
     this.#entries = new LRUCache({
@@ -70,7 +60,7 @@ class GraphCache {
       sizeCalculation: () => 1,
       dispose(entry) {
         entry.disown();
-        entry.free();
+        entry.compiled.free();
       },
     });
   }
@@ -80,60 +70,19 @@ class GraphCache {
   }
 
   get(key: string): Compiled | undefined {
-    const entry = this.#entries.get(key);
-    return entry?.plan.isStale ? undefined : entry;
+    const compiled = this.#entries.get(key)?.compiled;
+    return compiled?.isStale ? undefined : compiled;
   }
 
   /** The graph goes when it is evicted, when its Accelerator ends, or when `handle` is collected. */
   add(key: string, compiled: Compiled, handle: object): Compiled {
     const disown = compiled.context.adopt({ dispose: () => this.#entries.delete(key) }, handle);
-    this.#entries.set(key, { ...compiled, disown });
+    this.#entries.set(key, { compiled, disown });
     return compiled;
   }
 
   dispose(): void {
     this.disposed = true;
     this.#entries.clear();
-  }
-}
-
-function compile<Args extends unknown[]>(fn: (...args: Args) => unknown, args: Args): Compiled {
-  const trace = new Trace();
-  const results: Node[] = [];
-  let argumentCount = 0;
-  const toStandIn = (leaf: unknown) =>
-    leaf instanceof View ? new Tensor(trace.argument(leaf, argumentCount++)) : leaf;
-  const toSlot = (leaf: unknown) => (leaf instanceof View ? new Slot(results.push(trace.read(leaf)) - 1) : leaf);
-  const freeConstants = () => {
-    for (const view of trace.constants) view.dispose();
-  };
-  try {
-    let skeleton: unknown;
-    scope(() => {
-      skeleton = trace.run(() => mapLeaves(fn(...(mapLeaves(args, toStandIn) as Args)), toSlot));
-    });
-    const context = trace.context?.assertOpen();
-    if (!context || results.length === 0) {
-      throw usageError(
-        "expected the jit function to return a Tensor, but it returned none",
-        "Return what it computes.",
-      );
-    }
-    const plan = new Plan(context.device, trace.feeds, results);
-    return {
-      context,
-      plan,
-      run(views) {
-        const outputs = plan.run(views[0]?.storage.context ?? context, views);
-        return mapLeaves(skeleton, (leaf) => (leaf instanceof Slot ? new Tensor(outputs[leaf.index] as View) : leaf));
-      },
-      free() {
-        plan.free();
-        freeConstants();
-      },
-    };
-  } catch (error) {
-    freeConstants();
-    throw error;
   }
 }

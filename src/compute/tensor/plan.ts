@@ -15,7 +15,7 @@ import { Storage, View } from "./view.js";
 type Feed =
   | { from: "operand"; index: number }
   | { from: "scalar"; index: number; exact: boolean; spec: Spec; scratch: TypedArray }
-  | { from: "storage"; storage: Storage; spec: Spec };
+  | { from: "storage"; storage: Storage };
 
 /** Makes the input nodes of a plan. */
 export class Feeds {
@@ -43,7 +43,7 @@ export class Feeds {
   storage(storage: Storage): Node {
     const { spec } = storage;
     const input = g.input(spec.dtype, spec.shape);
-    this.byInput.set(input, { from: "storage", storage, spec });
+    this.byInput.set(input, { from: "storage", storage });
     return input;
   }
 }
@@ -78,11 +78,6 @@ export class Plan {
         if (this.#feeds[index]?.from === "scalar") this.#tensors.free(inputs[index] as DeviceBuffer);
       }
     }
-  }
-
-  /** Whether a tensor that the graph has captured has been resized since. */
-  get isStale(): boolean {
-    return this.#feeds.some((feed) => feed.from === "storage" && feed.storage.spec.key !== feed.spec.key);
   }
 
   free(): void {

@@ -16,6 +16,8 @@ export class Trace {
   readonly feeds = new Feeds();
   /** Data that the function has put on the device. Whoever keeps the graph must dispose of it. */
   readonly constants: View[] = [];
+  /** The storages from outside the function, each with its count of reshapes. */
+  readonly seen = new Map<Storage, number>();
   /** That of the first tensor seen. */
   context?: Context;
   readonly #captured = new Map<Storage, Node>();
@@ -59,6 +61,7 @@ export class Trace {
   read(view: View): Node {
     const { storage, layout, spec } = view.live();
     this.enter(storage.context);
+    if (!storage.node) this.seen.set(storage, storage.reshapes);
     if (spec.size === 0) return g.filled(0, spec.dtype, spec.shape);
     if (!storage.node && !this.#captured.has(storage)) this.#captured.set(storage, this.feeds.storage(storage));
     return readStrided(storage.node ?? (this.#captured.get(storage) as Node), layout);

@@ -1,5 +1,7 @@
+import { kindOf } from "../../inventory/discovery.js";
 import { Context } from "../device/context.js";
 import type { DeviceBuffer } from "../driver.js";
+import { HOST_DEVICE } from "../drivers/host-device.js";
 import { type DType, parseDType, type TypedArray } from "../dtype.js";
 import type { ScalarValue } from "../graph/node.js";
 import { widened } from "../graph/scalar.js";
@@ -63,6 +65,7 @@ export function elementsOf(view: View): ScalarValue[] {
 /** @param target An Accelerator, the id of a device that one is open on, or a dtype. */
 export function converted(view: View, target: unknown, dtype: unknown): View {
   const { context: own } = view.storage;
+  if (target === kindOf(HOST_DEVICE)) return converted(view, HOST_DEVICE, dtype);
   if (typeof target === "string" && !target.includes(":")) return movedTo(view, own, parseTensorDType(own, target));
   const context = target === own.device.id ? own : Context.of(target);
   return movedTo(view, context, parseTensorDType(context, dtype ?? view.spec.dtype));

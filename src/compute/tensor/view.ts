@@ -18,6 +18,8 @@ export class Storage {
   isLocal = false;
   /** Counts the writes, after each of which a window on it is stale. */
   version = 0;
+  /** Counts the changes to what one of its tensors is, after each of which a graph that captured it is stale. */
+  reshapes = 0;
   freed = false;
   views = 0;
 

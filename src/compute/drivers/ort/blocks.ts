@@ -12,12 +12,11 @@ const MOST_SPARE_BLOCKS = 2048;
 
 /**
  * A tensor's memory. It lies in an ArrayBuffer that no caller can reach, so that V8 counts it, and collects it even in a
- * loop that never yields.
+ * loop that never yields. Only the small OrtValue has to wait for a finalizer.
  */
 export interface Block {
   readonly spec: Spec;
   readonly buffer: ArrayBuffer;
-  readonly byteOffset: number;
   readonly byteLength: number;
   readonly address: Pointer;
   readonly value: Pointer;
@@ -25,17 +24,19 @@ export interface Block {
   readonly isWindow: boolean;
 }
 
+/** It must outlast every device, since a registry that is itself collected calls nothing. */
+let collected: FinalizationRegistry<Pointer> | undefined;
+
 /** Hands out blocks and keeps some freed ones, since fresh pages and a new OrtValue cost more than most operators. */
 export class Blocks {
   readonly #ort: Ort;
-  readonly #collected: FinalizationRegistry<Pointer>;
   readonly #spare = new Map<string, Block[]>();
   #spareBytes = 0;
   #spareCount = 0;
 
   constructor(ort: Ort) {
     this.#ort = ort;
-    this.#collected = new FinalizationRegistry((value) => ort.api.ReleaseValue(value));
+    collected ??= new FinalizationRegistry((value) => ort.api.ReleaseValue(value));
   }
 
   /** Its contents are arbitrary. */
@@ -47,9 +48,9 @@ export class Blocks {
     return block;
   }
 
-  window({ buffer, byteOffset, address }: Block, offset: number, spec: Spec): Block {
+  window({ buffer, address }: Block, offset: number, spec: Spec): Block {
     const skipped = offset * arrayTypeOf(spec.dtype).BYTES_PER_ELEMENT;
-    return this.#wrap(spec, buffer, byteOffset + skipped, address + BigInt(skipped), true);
+    return this.#wrap(spec, buffer, address + BigInt(skipped), true);
   }
 
   free(block: Block): void {
@@ -77,19 +78,19 @@ export class Blocks {
     const buffer = allocateOnHost(spec, (byteLength) => new ArrayBuffer(byteLength + CACHE_LINE));
     const start = koffi().address(buffer);
     const padding = CACHE_LINE - Number(start % BigInt(CACHE_LINE));
-    return this.#wrap(spec, buffer, padding, start + BigInt(padding), false);
+    return this.#wrap(spec, buffer, start + BigInt(padding), false);
   }
 
-  #wrap(spec: Spec, buffer: ArrayBuffer, byteOffset: number, address: Pointer, isWindow: boolean): Block {
+  #wrap(spec: Spec, buffer: ArrayBuffer, address: Pointer, isWindow: boolean): Block {
     const value = wrapMemory(this.#ort, address, spec);
     const byteLength = byteLengthOf(spec.dtype, spec.size);
-    const block = { spec, buffer, byteOffset, byteLength, address, value, isWindow };
-    this.#collected.register(block, value, block);
+    const block = { spec, buffer, byteLength, address, value, isWindow };
+    collected?.register(block, value, block);
     return block;
   }
 
   #destroy(block: Block): void {
-    this.#collected.unregister(block);
+    collected?.unregister(block);
     this.#ort.api.ReleaseValue(block.value);
     // The ArrayBuffer itself goes only at the next collection.
     if (!block.isWindow) discardPages(block.address, block.byteLength);

@@ -72,7 +72,8 @@ class OrtProgram implements Program {
     this.#ort = ort;
     this.#session = session;
     this.inputs = readSignature(ort, session, "Input");
-    this.outputs = readSignature(ort, session, "Output");
+    // Of an output that is listed twice, ONNX Runtime would fill only the second.
+    this.outputs = [...new Map(readSignature(ort, session, "Output").map((info) => [info.name, info])).values()];
     this.#inputNames = encodeNames(this.inputs.map(({ name }) => name));
     this.#outputNames = encodeNames(this.outputs.map(({ name }) => name));
     this.#passedThrough = this.outputs.map((output) => this.inputs.findIndex(({ name }) => name === output.name));

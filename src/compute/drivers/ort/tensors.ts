@@ -1,9 +1,9 @@
 import { libc, type NativeFunction } from "../../../host/native.js";
 import type { Kernel, Tensors } from "../../driver.js";
-import type { DType, TypedArray } from "../../dtype.js";
+import { TENSOR_DTYPES, type TypedArray } from "../../dtype.js";
 import type { Graph } from "../../graph/node.js";
 import { Uses } from "../../lifetime.js";
-import { newArray } from "../../memory.js";
+import { newArray, requireHostMemory } from "../../memory.js";
 import { type Spec, specOf } from "../../shape.js";
 import type { Ort, Pointer } from "./api.js";
 import { type Block, Blocks } from "./blocks.js";
@@ -13,18 +13,7 @@ import { createPlainSession, encodeNames } from "./session.js";
 
 /** Tensors in host memory. Every operation is done by the time it returns. */
 export class OrtTensors implements Tensors<Block> {
-  readonly dtypes: DType[] = [
-    "bool",
-    "uint8",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-  ];
+  readonly dtypes = TENSOR_DTYPES;
   readonly #ort: Ort;
   readonly #blocks: Blocks;
   readonly #move: NativeFunction = libc("void *memmove(void *target, const void *source, size_t length)");
@@ -69,6 +58,8 @@ export class OrtTensors implements Tensors<Block> {
   compile(graph: Graph): Kernel<Block> {
     const ort = this.#ort;
     const blocks = this.#blocks;
+    // It stores every intermediate, even one that only repeats a value.
+    for (const node of graph.nodes) if (node.op !== "input") requireHostMemory(node);
     const { model, parameters } = emitOnnx(graph);
     const { session, uses } = this.#sessionFor(encodeOnnx(model));
     const fixed = parameters.map(({ dtype, shape, data }) => this.upload(specOf(dtype, shape), data));

@@ -9,6 +9,7 @@ const SUITES: Record<string, string[]> = {
   // At the real paths, where tpu-info sees the same tree and processes.
   leasing: [process.execPath, "dist/chipmux.cjs", "sim", "v6e-8", "--mount", "--", ...tsx("leasing")],
   inference: [...offline, ...tsx("inference")],
+  pjrt: [...offline, ...tsx("pjrt")],
   tensors: [...offline, ...tsx("tensors")],
 };
 

@@ -12,7 +12,7 @@ async function buildLibrary(): Promise<void> {
     "src/index.ts",
     "src/conformance.ts",
     "src/compute/device/claim-worker.ts",
-    "src/cli/commands/infer.ts",
+    ...["infer", "compile", "conform"].map((name) => `src/cli/commands/${name}.ts`),
   ];
   await build({ ...COMMON, entryPoints, entryNames: "[name]", outdir: "dist", format: "esm", splitting: true });
   execFileSync("node_modules/.bin/tsc", ["--project", "tsconfig.build.json"], { stdio: "inherit" });

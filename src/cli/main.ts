@@ -20,8 +20,11 @@ const COMMANDS = new Map<string, [summary: string, load: Loader]>([
   ["queue", ["Show who has leases and who is waiting", () => import("./commands/queue.js")]],
   ["cancel", ["Stop a running or waiting job", () => import("./commands/cancel.js")]],
   ["logs", ["Print a detached job's output", () => import("./commands/logs.js")]],
-  // Built with the library, because every command pays for what this bundle holds.
+  ["slice", ["Give the chips, hosts and topology of a TPU type", () => import("./commands/slice.js")]],
+  // These three are built with the library, because every command pays for what this bundle holds.
   ["infer", ["Describe, run or time a model", () => importModule("./infer.js")]],
+  ["compile", ["Compile for a TPU without one, and see if it fits", () => importModule("./compile.js")]],
+  ["conform", ["Run the conformance suite on a device", () => importModule("./conform.js")]],
   ["sim", ["Try chipmux on a simulated or captured host", () => import("./commands/sim.js")]],
   ["capture", ["Record this host, masked, for a bug report", () => import("./commands/capture.js")]],
 ]);

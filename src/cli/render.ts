@@ -7,6 +7,11 @@ export function formatGib(bytes: number): string {
   return String(Number((bytes / 2 ** 30).toFixed(1)));
 }
 
+export function formatBytes(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${Number((bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
 export function formatAge({ ageSeconds }: Holder): string | undefined {
   return ageSeconds === undefined ? undefined : formatDuration(ageSeconds * 1000);
 }

@@ -11,6 +11,7 @@ export interface ConformanceResult {
 export async function checkRules<Check>(
   rules: Record<string, Check>,
   apply: (check: Check) => unknown,
+  onResult?: (result: ConformanceResult) => void,
 ): Promise<ConformanceResult[]> {
   const results: ConformanceResult[] = [];
   for (const [rule, check] of Object.entries(rules)) {
@@ -20,6 +21,7 @@ export async function checkRules<Check>(
     } catch (error) {
       results.push({ rule, problem: messageOf(error) });
     }
+    onResult?.(results.at(-1) as ConformanceResult);
   }
   return results;
 }

@@ -17,6 +17,8 @@ import type { DTypeOption, TensorData, TensorOptions } from "./tensor/types.js";
 export interface AcceleratorOptions {
   /** Where chipmux's settings and the enclosing lease are read from. The default is `process.env`. */
   env?: Environment;
+  /** The path of the PJRT plugin, for `pjrt:N`, or in place of the one that `tpu:N` or `cuda:N` would find. */
+  plugin?: string;
 }
 
 export interface Capabilities {
@@ -27,7 +29,9 @@ export interface Capabilities {
   /** Empty if it has no tensors. */
   tensorDTypes: DType[];
   pinnedDTypes: DType[];
+  /** How it reaches pinned memory that is a model's input, and that is its output. */
   pinnedAccess: MemoryAccess;
+  pinnedOutputAccess: MemoryAccess;
   /** How many asynchronous calls run at once. Further ones wait their turn. */
   concurrency: number;
 }
@@ -45,7 +49,7 @@ export class Accelerator implements Disposable {
    * @param device An id, or a number that counts this process's accelerators. The CPU is never among those.
    */
   constructor(device: string | number = 0, options: AcceleratorOptions = {}) {
-    checkOptionNames(options, ["env"]);
+    checkOptionNames(options, ["env", "plugin"]);
     this.#context = new Context(Device.open(device, options), this);
     const { id, backend } = this.#context.device;
     this.id = id;
@@ -56,6 +60,7 @@ export class Accelerator implements Disposable {
       tensorDTypes: [...(backend.tensors?.dtypes ?? [])],
       pinnedDTypes: [...backend.pinned.dtypes],
       pinnedAccess: backend.pinned.access,
+      pinnedOutputAccess: backend.pinned.outputAccess,
       concurrency: backend.concurrency,
     };
   }

@@ -10,7 +10,8 @@ export function describe(value: unknown): string {
   if (typeof value === "bigint") return `${value}n`;
   if (typeof value === "function") return "a function";
   if (typeof value !== "object" || value === null) return String(value);
-  return withArticle(value.constructor?.name || "Object");
+  // The bundler puts an underscore before the names of some of our classes.
+  return withArticle(String(value.constructor?.name || "Object").replace(/^_/, ""));
 }
 
 /** For the names of classes. `Uint8Array` is spoken with a consonant. */

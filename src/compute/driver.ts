@@ -9,8 +9,12 @@ import type { ModelValue, ValueInfo } from "./values.js";
 // fails with a ChipmuxError, and never turns to another device.
 
 export interface Driver {
-  /** The kinds of device that it computes on. */
-  kinds: readonly string[];
+  /** The kind of device that it computes on. */
+  kind: string;
+  /** Its devices are not among those that chipmux lists and leases. */
+  needsNoLease?: true;
+  /** Its runtime keeps a device until the process ends, so the lease lasts that long too. */
+  isPermanent?: true;
   /** Called once the device is leased. */
   open(target: Target): Backend;
 }
@@ -21,6 +25,16 @@ export interface Target {
   env: Environment;
   /** The path of a runtime library that the caller has named. */
   plugin?: string;
+  lease?: Leased;
+}
+
+export interface Leased {
+  /** The device's PCI address. */
+  pci?: string;
+  /** Every device of the lease, since a runtime may take them all. */
+  devices: string[];
+  /** The other processes of the job that are using one of them. */
+  holders: { device: string; pid: number; user: string; command: string }[];
 }
 
 /** An open device. */
@@ -32,7 +46,8 @@ export interface Backend {
   pinned: PinnedAllocator;
   models?: Models;
   tensors?: Tensors;
-  close(): void;
+  /** @param onClosed Called once the device has been let go of, which may take a moment. */
+  close(onClosed: () => void): void;
 }
 
 /** The device works on the pages themselves, transfers them directly, or gets a copy by way of another buffer. */
@@ -40,7 +55,9 @@ export type MemoryAccess = "shared" | "dma" | "staged";
 
 export interface PinnedAllocator {
   dtypes: readonly DType[];
+  /** What to expect of a block as a model's input, and as its output. */
   access: MemoryAccess;
+  outputAccess: MemoryAccess;
   allocate(spec: Spec): PinnedBlock;
 }
 
@@ -48,14 +65,19 @@ export interface PinnedAllocator {
 export interface PinnedBlock {
   address: bigint;
   locked: boolean;
+  access: MemoryAccess;
   /** Gives the memory back. Its addresses stay valid, since one of Node's threads may still be using them. */
   release(): void;
   /** Gives the addresses back too. It comes after `release`, if ever, and possibly after the device has closed. */
   unmap(): void;
 }
 
-export type ModelFormat = "onnx" | "stablehlo" | "mxq";
-export type ModelSource = { format: ModelFormat; name: string } & ({ path: string } | { bytes: Uint8Array });
+/** `pjrt` is an executable that a PJRT plugin has serialized. */
+export type ModelFormat = "onnx" | "stablehlo" | "pjrt" | "mxq";
+export type ModelSource = { format: ModelFormat; name: string; size: number } & (
+  | { path: string }
+  | { bytes: Uint8Array }
+);
 
 export interface Models {
   formats: readonly ModelFormat[];

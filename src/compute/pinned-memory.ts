@@ -29,7 +29,7 @@ export class PinnedMemory<D extends DType = DType> implements Disposable {
     this.shape = region.spec.shape;
     this.byteLength = data.byteLength;
     this.locked = region.block.locked;
-    this.access = region.device.backend.pinned.access;
+    this.access = region.block.access;
   }
 
   /** @internal */

@@ -13,7 +13,10 @@ export function leaseVariable(kind: string): string {
   return `CHIPMUX_LEASE_${kind.toUpperCase()}`;
 }
 
-export function attach(request: Request, leased: readonly FoundDevice[]): Promise<Attachment> {
+export function attach(
+  request: Pick<Request, "machine" | "vendor" | "all" | "isolated" | "joinSlice">,
+  leased: readonly FoundDevice[],
+): Promise<Attachment> {
   const { machine, vendor, isolated, joinSlice } = request;
   const devices = leased.map(({ device }) => device);
   const all = request.all.map(({ device }) => device);

@@ -82,7 +82,7 @@ test.each([
   ["two.onnx b.npy b=rows.npy", 2, /given twice/],
   ["two.onnx nowhere.npy b.npy", 1, /nowhere.npy does not exist/],
   ["two.onnx two.onnx b.npy", 1, /two.onnx is not an .npy file/],
-  ["two.onnx rows.npy doubles.npy", 2, /"b" to be float32.*Float64Array/],
+  ["two.onnx rows.npy doubles.npy", 2, /"b" to be float32, but got float64/],
   ["two.onnx rows.npy rows.npy", 2, /shape \[2\], but got \[2, 2\]/],
   ["two.onnx sum.npy b.npy -o .", 2, /overwrite the input sum.npy/],
   ["two.onnx rows.npy b.npy -o rows.npy", 1, /cannot write rows.npy/],

@@ -46,6 +46,11 @@ test.each([
   ["cancel nobody", 2, /no lease or waiting request/],
   ["logs ../../etc/passwd", 2, /no detached job/],
   ["batch missing.txt", 2, /no such file/],
+  ["slice info v6e-3", 2, /Try v6e-1 or v6e-4/],
+  ["slice", 2, /chipmux slice info v6e-16/],
+  ["compile net.mlir", 2, /needs a program and a TPU type/],
+  ["compile missing.mlir --for v6e-8", 1, /no such file/],
+  ["conform ve:0", 2, /there is no ve:0/],
   ["sim v6e-3", 2, /Try v6e-1 or v6e-4/],
   ["sim abacus", 2, /neither a simulated host nor a file/],
 ])("chipmux %s", async (args, code, message) => {
@@ -76,6 +81,19 @@ test("with --json a failure is JSON on stdout", async () => {
 test("the command's own flags are left to it, with or without --", async () => {
   const { stdout } = await simulate("v6e-8").chipmux("run --chips=ALL printf %s, --help --json -- x");
   expect(stdout).toBe("--help,--json,--,x,");
+});
+
+test("slice info describes a type by any of its names", async () => {
+  const expected = {
+    schema: 1,
+    type: "v4-32",
+    generation: "v4",
+    chips: 16,
+    hosts: 4,
+    chipsPerHost: 4,
+    topology: "2x2x4",
+  };
+  expect(await simulate("cpu").json("slice info V4-2x2x4")).toEqual(expected);
 });
 
 test("the kind is never guessed", async () => {

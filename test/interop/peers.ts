@@ -1,7 +1,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { resolve } from "node:path";
 import { shellJoin } from "../../src/common/text.js";
-import { type As, simulate } from "../support/host.js";
+import { type As, installation, simulate } from "../support/host.js";
 import type { TestProcess } from "../support/process.js";
 
 /** A path in a peer's virtual environment. A peer that is missing is a failure, never a reason to skip. */
@@ -11,10 +11,22 @@ export function peer(name: string, path = "bin/python"): string {
   return found;
 }
 
-export function libtpuOf(name: string): string {
+function inPackages(name: string, path: string): string {
   const [python] = readdirSync(peer(name, "lib"));
-  return peer(name, `lib/${python}/site-packages/libtpu/libtpu.so`);
+  return peer(name, `lib/${python}/site-packages/${path}`);
 }
+
+export function libtpuOf(name: string): string {
+  return inPackages(name, "libtpu/libtpu.so");
+}
+
+/** XLA's CPU plugin for PJRT, and its header. */
+export function xlaCpu(path = "xla_cpu_pjrt.so"): string {
+  return inPackages("xla-cpu", `xla_plugins/xla_cpu_pjrt/${path}`);
+}
+
+/** New for each run, so that every program really is compiled. */
+export const PROGRAM_CACHE = `${installation}/cache`;
 
 export function probe(name: string): string {
   return resolve("test/interop/probes", `${name}.py`);

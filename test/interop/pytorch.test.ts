@@ -1,13 +1,16 @@
 import { execFileSync } from "node:child_process";
-import { afterAll, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { Accelerator } from "../../src/index.js";
-import { offline, peer, probe } from "./peers.js";
+import { offline, PROGRAM_CACHE, peer, probe, xlaCpu } from "./peers.js";
 import { DTYPES, HALVES, Programs } from "./tensors/generate.js";
 import { differenceOf, type Outcome, type Program, runProgram } from "./tensors/program.js";
 
 const device = new Accelerator("cpu:0");
-afterAll(() => device.dispose());
+const xla = new Accelerator("pjrt:0", { plugin: xlaCpu(), env: { CHIPMUX_CACHE_DIR: PROGRAM_CACHE } });
+
+/** Of each test's programs, since each takes a compilation there. */
+const PROGRAMS_ON_XLA = Number(process.env.PROGRAMS_ON_XLA ?? 80);
 
 const SEED = Number(process.env.TENSOR_SEED ?? 20261225);
 const ALL = [...DTYPES, ...HALVES];
@@ -49,14 +52,23 @@ function expectAgreement(groups: Iterable<Program>[], modes: ("eager" | "jit")[]
   const programs = groups.flatMap((group) => [...group]);
   const outcomes = askPyTorch(programs);
   expect(outcomes.filter((outcome) => "registers" in outcome).length).toBeGreaterThan(programs.length / 2);
-  const problems = programs.flatMap((program, index) =>
-    modes.flatMap((mode) => {
-      const [ours, theirs] = [runProgram(device, program, mode), outcomes[index] as Outcome];
-      const problem = isMootWithoutElements(program, ours, theirs) ? undefined : disagreement(ours, theirs);
-      const inputs = program.inputs.map(({ dtype, shape }) => `${dtype}[${shape}]`).join(" ");
-      return problem ? `${problem} <- ${mode} ${inputs} ${JSON.stringify(program.steps).replaceAll('"', "")}` : [];
-    }),
-  );
+  const check = (on: Accelerator, program: Program, theirs: Outcome, mode: "eager" | "jit") => {
+    const ours = runProgram(on, program, mode);
+    const problem = isMootWithoutElements(program, ours, theirs) ? undefined : disagreement(ours, theirs);
+    const inputs = program.inputs.map(({ dtype, shape }) => `${dtype}[${shape}]`).join(" ");
+    return problem
+      ? `${problem} <- ${on.id}/${mode} ${inputs} ${JSON.stringify(program.steps).replaceAll('"', "")}`
+      : [];
+  };
+  const stride = Math.ceil(programs.length / PROGRAMS_ON_XLA);
+  const problems = programs.flatMap((program, index) => {
+    const theirs = outcomes[index] as Outcome;
+    const here = modes.flatMap((mode) => check(device, program, theirs, mode));
+    // XLA defines an integer division by zero, where PyTorch throws.
+    const isForXla = index % stride === 0 && !("error" in theirs && theirs.error === "ZeroDivisionError");
+    return isForXla ? here.concat(check(xla, program, theirs, modes.at(index % modes.length) ?? "eager")) : here;
+  });
+  if (process.env.DUMP) require("node:fs").appendFileSync(process.env.DUMP, `${problems.join("\n")}\n`);
   expect(problems.slice(0, 20)).toEqual([]);
 }
 

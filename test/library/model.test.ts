@@ -76,6 +76,7 @@ describe("infer", () => {
     const [a, b] = [floats(0, 1, 2, 3, 4, 5, 6).subarray(1), floats(10, 20)];
     expect((await model.infer([a, b]))[0]).toEqual(sum);
     expect((await model.infer({ b, a })).sum).toEqual(sum);
+    expect(model.inferSync([{ data: a, dims: [3, 2] } as never, device.tensor(b)])[0]).toEqual(sum);
     expect(model.inferSync({ a: floats(), b: pinned([2]) }).sum).toMatchObject({ shape: [0, 2] });
   });
 
@@ -156,7 +157,7 @@ describe("pinned inference", () => {
     const [a, b, out] = [pinned([3, 2]), pinned([2]), pinned([3, 2])];
     const run = (inputs: unknown[], outputs: unknown[]) => () =>
       model.inferPinnedMemorySync(inputs as never, outputs as never);
-    await expectError(run([a, b], [out, pinned([2, 2])]), "SHAPE_MISMATCH", /\{2,2\}.*\{3,2\}/);
+    await expectError(run([a, b], [out, pinned([2, 2])]), "SHAPE_MISMATCH", /^Sub node: The output .*\{2,2\}.*\{3,2\}/);
     await expectError(run([a, b], [out, pinned([6])]), "SHAPE_MISMATCH", /\[batch, 2\], but got \[6\]/);
     await expectError(
       run([a, device.allocatePinnedMemory([2], "uint8")], [out, out]),
@@ -230,6 +231,6 @@ describe("many calls", () => {
     ).toEqual(new Set(["ABORTED enough"]));
     expect(y.data[0]).toBe(7);
     expect((await model.infer([{ data: floats(-1), shape: [1, 1] }]))[0]?.data).toEqual(floats(-1));
-    await expectError(() => model.infer([x], controller.signal as never), "BAD_USAGE", /\{ signal \}/);
+    await expectError(() => model.infer([x], controller.signal as never), "BAD_USAGE", /bare AbortSignal/);
   });
 });

@@ -34,6 +34,26 @@ describe("making and reading", () => {
     expect(device.tensor(Uint32Array.of(2 ** 32 - 1), { dtype: "int64" }).item()).toBe(2 ** 32 - 1);
   });
 
+  test("arguments go by position or by name", () => {
+    const x = matrix().view(1, 2, 1, 3);
+    const results = [
+      x.squeeze(0, 2),
+      x.flatten({ startDim: 1 }),
+      cat([x, x], { dim: -1 }),
+      x.to({ dtype: "int8" }).to("cpu"),
+    ];
+    expect(results.map(({ shape, dtype }) => `${dtype}[${shape}]`)).toEqual([
+      "float32[2,3]",
+      "float32[1,6]",
+      "float32[1,2,1,6]",
+      "int8[1,2,1,3]",
+    ]);
+    expect([Number(x.neg().leakyRelu({ negativeSlope: 2 }).sum()), JSON.stringify(matrix())]).toEqual([
+      -42,
+      "[[1,2,3],[4,5,6]]",
+    ]);
+  });
+
   test("a long float32 sum keeps its precision along any dimension", () => {
     for (const rows of [1_000_000, 1_000_003]) {
       const means = scope(() => device.full([rows, 2], 0.1).mean(0).tolist<number[]>());
@@ -245,7 +265,7 @@ describe("jit", () => {
     await expectError(() => jit((x) => x.mul(x.sum().item()))(matrix()), "NOT_TRACEABLE", /read/);
     await expectError(() => jit((x) => x.add_(1))(matrix()), "NOT_TRACEABLE", /change its arguments/);
     await expectError(() => jit(async (x) => x)(matrix()), "BAD_USAGE", /got a Promise/);
-    await expectError(() => jit((x) => leaked.push(x.neg().keep()))(matrix()), "BAD_USAGE", /returned none/);
+    await expectError(() => jit((x) => leaked.push(x.neg()))(matrix()), "BAD_USAGE", /returned none/);
     await expectError(() => leaked[0]?.neg(), "DISPOSED");
     const negate = jit((x) => x.neg());
     await expectError(() => negate(new Float32Array(1) as never), "BAD_USAGE", /got a Float32Array/);

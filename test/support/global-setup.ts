@@ -16,7 +16,12 @@ export default function setup(project: TestProject): () => void {
   for (const path of ["package.json", "dist", "python", "examples", "node_modules/koffi", "node_modules/@koromix"]) {
     cpSync(path, join(folder, path), { recursive: true });
   }
-  for (const [source, library] of Object.entries({ aries: "libaries.so", nvml: "libnvidia-ml.so.1" })) {
+  for (const [source, library] of Object.entries({
+    aries: "libaries.so",
+    nvml: "libnvidia-ml.so.1",
+    pjrt: "libtpu.so",
+    cuda: "libcuda.so.1",
+  })) {
     const flags = ["-std=c++17", "-Wall", "-Werror", "-shared", "-fPIC", `-Wl,-soname,${library}`];
     execFileSync("c++", [...flags, `test/stand-ins/${source}.cpp`, "-o", join(folder, library), "-ldl"]);
   }

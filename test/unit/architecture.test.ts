@@ -2,7 +2,18 @@ import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 
-const LAYERS_FROM_THE_TOP = ["cli", "sim", "compute", "job", "lease", "inventory", "vendors", "host", "common"];
+const LAYERS_FROM_THE_TOP = [
+  "cli",
+  "sim",
+  "slice",
+  "compute",
+  "job",
+  "lease",
+  "inventory",
+  "vendors",
+  "host",
+  "common",
+];
 
 const sources = readdirSync("src", { recursive: true, encoding: "utf8" })
   .filter((path) => path.endsWith(".ts") && path.includes("/"))
@@ -36,8 +47,8 @@ test("vendors reach the machine only through Host", () => {
   expect(direct.map(({ path }) => path)).toEqual([]);
 });
 
-test("only simulation and the compute drivers know one kind of device from another", () => {
-  const generic = sources.filter(({ path }) => !/^(vendors|sim|compute\/drivers)\//.test(path));
+test("only simulation, slices and the compute drivers know one kind of device from another", () => {
+  const generic = sources.filter(({ path }) => !/^(vendors|sim|slice|compute\/drivers)\//.test(path));
   const particular = generic.filter(
     ({ text, imports }) =>
       /"(tpu|ve|mblt|cuda|cpu)"/.test(text) || imports.some((target) => /^vendors\/\w+\//.test(target)),

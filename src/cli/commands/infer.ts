@@ -21,6 +21,7 @@ const FLAGS = {
     short: "d",
     help: `an id or a number; the default is ${HOST_DEVICE} for ONNX, and otherwise 0`,
   },
+  plugin: { value: "PATH", help: "the PJRT plugin to use; by itself, it means --device pjrt:0" },
   output: { value: "DIR", short: "o", help: "write each output there, as NAME.npy" },
   time: { short: "t", help: `time it, for ${USUAL_DURATION}` },
   runs: { value: "N", help: "time this many runs" },
@@ -43,7 +44,9 @@ export const command = defineCommand({
       throw usageError("--dims sizes only the inputs that are made up for timing", "Give --time and no input files.");
     }
     using model = await Model.load(path);
-    using device = new Accelerator(values.device ?? defaultDevice(model.format));
+    using device = new Accelerator(values.device ?? defaultDevice(model.format, values.plugin), {
+      plugin: values.plugin,
+    });
     await model.launch(device, {
       threads: values.threads === undefined ? undefined : parseCount(values.threads, "--threads"),
     });
@@ -51,7 +54,7 @@ export const command = defineCommand({
     if (plan && plan.concurrency > concurrency) {
       throw usageError(
         `${device.id} runs at most ${concurrency} calls at once`,
-        "Lower --concurrency, or raise UV_THREADPOOL_SIZE.",
+        "Lower --concurrency. On the CPU, UV_THREADPOOL_SIZE raises the limit.",
       );
     }
     const { format, inputs, outputs } = model;
@@ -101,7 +104,8 @@ function timingPlan({ time, runs, for: duration, concurrency }: Values<typeof FL
   };
 }
 
-function defaultDevice(format: ModelFormat): string | number {
+function defaultDevice(format: ModelFormat, plugin: string | undefined): string | number {
+  if (plugin !== undefined) return "pjrt:0";
   if (format !== "onnx") return 0;
   const leased = splitList(process.env.CHIPMUX_DEVICES).find((id) => kindOf(id) !== kindOf(HOST_DEVICE));
   if (leased === undefined) return HOST_DEVICE;

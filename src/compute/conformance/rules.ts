@@ -29,10 +29,19 @@ const SAMPLE_MODELS: Partial<Record<ModelFormat, () => Uint8Array>> = {
         { op: "Add", inputs: ["square", "x"], output: "y" },
       ],
     }),
+  stablehlo: () =>
+    Buffer.from(`func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
+      %square = stablehlo.multiply %x, %x : tensor<2x3xf32>
+      %y = stablehlo.add %square, %x : tensor<2x3xf32>
+      return %y : tensor<2x3xf32>
+    }`),
 };
 
 /** Holds a device to what every driver must do, in each thing that it says it can. The CPU is the reference. */
-export async function checkAccelerator(device: Accelerator): Promise<ConformanceResult[]> {
+export async function checkAccelerator(
+  device: Accelerator,
+  { onResult }: { onResult?: (result: ConformanceResult) => void } = {},
+): Promise<ConformanceResult[]> {
   using reference = new Accelerator(HOST_DEVICE);
   const { modelFormats, tensorDTypes } = device.capabilities;
   const rules: Rules = Object.assign(
@@ -40,7 +49,7 @@ export async function checkAccelerator(device: Accelerator): Promise<Conformance
     ...modelFormats.map((format) => modelRules(device, format)),
     tensorDTypes.length > 0 ? tensorRules(device, reference) : {},
   );
-  return await checkRules(rules, (check) => check());
+  return await checkRules(rules, (check) => check(), onResult);
 }
 
 function pinnedRules(device: Accelerator): Rules {

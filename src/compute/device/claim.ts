@@ -2,6 +2,7 @@ import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from "
 import { ChipmuxError, type ErrorDescription } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
 import type { Environment } from "../../host/host.js";
+import type { Target } from "../driver.js";
 
 // A device is opened in a constructor, yet finding and leasing one is asynchronous, as vendors may be. So a worker thread
 // does it while this one waits. The worker stays, idle, to hold the lease, and ends with the thread that started it.
@@ -18,12 +19,7 @@ export interface ClaimOrder {
   answers: Int32Array;
 }
 
-export interface ClaimedDevice {
-  id: string;
-  /** The environment of a job that has its lease. */
-  env: Environment;
-}
-
+export type ClaimedDevice = Omit<Target, "plugin">;
 export type ClaimAnswer = ClaimedDevice | { error: ErrorDescription };
 
 export function claimDevice(device: string | number, env: Environment): ClaimedDevice & { release(): void } {

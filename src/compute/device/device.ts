@@ -1,9 +1,9 @@
 import { LRUCache } from "lru-cache";
-import { ChipmuxError } from "../../common/errors.js";
+import { ChipmuxError, usageError } from "../../common/errors.js";
 import type { Environment } from "../../host/host.js";
 import { kindOf, parseDeviceIds } from "../../inventory/discovery.js";
 import { describe } from "../describe.js";
-import type { Backend, Tensors } from "../driver.js";
+import type { Backend, Driver, Tensors } from "../driver.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import { DRIVERS } from "../drivers/index.js";
 import { Uses } from "../lifetime.js";
@@ -29,39 +29,46 @@ export class Device {
   /** The compiled operators. */
   readonly plans = new LRUCache<string, Plan>({ max: MOST_PLANS, dispose: (plan) => plan.free() });
 
-  private constructor(id: string, backend: Backend, onClosed: () => void) {
+  private constructor(id: string, backend: Backend, key: string, onClosed: () => void) {
     this.id = id;
     this.backend = backend;
     this.queue = new CallQueue(backend.concurrency);
     this.uses = new Uses(() => {
+      Device.#open.delete(key);
       this.plans.clear();
-      backend.close();
-      onClosed();
+      backend.close(onClosed);
     });
+    Device.#open.set(key, this);
   }
 
   /** The caller gets one of its `uses`. */
   static open(given: unknown, { env = process.env, plugin }: OpenOptions): Device {
     const request = parseRequest(given);
-    const keyOf = (id: string | number) => `${id} ${id === HOST_DEVICE ? "" : env.CHIPMUX_ROOT}`;
-    const needsClaim = request !== HOST_DEVICE && !Device.#open.has(keyOf(request));
-    const claim = needsClaim ? claimDevice(request, env) : { id: request as string, env, release() {} };
-    const key = keyOf(claim.id);
-    const known = Device.#open.get(key);
+    if (plugin !== undefined && (typeof plugin !== "string" || request === HOST_DEVICE)) {
+      throw usageError(
+        `${request} cannot take ${describe(plugin)} as its plugin`,
+        "Open pjrt:0, with the path of a plugin.",
+      );
+    }
+    const isLeased = (id: string | number) => typeof id === "number" || !findDriver(id)?.needsNoLease;
+    const keyOf = (id: string | number) => `${id} ${isLeased(id) ? env.CHIPMUX_ROOT : plugin}`;
+    const needsClaim = isLeased(request) && !Device.#open.has(keyOf(request));
+    const { release, ...target } = needsClaim
+      ? claimDevice(request, env)
+      : { id: request as string, env, release() {} };
+    const known = Device.#open.get(keyOf(target.id));
     if (known) {
-      claim.release();
+      release();
       known.uses.retain();
       return known;
     }
     try {
-      const device = new Device(claim.id, driverOf(claim.id).open({ id: claim.id, env: claim.env, plugin }), () => {
-        Device.#open.delete(key);
-        claim.release();
-      });
-      Device.#open.set(key, device);
+      const driver = findDriver(target.id) ?? refuseKind(target.id);
+      const device = new Device(target.id, driver.open({ ...target, plugin }), keyOf(target.id), release);
+      if (driver.isPermanent) device.uses.retain();
       return device;
     } catch (error) {
-      claim.release();
+      release();
       throw error;
     }
   }
@@ -94,9 +101,11 @@ function parseRequest(given: unknown): string | number {
   throw new ChipmuxError("NO_SUCH_DEVICE", `${id} cannot be opened by itself`, fix);
 }
 
-function driverOf(id: string) {
-  const driver = DRIVERS.find(({ kinds }) => kinds.includes(kindOf(id)));
-  if (driver) return driver;
+function findDriver(id: string): Driver | undefined {
+  return DRIVERS.find(({ kind }) => kind === kindOf(id));
+}
+
+function refuseKind(id: string): never {
   const fix = `Compute on "${HOST_DEVICE}", or run the vendor's own framework under \`chipmux run\`.`;
   throw new ChipmuxError("NO_DRIVER", `chipmux can lease ${id}, but has no driver to compute on it`, fix);
 }

@@ -6,23 +6,22 @@ import type { Machine } from "../../host/machine.js";
 import { liveProcesses } from "../../host/processes.js";
 import { type Claim, readClaims } from "../../inventory/claims.js";
 import { discover, type FoundDevice, idsOf, kindOf, pickDevices } from "../../inventory/discovery.js";
+import { describeHolder, findHolders } from "../../inventory/holders.js";
 import { loadVendors } from "../../inventory/registry.js";
 import { acquire } from "../../lease/acquire.js";
-import { leaseVariable, UNRECORDED } from "../../lease/attach.js";
+import { applyAttachment, attach, leaseVariable, UNRECORDED } from "../../lease/attach.js";
 import { resolveRequest } from "../../lease/request.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import type { ClaimedDevice } from "./claim.js";
 
 /** Marks the lease that opening a device takes, which must not change what a number means. */
 const NOTE = "opened as an Accelerator";
-const USE_THE_CPU = `To compute on the CPU, say so: new Accelerator("${HOST_DEVICE}").`;
+const USE_THE_CPU = `To compute on the CPU, name it: "${HOST_DEVICE}".`;
+
+type Taken = ClaimedDevice & { release(): void };
 
 /** Joins the lease that this process has on the device, or else takes one. It never waits. */
-export async function takeDevice(
-  machine: Machine,
-  device: string | number,
-  command: string,
-): Promise<ClaimedDevice & { release(): void }> {
+export async function takeDevice(machine: Machine, device: string | number, command: string): Promise<Taken> {
   const { leases } = readClaims(machine);
   const startTick = liveProcesses.stat(process.pid)?.startTick;
   const own = leases.filter((lease) => lease.pid === process.pid && lease.startTick === startTick);
@@ -30,16 +29,40 @@ export async function takeDevice(
   const asked = own.flatMap(({ note, devices }) => (note === NOTE ? [] : devices));
   const id = typeof device === "string" ? device : await nthAccelerator(machine, device, [asked, inherited]);
 
-  if (inherited.includes(id) || own.some(({ devices }) => devices.includes(id))) {
-    const [found] = pickDevices(await discover(machine, [kindOf(id)]), [id]) as [FoundDevice];
-    // A share of our own keeps the device taken for as long as it is open, should that lease end first.
-    const fd = openRegularFile(found.lockPath as string);
-    if (tryLock(fd, "shared")) return { id, env: machine.env, release: () => closeSync(fd) };
-    closeSync(fd);
-  }
+  const ownDevices = own.findLast(({ devices }) => devices.includes(id))?.devices;
+  const covering =
+    ownDevices ?? (inherited.includes(id) ? inherited.filter((other) => kindOf(other) === kindOf(id)) : undefined);
+  const joined = covering && (await joinLease(machine, id, covering, leases, ownDevices === undefined));
+  if (joined) return joined;
   const request = await resolveRequest(machine, { devices: [id], wait: false, note: NOTE });
-  const { env, release } = await acquire(request, { type: "library", command });
-  return { id, env, release };
+  const { env, devices, release } = await acquire(request, { type: "library", command });
+  return { id, env, lease: { pci: devices[0]?.device.pci, devices: [id], holders: [] }, release };
+}
+
+/** Undefined if the lease has just ended. An inherited lease has already set up the environment. */
+async function joinLease(
+  machine: Machine,
+  id: string,
+  ids: string[],
+  leases: readonly Claim[],
+  isInherited: boolean,
+): Promise<Taken | undefined> {
+  const all = await discover(machine, [kindOf(id)]);
+  const [{ vendor, device, lockPath }] = pickDevices(all, [id]) as [FoundDevice];
+  const request = { machine, vendor, all, isolated: false, joinSlice: false };
+  const env = isInherited ? machine.env : applyAttachment(machine.env, await attach(request, pickDevices(all, ids)));
+  const { byDevice } = await findHolders(machine, pickDevices(all, ids), leases);
+  const holders = [...byDevice].flatMap(([where, sightings]) =>
+    sightings
+      .filter(({ pid }) => pid !== process.pid)
+      .map((holder) => ({ device: where, ...describeHolder(machine, holder) })),
+  );
+  // A share of our own keeps the device taken for as long as it is open, should that lease end first.
+  const fd = openRegularFile(lockPath as string);
+  if (tryLock(fd, "shared"))
+    return { id, env, lease: { pci: device.pci, devices: ids, holders }, release: () => closeSync(fd) };
+  closeSync(fd);
+  return undefined;
 }
 
 /** The devices of the leases that this process runs under. */

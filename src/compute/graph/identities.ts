@@ -50,9 +50,37 @@ export function erf(x: Node): Node {
   return g.where(g.lt(size, 0.5), g.mul(x, series), g.where(g.lt(x, 0), g.unary("neg", far), far));
 }
 
+export function softmax(x: Node, axis: number): Node {
+  const weights = g.unary("exp", g.sub(x, g.reduce("max", x, [axis], true)));
+  return g.div(weights, g.reduce("sum", weights, [axis], true));
+}
+
 export function logSoftmax(x: Node, axis: number): Node {
   const shifted = g.sub(x, g.reduce("max", x, [axis], true));
   return g.sub(shifted, g.unary("log", g.reduce("sum", g.unary("exp", shifted), [axis], true)));
+}
+
+/** The result keeps the axis, with size 1. */
+export function argReduce(fn: "min" | "max", x: Node, axis: number): Node {
+  const length = x.shape[axis] as number;
+  const indices = g.reshape(
+    g.iota(length),
+    x.shape.map((_, each) => (each === axis ? length : 1)),
+  );
+  // With a NaN, the extreme is NaN and equals nothing.
+  const isExtreme = g.binary("or", g.eq(x, g.reduce(fn, x, [axis], true)), isNaNValue(x));
+  return g.reduce("min", g.where(isExtreme, indices, length), [axis], true);
+}
+
+/** Each chosen element goes to its rank, and all the others to one spare place at the end. */
+export function compress(source: Node, mask: Node, count: number): Node {
+  const ranks = g.sub(g.alongAxis("cumsum", g.cast(mask, "int64"), 0), 1);
+  return g.slice(g.scatter(g.filled(0, source.dtype, [count + 1]), g.where(mask, ranks, count), source), 0, 0, count);
+}
+
+export function matmulBySumming(a: Node, b: Node): Node {
+  const products = g.mul(g.reshape(a, [...a.shape, 1]), g.reshape(b, b.shape.toSpliced(-2, 0, 1)));
+  return g.reduce("sum", products, [products.shape.length - 2], false);
 }
 
 export function integerFmod(a: Node, b: Node): Node {

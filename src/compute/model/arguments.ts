@@ -12,6 +12,7 @@ import {
   type TypedArray,
 } from "../dtype.js";
 import { parseShape, type Shape, shapeMismatch } from "../shape.js";
+import { Tensor } from "../tensor/tensor.js";
 import type { ModelValue, ValueInfo } from "../values.js";
 
 // Holds what a caller passes to a model against the model's signature.
@@ -41,7 +42,8 @@ export function inModelOrder(given: unknown, infos: readonly ValueInfo[], side: 
 
 export function isByName(given: unknown, infos: readonly ValueInfo[]): boolean {
   if (Array.isArray(given) || isTypedArray(given)) return false;
-  return !("data" in (given as object) && "shape" in (given as object)) || infos.some(({ name }) => name === "shape");
+  const isOneArray = "data" in (given as object) && ("shape" in (given as object) || "dims" in (given as object));
+  return !isOneArray || infos.some(({ name }) => name === "shape" || name === "dims");
 }
 
 /** Such as `[batch, 128]`. */
@@ -80,8 +82,17 @@ export function parseInputs(given: unknown, infos: readonly ValueInfo[]): ModelV
 }
 
 function parseArray(value: unknown, info: ValueInfo): ModelValue {
+  if (value instanceof Tensor)
+    return parseArray({ data: value.dataSync(), dtype: value.dtype, shape: value.shape }, info);
   const isBare = isTypedArray(value) || Array.isArray(value) || typeof value !== "object" || value === null;
-  const { data, dtype = info.dtype, shape: stated } = (isBare ? { data: value } : value) as Record<string, unknown>;
+  // `dims` is what onnxruntime-node calls the shape.
+  const {
+    data,
+    dtype = info.dtype,
+    dims,
+    shape: stated = dims,
+  } = (isBare ? { data: value } : value) as Record<string, unknown>;
+  if (dtype !== info.dtype) throw dtypeMismatch(info, "input", info.dtype, String(dtype));
   const elements = info.dtype === "string" ? parseStrings(data, info) : parseNumbers(data, info);
   const shape = stated === undefined ? inferShape(info, elements.length) : parseShape(stated);
   checkSpec(info, "input", dtype as DType, shape);

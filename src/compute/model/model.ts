@@ -9,6 +9,7 @@ import type { ModelFormat, ModelSource } from "../driver.js";
 import type { DType, TypedArray } from "../dtype.js";
 import { disposedError, holding } from "../lifetime.js";
 import type { PinnedMemory } from "../pinned-memory.js";
+import type { Tensor } from "../tensor/tensor.js";
 import type { HostArray, ModelValue, ValueInfo } from "../values.js";
 import { isByName, parseInputs } from "./arguments.js";
 import { LaunchedModel } from "./launched.js";
@@ -28,7 +29,7 @@ export interface InferOptions {
 }
 
 type Elements = TypedArray | Uint8ClampedArray | readonly string[];
-type ArrayInput = Elements | { data: Elements; shape?: readonly number[]; dtype?: DType };
+type ArrayInput = Elements | Tensor | { data: Elements; shape?: readonly number[]; dtype?: DType };
 
 /** The shape may be left out unless more than one dimension is dynamic. */
 export type ModelInput = ArrayInput | readonly ArrayInput[] | null;
@@ -42,6 +43,8 @@ export class Model implements Disposable {
   #launching?: { context: Context; done: Promise<void> };
   #launched?: LaunchedModel;
   #disposed = false;
+  /** Never touched, so it takes no memory. It tells V8, which sees only a small object, that collecting this is worth it. */
+  readonly #ballast: ArrayBuffer[] = [];
 
   private constructor(source: ModelSource) {
     if (!source?.format) throw usageError("a Model cannot be made with `new`", "Use `await Model.load(path)`.");
@@ -103,6 +106,7 @@ export class Model implements Disposable {
       }
       launched.disown = context.adopt(launched, this);
       this.#launched = launched;
+      this.#ballast.push(new ArrayBuffer(source.size));
       this.#source = undefined;
     });
   }
@@ -174,6 +178,7 @@ export class Model implements Disposable {
   dispose(): void {
     this.#disposed = true;
     this.#source = undefined;
+    this.#ballast.pop();
     this.#launched?.dispose();
   }
 
@@ -210,11 +215,10 @@ function signalOf(options: InferOptions | undefined): AbortSignal | undefined {
   if (options === undefined) return undefined;
   checkOptionNames(options, ["signal"]);
   const { signal } = options;
-  if (options instanceof AbortSignal || !(signal === undefined || signal instanceof AbortSignal)) {
-    throw usageError(
-      `expected { signal } with an AbortSignal, but got ${describe(signal ?? options)}`,
-      "Pass { signal: controller.signal }.",
-    );
+  if (options instanceof AbortSignal)
+    throw usageError("expected options, but got a bare AbortSignal", "Pass { signal }.");
+  if (signal !== undefined && !(signal instanceof AbortSignal)) {
+    throw usageError(`expected an AbortSignal as signal, but got ${describe(signal)}`, "Pass controller.signal.");
   }
   return signal;
 }

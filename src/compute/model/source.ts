@@ -6,14 +6,16 @@ import { PbfReader } from "pbf";
 import { ChipmuxError, errnoOf, messageOf, orUndefined, usageError } from "../../common/errors.js";
 import { describe } from "../describe.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
+import { PROGRAM_FILE_START } from "../drivers/pjrt/program-file.js";
 import { bytesOf, isTypedArray } from "../dtype.js";
 
-export const MODEL_FORMATS: readonly ModelFormat[] = ["onnx", "stablehlo", "mxq"];
+export const MODEL_FORMATS: readonly ModelFormat[] = ["onnx", "stablehlo", "pjrt", "mxq"];
 
 const BY_EXTENSION: Record<string, ModelFormat> = {
   ".onnx": "onnx",
   ".mlir": "stablehlo",
   ".mlirbc": "stablehlo",
+  ".pjrt": "pjrt",
   ".mxq": "mxq",
 };
 const HEAD_BYTES = 64;
@@ -34,7 +36,7 @@ export async function readSource(given: unknown, format: ModelFormat | undefined
     // A copy, since the caller is free to change or transfer theirs.
     const bytes = new Uint8Array(isTypedArray(given) ? bytesOf(given) : given.byteLength ? new Uint8Array(given) : []);
     const content = { size: bytes.length, read: async (at: number) => bytes.subarray(at, at + HEAD_BYTES) };
-    return { name: "the model", bytes, format: await checkFormat("the model", content, format) };
+    return { name: "the model", bytes, size: bytes.length, format: await checkFormat("the model", content, format) };
   }
   const name = given instanceof URL ? orUndefined(() => fileURLToPath(given)) : given;
   if (typeof name !== "string") {
@@ -50,7 +52,12 @@ export async function readSource(given: unknown, format: ModelFormat | undefined
         return buffer.subarray(0, bytesRead);
       };
       const named = format ?? BY_EXTENSION[extname(name).toLowerCase()];
-      return { name, path: resolve(name), format: await checkFormat(name, { size: stats.size, read }, named) };
+      return {
+        name,
+        path: resolve(name),
+        size: stats.size,
+        format: await checkFormat(name, { size: stats.size, read }, named),
+      };
     } finally {
       await file.close();
     }
@@ -63,13 +70,18 @@ export async function readSource(given: unknown, format: ModelFormat | undefined
 
 async function checkFormat(name: string, content: Content, named: ModelFormat | undefined): Promise<ModelFormat> {
   const head = Buffer.from(await content.read(0)).toString("latin1");
-  const format = named ?? (/^(ML\xefR|\s*(module|func\.func|#loc|\/\/))/.test(head) ? "stablehlo" : "onnx");
+  const format = named ?? formatByContent(head);
   const refuse = (given: string, fix: string) =>
     new ChipmuxError("BAD_MODEL", `expected ${format === "onnx" ? "an ONNX" : "a"} model, but ${name} ${given}`, fix);
   if (content.size === 0) throw refuse("is empty", "Download or export it again.");
   if (head.startsWith("version https://git-lfs")) throw refuse("is a Git LFS pointer", "Fetch it with `git lfs pull`.");
   if (format !== "onnx" || (await isWholeOnnx(content))) return format;
   throw refuse("is cut short, damaged or something else", "Download it again, or export it to ONNX.");
+}
+
+function formatByContent(head: string): ModelFormat {
+  if (head.startsWith(PROGRAM_FILE_START)) return "pjrt";
+  return /^(ML\xefR|(\xef\xbb\xbf)?\s*(module|func\.func|#loc|\/\/))/.test(head) ? "stablehlo" : "onnx";
 }
 
 /** Whether the top-level protobuf fields include a graph and end where the content does. */

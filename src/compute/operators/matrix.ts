@@ -1,6 +1,8 @@
 import { formatShape } from "../describe.js";
+import { isFloat } from "../dtype.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
+import { widened } from "../graph/scalar.js";
 import { shapeMismatch } from "../shape.js";
 import { NUMBERS, requireSameDType, within } from "./operand.js";
 import { operator } from "./operator.js";
@@ -18,6 +20,11 @@ function multiply(a: Node, b: Node): Node {
   const left = a.shape.length === 1 ? g.reshape(a, [1, ...a.shape]) : a;
   const right = b.shape.length === 1 ? g.reshape(b, [...b.shape, 1]) : b;
   if (left.shape.at(-1) !== right.shape.at(-2)) throw refuse("shapes like [n, k] and [k, m]", a, b);
+  if (left !== a && right !== b && isFloat(a.dtype)) {
+    // A sum keeps its precision over a long vector, which a matrix kernel does not.
+    const products = g.mul(g.cast(a, widened(a.dtype)), g.cast(b, widened(b.dtype)));
+    return g.cast(g.reduce("sum", products, [0], false), a.dtype);
+  }
   const result = g.matmul(left, right);
   const rows = left === a ? result.shape.slice(-2, -1) : [];
   const columns = right === b ? result.shape.slice(-1) : [];

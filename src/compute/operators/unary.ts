@@ -62,6 +62,12 @@ export const logicalNot = operator("logicalNot", "t", ([x]: [Node]) => g.not(g.c
 export const ceil = rounding("ceil");
 export const floor = rounding("floor");
 export const round = rounding("round");
+export const roundFine = elementwise("round(fine)", FLOATS, (x, scale) =>
+  g.div(g.unary("round", g.mul(x, scale)), scale),
+);
+export const roundCoarse = elementwise("round(coarse)", FLOATS, (x, scale) =>
+  g.mul(g.unary("round", g.div(x, scale)), scale),
+);
 export const trunc = rounding("trunc", truncate);
 
 export const exp = real("exp");

@@ -64,6 +64,12 @@ export function parseNumber(value: unknown, name: string): number {
   throw usageError(`expected ${name} to be a number, but got ${describe(value)}`, "Pass a number.");
 }
 
+/** @param defaults The names of the arguments, in order. */
+export function parseNumbers(args: readonly unknown[], defaults: Record<string, number>): number[] {
+  const given = byName(args, Object.keys(defaults));
+  return Object.entries(defaults).map(([name, usual], index) => parseNumber(given[index] ?? usual, name));
+}
+
 export function parseWhole(value: unknown, name: string, least = Number.NEGATIVE_INFINITY): number {
   if (Number.isSafeInteger(value) && (value as number) >= least) return value as number;
   const expected = Number.isFinite(least) ? `a whole number from ${least}` : "a whole number";

@@ -133,12 +133,8 @@ function dtypeFrom(context: Context, options: DTypeOption, otherwise: DType): DT
 }
 
 export function full(context: Context, shape: unknown, value: unknown, options: DTypeOption): View {
-  return apply(
-    structure.fill,
-    [value],
-    [dtypeFrom(context, options, dtypeOfScalar(value)), parseShape(shape)],
-    context,
-  );
+  const sizes = parseShape(shape);
+  return apply(structure.fill, [value], [dtypeFrom(context, options, dtypeOfScalar(value)), sizes], context);
 }
 
 export function emptyStrided(context: Context, shape: unknown, strides: unknown, options: DTypeOption): View {

@@ -88,12 +88,12 @@ export class TensorHandle implements Disposable {
   }
 
   /** A copy of the elements as of this call, in row-major order. bool comes as bytes, and a 16-bit float as its bits. */
-  async data(): Promise<TypedArray> {
-    return download(this.#view);
+  async data<D extends DType = DType>(): Promise<TypedArray<D>> {
+    return download(this.#view) as Promise<TypedArray<D>>;
   }
 
-  dataSync(): TypedArray {
-    return downloadSync(this.#view);
+  dataSync<D extends DType = DType>(): TypedArray<D> {
+    return downloadSync(this.#view) as TypedArray<D>;
   }
 
   /** The only element. An int64 comes as a bigint only if a number could not hold it. */
@@ -117,12 +117,22 @@ export class TensorHandle implements Disposable {
     return formatTensor(this.#view);
   }
 
+  /** So that `x.sum() > 3` means what it says. */
+  [Symbol.toPrimitive](hint: string): string | ScalarValue {
+    return hint === "number" ? this.item() : this.toString();
+  }
+
+  toJSON(): Nested<ScalarValue> {
+    return this.tolist();
+  }
+
   [Symbol.for("nodejs.util.inspect.custom")](): string {
     return this.toString();
   }
 
   /** Exempts it from every `scope`. */
   keep(): this {
+    if (this.#view.storage.node) throw notTraceable("keep a tensor");
     leaveScopes(this);
     return this;
   }

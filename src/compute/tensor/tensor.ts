@@ -9,7 +9,7 @@ import type { Operator } from "../operators/operator.js";
 import * as reductions from "../operators/reductions.js";
 import * as structure from "../operators/structure.js";
 import * as unary from "../operators/unary.js";
-import { byName, option, parseNumber, parseSizes } from "./arguments.js";
+import { byName, option, parseNumbers, parseSizes, parseWhole } from "./arguments.js";
 import * as composites from "./composites.js";
 import { apply } from "./dispatch.js";
 import { TensorHandle } from "./handle.js";
@@ -17,21 +17,12 @@ import * as layouts from "./layout.js";
 import { copyInto, fill, resized, storeResult } from "./mutate.js";
 import { accumulate, choose, norm, reduce, scan, spread } from "./reduce.js";
 import { cloned, contiguousAs, converted } from "./transfer.js";
-import type {
-  Dims,
-  DTypeOption,
-  NormArguments,
-  ReduceArguments,
-  ScanArguments,
-  Sizes,
-  SpreadArguments,
-} from "./types.js";
+import type { DTypeOption, NormArguments, ReduceArguments, ScanArguments, Sizes, SpreadArguments } from "./types.js";
 import type { View } from "./view.js";
 
-/** Of a device that has an open Accelerator. */
-type DeviceId = `${string}:${number}`;
 type Operand = Tensor | ScalarValue;
 type Bounds = [min?: Operand | null, max?: Operand | null] | [named: { min?: Operand; max?: Operand }];
+type Numbers<Name extends string> = number[] | [named: Partial<Record<Name, number>>];
 type Rounding = { roundingMode?: "trunc" | "floor" };
 
 /** It can also be unpacked as `[values, indices]`. */
@@ -44,10 +35,14 @@ export interface Extremes extends Iterable<Tensor> {
 export class Tensor extends TensorHandle {
   // Copies and conversions
 
-  /** In another dtype, on another Accelerator, or both. If nothing changes, it is a view. */
-  to(target: Accelerator | DeviceId | DType): Tensor;
-  to(target: Accelerator | DeviceId, dtype: DType): Tensor;
-  to(target: unknown, dtype?: unknown): Tensor {
+  /**
+   * In another dtype, on another Accelerator, or both. If nothing changes, it is a view.
+   * @param target A dtype, an Accelerator, or the id of a device that one is open on.
+   */
+  to(
+    target: Accelerator | DType | (string & {}) | ({ device?: Accelerator | string } & DTypeOption),
+    dtype?: DType,
+  ): Tensor {
     return new Tensor(converted(own(this), target, dtype));
   }
 
@@ -70,12 +65,13 @@ export class Tensor extends TensorHandle {
     return new Tensor(composites.reshape(own(this), layouts.resolveShape(parseSizes(shape), this.shape)));
   }
 
-  flatten(startDim = 0, endDim = -1): Tensor {
+  flatten(...dims: [startDim?: number, endDim?: number] | [named: { startDim?: number; endDim?: number }]): Tensor {
+    const [startDim = 0, endDim = -1] = byName(dims, ["startDim", "endDim"]);
     return this.reshape(layouts.flattenedShape(this.shape, startDim, endDim));
   }
 
-  squeeze(dim?: Dims): Tensor {
-    return viewOf(this, (layout) => layouts.squeezed(layout, dim));
+  squeeze(...dims: Sizes | [undefined]): Tensor {
+    return viewOf(this, (layout) => layouts.squeezed(layout, dimsOf(dims)));
   }
 
   unsqueeze(dim: number): Tensor {
@@ -106,7 +102,7 @@ export class Tensor extends TensorHandle {
     return viewOf(this, (layout) => layouts.narrowed(layout, dim, start, length));
   }
 
-  /** Python's `[start:end:step]` along one dimension. */
+  /** Python's `[start:end:step]` along one dimension. As in PyTorch, the step is positive. */
   slice(dim: number, start?: number | null, end?: number | null, step?: number): Tensor {
     return viewOf(this, (layout) => layouts.sliced(layout, dim, start, end, step));
   }
@@ -135,8 +131,8 @@ export class Tensor extends TensorHandle {
     return this.resize_(...shape);
   }
 
-  squeeze_(dim?: Dims): this {
-    return Tensor.repoint(this, own(this).with(layouts.squeezed(own(this).layout, dim)));
+  squeeze_(...dims: Sizes | [undefined]): this {
+    return Tensor.repoint(this, own(this).with(layouts.squeezed(own(this).layout, dimsOf(dims))));
   }
 
   unsqueeze_(dim: number): this {
@@ -251,8 +247,11 @@ export class Tensor extends TensorHandle {
     return run(unary.floor, this);
   }
 
-  round(): Tensor {
-    return run(unary.round, this);
+  round(named?: { decimals?: number }): Tensor {
+    const decimals = parseWhole(option(named, "decimals") ?? 0, "decimals");
+    return decimals === 0
+      ? run(unary.round, this)
+      : run(decimals > 0 ? unary.roundFine : unary.roundCoarse, this, 10 ** Math.abs(decimals));
   }
 
   trunc(): Tensor {
@@ -373,16 +372,16 @@ export class Tensor extends TensorHandle {
     return new Tensor(composites.gelu(own(this), option(named, "approximate") ?? "none"));
   }
 
-  leakyRelu(negativeSlope = 0.01): Tensor {
-    return run(unary.leakyRelu, this, parseNumber(negativeSlope, "negativeSlope"));
+  leakyRelu(...args: Numbers<"negativeSlope">): Tensor {
+    return run(unary.leakyRelu, this, ...parseNumbers(args, { negativeSlope: 0.01 }));
   }
 
-  elu(alpha = 1): Tensor {
-    return run(unary.elu, this, parseNumber(alpha, "alpha"));
+  elu(...args: Numbers<"alpha">): Tensor {
+    return run(unary.elu, this, ...parseNumbers(args, { alpha: 1 }));
   }
 
-  softplus(beta = 1, threshold = 20): Tensor {
-    return run(unary.softplus, this, parseNumber(beta, "beta"), parseNumber(threshold, "threshold"));
+  softplus(...args: Numbers<"beta" | "threshold">): Tensor {
+    return run(unary.softplus, this, ...parseNumbers(args, { beta: 1, threshold: 20 }));
   }
 
   softmax(...args: ScanArguments): Tensor {
@@ -615,13 +614,13 @@ export class Tensor extends TensorHandle {
 }
 
 /** Joins tensors along one of their dimensions. */
-export function cat(tensors: readonly Tensor[], dim = 0): Tensor {
-  return new Tensor(composites.cat(unwrapEach(tensors), dim));
+export function cat(tensors: readonly Tensor[], dim?: number | { dim?: number }): Tensor {
+  return new Tensor(composites.cat(unwrapEach(tensors), byName([dim], ["dim"])[0] ?? 0));
 }
 
 /** Joins tensors of one shape along a new dimension. */
-export function stack(tensors: readonly Tensor[], dim = 0): Tensor {
-  return new Tensor(composites.stack(unwrapEach(tensors), dim));
+export function stack(tensors: readonly Tensor[], dim?: number | { dim?: number }): Tensor {
+  return new Tensor(composites.stack(unwrapEach(tensors), byName([dim], ["dim"])[0] ?? 0));
 }
 
 export function where(condition: Tensor, ifTrue: Operand, ifFalse: Operand): Tensor {
@@ -630,6 +629,10 @@ export function where(condition: Tensor, ifTrue: Operand, ifFalse: Operand): Ten
 
 function own(tensor: Tensor): View {
   return Tensor.unwrap(tensor).live();
+}
+
+function dimsOf(args: readonly unknown[]): unknown {
+  return args.length > 1 ? args : args[0];
 }
 
 function unwrapEach(list: unknown): unknown {

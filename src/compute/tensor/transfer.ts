@@ -9,6 +9,7 @@ import { holding } from "../lifetime.js";
 import { newArray } from "../memory.js";
 import { copy } from "../operators/structure.js";
 import type { Spec } from "../shape.js";
+import { byName, isPlainObject } from "./arguments.js";
 import { apply } from "./dispatch.js";
 import { notTraceable, Trace } from "./trace.js";
 import { Storage, View } from "./view.js";
@@ -65,6 +66,10 @@ export function elementsOf(view: View): ScalarValue[] {
 /** @param target An Accelerator, the id of a device that one is open on, or a dtype. */
 export function converted(view: View, target: unknown, dtype: unknown): View {
   const { context: own } = view.storage;
+  if (isPlainObject(target)) {
+    const [device, wanted] = byName([target], ["device", "dtype"]);
+    return converted(view, device ?? own.device.id, wanted);
+  }
   if (target === kindOf(HOST_DEVICE)) return converted(view, HOST_DEVICE, dtype);
   if (typeof target === "string" && !target.includes(":")) return movedTo(view, own, parseTensorDType(own, target));
   const context = target === own.device.id ? own : Context.of(target);

@@ -93,6 +93,7 @@ export class Programs {
       ...UNARY.map((method) => ({ method, args: [register(0)] })),
       { method: "gelu", args: [register(0)], named: { approximate: "tanh" } },
       { method: "leakyRelu", args: [register(0), 0.25] },
+      ...[1, -1].map((decimals) => ({ method: "round", args: [register(0)], named: { decimals } })),
       { method: "elu", args: [register(0), 2] },
       { method: "softplus", args: [register(0), 2, 3] },
     ];

@@ -172,7 +172,7 @@ function loadApiBase(library: string): Pointer {
 /** Its messages quote the file, line and C++ function that they come from, and the condition that was false. */
 function withoutSourceLocations(message: string): string {
   return message
-    .replace(/\S+\.(?:cc|h|cpp):\d+ (?:\S.*? was false\. |(?:\S+ )??\S*::\S*\(.*?\)\S*(?: const)? |\w+ )?/g, "")
+    .replace(/\S+\.(?:cc|h|cpp):\d+ (?:\S.*? was false\. |(?:\S+ ){0,2}?\S*::\S*\(.*?\)\S*(?: const)? |\w+ )?/g, "")
     .replace(/Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message:/g, "$1 node $2:")
     .replace(/\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:/g, "")
     .replace(/ :/g, ":")

@@ -17,7 +17,8 @@ let loaded: Ort | undefined;
 
 /** The CPU, through the ONNX Runtime that ships in this package. */
 export const ortDriver: Driver = {
-  kinds: [cpu.kind],
+  kind: cpu.kind,
+  needsNoLease: true,
   open({ env }) {
     loaded ??= new Ort(packagePath(ortLibraryPath(process.arch)), threadCount(env));
     const ort = loaded;
@@ -29,11 +30,16 @@ export const ortDriver: Driver = {
       pinned: {
         dtypes: NUMERIC_DTYPES,
         access: "shared",
-        allocate: (spec) => allocateOnHost(spec, (byteLength) => new Pages(byteLength)),
+        outputAccess: "shared",
+        allocate: (spec) =>
+          allocateOnHost(spec, (byteLength) => Object.assign(new Pages(byteLength), { access: "shared" as const })),
       },
       models: { formats: ["onnx"], load: (source, { threads }) => loadProgram(ort, source, threads) },
       tensors,
-      close: () => tensors.close(),
+      close(onClosed) {
+        tensors.close();
+        onClosed();
+      },
     };
   },
 };

@@ -1,0 +1,69 @@
+import { readFile, writeFile } from "node:fs/promises";
+import { resolve } from "node:path";
+import { ChipmuxError, errnoOf, usageError } from "../../common/errors.js";
+import { formatShape } from "../../compute/describe.js";
+import { type Assessment, assessProgram } from "../../compute/drivers/pjrt/ahead-of-time.js";
+import { readSource } from "../../compute/model/source.js";
+import { defineCommand, JSON_FLAG } from "../command.js";
+import { print, printJson } from "../output.js";
+import { formatBytes } from "../render.js";
+
+export const command = defineCommand({
+  usage: "PROGRAM --for TYPE [OPTIONS]",
+  details:
+    "PROGRAM is StableHLO for one device. It needs libtpu, but no TPU. It exits with 1 if the program does not fit.",
+  flags: {
+    for: { value: "TYPE", help: "the TPU type, such as v6e-8" },
+    output: { value: "FILE", short: "o", help: "write the executable there, for Model.load and `chipmux infer`" },
+    plugin: { value: "PATH", help: "the libtpu to use" },
+    ...JSON_FLAG,
+  },
+  mostOperands: 1,
+  async run({ for: type, output, plugin, json }, [path]) {
+    if (path === undefined || type === undefined)
+      throw usageError("compile needs a program and a TPU type", "Try: chipmux compile net.mlir --for v6e-8");
+    if (output !== undefined && resolve(output) === resolve(path))
+      throw usageError("--output would overwrite the program", "Name another file, such as net.pjrt.");
+    const { format } = await readSource(path, undefined);
+    if (format !== "stablehlo") {
+      throw new ChipmuxError(
+        "UNSUPPORTED",
+        `expected StableHLO, but ${path} is ${format}`,
+        "Export it with jax.export.",
+      );
+    }
+    const { file, ...assessment } = await assessProgram(path, await readFile(path), type, { env: process.env, plugin });
+    if (file && output !== undefined) {
+      await writeFile(output, file).catch((cause) => {
+        throw new ChipmuxError("BAD_FILE", `cannot write ${output} (${errnoOf(cause)})`, "Choose another file.", {
+          cause,
+        });
+      });
+    }
+    if (json) printJson({ schema: 1, program: path, ...assessment, output: file && output });
+    else printAssessment(path, assessment, file && output);
+    return assessment.fits ? 0 : 1;
+  },
+});
+
+function printAssessment(
+  path: string,
+  { type, device, fits, limitBytes, memory, inputs = [], outputs = [], reason }: Assessment,
+  output?: string,
+): void {
+  const room = `one device of a ${type} (${device}), which has ${formatBytes(limitBytes)}`;
+  print(`${path} ${fits ? "fits" : "does not fit"} ${room}.`, fits ? "green" : "red");
+  if (reason) print(reason);
+  if (memory) {
+    const { peakBytes, argumentBytes, outputBytes, temporaryBytes, codeBytes } = memory;
+    const parts = Object.entries({
+      arguments: argumentBytes,
+      outputs: outputBytes,
+      temporaries: temporaryBytes,
+    });
+    const details = parts.map(([name, bytes]) => `${name} ${formatBytes(bytes)}`).join(", ");
+    print(`It needs ${formatBytes(peakBytes)} at its peak (${details}), and ${formatBytes(codeBytes)} for code.`);
+  }
+  for (const { name, dtype, shape } of [...inputs, ...outputs]) print(`  ${name}  ${dtype} ${formatShape(shape)}`);
+  if (output) print(`Wrote ${output}.`);
+}

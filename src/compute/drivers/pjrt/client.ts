@@ -1,0 +1,164 @@
+import { statSync } from "node:fs";
+import { cpus } from "node:os";
+import { ChipmuxError } from "../../../common/errors.js";
+import { libc } from "../../../host/native.js";
+import { byteLengthOf } from "../../dtype.js";
+import { Uses } from "../../lifetime.js";
+import type { Spec } from "../../shape.js";
+import { addressOf, BUFFER_TYPES, type Field, type Pointer, STRUCT_SIZES, Struct } from "./abi.js";
+import { decodeNamedValues, encodeNamedValues, type NamedValues } from "./named-values.js";
+import type { Plugin } from "./plugin.js";
+import type { Steps } from "./steps.js";
+
+/** For how long the plugin may use the host memory that a buffer is made from. */
+export const HOST_USE = { duringCall: 0, untilTransferred: 1, forBufferLife: 2 };
+
+/** Up to this size, copying a finished buffer ourselves is quicker than handing the copy to the plugin's threads. */
+const SMALL_COPY_BYTES = 256 * 1024;
+
+export interface DeviceInfo {
+  /** Such as `TPU v6 lite`. */
+  kind: string;
+  processIndex: number;
+  attributes: Record<string, number | number[]>;
+}
+
+export function describeDevice(plugin: Plugin, description: Pointer): DeviceInfo {
+  const found = plugin.call("DeviceDescription_Attributes", description);
+  return {
+    attributes: decodeNamedValues(found.pointer(2), found.number(1)),
+    kind: plugin.call("DeviceDescription_Kind", description).text(1),
+    processIndex: plugin.call("DeviceDescription_ProcessIndex", description).number(1),
+  };
+}
+
+/** A started runtime. Its maker holds one of its `uses`. */
+export class Client {
+  readonly plugin: Plugin;
+  readonly handle: Pointer;
+  /** Such as `tpu`, `cuda` or `cpu`. */
+  readonly platform: string;
+  readonly version: string;
+  readonly devices: (DeviceInfo & { handle: Pointer })[];
+  readonly uses: Uses;
+
+  constructor(plugin: Plugin, options: NamedValues, onClosed?: () => void) {
+    this.plugin = plugin;
+    this.handle = plugin.call("Client_Create", ...encodeNamedValues(options)).pointer(6);
+    this.uses = new Uses(() => {
+      plugin.call("Client_Destroy", this.handle);
+      onClosed?.();
+    });
+    this.platform = plugin.call("Client_PlatformName", this.handle).text(1);
+    this.version = plugin.call("Client_PlatformVersion", this.handle).text(1);
+    this.devices = plugin
+      .call("Client_AddressableDevices", this.handle)
+      .list(1)
+      .map((handle) => ({
+        handle,
+        ...describeDevice(plugin, plugin.call("Device_GetDescription", handle).pointer(1)),
+      }));
+  }
+}
+
+/** A spec in the forms that the plugin takes, made once. */
+export class Transfer {
+  readonly spec: Spec;
+  readonly byteLength: number;
+  readonly dimensions: BigInt64Array;
+  readonly dimensionsAddress: Pointer;
+  readonly type: number;
+  /** Without it, a download would keep the device's own layout. */
+  readonly rowMajor: Struct;
+
+  constructor(spec: Spec) {
+    const rank = spec.shape.length;
+    this.spec = spec;
+    this.byteLength = byteLengthOf(spec.dtype, spec.size);
+    this.dimensions = BigInt64Array.from(spec.shape, BigInt);
+    this.dimensionsAddress = addressOf(this.dimensions);
+    this.type = BUFFER_TYPES[spec.dtype as keyof typeof BUFFER_TYPES];
+    const minorToMajor = BigInt64Array.from(spec.shape, (_, axis) => BigInt(rank - 1 - axis));
+    this.rowMajor = new Struct(STRUCT_SIZES.MemoryLayout, [STRUCT_SIZES.TiledLayout, 0, minorToMajor, rank]);
+  }
+}
+
+/** One of a client's devices. */
+export class PjrtDevice {
+  readonly client: Client;
+  readonly plugin: Plugin;
+  readonly handle: Pointer;
+  readonly kind: string;
+  /** Its memory is the host's. */
+  readonly isHost: boolean;
+  readonly #copy = libc("void memcpy(void *target, const void *source, size_t length)");
+
+  constructor(client: Client, index: number) {
+    const device = client.devices[index];
+    if (!device) {
+      const message = `${client.plugin.path} has no device ${index}`;
+      throw new ChipmuxError("NO_SUCH_DEVICE", message, `It has ${client.devices.length}, counted from 0.`);
+    }
+    this.client = client;
+    this.plugin = client.plugin;
+    this.handle = device.handle;
+    this.kind = device.kind;
+    this.isHost = client.platform === "cpu";
+  }
+
+  /** Everything but the program that decides what the compiler makes. Some plugins give no version of their own. */
+  get compilerIdentity(): string {
+    const { size, mtimeMs } = statSync(this.plugin.path);
+    const { XLA_FLAGS, LIBTPU_INIT_ARGS } = process.env;
+    const processor = this.isHost && cpus()[0]?.model;
+    return JSON.stringify([
+      this.client.version,
+      this.plugin.version,
+      size,
+      mtimeMs,
+      this.kind,
+      processor,
+      XLA_FLAGS,
+      LIBTPU_INIT_ARGS,
+    ]);
+  }
+
+  /** The event says when the plugin is done with `source`. */
+  upload(
+    { type, dimensionsAddress, spec }: Transfer,
+    source: Field,
+    hostUse: number,
+  ): [buffer: Pointer, event: Pointer] {
+    const { plugin, client, handle } = this;
+    const rank = spec.shape.length;
+    const made = plugin.call(
+      "Client_BufferFromHostBuffer",
+      client.handle,
+      source,
+      type,
+      dimensionsAddress,
+      rank,
+      0,
+      0,
+      hostUse,
+      handle,
+    );
+    return [made.pointer(12), made.pointer(11)];
+  }
+
+  /** Starts a copy to the host, and gives what waits for it. `target` must stay valid until then. */
+  download(buffer: Pointer, { byteLength, rowMajor }: Transfer, target: Field): Steps<void> {
+    const { plugin } = this;
+    if (this.isHost && byteLength <= SMALL_COPY_BYTES) return this.#copyWhenReady(buffer, byteLength, target);
+    return plugin.finish(plugin.call("Buffer_ToHostBuffer", buffer, rowMajor, target, byteLength).pointer(4));
+  }
+
+  *#copyWhenReady(buffer: Pointer, byteLength: number, target: Field): Steps<void> {
+    yield* this.untilReady(buffer);
+    this.#copy(target, this.plugin.call("Buffer_UnsafePointer", buffer).pointer(1), byteLength);
+  }
+
+  untilReady(buffer: Pointer): Steps<void> {
+    return this.plugin.finish(this.plugin.call("Buffer_ReadyEvent", buffer).pointer(1));
+  }
+}

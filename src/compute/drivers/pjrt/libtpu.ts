@@ -1,0 +1,85 @@
+import { isMainThread } from "node:worker_threads";
+import { ChipmuxError, messageOf } from "../../../common/errors.js";
+import type { Environment } from "../../../host/host.js";
+import type { Target } from "../../driver.js";
+import { Client, PjrtDevice } from "./client.js";
+import { LIBTPU, locateDevicePlugin } from "./locate.js";
+import { ignoreProfilingSignal, Plugin } from "./plugin.js";
+
+const READ_BY_LIBTPU = /^(TPU_|MEGASCALE_|CLOUD_TPU_|ALLOW_MULTIPLE_LIBTPU_LOAD$)/;
+
+/** libtpu takes its chips once in a process, and keeps them until that ends. */
+let started: { chips: readonly string[]; outcome: Client | ChipmuxError } | undefined;
+
+export function openTpu(target: Target): PjrtDevice {
+  const { id, env, lease } = target;
+  const path = locateDevicePlugin(LIBTPU, target);
+  if (!isMainThread) {
+    throw new ChipmuxError(
+      "UNSUPPORTED",
+      "a TPU can be opened only on the main thread",
+      "Its asynchronous calls leave that thread free.",
+    );
+  }
+  const { devices: chips = [id], holders = [] } = lease ?? {};
+  const [holder] = holders;
+  if (!started && holder) {
+    const message = `${holder.device} is open in pid ${holder.pid} (${holder.user}: ${holder.command}), and admits only one process`;
+    throw new ChipmuxError(
+      "DEVICES_BUSY",
+      message,
+      "Give each process chips of its own, with a `chipmux run` inside this one.",
+    );
+  }
+  started ??= { chips, outcome: start(path, env, chips) };
+  const { outcome } = started;
+  if (outcome instanceof ChipmuxError) throw outcome;
+  if (!started.chips.includes(id)) {
+    const message = `libtpu has started on ${started.chips.join(",")}, and cannot add ${id}`;
+    throw new ChipmuxError(
+      "OUTSIDE_LEASE",
+      message,
+      "Lease all the chips first, with `chipmux run --chips N` or lease().",
+    );
+  }
+  // Some generations show each of a chip's two cores as a device.
+  const firstCores = [...outcome.devices.entries()].filter(([, { attributes }]) => !attributes.core_on_chip);
+  const device = new PjrtDevice(outcome, firstCores[started.chips.indexOf(id)]?.[0] ?? outcome.devices.length);
+  outcome.uses.retain();
+  return device;
+}
+
+function start(path: string, env: Environment, chips: readonly string[]): Client | ChipmuxError {
+  return withLibtpuEnvironment(env, () => {
+    const plugin = Plugin.start(path);
+    try {
+      return new Client(plugin, {});
+    } catch (error) {
+      const fix = "See `chipmux ls` for the state of the chips, and `pip install -U libtpu` if they are newer than it.";
+      return new ChipmuxError(
+        "DEVICE_UNUSABLE",
+        `libtpu could not start on ${chips.join(",")}: ${messageOf(error)}`,
+        fix,
+        { cause: error },
+      );
+    }
+  });
+}
+
+/** libtpu is configured by the environment alone. That is put back afterwards, for the sake of child processes. */
+export function withLibtpuEnvironment<T>(env: Environment, action: () => T): T {
+  const own = (from: Environment) =>
+    Object.entries(from).filter(([name, value]) => READ_BY_LIBTPU.test(name) && value !== undefined);
+  const replaceWith = (entries: ReturnType<typeof own>) => {
+    for (const [name] of own(process.env)) delete process.env[name];
+    Object.assign(process.env, Object.fromEntries(entries));
+  };
+  const before = own(process.env);
+  ignoreProfilingSignal();
+  replaceWith(own(env));
+  try {
+    return action();
+  } finally {
+    replaceWith(before);
+  }
+}

@@ -1,0 +1,40 @@
+import { orUndefined } from "../../../common/errors.js";
+import { Pages } from "../../../host/pages.js";
+import type { PinnedAllocator, PinnedBlock } from "../../driver.js";
+import type { DType } from "../../dtype.js";
+import { allocateOnHost } from "../../memory.js";
+import { BUFFER_TYPES } from "./abi.js";
+import type { PjrtDevice } from "./client.js";
+
+/** A multiple of every page size, since a plugin maps whole pages. */
+const MAPPING_UNIT = 65536;
+
+export function pinnedAllocator(device: PjrtDevice): PinnedAllocator {
+  const trial = allocateBlock(device, 1);
+  trial.release();
+  trial.unmap();
+  return {
+    dtypes: Object.keys(BUFFER_TYPES) as DType[],
+    access: trial.access,
+    // An executable makes its own outputs.
+    outputAccess: device.isHost ? "staged" : trial.access,
+    allocate: (spec) => allocateOnHost(spec, (byteLength) => allocateBlock(device, byteLength)),
+  };
+}
+
+function allocateBlock({ plugin, client, isHost }: PjrtDevice, byteLength: number): PinnedBlock {
+  const length = isHost ? byteLength : Math.max(1, Math.ceil(byteLength / MAPPING_UNIT)) * MAPPING_UNIT;
+  const pages = new Pages(length);
+  const isMapped =
+    !isHost && orUndefined(() => plugin.call("Client_DmaMap", client.handle, pages.address, length)) !== undefined;
+  return {
+    address: pages.address,
+    locked: pages.locked,
+    access: isHost ? "shared" : isMapped ? "dma" : "staged",
+    release() {
+      if (isMapped) orUndefined(() => plugin.call("Client_DmaUnmap", client.handle, pages.address));
+      pages.release();
+    },
+    unmap: () => pages.unmap(),
+  };
+}

@@ -1,0 +1,145 @@
+import { basename } from "node:path";
+import { ChipmuxError, type ErrorCode, messageOf } from "../../../common/errors.js";
+import { truncate } from "../../../common/text.js";
+import { functionAt, koffi, libc, loadForGood, type NativeFunction, offThread } from "../../../host/native.js";
+import { addressOf, type Field, FUNCTIONS, type Pointer, readWords, Struct } from "./abi.js";
+import { type Steps, step } from "./steps.js";
+
+const TABLE_HEADER_BYTES = 40;
+const VERSION_OFFSET = 32;
+const LONGEST_MESSAGE = 1500;
+
+/** By Abseil's status code. */
+const ERRORS: Record<number, [ErrorCode, string]> = {
+  8: ["OUT_OF_MEMORY", "Dispose of what is no longer needed, or work in smaller parts."],
+  12: ["UNSUPPORTED", "Use another dtype or operator, or a newer plugin."],
+};
+const OTHER_ERROR: [ErrorCode, string] = ["COMPUTE_FAILED", "The message is the plugin's own; `cause` has all of it."];
+
+const NO_FIELDS: Field[] = [];
+
+type Name = keyof typeof FUNCTIONS;
+
+/** A PJRT plugin's table of functions. A plugin is never unloaded. */
+export class Plugin {
+  static readonly #loaded = new Map<string, Plugin>();
+
+  readonly path: string;
+  /** Of its API, such as `0.81`. */
+  readonly version: string;
+  readonly #addresses: Pointer[];
+  readonly #functions = new Map<Name, NativeFunction>();
+  readonly #scratch = new Struct();
+  readonly #scratchAddress = addressOf(this.#scratch);
+
+  /** Starting libtpu reads the environment, once. */
+  static start(path: string): Plugin {
+    const plugin = Plugin.#loaded.get(path) ?? new Plugin(path);
+    Plugin.#loaded.set(path, plugin);
+    return plugin;
+  }
+
+  private constructor(path: string) {
+    this.path = path;
+    // XLA would log to stderr every error that it also returns.
+    libc("int setenv(const char *name, const char *value, int overwrite)")("TF_CPP_MIN_LOG_LEVEL", "3", 0);
+    const table = loadTable(path);
+    const [major, minor] = koffi().decode(table, VERSION_OFFSET, "int", 2);
+    this.version = `${major}.${minor}`;
+    if (major !== 0) throw notAPlugin(path, `it has version ${this.version} of the API, and chipmux knows 0.x`);
+    const [tableBytes] = readWords(table, 1);
+    this.#addresses = readWords(
+      table + BigInt(TABLE_HEADER_BYTES),
+      Math.floor((Number(tableBytes) - TABLE_HEADER_BYTES) / 8),
+    );
+    // libtpu starts profiling timers and ignores their signal. Node restores the default as it exits, and dies of it,
+    // unless the signal has a listener.
+    if (/libtpu/.test(basename(path))) ignoreProfilingSignal();
+    this.call("Plugin_Initialize");
+  }
+
+  has(name: Name): boolean {
+    return Boolean(this.#addresses[FUNCTIONS[name][0]]);
+  }
+
+  /** The result is overwritten by the next call. */
+  call(name: Name, ...fields: Field[]): Struct {
+    const args = this.#scratch.fill(FUNCTIONS[name][1], fields);
+    const error = this.#function(name)(this.#scratchAddress);
+    args.fields = NO_FIELDS;
+    if (error) throw this.#take(error);
+    return args;
+  }
+
+  /** A call that can take a while. */
+  slowCall(name: Name, ...fields: Field[]): Steps<Struct> {
+    return step(
+      () => this.call(name, ...fields),
+      () => this.#callLater(name, fields),
+    );
+  }
+
+  /** Waits for an event, and destroys it. */
+  *finish(event: Pointer): Steps<void> {
+    try {
+      const wait = () => this.call("Event_Await", event);
+      // Asking first saves the hop to another thread.
+      yield* step(wait, async () =>
+        this.call("Event_IsReady", event).number(1) ? wait() : this.#callLater("Event_Await", [event]),
+      );
+    } finally {
+      this.call("Event_Destroy", event);
+    }
+  }
+
+  async #callLater(name: Name, fields: Field[]): Promise<Struct> {
+    const args = new Struct(FUNCTIONS[name][1], fields);
+    const error = await offThread<Pointer | null>(this.#function(name), args.words);
+    if (error) throw this.#take(error);
+    return args;
+  }
+
+  #function(name: Name): NativeFunction {
+    const known = this.#functions.get(name);
+    if (known) return known;
+    if (!this.has(name)) {
+      const message = `${this.path} has no PJRT_${name}, at version ${this.version} of the API`;
+      throw new ChipmuxError("UNSUPPORTED", message, "Install a newer plugin.");
+    }
+    const result = name === "Error_Destroy" || name === "Error_Message" ? "void" : "void *";
+    const bound = functionAt(this.#addresses[FUNCTIONS[name][0]] as Pointer, result, ["void *"]);
+    this.#functions.set(name, bound);
+    return bound;
+  }
+
+  #take(error: Pointer): ChipmuxError {
+    const cause = new Error(this.call("Error_Message", error).text(1));
+    const [code, fix] = ERRORS[this.call("Error_GetCode", error).number(1)] ?? OTHER_ERROR;
+    this.call("Error_Destroy", error);
+    // What follows is a trace of the plugin's source, or the lines of Python that an MLIR operation came from.
+    const message = cause.message
+      .replace(/=== Source Location Trace.*|(?<=\berror: [^\n]*)\n.*/s, "")
+      .replace(/\s+/g, " ")
+      .trim();
+    return new ChipmuxError(code, truncate(message, LONGEST_MESSAGE), fix, { cause });
+  }
+}
+
+export function ignoreProfilingSignal(): void {
+  if (process.listenerCount("SIGPROF") === 0) process.on("SIGPROF", () => {});
+}
+
+function loadTable(path: string): Pointer {
+  try {
+    const table = functionAt(loadForGood(path, "GetPjrtApi"), "void *", [])();
+    if (table) return table;
+    throw new Error("GetPjrtApi gave nothing");
+  } catch (error) {
+    throw notAPlugin(path, messageOf(error).replace(`${path}: `, ""));
+  }
+}
+
+function notAPlugin(path: string, reason: string): ChipmuxError {
+  const fix = "Name a PJRT plugin for this processor, such as libtpu.so, with the libraries that it needs installed.";
+  return new ChipmuxError("NO_DRIVER", `${path} cannot be used as a PJRT plugin: ${reason}`, fix);
+}

@@ -1,0 +1,38 @@
+// Compiling and running each have a blocking form and one that leaves the event loop free. A generator spells out the
+// sequence once, and yields wherever the two differ.
+
+interface Step<T> {
+  now(): T;
+  later(): Promise<T>;
+}
+
+export type Steps<T> = Generator<Step<unknown>, T, unknown>;
+
+export function* step<T>(now: () => T, later: () => Promise<T>): Steps<T> {
+  return (yield { now, later }) as T;
+}
+
+export function runNow<T>(steps: Steps<T>): T {
+  for (let next = steps.next(); ; ) {
+    if (next.done) return next.value;
+    let result: unknown;
+    try {
+      result = next.value.now();
+    } catch (error) {
+      next = steps.throw(error);
+      continue;
+    }
+    next = steps.next(result);
+  }
+}
+
+export async function runLater<T>(steps: Steps<T>): Promise<T> {
+  let next = steps.next();
+  while (!next.done) {
+    next = await next.value.later().then(
+      (result) => steps.next(result),
+      (error) => steps.throw(error),
+    );
+  }
+  return next.value;
+}

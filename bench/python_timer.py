@@ -1,4 +1,4 @@
-"""Times Python code on request. Each line in is [set-up, statement, repeats]; each line out is microseconds a run."""
+"""Times Python code. A line in is [set-up, statement, repeats]; a line out is µs for each run."""
 
 import json
 import sys

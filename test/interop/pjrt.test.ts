@@ -54,10 +54,10 @@ test("XLA's CPU plugin passes the conformance suite, by the command for it", { t
   expect([code, results.length > 20, capabilities.tensorDTypes.includes("bfloat16")]).toEqual([0, true, true]);
 });
 
-test("every function that we call has the position and the size that the plugin's header gives it", () => {
+test("every function that we call is where the plugin's header has it, and is given all of its structure", () => {
   const checks = Object.entries(FUNCTIONS).map(
     ([name, [slot, size]]) =>
-      `static_assert(offsetof(PJRT_Api, PJRT_${name}) == ${40 + 8 * slot} && PJRT_${name}_Args_STRUCT_SIZE == ${size}, "${name}");`,
+      `static_assert(offsetof(PJRT_Api, PJRT_${name}) == ${40 + 8 * slot} && PJRT_${name}_Args_STRUCT_SIZE <= ${size}, "${name}");`,
   );
   const input = ['#include "pjrt_c_api.h"', ...checks].join("\n");
   const include = dirname(xlaCpu("include/pjrt_c_api.h"));

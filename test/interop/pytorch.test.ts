@@ -48,6 +48,12 @@ function isMootWithoutElements({ inputs }: Program, ours: Outcome, theirs: Outco
   return inputs.some(({ shape }) => shape.includes(0)) && (weRefuseDType || theyRefuseValue);
 }
 
+/** It defines an integer division by zero, and takes false times anything to be 0. */
+function xlaHasItsOwnRule({ inputs, steps }: Program, theirs: Outcome): boolean {
+  const masksNonFinite = inputs[0]?.dtype === "bool" && /"mul".*(Infinity|NaN)/.test(JSON.stringify(steps));
+  return masksNonFinite || ("error" in theirs && theirs.error === "ZeroDivisionError");
+}
+
 function expectAgreement(groups: Iterable<Program>[], modes: ("eager" | "jit")[] = ["eager"]): void {
   const programs = groups.flatMap((group) => [...group]);
   const outcomes = askPyTorch(programs);
@@ -64,11 +70,9 @@ function expectAgreement(groups: Iterable<Program>[], modes: ("eager" | "jit")[]
   const problems = programs.flatMap((program, index) => {
     const theirs = outcomes[index] as Outcome;
     const here = modes.flatMap((mode) => check(device, program, theirs, mode));
-    // XLA defines an integer division by zero, where PyTorch throws.
-    const isForXla = index % stride === 0 && !("error" in theirs && theirs.error === "ZeroDivisionError");
+    const isForXla = index % stride === 0 && !xlaHasItsOwnRule(program, theirs);
     return isForXla ? here.concat(check(xla, program, theirs, modes.at(index % modes.length) ?? "eager")) : here;
   });
-  if (process.env.DUMP) require("node:fs").appendFileSync(process.env.DUMP, `${problems.join("\n")}\n`);
   expect(problems.slice(0, 20)).toEqual([]);
 }
 

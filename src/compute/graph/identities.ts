@@ -30,7 +30,7 @@ const TERMS = 14;
 /** The step of the trapezoid rule. Its error is about e^(-π²/h²), which at this step is below a double's precision. */
 const STEP = 0.5;
 /** From here on, erf rounds to 1. */
-const SATURATION = 6;
+export const SATURATION = 6;
 
 /** The Taylor series near 0, and elsewhere the trapezoid rule on the integral for erfc. */
 export function erf(x: Node): Node {

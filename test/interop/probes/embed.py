@@ -1,4 +1,4 @@
-"""Prints the sentence embeddings of the texts on stdin, from Python's onnxruntime and tokenizers."""
+"""Prints the embeddings of the texts on stdin, from Python's onnxruntime and tokenizers."""
 
 import json
 import sys

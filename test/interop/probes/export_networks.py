@@ -27,7 +27,9 @@ def convnet(x: jax.Array) -> jax.Array:
     for kernel in KERNELS:
         order = ("NHWC", "HWIO", "NHWC")
         x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=order)
-        x = jax.lax.reduce_window(jax.nn.relu(x), -jnp.inf, jax.lax.max, *[(1, 2, 2, 1)] * 2, "VALID")
+        x = jax.lax.reduce_window(
+            jax.nn.relu(x), -jnp.inf, jax.lax.max, *[(1, 2, 2, 1)] * 2, "VALID"
+        )
     return x.transpose(0, 3, 1, 2)
 
 

@@ -1,4 +1,4 @@
-"""Prints ONNX's backend node cases, one JSON object a line, with how Python's own onnxruntime fares on each."""
+"""Prints ONNX's backend node cases as JSON lines, with how Python's onnxruntime fares on each."""
 
 import base64
 import json

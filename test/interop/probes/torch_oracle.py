@@ -60,7 +60,7 @@ def dump(tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def row_major_if_new(tensor: torch.Tensor, registers: list[torch.Tensor]) -> torch.Tensor:
-    """A computed result may inherit its operand's strides, which decides whether a later reshape is a view."""
+    """A result may inherit its operand's strides, which decide if a later reshape is a view."""
     is_view = any(
         tensor.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
         for other in registers

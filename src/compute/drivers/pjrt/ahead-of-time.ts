@@ -105,7 +105,7 @@ export class Topology implements Disposable {
   /** For one of its devices. Throws `OUT_OF_MEMORY` if the program does not fit. */
   *compile(code: Uint8Array): Steps<Compiled> {
     const plugin = this.#plugin;
-    const executable = (yield* plugin.slowCall("Compile", this.#handle, ...compilation(code))).pointer(5);
+    const executable = (yield* plugin.slowCall("Compile", this.#handle, ...compilation(code, "tpu"))).pointer(5);
     try {
       const stats = plugin.call("Executable_GetCompiledMemoryStats", executable);
       const [codeBytes, argumentBytes, outputBytes, temporaryBytes, peakBytes] = [1, 2, 3, 5, 11].map((field) =>

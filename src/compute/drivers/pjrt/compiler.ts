@@ -1,3 +1,4 @@
+import { PbfWriter } from "pbf";
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { functionAt, koffi } from "../../../host/native.js";
 import { type Field, type Pointer, STRUCT_SIZES, Struct, sized } from "./abi.js";
@@ -7,17 +8,32 @@ import type { Plugin } from "./plugin.js";
 import { type CompiledProgram, formatProgramFile, parseProgramFile, sha256 } from "./program-file.js";
 import type { Steps } from "./steps.js";
 
-/**
- * XLA's CompileOptionsProto for one replica and one partition, portable between the devices of a client. A plugin aborts
- * the process if those two are left out.
- */
-const OPTIONS = Uint8Array.of(0x1a, 0x04, 0x20, 0x01, 0x28, 0x01, 0x20, 0x01);
+/** XLA's CompileOptionsProto. The numbers are its fields. */
+function compileOptions(platform: string): Uint8Array {
+  const out = new PbfWriter();
+  const message = (field: number, write: () => void) => out.writeMessage(field, write, undefined);
+  // One replica and one partition. A plugin aborts the process if these are left out.
+  message(3, () => {
+    out.writeVarintField(4, 1);
+    out.writeVarintField(5, 1);
+  });
+  // Portable between the devices of a client.
+  out.writeBooleanField(4, true);
+  if (platform === "cpu") {
+    // With this default, which JAX overrides too, minimum and maximum lose a NaN.
+    message(7, () => {
+      out.writeStringField(1, "xla_cpu_enable_fast_min_max");
+      message(2, () => out.writeBooleanField(2, false));
+    });
+  }
+  return out.finish();
+}
 
 /** The three fields that describe a compilation. */
-export function compilation(code: Uint8Array): Field[] {
+export function compilation(code: Uint8Array, platform: string): Field[] {
   // Some editors start a text with a byte order mark, which MLIR does not know.
   const text = code[0] === 0xef ? new TextDecoder().decode(code) : code;
-  return [new Struct(STRUCT_SIZES.Program, [...sized(text), ...sized("mlir")]), ...sized(OPTIONS)];
+  return [new Struct(STRUCT_SIZES.Program, [...sized(text), ...sized("mlir")]), ...sized(compileOptions(platform))];
 }
 
 export function* serialize(plugin: Plugin, executable: Pointer): Steps<Uint8Array> {
@@ -46,18 +62,22 @@ export class Compiler {
   constructor(device: PjrtDevice, cache: DiskCache) {
     this.#device = device;
     this.#cache = cache;
-    this.#identity = device.compilerIdentity;
+    this.#identity = `${device.compilerIdentity} ${compileOptions(device.client.platform)}`;
   }
 
   *compile(code: Uint8Array): Steps<Pointer> {
     const { plugin, client, kind } = this.#device;
-    const key = yield* sha256(Buffer.from(`${this.#identity} ${OPTIONS} ${yield* sha256(code)}`));
+    const key = yield* sha256(Buffer.from(`${this.#identity} ${yield* sha256(code)}`));
     const cached = yield* this.#cache.read(key);
     // A damaged entry is replaced below.
     const restored = cached && (yield* unlessRefused(this.#restoreFile(cached)));
     if (restored) return restored;
 
-    const loaded = (yield* plugin.slowCall("Client_Compile", client.handle, ...compilation(code))).pointer(4);
+    const loaded = (yield* plugin.slowCall(
+      "Client_Compile",
+      client.handle,
+      ...compilation(code, client.platform),
+    )).pointer(4);
     const executable = yield* unlessRefused(withExecutable(plugin, loaded, (each) => serialize(plugin, each)));
     if (executable)
       yield* this.#cache.write(key, yield* formatProgramFile({ platform: client.platform, device: kind, executable }));

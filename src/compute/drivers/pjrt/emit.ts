@@ -93,9 +93,7 @@ class Emitter {
       case "compress":
         return this.emit(identities.compress(source, second, g.sizeOf(node)));
       case "unary":
-        if (node.fn === "relu") return this.emit(g.binary("max", source, 0));
-        if (node.fn === "reciprocal") return this.emit(g.div(1, source));
-        return node.fn === "abs" && node.dtype === "uint8" ? x : w.op(NAMES[node.fn] ?? node.fn, inputs, node);
+        return this.#unary(node, source);
       case "binary":
         return w.op(NAMES[node.fn] ?? node.fn, alike(), node);
       case "compare":
@@ -135,6 +133,19 @@ class Emitter {
       this.writer.op("constant", [], type, `value = dense<${literal}> : ${tensorType(type)}`),
       dtype,
     );
+  }
+
+  #unary(node: NodeOf<"unary">, source: Node): Value {
+    const { fn, dtype, shape } = node;
+    if (fn === "relu") return this.emit(g.binary("max", source, 0));
+    if (fn === "reciprocal") return this.emit(g.div(1, source));
+    if (fn === "abs" && dtype === "uint8") return this.emit(source);
+    const result = this.writer.op(NAMES[fn] ?? fn, [this.emit(source)], node);
+    if (fn !== "erf") return result;
+    // XLA's approximation levels off just short of 1, an error that gelu would multiply by x.
+    const isFar = g.lt(identities.SATURATION, g.unary("abs", source));
+    const limit = g.broadcast(g.where(g.lt(source, 0), g.constant(-1, dtype), 1), shape);
+    return this.writer.op("select", [this.emit(isFar), this.emit(limit), result], node);
   }
 
   #convert(value: Value, dtype: DType): Value {

@@ -1,25 +1,35 @@
+import { setTimeout } from "node:timers/promises";
 import { importModule, packagePath } from "../src/common/package.js";
 import type * as Library from "../src/index.js";
-import { median, report } from "./measure.js";
+import { report } from "./measure.js";
 
 /** The build, as users get it. */
 export const chipmux: typeof Library = await importModule(packagePath("dist/index.js"));
 
 const MEBIBYTE = 1024 * 1024;
 
+const SAMPLES = 10;
+
 /**
- * How much resident memory grows over many calls.
- * Of three such runs it takes the middle one, since a leak shows in each and a resizing of the heap does not.
+ * How much resident memory grows from one run of many calls to the next. Each counts with its lowest sample, since V8's
+ * young generation comes and goes by tens of megabytes, whereas a leak raises the floor.
  */
 export async function reportGrowth(what: string, work: (repeats: number) => unknown, calls = 1_000_000): Promise<void> {
-  const resident = async (repeats: number) => {
-    await work(repeats);
-    globalThis.gc?.();
-    return process.memoryUsage.rss() / MEBIBYTE;
+  const floorOfRun = async () => {
+    let lowest = Number.POSITIVE_INFINITY;
+    for (let sample = 0; sample < SAMPLES; sample++) {
+      await work(calls / SAMPLES);
+      globalThis.gc?.();
+      // The freed pages go back to the kernel on another thread.
+      await setTimeout(20);
+      lowest = Math.min(lowest, process.memoryUsage.rss() / MEBIBYTE);
+    }
+    return lowest;
   };
-  const sizes = [await resident(calls / 10), await resident(calls), await resident(calls), await resident(calls)];
-  const growth = median(sizes.slice(1).map((size, run) => size - (sizes[run] as number)));
-  const basis = `${sizes[0]?.toFixed(0)} MiB resident before`;
+  await floorOfRun();
+  const before = await floorOfRun();
+  const growth = (await floorOfRun()) - before;
+  const basis = `${before.toFixed(0)} MiB resident before`;
   report({
     measure: `growth over ${calls.toLocaleString("en")} ${what}`,
     value: growth,

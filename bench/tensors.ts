@@ -17,6 +17,7 @@ const OPERATIONS: Record<string, Work> = {
   "a.exp()": (a) => a.exp(),
   "a.sigmoid()": (a) => a.sigmoid(),
   "a.clamp(0.2, 0.8)": (a) => a.clamp(0.2, 0.8),
+  "a.t().add(b)": (a, b) => chipmux.scope(() => a.t().add(b)),
   "a.sum()": (a) => a.sum(),
   "a.amax(-1)": (a) => a.amax(-1),
   "a.softmax(-1)": (a) => a.softmax(-1),

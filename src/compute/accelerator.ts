@@ -7,6 +7,7 @@ import { Device } from "./device/device.js";
 import type { MemoryAccess, ModelFormat } from "./driver.js";
 import { type DType, parseDType } from "./dtype.js";
 import type { ScalarValue } from "./graph/node.js";
+import { holding } from "./lifetime.js";
 import { PinnedMemory } from "./pinned-memory.js";
 import { PinnedRegion } from "./pinned-region.js";
 import { parseShape, specOf } from "./shape.js";
@@ -109,7 +110,8 @@ export class Accelerator implements Disposable {
 
   /** Resolves once every tensor operation so far has finished. */
   async synchronize(): Promise<void> {
-    await this.#context.assertOpen().device.backend.tensors?.synchronize();
+    const { uses, backend } = this.#context.assertOpen().device;
+    await holding([uses], async () => backend.tensors?.synchronize());
   }
 
   get disposed(): boolean {

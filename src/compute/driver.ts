@@ -15,6 +15,8 @@ export interface Driver {
   needsNoLease?: true;
   /** Its runtime keeps a device until the process ends, so the lease lasts that long too. */
   isPermanent?: true;
+  /** For a kind whose ids mean another device with each library. */
+  libraryOf?(target: Target): string;
   /** Called once the device is leased. */
   open(target: Target): Backend;
 }

@@ -107,8 +107,14 @@ describe("models", () => {
     await expectError(() => launch(Buffer.from("module { nonsense }")), "BAD_MODEL", /nonsense/);
     await expectError(() => launch(Buffer.from("module {}")), "BAD_MODEL", /main/);
     await expectError(() => launch(readFileSync(`${folder}/mlp.mlirbc`).subarray(0, 300)), "BAD_MODEL");
+    await expectError(() => launch(Buffer.from("func.func private @main() -> tensor<f32>")), "BAD_MODEL", /no body/);
+    const calling = (name: string, callee: string) =>
+      `func.func @${name}() { func.call @${callee}() : () -> ()\n return }\n`;
+    await expectError(() => launch(Buffer.from(calling("main", "f") + calling("f", "main"))), "BAD_MODEL", /recursive/);
     await expectError(() => launch("symbolic.mlir"), "BAD_MODEL", /dynamic_broadcast_in_dim/);
-    await expectError(() => launch("collective.mlirbc"), "BAD_MODEL", /sdy/);
+    await expectError(() => launch("column_major.mlir"), "UNSUPPORTED", /not row-major/);
+    for (const form of ["mlir", "mlirbc"])
+      await expectError(() => launch(`collective.${form}`), "UNSUPPORTED", /all_reduce/);
     await expectError(() => launch("complex.mlir"), "UNSUPPORTED", /output0/);
     await expectError(
       () => launch(resolve("test/fixtures/program-1.pjrt")),
@@ -182,6 +188,8 @@ describe("tensors", () => {
 
   test("they move between devices only when told to", async () => {
     using other = new Accelerator("pjrt:1", { env });
+    using same = new Accelerator("pjrt:0", { plugin: xlaCpu() });
+    expect(same.ones([]).add(device.ones([])).item()).toBe(2);
     const x = device.tensor([1.5], { dtype: "bfloat16" });
     await expectError(() => x.add(other.ones([1])), "DEVICE_MISMATCH", /on pjrt:0, but got it on pjrt:1/);
     expect(`${x.to(other).mul(2)}`).toBe("tensor([3.], shape=[1], dtype=bfloat16, device=pjrt:1)");
@@ -194,7 +202,9 @@ describe("tensors", () => {
         const read = device.ones([n, 77]).tan().data();
         device.ones([n, 78]).log();
         await new Promise((resolve) => setTimeout(resolve, 5));
+        const idle = device.synchronize();
         device.dispose();
+        await idle;
         gc();
         console.log((await read).length);
       }

@@ -70,7 +70,7 @@ test("a program that needs 48 GB does not fit a v5e or a v4, and fits a v5p", as
 
 test("what cannot be compiled is a clear error", async () => {
   expectRefusal(await compile(`${folder}/symbolic.mlir --for v6e-8`), 1, /cannot load .*symbolic.mlir/);
-  expectRefusal(await compile(`${folder}/collective.mlirbc --for v6e-8`), 1, /for one device/);
+  expectRefusal(await compile(`${folder}/collective.mlirbc --for v6e-8`), 2, /all_reduce/);
   expectRefusal(await compile(`${folder}/mlp.mlir --for v6e-8 --plugin ${xlaCpu()}`), 2, /cannot compile for v6e:2x4/);
   expectRefusal(
     await compile(`${folder}/mlp.mlir --for 7x-8 --plugin ${libtpuOf("tpu-old")}`),

@@ -1,5 +1,4 @@
 import { readFile, writeFile } from "node:fs/promises";
-import { resolve } from "node:path";
 import { ChipmuxError, errnoOf, usageError } from "../../common/errors.js";
 import { formatShape } from "../../compute/describe.js";
 import { type Assessment, assessProgram } from "../../compute/drivers/pjrt/ahead-of-time.js";
@@ -7,6 +6,7 @@ import { readSource } from "../../compute/model/source.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { print, printJson } from "../output.js";
 import { formatBytes } from "../render.js";
+import { isSameFile } from "../same-file.js";
 
 export const command = defineCommand({
   usage: "PROGRAM --for TYPE [OPTIONS]",
@@ -22,7 +22,7 @@ export const command = defineCommand({
   async run({ for: type, output, plugin, json }, [path]) {
     if (path === undefined || type === undefined)
       throw usageError("compile needs a program and a TPU type", "Try: chipmux compile net.mlir --for v6e-8");
-    if (output !== undefined && resolve(output) === resolve(path))
+    if (output !== undefined && isSameFile(output, path))
       throw usageError("--output would overwrite the program", "Name another file, such as net.pjrt.");
     const { format } = await readSource(path, undefined);
     if (format !== "stablehlo") {

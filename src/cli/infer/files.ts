@@ -1,9 +1,10 @@
-import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { ChipmuxError, errnoOf, messageOf, orUndefined, usageError } from "../../common/errors.js";
+import { ChipmuxError, errnoOf, messageOf, usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
 import type { HostArray, ValueInfo } from "../../compute/values.js";
+import { isSameFile } from "../same-file.js";
 import { formatNpy, hasNpyForm, parseNpy } from "./npy.js";
 
 const LONGEST_STEM = 60;
@@ -66,8 +67,7 @@ export async function planOutputFiles(
   );
   const areDistinct = new Set(stems).size === stems.length;
   const paths = stems.map((stem, index) => join(folder, `${areDistinct ? "" : `${index}_`}${stem}.npy`));
-  const real = (path: string) => orUndefined(() => realpathSync(path));
-  const clash = paths.find((path) => real(path) && inputPaths.map(real).includes(real(path)));
+  const clash = paths.find((path) => inputPaths.some((input) => isSameFile(path, input)));
   if (clash) throw usageError(`an output would overwrite the input ${clash}`, "Choose another folder with --output.");
   await mkdir(folder, { recursive: true }).catch(cannotWrite(folder));
   return paths;

@@ -51,7 +51,8 @@ export class Device {
       );
     }
     const isLeased = (id: string | number) => typeof id === "number" || !findDriver(id)?.needsNoLease;
-    const keyOf = (id: string | number) => `${id} ${isLeased(id) ? env.CHIPMUX_ROOT : plugin}`;
+    const keyOf = (id: string | number) =>
+      `${id} ${isLeased(id) ? env.CHIPMUX_ROOT : findDriver(`${id}`)?.libraryOf?.({ id: `${id}`, env, plugin })}`;
     const needsClaim = isLeased(request) && !Device.#open.has(keyOf(request));
     const { release, ...target } = needsClaim
       ? claimDevice(request, env)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.layout import Format, Layout
 
 rng = np.random.default_rng(7)
 
@@ -67,6 +68,8 @@ save("donating", lambda x: x * 2, random(64, 64), donate_argnums=0)
 save("large", lambda x: jnp.tanh(x @ x.T) @ x, floats((80_000, 40_000)))
 save("symbolic", lambda x: x * 2, floats(jax.export.symbolic_shape("n, 4")))
 save("complex", jnp.fft.fft, floats((8,)))
+column_major = Format(Layout((1, 0)), jax.sharding.SingleDeviceSharding(jax.devices()[0]))
+save("column_major", lambda x: x + 1, floats((2, 3)), out_shardings=column_major)
 by_rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ["rows"]), jax.P("rows"))
 save("sharded", lambda x: x.sum(0), floats((8, 4), by_rows))
 total = jax.shard_map(

@@ -10,6 +10,7 @@ import { LIBTPU, locatePlugin } from "./locate.js";
 import { encodeNamedValues, type NamedValues } from "./named-values.js";
 import { Plugin } from "./plugin.js";
 import { formatProgramFile } from "./program-file.js";
+import { screenProgram } from "./screen.js";
 import { readSignature, type Signature } from "./signature.js";
 import { runLater, type Steps } from "./steps.js";
 
@@ -65,6 +66,7 @@ export async function assessProgram(
   const { kind, attributes } = topology.devices[0] as DeviceInfo;
   const facts = { type: type.type, device: kind, limitBytes: Number(attributes.device_memory_bytes_limit) };
   try {
+    screenProgram(code);
     const compiled = await runLater(topology.compile(code));
     return { ...facts, fits: compiled.memory.peakBytes + compiled.memory.codeBytes <= facts.limitBytes, ...compiled };
   } catch (error) {
@@ -118,7 +120,7 @@ export class Topology implements Disposable {
         device,
         executable: yield* serialize(plugin, executable),
       });
-      return { ...(yield* readSignature(plugin, executable)), memory, file };
+      return { ...(yield* readSignature(plugin, executable, false)), memory, file };
     } finally {
       plugin.call("Executable_Destroy", executable);
     }

@@ -115,6 +115,8 @@ export function refusal(name: string, error: unknown): ChipmuxError {
   const { code = "COMPUTE_FAILED", fix = "", cause = error } = error instanceof ChipmuxError ? error : {};
   const message = `cannot load ${name}: ${messageOf(error)}`;
   if (code !== "COMPUTE_FAILED") return new ChipmuxError(code, message, fix, { cause });
-  const advice = "Export it again, for one device and with fixed shapes. A newer JAX may need a newer plugin.";
+  const advice = /FFI handler|Custom emitter|custom call/.test(message)
+    ? 'Export it for this platform, as with platforms=["tpu"], and without callbacks or jaxlib\'s own kernels.'
+    : "Export it again, for one device and with fixed shapes. A newer JAX may need a newer plugin.";
   return new ChipmuxError("BAD_MODEL", message, advice, { cause });
 }

@@ -20,7 +20,12 @@ const CONCURRENCY = 2;
 export const pjrtDrivers: Driver[] = [
   { kind: "tpu", isPermanent: true, open: (target) => backendOf(ofItsKind(openTpu(target), target), target) },
   { kind: "cuda", open: (target) => backendOf(ofItsKind(openGpu(target), target), target) },
-  { kind: "pjrt", needsNoLease: true, open: (target) => backendOf(openAny(target), target) },
+  {
+    kind: "pjrt",
+    needsNoLease: true,
+    libraryOf: ({ env, plugin }) => locatePlugin(ANY_PLUGIN, env, plugin),
+    open: (target) => backendOf(openAny(target), target),
+  },
 ];
 
 const clients = new Map<string, Client>();
@@ -61,14 +66,10 @@ function backendOf(device: PjrtDevice, { env }: Target): Backend {
     pinned: pinnedAllocator(device),
     models: { formats: ["stablehlo", "pjrt"], load: (source) => loadProgram(device, compiler, source) },
     tensors,
-    close(onClosed) {
-      const finish = () => {
+    close: (onClosed) =>
+      tensors.close(() => {
         client.uses.release();
         onClosed();
-      };
-      const busy = tensors.close();
-      if (busy) void busy.then(finish);
-      else finish();
-    },
+      }),
   };
 }

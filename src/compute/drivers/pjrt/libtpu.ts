@@ -55,7 +55,8 @@ function start(path: string, env: Environment, chips: readonly string[]): Client
     try {
       return new Client(plugin, {});
     } catch (error) {
-      const fix = "See `chipmux ls` for the state of the chips, and `pip install -U libtpu` if they are newer than it.";
+      const fix =
+        "See `chipmux ls` for the state of the chips, and `pip install -U libtpu` if they are newer than it. It starts only once, so try again in a new process.";
       return new ChipmuxError(
         "DEVICE_UNUSABLE",
         `libtpu could not start on ${chips.join(",")}: ${messageOf(error)}`,

@@ -9,10 +9,12 @@ const TABLE_HEADER_BYTES = 40;
 const VERSION_OFFSET = 32;
 const LONGEST_MESSAGE = 1500;
 
-/** By Abseil's status code. */
+/** Abseil's status codes. */
+const RESOURCE_EXHAUSTED = 8;
+const UNIMPLEMENTED = 12;
 const ERRORS: Record<number, [ErrorCode, string]> = {
-  8: ["OUT_OF_MEMORY", "Dispose of what is no longer needed, or work in smaller parts."],
-  12: ["UNSUPPORTED", "Use another dtype or operator, or a newer plugin."],
+  [RESOURCE_EXHAUSTED]: ["OUT_OF_MEMORY", "Dispose of what is no longer needed, or work in smaller parts."],
+  [UNIMPLEMENTED]: ["UNSUPPORTED", "Use another dtype or operator, or a newer plugin."],
 };
 const OTHER_ERROR: [ErrorCode, string] = ["COMPUTE_FAILED", "The message is the plugin's own; `cause` has all of it."];
 
@@ -114,7 +116,9 @@ export class Plugin {
 
   #take(error: Pointer): ChipmuxError {
     const cause = new Error(this.call("Error_Message", error).text(1));
-    const [code, fix] = ERRORS[this.call("Error_GetCode", error).number(1)] ?? OTHER_ERROR;
+    const status = this.call("Error_GetCode", error).number(1);
+    // The CPU plugin calls that an internal error.
+    const [code, fix] = ERRORS[/Out of memory/.test(cause.message) ? RESOURCE_EXHAUSTED : status] ?? OTHER_ERROR;
     this.call("Error_Destroy", error);
     // What follows is a trace of the plugin's source, or the lines of Python that an MLIR operation came from.
     const message = cause.message

@@ -8,6 +8,7 @@ import { HOST_USE, type PjrtDevice, Transfer } from "./client.js";
 import { type Compiler, refusal, withExecutable } from "./compiler.js";
 import { Launch } from "./launch.js";
 import { isProgramFile, parseProgramFile } from "./program-file.js";
+import { screenProgram } from "./screen.js";
 import { readSignature, type Signature } from "./signature.js";
 import { runLater, runNow, type Steps } from "./steps.js";
 
@@ -17,12 +18,15 @@ export async function loadProgram(device: PjrtDevice, compiler: Compiler, source
   try {
     const bytes = "path" in source ? await readFile(source.path) : source.bytes;
     if (source.format === "stablehlo") {
+      screenProgram(bytes);
       loaded = await runLater(compiler.compile(bytes));
     } else {
       const bare = { platform: client.platform, device: kind, executable: bytes };
       loaded = await runLater(compiler.restore(isProgramFile(bytes) ? await runLater(parseProgramFile(bytes)) : bare));
     }
-    const signature = await runLater(withExecutable(plugin, loaded, (executable) => readSignature(plugin, executable)));
+    const signature = await runLater(
+      withExecutable(plugin, loaded, (executable) => readSignature(plugin, executable, device.isHost)),
+    );
     return new PjrtProgram(device, loaded, signature);
   } catch (error) {
     if (loaded) plugin.call("LoadedExecutable_Destroy", loaded);

@@ -12,7 +12,8 @@ import type { Steps } from "./steps.js";
 const MODULE_IN_CONFIG = 1;
 const PROGRAM_SHAPE = 4;
 const [PARAMETERS, RESULT] = [1, 2];
-const [ELEMENT_TYPE, DIMENSIONS, TUPLE_SHAPES, DYNAMIC_DIMENSIONS] = [2, 3, 4, 6];
+const [ELEMENT_TYPE, DIMENSIONS, TUPLE_SHAPES, LAYOUT, DYNAMIC_DIMENSIONS] = [2, 3, 4, 5, 6];
+const MINOR_TO_MAJOR = 1;
 const TUPLE = 13;
 
 export interface Signature {
@@ -20,7 +21,8 @@ export interface Signature {
   outputs: ValueInfo[];
 }
 
-export function* readSignature(plugin: Plugin, executable: Pointer): Steps<Signature> {
+/** @param needsRowMajor The device reads and writes host memory as it is, and so cannot make up for another layout. */
+export function* readSignature(plugin: Plugin, executable: Pointer, needsRowMajor: boolean): Steps<Signature> {
   const sizing = new Struct(STRUCT_SIZES.Program);
   yield* plugin.slowCall("Executable_OptimizedProgram", executable, sizing);
   const bytes = new Uint8Array(sizing.number(1));
@@ -32,6 +34,9 @@ export function* readSignature(plugin: Plugin, executable: Pointer): Steps<Signa
   const [result] = shape ? messages(shape, RESULT) : [];
   if (!shape || !result) throw unsupported("the plugin does not tell its inputs and outputs");
   const results = numbers(result, ELEMENT_TYPE)[0] === TUPLE ? messages(result, TUPLE_SHAPES) : [result];
+  if (needsRowMajor && ![...messages(shape, PARAMETERS), ...results].every(isRowMajor)) {
+    throw unsupported("it asks for an input or an output in a layout that is not row-major");
+  }
   return {
     inputs: messages(shape, PARAMETERS).map((parameter, index) => describeValue(`input${index}`, parameter)),
     outputs: results.map((each, index) => describeValue(`output${index}`, each)),
@@ -42,8 +47,13 @@ function describeValue(name: string, shape: Uint8Array): ValueInfo {
   const [type] = numbers(shape, ELEMENT_TYPE);
   const dtype = Object.entries(PRIMITIVE_TYPES).find(([, code]) => code === type)?.[0] as DType | undefined;
   if (!dtype || numbers(shape, DYNAMIC_DIMENSIONS).includes(1))
-    throw unsupported(`${name} is not a real-valued array of fixed shape`);
+    throw unsupported(`${name} is not an array of fixed shape in bool, an integer type or a float of 16 bits or more`);
   return { name, dtype, shape: numbers(shape, DIMENSIONS) };
+}
+
+function isRowMajor(shape: Uint8Array): boolean {
+  const minorToMajor = messages(shape, LAYOUT).flatMap((layout) => numbers(layout, MINOR_TO_MAJOR));
+  return minorToMajor.every((axis, position) => axis === minorToMajor.length - 1 - position);
 }
 
 function messages(message: Uint8Array, wanted: number): Uint8Array[] {

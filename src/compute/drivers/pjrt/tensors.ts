@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { deferred } from "../../../common/async.js";
-import { toChipmuxError } from "../../../common/errors.js";
+import { orUndefined, toChipmuxError } from "../../../common/errors.js";
 import { CallQueue } from "../../device/call-queue.js";
 import type { Kernel, Tensors } from "../../driver.js";
 import { TENSOR_DTYPES, type TypedArray } from "../../dtype.js";
@@ -47,6 +47,8 @@ export class PjrtTensors implements Tensors<Handle> {
   });
   /** Each wait takes a thread. */
   readonly #waits = new CallQueue(1);
+  /** The event for the end of the latest operation. A device runs them in order. */
+  #latestRun?: Pointer;
 
   constructor(device: PjrtDevice, compiler: Compiler) {
     this.#device = device;
@@ -90,17 +92,26 @@ export class PjrtTensors implements Tensors<Handle> {
   }
 
   synchronize(): Promise<void> {
-    const [device, cells] = [this.#device, [...this.#cells]];
-    return this.#whenReached(cells, function* () {
-      for (const cell of cells) yield* device.untilReady(bufferOf(cell));
-    });
+    return this.#whenReached([], () => this.#finishRuns());
   }
 
-  /** Resolves once the plugin is no longer in use, which is at once unless something is being compiled. */
-  close(): Promise<void> | undefined {
+  /** @param onIdle Called once the plugin is no longer in use, which is at once unless something is being compiled. */
+  close(onIdle: () => void): void {
     this.#rangeKernels.clear();
     for (const cell of this.#cells) this.#release(cell);
-    return this.#stream.draining;
+    const finish = () => {
+      // Nobody is left to hear of a failure.
+      orUndefined(() => runNow(this.#finishRuns()));
+      onIdle();
+    };
+    if (this.#stream.draining) void this.#stream.draining.then(finish);
+    else finish();
+  }
+
+  *#finishRuns(): Steps<void> {
+    const event = this.#latestRun;
+    this.#latestRun = undefined;
+    if (event) yield* this.#device.plugin.finish(event);
   }
 
   *#read({ spec, cell }: Handle): Steps<TypedArray> {
@@ -129,9 +140,17 @@ export class PjrtTensors implements Tensors<Handle> {
     let launch: Launch | undefined;
     const execute = (inputs: readonly Cell[], outputs: readonly Cell[]) => {
       try {
-        launch ??= new Launch(this.#device, bufferOf({ content: compilation.outcome }), inputs.length, outputs.length);
+        launch ??= new Launch(
+          this.#device,
+          bufferOf({ content: compilation.outcome }),
+          inputs.length,
+          outputs.length,
+          true,
+        );
         for (let index = 0; index < inputs.length; index++) launch.inputs[index] = bufferOf(inputs[index] as Cell);
         plugin.call("LoadedExecutable_Execute", ...launch.fields);
+        if (this.#latestRun) plugin.call("Event_Destroy", this.#latestRun);
+        this.#latestRun = launch.completion[0];
         for (const [index, cell] of outputs.entries()) cell.content = launch.outputs[index];
       } catch (error) {
         for (const cell of outputs) cell.content = toChipmuxError(error);

@@ -117,7 +117,7 @@ test("an Accelerator has libtpu open the leased chip alone, reports its failure,
   const [[node], failure, [exitCode]] = documents;
   expect(stderr).toContain(`included_devicepaths=${node} `);
   expect([failure, exitCode]).toEqual([
-    { code: "DEVICE_UNUSABLE", message: expect.stringMatching(/on tpu:5: .*Couldn't set container/) },
+    { code: "DEVICE_UNUSABLE", message: expect.stringMatching(/^tpu:5: .*Couldn't set container/) },
     7,
   ]);
 });

@@ -143,7 +143,7 @@ describe("a TPU", () => {
   test("that will not start says why, and is released", async () => {
     const lines = await linesOf(simulate("v5e-1"), "open(0); await states()", { ...TPU, PLUGIN_ON_START: "false" });
     expect(lines.slice(1)).toEqual([
-      expect.stringMatching(/^DEVICE_UNUSABLE libtpu could not start on tpu:0: no hardware is found/),
+      expect.stringMatching(/^DEVICE_UNUSABLE tpu:0: libtpu.so could not start: no hardware is found/),
       "free",
     ]);
   });

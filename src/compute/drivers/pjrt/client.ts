@@ -1,6 +1,7 @@
 import { statSync } from "node:fs";
 import { cpus } from "node:os";
-import { ChipmuxError } from "../../../common/errors.js";
+import { basename } from "node:path";
+import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { libc } from "../../../host/native.js";
 import { byteLengthOf } from "../../dtype.js";
 import { Uses } from "../../lifetime.js";
@@ -44,7 +45,7 @@ export class Client {
 
   constructor(plugin: Plugin, options: NamedValues, onClosed?: () => void) {
     this.plugin = plugin;
-    this.handle = plugin.call("Client_Create", ...encodeNamedValues(options)).pointer(6);
+    this.handle = create(plugin, options);
     this.uses = new Uses(() => {
       plugin.call("Client_Destroy", this.handle);
       onClosed?.();
@@ -58,6 +59,17 @@ export class Client {
         handle,
         ...describeDevice(plugin, plugin.call("Device_GetDescription", handle).pointer(1)),
       }));
+  }
+}
+
+function create(plugin: Plugin, options: NamedValues): Pointer {
+  try {
+    return plugin.call("Client_Create", ...encodeNamedValues(options)).pointer(6);
+  } catch (cause) {
+    const fix = "See `chipmux ls` for the state of the device, and check that the plugin is recent enough for it.";
+    throw new ChipmuxError("DEVICE_UNUSABLE", `${basename(plugin.path)} could not start: ${messageOf(cause)}`, fix, {
+      cause,
+    });
   }
 }
 

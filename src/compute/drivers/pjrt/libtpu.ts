@@ -1,5 +1,5 @@
 import { isMainThread } from "node:worker_threads";
-import { ChipmuxError, messageOf } from "../../../common/errors.js";
+import { ChipmuxError, toChipmuxError } from "../../../common/errors.js";
 import type { Environment } from "../../../host/host.js";
 import type { Target } from "../../driver.js";
 import { Client, PjrtDevice } from "./client.js";
@@ -55,14 +55,10 @@ function start(path: string, env: Environment, chips: readonly string[]): Client
     try {
       return new Client(plugin, {});
     } catch (error) {
-      const fix =
-        "See `chipmux ls` for the state of the chips, and `pip install -U libtpu` if they are newer than it. It starts only once, so try again in a new process.";
-      return new ChipmuxError(
-        "DEVICE_UNUSABLE",
-        `libtpu could not start on ${chips.join(",")}: ${messageOf(error)}`,
-        fix,
-        { cause: error },
-      );
+      const { code, message, fix, cause } = toChipmuxError(error);
+      return new ChipmuxError(code, `${chips.join(",")}: ${message}`, `${fix} libtpu starts only once in a process.`, {
+        cause,
+      });
     }
   });
 }

@@ -16,7 +16,7 @@ const ERRORS: Record<number, [ErrorCode, string]> = {
   [RESOURCE_EXHAUSTED]: ["OUT_OF_MEMORY", "Dispose of what is no longer needed, or work in smaller parts."],
   [UNIMPLEMENTED]: ["UNSUPPORTED", "Use another dtype or operator, or a newer plugin."],
 };
-const OTHER_ERROR: [ErrorCode, string] = ["COMPUTE_FAILED", "The message is the plugin's own; `cause` has all of it."];
+const OTHER_ERROR: [ErrorCode, string] = ["COMPUTE_FAILED", "Check the inputs, and try a newer plugin."];
 
 const NO_FIELDS: Field[] = [];
 

@@ -1,5 +1,5 @@
 import { createHistogram } from "node:perf_hooks";
-import { product, range } from "../../common/collections.js";
+import { range } from "../../common/collections.js";
 import { usageError } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
 import type { Accelerator } from "../../compute/accelerator.js";
@@ -48,7 +48,7 @@ export function madeUpInputs(inputs: readonly ValueInfo[], dims: string | undefi
     );
     const data = newArray(specOf(dtype, shape));
     if (dtype === "float32" || dtype === "float64")
-      for (let index = 0; index < product(shape); index++) data[index] = Math.random();
+      for (let index = 0; index < data.length; index++) data[index] = Math.random();
     return [name, { data, dtype, shape }];
   });
   return Object.fromEntries(entries);

@@ -69,6 +69,8 @@ export type Primitive =
 
 export type Node = Primitive & { readonly inputs: readonly Node[]; readonly dtype: DType; readonly shape: Shape };
 
+export type NodeOf<Op extends Node["op"]> = Extract<Node, { op: Op }>;
+
 export interface Graph {
   inputs: Node[];
   outputs: Node[];

@@ -1,4 +1,4 @@
-import { open } from "node:fs/promises";
+import { constants, open } from "node:fs/promises";
 import { extname, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { isAnyArrayBuffer } from "node:util/types";
@@ -22,7 +22,6 @@ const HEAD_BYTES = 64;
 const ONNX_GRAPH_FIELD = 7;
 /** More top-level fields than any exporter writes. The rest of the check is left to the runtime. */
 const MOST_FIELDS_CHECKED = 200;
-const O_RDONLY_NONBLOCK = 0o4000;
 
 /** Reads a few bytes at any position of a model, which may be gigabytes long. */
 interface Content {
@@ -43,7 +42,7 @@ export async function readSource(given: unknown, format: ModelFormat | undefined
     throw usageError(`expected a model's path or bytes, but got ${describe(given)}`, "Download a remote model first.");
   }
   try {
-    const file = await open(name, O_RDONLY_NONBLOCK);
+    const file = await open(name, constants.O_RDONLY | constants.O_NONBLOCK);
     try {
       const stats = await file.stat();
       if (!stats.isFile()) throw new Error("it is not a file");

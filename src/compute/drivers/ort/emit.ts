@@ -12,7 +12,7 @@ import {
   sumInStages,
   tan,
 } from "../../graph/identities.js";
-import type { BinaryFunction, Graph, Node, ScalarValue, UnaryFunction } from "../../graph/node.js";
+import type { BinaryFunction, Graph, Node, NodeOf, ScalarValue, UnaryFunction } from "../../graph/node.js";
 import { scalarArray, widened } from "../../graph/scalar.js";
 import { sameShape } from "../../shape.js";
 import type { HostArray } from "../../values.js";
@@ -23,8 +23,6 @@ import { type Wire, Writer } from "./writer.js";
 const MOST_FED_PARAMETERS = 8;
 
 const COMPARISONS = { eq: "Equal", lt: "Less", le: "LessOrEqual" };
-
-type NodeOf<Op extends Node["op"]> = Extract<Node, { op: Op }>;
 
 /** The model takes the graph's inputs and then `parameters`. */
 export function emitOnnx(graph: Graph): { model: OnnxGraph; parameters: HostArray[] } {

@@ -2,7 +2,7 @@ import { range } from "../../../common/collections.js";
 import { byteLengthOf, bytesOf, type DType, isFloat } from "../../dtype.js";
 import * as g from "../../graph/build.js";
 import * as identities from "../../graph/identities.js";
-import type { BinaryFunction, Graph, Node, Reduction, ScalarValue, UnaryFunction } from "../../graph/node.js";
+import type { BinaryFunction, Graph, Node, NodeOf, Reduction, ScalarValue, UnaryFunction } from "../../graph/node.js";
 import { scalarArray, widened } from "../../graph/scalar.js";
 import { type Shape, sameShape } from "../../shape.js";
 import { FunctionWriter, integers, tensorType, type Value } from "./mlir.js";
@@ -27,8 +27,6 @@ const NAMES: Partial<Record<UnaryFunction | BinaryFunction | Reduction, string>>
   sum: "add",
   prod: "multiply",
 };
-
-type NodeOf<Op extends Node["op"]> = Extract<Node, { op: Op }>;
 
 export function emitStableHlo({ inputs, nodes, outputs }: Graph): string {
   const emitter = new Emitter();

@@ -1,9 +1,9 @@
-import type { Spec } from "../../shape.js";
+import { type Spec, specOf } from "../../shape.js";
 import { FunctionWriter, integers } from "./mlir.js";
 
 // PJRT's buffers cannot be pointed into or changed, so reading or writing a range of one takes a program.
 
-const OFFSET = { dtype: "int64", shape: [] } as const;
+export const OFFSET = specOf("int64", []);
 
 /** (source, offset) */
 export function windowProgram(source: Spec, window: Spec): string {

@@ -5,7 +5,7 @@ import { CallQueue } from "../../device/call-queue.js";
 import type { Kernel, Tensors } from "../../driver.js";
 import { TENSOR_DTYPES, type TypedArray } from "../../dtype.js";
 import type { Graph } from "../../graph/node.js";
-import { Uses } from "../../lifetime.js";
+import { holding, Uses } from "../../lifetime.js";
 import { newArray, requireHostMemory } from "../../memory.js";
 import { type Spec, specOf } from "../../shape.js";
 import type { Pointer } from "./abi.js";
@@ -13,11 +13,10 @@ import { HOST_USE, type PjrtDevice, Transfer } from "./client.js";
 import type { Compiler } from "./compiler.js";
 import { emitStableHlo } from "./emit.js";
 import { Launch } from "./launch.js";
-import { windowProgram, writeProgram } from "./ranges.js";
+import { OFFSET, windowProgram, writeProgram } from "./ranges.js";
 import { runLater, runNow, type Steps } from "./steps.js";
 import { Compilation, Stream } from "./stream.js";
 
-const OFFSET = specOf("int64", []);
 const MOST_RANGE_KERNELS = 256;
 const MOST_TRANSFERS = 1024;
 
@@ -62,7 +61,7 @@ export class PjrtTensors implements Tensors<Handle> {
   }
 
   download(handle: Handle): Promise<TypedArray> {
-    return this.#whenReached([handle.cell], () => this.#read(handle));
+    return this.#whenReached([handle.cell.uses], () => this.#read(handle));
   }
 
   downloadSync(handle: Handle): TypedArray {
@@ -121,17 +120,14 @@ export class PjrtTensors implements Tensors<Handle> {
     return data;
   }
 
-  /** Runs `steps` off the event loop once every earlier operation has been issued, and keeps `cells` until then. */
-  async #whenReached<T>(cells: readonly Cell[], steps: () => Steps<T>): Promise<T> {
-    const reached = deferred();
-    for (const { uses } of cells) uses.retain();
-    this.#stream.submit(reached.resolve);
-    try {
+  /** Runs `steps` off the event loop once every earlier operation has been issued, and keeps `held` until then. */
+  #whenReached<T>(held: readonly Uses[], steps: () => Steps<T>): Promise<T> {
+    return holding(held, async () => {
+      const reached = deferred();
+      this.#stream.submit(reached.resolve);
       await reached.promise;
-      return await this.#waits.submit(() => runLater(steps()));
-    } finally {
-      for (const { uses } of cells) uses.release();
-    }
+      return this.#waits.submit(() => runLater(steps()));
+    });
   }
 
   #kernel(text: string, results: readonly Spec[]): Kernel<Handle> {

@@ -101,7 +101,7 @@ function measureListing(): number {
   const { bare, ls } = race(41, { bare: BARE_NODE, ls: chipmux("ls") });
   const basis = `${ms(ls)} against ${ms(bare)} for node -e 0`;
   report({ measure: "ls, 8 chips and 500 processes", value: ls / bare, unit: "×", basis, target: { atMost: 2.5 } });
-  const peer = race(11, { ls: chipmux("ls"), tpuInfo: [".interop/tpu/bin/tpu-info", "-p"] });
+  const peer = race(11, { ls: chipmux("ls"), tpuInfo: [".interop/jax/bin/tpu-info", "-p"] });
   const against = `${ms(peer.ls)} against ${ms(peer.tpuInfo)}`;
   report({
     measure: "ls, faster than tpu-info -p by",

@@ -4,13 +4,31 @@ import { spawnSync } from "node:child_process";
 
 const tsx = (script: string) => [process.execPath, "--expose-gc", "--import", "tsx", `bench/${script}.ts`];
 const offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net"];
+/** On a simulated host at the real paths, where tpu-info sees the same tree and processes. */
+const mounted = (script: string) => [
+  process.execPath,
+  "dist/chipmux.cjs",
+  "sim",
+  "v6e-8",
+  "--mount",
+  "--",
+  ...tsx(script),
+];
 
 const SUITES: Record<string, string[]> = {
-  // At the real paths, where tpu-info sees the same tree and processes.
-  leasing: [process.execPath, "dist/chipmux.cjs", "sim", "v6e-8", "--mount", "--", ...tsx("leasing")],
+  leasing: mounted("leasing"),
+  doctor: mounted("doctor"),
+  watch: mounted("watch"),
+  // It builds the wheel first, and gives the agent a private network itself.
+  backendai: tsx("backendai"),
+  "slice-planning": tsx("slice-planning"),
+  // A simulated cluster has a private network of its own.
+  slice: tsx("slice"),
   inference: [...offline, ...tsx("inference")],
   pjrt: [...offline, ...tsx("pjrt")],
+  mblt: [...offline, ...tsx("mblt")],
   tensors: [...offline, ...tsx("tensors")],
+  ve: tsx("ve"),
 };
 
 // It makes every Node start slowly, which would flatter each ratio to `node -e 0`.

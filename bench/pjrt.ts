@@ -11,7 +11,7 @@ const cache = mkdtempSync(join(tmpdir(), "chipmux-bench-"));
 process.once("exit", () => rmSync(cache, { recursive: true }));
 
 const device = new chipmux.Accelerator("pjrt:0", { plugin, env: { CHIPMUX_CACHE_DIR: cache } });
-using jax = new PythonPeer("tpu", { JAX_PLATFORMS: "cpu", TPU_SKIP_MDS_QUERY: "1" });
+using jax = new PythonPeer("jax", { JAX_PLATFORMS: "cpu", TPU_SKIP_MDS_QUERY: "1" });
 
 /** x * x + x, with its pinned memory. */
 async function launch(length: number) {

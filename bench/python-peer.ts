@@ -7,7 +7,7 @@ export class PythonPeer implements Disposable {
   readonly #child;
   readonly #answers;
 
-  constructor(environment: string, env: Record<string, string>) {
+  constructor(environment: string, env: Record<string, string> = {}) {
     const python = `.interop/${environment}/bin/python`;
     this.#child = spawn(python, ["bench/python_timer.py"], {
       env: { ...process.env, ...env },

@@ -7,7 +7,7 @@ import { PythonPeer } from "./python-peer.js";
 type Work = (a: Tensor, b: Tensor) => Tensor;
 
 const device = new chipmux.Accelerator("cpu:0");
-using torch = new PythonPeer("torch-tpu", { TORCH_DEVICE_BACKEND_AUTOLOAD: "0" });
+using torch = new PythonPeer("torch");
 
 const OPERATIONS: Record<string, Work> = {
   "a.add(b)": (a, b) => a.add(b),

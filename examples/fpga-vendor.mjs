@@ -3,10 +3,19 @@
 
 const PCI_VENDOR = 0x1234;
 const PCI_DEVICE = 0xf9a0;
+const HOTTEST_CELSIUS = 90;
 
-/** @typedef {import("chipmux").VendorDevice & { number?: number }} Card */
+/**
+ * A reading that is not known stays undefined.
+ * @param {import("chipmux").Host} host
+ * @param {import("chipmux").VendorDevice} card
+ */
+function temperatureOf(host, { number }) {
+  const millidegrees = host.readNumber(`/sys/class/fpga/fpga${number}/temperature`);
+  return millidegrees === undefined ? undefined : millidegrees / 1000;
+}
 
-/** @type {import("chipmux").Vendor<Card>} */
+/** @type {import("chipmux").Vendor} */
 export default {
   apiVersion: 1,
   kind: "fpga",
@@ -27,17 +36,20 @@ export default {
     });
   },
 
-  // A reading that is not known stays undefined.
-  sample(host, { number }) {
-    const millidegrees = host.readNumber(`/sys/class/fpga/fpga${number}/temperature`);
-    return { temperatureCelsius: millidegrees === undefined ? undefined : millidegrees / 1000 };
-  },
+  sample: (host, card) => ({ temperatureCelsius: temperatureOf(host, card) }),
 
   // These cards work alone, or in the pairs that a bridge cable joins.
   validSets(all, count) {
     if (count === 1) return all.map((card) => [card]);
     if (count !== 2) return [];
     return all.flatMap((_, index) => (index % 2 === 1 ? [all.slice(index - 1, index + 1)] : []));
+  },
+
+  // `chipmux doctor` checks drivers, nodes and holders by itself. This one is shown as fpga.cooling.
+  checks(host, all) {
+    const hot = all.filter((card) => (temperatureOf(host, card) ?? 0) > HOTTEST_CELSIUS).map(({ pci }) => pci);
+    if (hot.length === 0) return [{ name: "cooling", status: "pass", summary: "No card is too hot" }];
+    return [{ name: "cooling", status: "warn", summary: `Too hot: ${hot.join(", ")}`, fix: "Check the fans." }];
   },
 
   attach(_host, { devices }) {

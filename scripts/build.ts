@@ -6,13 +6,18 @@ import { type BuildOptions, build } from "esbuild";
 import { embedOnnxRuntime, writeNotices } from "./third-party.js";
 
 const COMMON: BuildOptions = { bundle: true, platform: "node", target: "node20", logLevel: "warning" };
+/** Those that src/cli/main.ts loads from the library. */
+const COMMANDS_APART = ["doctor", "top", "serve", "container", "container-args", "cdi", "infer", "compile", "conform"];
 
 async function buildLibrary(): Promise<void> {
   const entryPoints = [
     "src/index.ts",
     "src/conformance.ts",
+    "src/doctor/diagnose.ts",
     "src/compute/device/claim-worker.ts",
-    ...["infer", "compile", "conform"].map((name) => `src/cli/commands/${name}.ts`),
+    "src/compute/drivers/veda/card/veda-worker.ts",
+    "src/**/slice-*.ts",
+    ...COMMANDS_APART.map((name) => `src/cli/commands/${name}.ts`),
   ];
   await build({ ...COMMON, entryPoints, entryNames: "[name]", outdir: "dist", format: "esm", splitting: true });
   execFileSync("node_modules/.bin/tsc", ["--project", "tsconfig.build.json"], { stdio: "inherit" });
@@ -52,5 +57,7 @@ rmSync("dist", { recursive: true, force: true });
 await buildLibrary();
 await buildProgram("chipmux", "src/cli/main.ts");
 await buildProgram("helper", "src/job/helper-main.ts");
+await buildProgram("slice-agent", "src/slice/host/agent-main.ts");
+await buildProgram("slice-guard", "src/slice/host/guard-main.ts");
 embedOnnxRuntime();
 writeNotices();

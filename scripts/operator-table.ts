@@ -19,7 +19,7 @@ const page = `# Operators
 
 The dtypes in which \`${device.id}\` computes each [tensor](tensors.md) operator, when all its operands have that dtype. An
 empty cell is an \`UNSUPPORTED\` error, and PyTorch refuses that pair too. Views work in every dtype, and a form with an
-underscore in those of its operator.
+underscore in those of its operator. A Vector Engine [lacks a few](vector-engine.md#operators).
 
 ${row(["Operators", ...tensorDTypes])}
 ${row(["---", ...tensorDTypes.map(() => ":-:")])}

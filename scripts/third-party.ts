@@ -4,7 +4,14 @@ import { ORT_SONAME, ortLibraryPath } from "../src/compute/drivers/ort/library.j
 
 const ORT_PACKAGE = "node_modules/onnxruntime-node";
 const UPSTREAM_SONAME = "libonnxruntime.so.1";
-const BUNDLED_LICENCES = { "lru-cache": "LICENSE.md", pbf: "LICENSE", valibot: "LICENSE.md" };
+const BUNDLED_LICENCES = {
+  "@renovatebot/pep440": "LICENSE",
+  ignore: "LICENSE-MIT",
+  "lru-cache": "LICENSE.md",
+  "modern-tar": "LICENSE",
+  pbf: "LICENSE",
+  valibot: "LICENSE.md",
+};
 
 const read = (path: string) => readFileSync(path, "utf8");
 

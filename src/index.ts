@@ -1,16 +1,27 @@
 export type { Duration } from "./common/duration.js";
 export { ChipmuxError, type ErrorCode } from "./common/errors.js";
 export { Accelerator, type AcceleratorOptions, type Capabilities } from "./compute/accelerator.js";
-export type { MemoryAccess, ModelFormat } from "./compute/driver.js";
+export type { MemoryAccess, MemoryFigures, ModelFormat, ParameterType } from "./compute/driver.js";
 export type { DType, TypedArray } from "./compute/dtype.js";
+export type { DeviceKernel, KernelModule } from "./compute/kernels/module.js";
 export { type InferOptions, type LaunchOptions, Model, type ModelInput } from "./compute/model/model.js";
+export type { CoreMode, NpuOptions, Placement } from "./compute/npu-options.js";
 export { PinnedMemory } from "./compute/pinned-memory.js";
 export { type JitOptions, type Jitted, jit } from "./compute/tensor/jit.js";
 export { scope } from "./compute/tensor/scope.js";
 export { cat, type Extremes, stack, Tensor, where } from "./compute/tensor/tensor.js";
 export type { TensorData, TensorOptions } from "./compute/tensor/types.js";
-export type { HostArray, ModelValue, ValueInfo } from "./compute/values.js";
-export type { Environment, Host, Ioctl, NativeLibrary, PciFunction } from "./host/host.js";
+export type { HostArray, ModelValue, Quantization, ValueInfo } from "./compute/values.js";
+export { diagnose } from "./doctor/diagnose.js";
+export type { CheckResult, DiagnoseOptions, Diagnosis, Verdict } from "./doctor/types.js";
+export type {
+  Environment,
+  Host,
+  Ioctl,
+  Listener,
+  NativeLibrary,
+  PciFunction,
+} from "./host/host.js";
 export { listDevices, listQueue } from "./inventory/list.js";
 export type {
   Device,
@@ -26,12 +37,28 @@ export { type RunOptions, type RunResult, run } from "./job/run.js";
 export { type Lease, lease } from "./lease/lease.js";
 export type { LeaseOptions, WaitStatus } from "./lease/options.js";
 export {
+  type Difference,
+  diagnoseSlices,
+  type HostDiagnosis,
+  type SliceDiagnoseOptions,
+  type SliceDiagnosis,
+} from "./slice/doctor.js";
+export { listSlices } from "./slice/list.js";
+export type { SliceList, SliceRunInfo, SliceStatus } from "./slice/list-types.js";
+export type { ClusterOptions, OutputLine, ReserveOptions, SliceRunOptions } from "./slice/options.js";
+export type { SliceHost } from "./slice/protocol.js";
+export { type ReservedSlice, reserveSlice } from "./slice/reserve.js";
+export type { RankResult, SliceResult } from "./slice/results.js";
+export { callOnSlice, runOnSlice } from "./slice/run.js";
+export {
   type Attachment,
   type AttachRequest,
+  type DeviceUse,
   type Readings,
   type Slice,
   VENDOR_API_VERSION,
   type Vendor,
+  type VendorCheck,
   type VendorDevice,
   type VendorHolder,
 } from "./vendors/vendor.js";

@@ -7,11 +7,19 @@ export interface Flag {
   short?: string;
   /** Given more than once, its values add up, with commas between. For any other flag the last one counts. */
   isList?: boolean;
+  /** Given more than once, its values are kept apart, so that each may hold commas. */
+  isRepeated?: boolean;
   help: string;
 }
 
 export type Flags = Record<string, Flag>;
-export type Values<F extends Flags> = { [Name in keyof F]?: F[Name] extends { value: string } ? string : boolean };
+export type Values<F extends Flags> = {
+  [Name in keyof F]?: F[Name] extends { isRepeated: true }
+    ? string[]
+    : F[Name] extends { value: string }
+      ? string
+      : boolean;
+};
 
 export interface Command<F extends Flags = Flags> {
   /** What follows the command's name. */
@@ -35,7 +43,7 @@ export function defineCommand<const F extends Flags>(command: Command<F>): Comma
 }
 
 export interface Arguments {
-  values: Record<string, string | boolean>;
+  values: Record<string, string | string[] | boolean>;
   operands: string[];
   command: string[];
   /** The first thing that was wrong. It is thrown later, so that `--json` and `--help` still count. */
@@ -71,6 +79,8 @@ export function parseArguments(
       if (!flag) complain(`${name} has no option ${token.rawName}`);
       else if (flag.value && lacksValue) complain(`${token.rawName} needs a value: ${token.rawName} ${flag.value}`);
       else if (!flag.value && token.value !== undefined) complain(`${token.rawName} takes no value`);
+      else if (flag.isRepeated)
+        result.values[token.name] = [result.values[token.name] ?? [], token.value].flat() as string[];
       else if (flag.isList && token.name in result.values) result.values[token.name] += `,${token.value}`;
       else result.values[token.name] = token.value ?? true;
     }

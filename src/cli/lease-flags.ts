@@ -20,6 +20,7 @@ export const LEASE_FLAGS = {
 
 export const JOB_FLAGS = {
   timeout: { value: "TIME", help: "stop a job, with exit code 124, once it has run this long" },
+  "require-use": { value: "TIME", help: "stop a job, with exit code 1, if it has opened none of its devices by then" },
   grace: { value: "TIME", help: "how long processes get between TERM and KILL (default 10s)" },
   isolate: { help: "hide the nodes of all other devices, with bubblewrap" },
   linger: { help: "wait for processes that the command leaves behind, instead of stopping them" },
@@ -43,7 +44,7 @@ export function leaseOptions(values: Values<typeof LEASE_FLAGS>): LeaseOptions {
 
 export function jobOptions(values: Values<typeof LEASE_FLAGS & typeof JOB_FLAGS>): JobOptions {
   const { timeout, grace, isolate, linger } = values;
-  return { ...leaseOptions(values), timeout, grace, isolate, linger };
+  return { ...leaseOptions(values), timeout, requireUse: values["require-use"], grace, isolate, linger };
 }
 
 export function sayWaiting({ id, position, reason }: WaitStatus): void {

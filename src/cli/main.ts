@@ -1,15 +1,16 @@
-import { toChipmuxError, usageError } from "../common/errors.js";
+import { toChipmuxError } from "../common/errors.js";
 import { importModule, packageVersion } from "../common/package.js";
 import { escapeForTerminal } from "../common/text.js";
 import { exitProcess } from "../host/native.js";
-import { type Command, parseArguments } from "./command.js";
+import { parseArguments } from "./command.js";
+import { type CommandEntry, findCommand } from "./command-table.js";
 import { printCommandHelp, printOverview } from "./help.js";
 import { print, printJson, STDERR, say, write } from "./output.js";
 
-// biome-ignore lint/suspicious/noExplicitAny: each command has flags of its own
-type Loader = () => Promise<{ command: Command<any> }>;
+/** A larger command is built with the library, because every command pays for what this bundle holds. */
+const apart = (name: string) => () => importModule(`./${name}.js`);
 
-const COMMANDS = new Map<string, [summary: string, load: Loader]>([
+const COMMANDS = new Map<string, CommandEntry>([
   ["ls", ["List the devices, with their state, readings and users", () => import("./commands/ls.js")]],
   ["who", ["Show the processes on each device", () => import("./commands/who.js")]],
   ["free", ["Stop the processes on some devices, and clear a stale lock", () => import("./commands/free.js")]],
@@ -20,11 +21,16 @@ const COMMANDS = new Map<string, [summary: string, load: Loader]>([
   ["queue", ["Show who has leases and who is waiting", () => import("./commands/queue.js")]],
   ["cancel", ["Stop a running or waiting job", () => import("./commands/cancel.js")]],
   ["logs", ["Print a detached job's output", () => import("./commands/logs.js")]],
-  ["slice", ["Give the chips, hosts and topology of a TPU type", () => import("./commands/slice.js")]],
-  // These three are built with the library, because every command pays for what this bundle holds.
-  ["infer", ["Describe, run or time a model", () => importModule("./infer.js")]],
-  ["compile", ["Compile for a TPU without one, and see if it fits", () => importModule("./compile.js")]],
-  ["conform", ["Run the conformance suite on a device", () => importModule("./conform.js")]],
+  ["doctor", ["Tell whether a program will really use the device, and if not, why", apart("doctor")]],
+  ["top", ["Watch the devices, their users and the queue", apart("top")]],
+  ["serve", ["Serve Prometheus metrics", apart("serve")]],
+  ["slice", ["Use a whole TPU slice as one machine, through Ray", () => import("./commands/slice.js")]],
+  ["container", ["Run a Docker or Podman container under a lease", apart("container")]],
+  ["container-args", ["Print the arguments that give a container devices", apart("container-args")]],
+  ["cdi", ["Write CDI specs for container engines", apart("cdi")]],
+  ["infer", ["Describe, run or time a model", apart("infer")]],
+  ["compile", ["Compile for a TPU without one, and see if it fits", apart("compile")]],
+  ["conform", ["Run the conformance suite on a device", apart("conform")]],
   ["sim", ["Try chipmux on a simulated or captured host", () => import("./commands/sim.js")]],
   ["capture", ["Record this host, masked, for a bug report", () => import("./commands/capture.js")]],
 ]);
@@ -36,18 +42,15 @@ async function main(args: string[]): Promise<number> {
     return 0;
   }
   if (["--help", "-h", "help"].includes(first)) {
-    if (second !== undefined) return main([second, "--help"]);
+    if (second !== undefined) return main([...args.slice(1), "--help"]);
     printOverview([...COMMANDS].map(([name, [summary]]) => [name, summary]));
     return 0;
   }
 
-  const [name, rest] = args.length === 0 || first.startsWith("-") ? ["ls", args] : [first.toLowerCase(), args.slice(1)];
-  let json = rest.includes("--json");
+  let json = args.includes("--json");
   try {
-    const [summary, load] = COMMANDS.get(name) ?? [];
-    if (!summary || !load)
-      throw usageError(`there is no command "${first}"`, `Use one of: ${[...COMMANDS.keys()].join(", ")}.`);
-    const { command } = await load();
+    const words = args.length === 0 || first.startsWith("-") ? ["ls", ...args] : args;
+    const { name, summary, command, rest } = await findCommand(COMMANDS, words);
     const { values, operands, command: toRun, mistake } = parseArguments(name, command, rest);
     json = values.json === true;
     if (values.help) {

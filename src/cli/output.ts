@@ -9,7 +9,7 @@ import { isTerminal } from "../host/terminal.js";
 
 export const STDOUT = 1;
 export const STDERR = 2;
-const BROKEN_PIPE_EXIT = 141;
+export const BROKEN_PIPE_EXIT = 141;
 
 export type Style = "bold" | "dim" | "red" | "green" | "yellow" | "cyan";
 
@@ -44,9 +44,19 @@ export function printJson(value: unknown): void {
 
 /** A line that is not a result. */
 export function say(message: string, style?: Style): void {
-  write(STDERR, `${paint(STDERR, style, `chipmux: ${escapeForTerminal(message)}`)}\n`);
+  write(STDERR, remark(message, style));
+}
+
+/** What `say` writes. */
+export function remark(message: string, style?: Style): string {
+  return `${paint(STDERR, style, `chipmux: ${escapeForTerminal(message)}`)}\n`;
 }
 
 export function warn(message: string): void {
-  say(`warning: ${message}`, "yellow");
+  write(STDERR, warning(message));
+}
+
+/** What `warn` writes. */
+export function warning(message: string): string {
+  return remark(`warning: ${message}`, "yellow");
 }

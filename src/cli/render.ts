@@ -1,19 +1,34 @@
 import { formatDuration } from "../common/duration.js";
 import { shellQuote } from "../common/text.js";
-import type { DeviceList, Holder, RuntimeLock } from "../inventory/types.js";
+import type { DeviceList, Holder, LeaseInfo, RuntimeLock } from "../inventory/types.js";
+import type { Slice } from "../vendors/vendor.js";
 import { print, STDOUT, say, warn, write } from "./output.js";
 
 export function formatGib(bytes: number): string {
   return String(Number((bytes / 2 ** 30).toFixed(1)));
 }
 
-export function formatBytes(bytes: number): string {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  return `${Number((bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-}
-
 export function formatAge({ ageSeconds }: Holder): string | undefined {
   return ageSeconds === undefined ? undefined : formatDuration(ageSeconds * 1000);
+}
+
+/** How long ago an ISO 8601 time was. */
+export function formatSince(time: string): string {
+  return formatDuration(Date.now() - Date.parse(time));
+}
+
+/** `tpu:0,1,2,3`, for devices of one kind. */
+export function formatIds(ids: readonly string[]): string {
+  return ids.map((id, index) => (index === 0 ? id : id.split(":")[1])).join(",");
+}
+
+export function withIdleness(state: string, lease: LeaseInfo | undefined): string {
+  return lease?.idleSince ? `${state}, idle ${formatSince(lease.idleSince)}` : state;
+}
+
+export function describeSlice({ type, topology, hosts = 1, workerId }: Slice): string {
+  const place = hosts > 1 && `worker ${workerId ?? "?"} of ${hosts} hosts`;
+  return [`Slice ${type}`, topology, place].filter(Boolean).join(", ");
 }
 
 export function formatCommand({ command, job, idle, presumed }: Holder): string {
@@ -56,8 +71,12 @@ export function sayCaveats({ warnings, holdersIncompleteReason }: DeviceList): v
   if (holdersIncompleteReason) say(`partial view: ${holdersIncompleteReason}`, "dim");
 }
 
+export function noDevices(kind: string | undefined): string {
+  return kind === undefined ? "No accelerator found on this host." : `No ${kind} device found on this host.`;
+}
+
 export function printNoDevices(kind: string | undefined): void {
-  print(kind === undefined ? "No accelerator found on this host." : `No ${kind} device found on this host.`);
+  print(noDevices(kind));
 }
 
 /** Lines for a shell's `eval`. */

@@ -1,3 +1,4 @@
+import { sum } from "../common/collections.js";
 import { escapeForTerminal, truncate } from "../common/text.js";
 import { terminalColumns } from "../host/terminal.js";
 import { paint, STDOUT, type Style, write } from "./output.js";
@@ -9,27 +10,49 @@ export interface Column<Row> {
 }
 
 const GAP = "  ";
-const NARROWEST_LAST_COLUMN = 24;
+const NARROWEST_LAST_COLUMN = 12;
 
 /** Leaves out columns with nothing in them. On a terminal the last column is cut to fit. */
 export function printTable<Row>(rows: readonly Row[], columns: readonly Column<NoInfer<Row>>[]): void {
-  const filled = columns
+  const filled = fill(rows, columns);
+  const leastWidth = widthOf(filled.slice(0, -1)) + GAP.length + NARROWEST_LAST_COLUMN;
+  const lines = layOut(rows, filled, Math.max(leastWidth, terminalColumns(STDOUT) ?? Number.POSITIVE_INFINITY));
+  write(STDOUT, `${lines.join("\n")}\n`);
+}
+
+/** The lines of a table, each cut at `width`. */
+export function formatTable<Row>(rows: readonly Row[], columns: readonly Column<NoInfer<Row>>[], width: number) {
+  return layOut(rows, fill(rows, columns), width);
+}
+
+export function tableWidth<Row>(rows: readonly Row[], columns: readonly Column<NoInfer<Row>>[]): number {
+  return widthOf(fill(rows, columns));
+}
+
+type Filled<Row> = Column<Row> & { cells: string[]; width: number };
+
+function fill<Row>(rows: readonly Row[], columns: readonly Column<Row>[]): Filled<Row>[] {
+  return columns
     .map((column) => {
       const cells = [column.title, ...rows.map((row) => escapeForTerminal(column.cell(row) ?? ""))];
       return { ...column, cells, width: Math.max(...cells.map(({ length }) => length)) };
     })
     .filter(({ cells }) => cells.slice(1).some(Boolean));
-  const used = filled.slice(0, -1).reduce((total, { width }) => total + width + GAP.length, 0);
-  const screen = terminalColumns(STDOUT) ?? Number.POSITIVE_INFINITY;
-  const room = Math.max(NARROWEST_LAST_COLUMN, screen - used);
+}
 
-  const lines = [undefined, ...rows].map((row, line) => {
-    const cells = filled.map(({ cells, width, style }, index) => {
-      const text = index === filled.length - 1 ? truncate(cells[line] ?? "", room) : (cells[line] ?? "");
+function widthOf(columns: readonly { width: number }[]): number {
+  return sum(columns.map(({ width }) => width + GAP.length)) - GAP.length;
+}
+
+function layOut<Row>(rows: readonly Row[], columns: Filled<Row>[], limit: number): string[] {
+  const rooms = columns.map((_, index) => limit - widthOf(columns.slice(0, index)) - GAP.length);
+  return [undefined, ...rows].map((row, line) => {
+    const cells = columns.map(({ cells, width, style }, index) => {
+      const room = rooms[index] ?? 0;
+      const text = room > 0 ? truncate(cells[line] ?? "", room) : "";
       const padding = " ".repeat(Math.max(0, width - text.length));
       return (text && paint(STDOUT, row === undefined ? "bold" : style?.(row), text)) + padding;
     });
-    return `${cells.join(GAP).trimEnd()}\n`;
+    return cells.join(GAP).trimEnd();
   });
-  write(STDOUT, lines.join(""));
 }

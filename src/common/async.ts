@@ -40,6 +40,8 @@ export interface Backoff {
   firstMs: number;
   growth: number;
   slowestMs: number;
+  /** The wait for the next look does not keep the process alive. */
+  inBackground?: boolean;
 }
 
 /**
@@ -47,7 +49,7 @@ export interface Backoff {
  * @returns A function that stops it. A look that is under way finishes, and can ask whether that has happened.
  */
 export function pollWithBackoff(
-  { firstMs, growth, slowestMs }: Backoff,
+  { firstMs, growth, slowestMs, inBackground }: Backoff,
   look: (isStopped: () => boolean) => Promise<boolean>,
 ): () => void {
   let timer: NodeJS.Timeout;
@@ -56,6 +58,7 @@ export function pollWithBackoff(
     timer = setTimeout(async () => {
       if ((await look(() => stopped)) && !stopped) lookIn(Math.min(delayMs * growth, slowestMs));
     }, delayMs);
+    if (inBackground) timer.unref();
   };
   lookIn(firstMs);
   return () => {

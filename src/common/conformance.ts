@@ -5,7 +5,12 @@ export interface ConformanceResult {
   rule: string;
   /** How it was broken. Absent if it was not. */
   problem?: string;
+  /** Why it was not tried, if it was not. */
+  skipped?: string;
 }
+
+/** Thrown by a rule that cannot be tried. */
+export class Skipped extends Error {}
 
 /** Tries each rule in turn. One that throws is broken. */
 export async function checkRules<Check>(
@@ -19,7 +24,7 @@ export async function checkRules<Check>(
       await apply(check);
       results.push({ rule });
     } catch (error) {
-      results.push({ rule, problem: messageOf(error) });
+      results.push(error instanceof Skipped ? { rule, skipped: error.message } : { rule, problem: messageOf(error) });
     }
     onResult?.(results.at(-1) as ConformanceResult);
   }

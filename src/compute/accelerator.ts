@@ -1,12 +1,14 @@
 /// <reference lib="esnext.disposable" preserve="true" />
+import { ChipmuxError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import type { Environment } from "../host/host.js";
 import { kindOf } from "../inventory/discovery.js";
 import { Context } from "./device/context.js";
 import { Device } from "./device/device.js";
-import type { MemoryAccess, ModelFormat } from "./driver.js";
+import type { MemoryAccess, MemoryFigures, ModelFormat } from "./driver.js";
 import { type DType, parseDType } from "./dtype.js";
 import type { ScalarValue } from "./graph/node.js";
+import { KernelModule } from "./kernels/module.js";
 import { holding } from "./lifetime.js";
 import { PinnedMemory } from "./pinned-memory.js";
 import { PinnedRegion } from "./pinned-region.js";
@@ -112,6 +114,23 @@ export class Accelerator implements Disposable {
   async synchronize(): Promise<void> {
     const { uses, backend } = this.#context.assertOpen().device;
     await holding([uses], async () => backend.tensors?.synchronize());
+  }
+
+  /** The device's own memory, once the tensor operations so far have run. */
+  async memory(): Promise<MemoryFigures> {
+    const { uses, backend } = this.#context.assertOpen().device;
+    const figures = await holding([uses], async () => backend.memory?.());
+    if (figures) return figures;
+    throw new ChipmuxError(
+      "UNSUPPORTED",
+      `${this.id} keeps no count of its memory`,
+      "See `chipmux ls` for what it reports.",
+    );
+  }
+
+  /** Loads a library of your own kernels, compiled for this device. */
+  loadModule(path: string | URL): Promise<KernelModule> {
+    return KernelModule.load(this.#context, path);
   }
 
   get disposed(): boolean {

@@ -1,6 +1,7 @@
 import type { Environment } from "../host/host.js";
 import type { DType, TypedArray } from "./dtype.js";
 import type { Graph } from "./graph/node.js";
+import type { NpuOptions, Placement } from "./npu-options.js";
 import type { Spec } from "./shape.js";
 import type { ModelValue, ValueInfo } from "./values.js";
 
@@ -17,6 +18,11 @@ export interface Driver {
   isPermanent?: true;
   /** For a kind whose ids mean another device with each library. */
   libraryOf?(target: Target): string;
+  /**
+   * Throws `NO_DRIVER` if a library that it needs is missing, without touching the device. It is asked before a device is
+   * reported as unusable, since choosing another would not help. `open` must check for itself.
+   */
+  checkLibraries?(target: Target): void;
   /** Called once the device is leased. */
   open(target: Target): Backend;
 }
@@ -48,8 +54,19 @@ export interface Backend {
   pinned: PinnedAllocator;
   models?: Models;
   tensors?: Tensors;
+  modules?: Modules;
+  /** As of the operations so far. */
+  memory?(): Promise<MemoryFigures>;
   /** @param onClosed Called once the device has been let go of, which may take a moment. */
   close(onClosed: () => void): void;
+}
+
+export interface MemoryFigures {
+  totalBytes: number;
+  /** In this process's tensors. */
+  allocatedBytes: number;
+  /** What this process has taken of the total: its tensors, and freed memory that is kept for the next ones. */
+  reservedBytes: number;
 }
 
 /** The device works on the pages themselves, transfers them directly, or gets a copy by way of another buffer. */
@@ -83,12 +100,13 @@ export type ModelSource = { format: ModelFormat; name: string; size: number } & 
 
 export interface Models {
   formats: readonly ModelFormat[];
-  load(source: ModelSource, options: { threads?: number }): Promise<Program>;
+  load(source: ModelSource, options: NpuOptions & { threads?: number }): Promise<Program>;
 }
 
 export interface Program {
   inputs: ValueInfo[];
   outputs: ValueInfo[];
+  placement?: Placement;
   /** Nobody else can reach the inputs during the call. It may give up early once `signal` aborts. */
   run(inputs: ModelValue[], signal?: AbortSignal): Promise<ModelValue[]>;
   runSync(inputs: ModelValue[]): ModelValue[];
@@ -134,4 +152,28 @@ export interface Kernel<Buffer extends DeviceBuffer = DeviceBuffer> {
   /** Returns a new buffer for each of the graph's outputs. */
   run(inputs: readonly Buffer[]): Buffer[];
   free(): void;
+}
+
+/** A `pointer` is a tensor's address on the device, and a `deviceptr` is the runtime's own handle on that memory. */
+export type ParameterType = "pointer" | "deviceptr" | `${"int" | "uint"}${8 | 16 | 32 | 64}` | "float32" | "float64";
+
+/** A tensor comes as its buffer, or as null if it is empty. */
+export type KernelArgument = [type: ParameterType, value: DeviceBuffer | null | number | bigint];
+
+/** The user's own device code. It runs in order with the tensor operations. */
+export interface Modules {
+  /** @param path Absolute, and of a file that exists. */
+  load(path: string): Promise<LoadedModule>;
+}
+
+export interface LoadedModule {
+  find(name: string): Promise<EntryPoint>;
+  /** Launches before this call still run. */
+  free(): void;
+}
+
+export interface EntryPoint {
+  launch(args: KernelArgument[]): void;
+  /** Launches it at once, and gives the integer that it returns. */
+  call(args: KernelArgument[]): Promise<bigint>;
 }

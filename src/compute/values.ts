@@ -16,6 +16,16 @@ export interface ValueInfo {
   readonly container?: "sequence" | "map";
   /** It may be null. */
   readonly optional?: true;
+  /** It may also be a batch: `shape` with one more dimension in front. */
+  readonly batchable?: true;
+  readonly quantization?: Quantization;
+}
+
+/** How a value is held as int8 on the device. Each list has one entry, or one for each channel. */
+export interface Quantization {
+  /** As the device's runtime states it. */
+  readonly scale: readonly number[];
+  readonly zeroPoint: readonly number[];
 }
 
 /** Elements in row-major order, in ordinary JavaScript memory. */

@@ -21,6 +21,16 @@ export interface NativeLibrary {
   call(prototype: string, ...args: unknown[]): Promise<number>;
 }
 
+/** A TCP socket that accepts connections over loopback. */
+export interface Listener {
+  /** As a URL writes it. */
+  address: string;
+  port: number;
+  uid: number;
+  /** Those of the processes asked about that have it open. */
+  pids: number[];
+}
+
 /** Sends one request to an open device node. Resolves to the call's return value, which is negative on failure. */
 export type Ioctl = (request: number, argument?: Uint8Array) => Promise<number>;
 
@@ -52,6 +62,10 @@ export interface Host {
 
   /** The process that a thread belongs to. */
   processOf(threadId: number): { pid: number; parentPid: number; command: string } | undefined;
+  /** A variable that a process was started with. Another user's are hidden. */
+  variableOf(pid: number, name: string): string | undefined;
+  /** What is listening on any of these ports, and which of these processes it belongs to. Nothing is contacted. */
+  listeners(ports: readonly number[], pids: readonly number[]): Listener[];
   /** The logical CPUs that this process may run on, as a list such as `0-3,8`. */
   allowedCpus(): string | undefined;
 
@@ -63,6 +77,11 @@ export interface Host {
   library(name: string): NativeLibrary;
   /** The body of an HTTP GET, or undefined for a 404. Rejects on any other failure, and after `timeoutMs`. */
   fetchText(url: string, headers: Record<string, string>, timeoutMs: number): Promise<string | undefined>;
+  /**
+   * Calls the unary gRPC method at `url` with each encoded request, without TLS. A call that the server answers with
+   * an error gives undefined. Rejects on any other failure, and after `timeoutMs`.
+   */
+  callGrpc(url: string, requests: readonly Uint8Array[], timeoutMs: number): Promise<(Uint8Array | undefined)[]>;
 
   /** Whether a job could create files in this folder. The path is the job's own: `CHIPMUX_ROOT` is not applied. */
   canWriteIn(folder: string): boolean;

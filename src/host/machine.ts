@@ -1,7 +1,8 @@
 import * as fs from "node:fs";
 import { basename, dirname } from "node:path";
 import { errnoOf, orUndefined, usageError } from "../common/errors.js";
-import type { Environment, Host, Ioctl, NativeLibrary, PciFunction } from "./host.js";
+import type { Environment, Host, Ioctl, Listener, NativeLibrary, PciFunction } from "./host.js";
+import { findListeners } from "./listeners.js";
 import { koffi, loadLibrary } from "./native.js";
 import { indexPciVendors, readPciFunction } from "./pci.js";
 import { inRootPidNamespace, liveProcesses, ProcessTable } from "./processes.js";
@@ -85,6 +86,15 @@ export class Machine implements Host {
     return this.processes.describe(Number(this.processes.statusField(threadId, "Tgid")));
   }
 
+  variableOf(pid: number, name: string): string | undefined {
+    const entries = this.processes.read(`${pid}/environ`)?.split("\0");
+    return entries?.find((entry) => entry.startsWith(`${name}=`))?.slice(name.length + 1);
+  }
+
+  listeners(ports: readonly number[], pids: readonly number[]): Listener[] {
+    return this.processes.live ? findListeners(ports, pids) : [];
+  }
+
   allowedCpus(): string | undefined {
     return this.processes.statusField("self", "Cpus_allowed_list");
   }
@@ -109,6 +119,10 @@ export class Machine implements Host {
 
   async fetchText(url: string, headers: Record<string, string>, timeoutMs: number): Promise<string | undefined> {
     return (await import("./http.js")).fetchText(url, headers, timeoutMs);
+  }
+
+  async callGrpc(url: string, requests: readonly Uint8Array[], timeoutMs: number): ReturnType<Host["callGrpc"]> {
+    return (await import("./grpc.js")).callGrpc(url, requests, timeoutMs);
   }
 
   canWriteIn(folder: string): boolean {

@@ -102,6 +102,11 @@ export function systemError(call: string, errno = koffi().errno()): NodeJS.Errno
 
 /** Ends the process. `process.exit` alone would wait for a thread that is stuck in a driver. */
 export function exitProcess(code: number): never {
-  if (callsInFlight > 0) libc("void _exit(int status)")(code);
+  if (callsInFlight > 0) exitAtOnce(code);
   process.exit(code);
+}
+
+/** Runs no exit handler, and waits for no thread. */
+export function exitAtOnce(code: number): never {
+  return libc("void _exit(int status)")(code) as never;
 }

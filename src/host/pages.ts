@@ -1,9 +1,11 @@
+import { orUndefined } from "../common/errors.js";
 import { libc, systemError } from "./native.js";
 
 const READ_AND_WRITE = 3;
 const PRIVATE_AND_ANONYMOUS = 0x22;
 const MAP_FIXED = 0x10;
 const MAP_NORESERVE = 0x4000;
+const MAP_FIXED_NOREPLACE = 0x100000;
 const MADV_DONTNEED = 4;
 /** The largest page size of any supported kernel. */
 const LARGEST_PAGE = 65536n;
@@ -13,6 +15,10 @@ function mmap(address: bigint, length: number, flags: number): bigint {
   const mapped = BigInt(map(address, length, READ_AND_WRITE, PRIVATE_AND_ANONYMOUS | flags, -1, 0));
   if (mapped === -1n) throw systemError("mmap");
   return mapped;
+}
+
+function munmap(address: bigint, length: number): void {
+  libc("int munmap(uintptr_t address, size_t length)")(address, length);
 }
 
 /** Zeroed pages outside the JavaScript heap, locked in memory if the limit on that allows. */
@@ -33,8 +39,17 @@ export class Pages {
   }
 
   unmap(): void {
-    libc("int munmap(uintptr_t address, size_t length)")(this.address, this.#length);
+    munmap(this.address, this.#length);
   }
+}
+
+/**
+ * Keeps a range that a library has just unmapped valid, unless something is mapped there.
+ * @returns A function that gives it up.
+ */
+export function reserveAddresses(address: bigint, length: number): () => void {
+  const mapped = orUndefined(() => mmap(address, length, MAP_FIXED_NOREPLACE | MAP_NORESERVE));
+  return () => mapped && munmap(mapped, length);
 }
 
 /** Gives the whole pages within a range back to the kernel. They read as zeros from then on. */

@@ -10,9 +10,13 @@ export function isTerminal(fd: number): boolean {
   return orUndefined(() => libc("int isatty(int fd)")(fd)) === 1;
 }
 
-/** Undefined for anything but a terminal that knows its size. */
+/** Empty for anything but a terminal that knows its size. */
+export function terminalSize(fd: number): { rows?: number; columns?: number } {
+  const size = new Uint16Array(4);
+  libc("int ioctl(int fd, unsigned long request, void *argument)")(fd, TIOCGWINSZ, size);
+  return { rows: size[0] || undefined, columns: size[1] || undefined };
+}
+
 export function terminalColumns(fd: number): number | undefined {
-  const rowsAndColumns = new Uint16Array(4);
-  libc("int ioctl(int fd, unsigned long request, void *argument)")(fd, TIOCGWINSZ, rowsAndColumns);
-  return rowsAndColumns[1] || undefined;
+  return terminalSize(fd).columns;
 }

@@ -5,6 +5,7 @@ import { errnoOf, messageOf, orUndefined } from "../common/errors.js";
 import { validate } from "../common/validate.js";
 import { isLocked, openRegularFile, tryLock } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
+import { type Lull, lullOf } from "./idleness.js";
 
 export const RECORD_FORMAT = 1;
 const LARGEST_RECORD_BYTES = 128 * 1024;
@@ -42,6 +43,7 @@ export interface Claim extends ClaimRecord {
   id: string;
   stage: "lease" | "ticket";
   uid: number;
+  lull: Lull;
   path: string;
 }
 
@@ -93,13 +95,13 @@ export function readClaims(machine: Machine): Claims {
   return { leases, tickets };
 }
 
-function readIfLive(path: string): (ClaimRecord & { uid: number }) | undefined {
+function readIfLive(path: string): (ClaimRecord & Pick<Claim, "uid" | "lull">) | undefined {
   const fd = openRegularFile(path);
   try {
-    const { size, uid } = fstatSync(fd);
-    if (size > LARGEST_RECORD_BYTES) throw new Error("it is too large");
+    const stats = fstatSync(fd);
+    if (stats.size > LARGEST_RECORD_BYTES) throw new Error("it is too large");
     const record = parseRecord(readFileSync(fd, "utf8"));
-    return tryLock(fd, "shared") ? undefined : { ...record, uid };
+    return tryLock(fd, "shared") ? undefined : { ...record, uid: stats.uid, lull: lullOf(stats, record.sinceMs) };
   } finally {
     closeSync(fd);
   }

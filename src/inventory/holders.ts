@@ -20,6 +20,10 @@ export interface Sightings {
   byDevice: Map<string, Sighting[]>;
   /** Why there may be holders that we cannot see. Empty if there can be none. */
   blindSpots: string[];
+  /** The processes whose open files we were refused. */
+  unreadable: Set<number>;
+  /** A vendor would not list a device's users. */
+  driverFailed: boolean;
 }
 
 /**
@@ -41,11 +45,13 @@ export async function findHolders(
   }
 
   const byDevice = new Map<string, Sighting[]>();
+  let driverFailed = false;
   const lookAt = async ({ id, vendor, device }: FoundDevice, presumed: Sighting[]) => {
     const openers = [...new Set(device.nodes.flatMap((node) => [...(byNode.get(node) ?? [])]))];
     const ask = () => vendor.holders?.(machine, device, openers) ?? openers.map((pid) => ({ pid }));
     const reported = await orWarning(machine, callVendor(vendor, "listing holders", holdersSchema, ask));
     if (!reported) blindSpots.add(`the ${vendor.kind} driver would not list its users`);
+    driverFailed ||= !reported;
     const holders = reported ?? openers.map((pid) => ({ pid }));
     const seen = holders.map((holder) => ({ ...holder, process: machine.processes.describe(holder.pid) }));
     // An opener with no process has exited since the scan, whereas a driver may know of processes that we cannot see.
@@ -56,7 +62,7 @@ export async function findHolders(
     return ofVendor.map((device) => lookAt(device, presumed));
   });
   await Promise.all(lookups);
-  return { byDevice, blindSpots: [...blindSpots] };
+  return { byDevice, blindSpots: [...blindSpots], unreadable, driverFailed };
 }
 
 /** Another user's open files are hidden, but the runtime's lock is not. Jobs under a lease never take that lock. */

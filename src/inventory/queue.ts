@@ -3,6 +3,7 @@ import type { Machine } from "../host/machine.js";
 import { userName } from "../host/users.js";
 import { type Claim, readClaims } from "./claims.js";
 import { kindOf } from "./discovery.js";
+import { idleSince } from "./idleness.js";
 import type { ClaimInfo, LeaseInfo, QueueList } from "./types.js";
 
 export function readQueue(machine: Machine): QueueList {
@@ -11,12 +12,13 @@ export function readQueue(machine: Machine): QueueList {
     ...describeClaim(ticket),
     position: tickets.slice(0, index).filter((earlier) => competes(earlier, ticket)).length + 1,
     chips: ticket.count,
+    candidates: ticket.devices,
   }));
   const simulated = machine.simulated || undefined;
   return withoutUndefined({
     schema: 1,
     simulated,
-    leases: leases.map(describeLease),
+    leases: leases.map((lease) => describeLease(machine, lease)),
     waiting,
     warnings: machine.warnings,
   });
@@ -27,9 +29,10 @@ export function competes(a: Pick<Claim, "devices" | "within">, b: Pick<Claim, "d
   return a.within.join() === b.within.join() && a.devices.some((id) => b.devices.includes(id));
 }
 
-export function describeLease(lease: Claim): LeaseInfo {
+export function describeLease(machine: Machine, lease: Claim): LeaseInfo {
   const until = lease.untilMs === undefined ? undefined : new Date(lease.untilMs).toISOString();
-  return withoutUndefined({ ...describeClaim(lease), devices: lease.devices, until });
+  const idle = idleSince(machine, lease.lull)?.toISOString();
+  return withoutUndefined({ ...describeClaim(lease), devices: lease.devices, until, idleSince: idle });
 }
 
 function describeClaim({ id, type, devices, uid, pid, command, note, sinceMs, within }: Claim): ClaimInfo {

@@ -3,20 +3,25 @@ import { groupBy, withoutUndefined } from "../common/collections.js";
 import { messageOf } from "../common/errors.js";
 import { isLocked } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
-import { readingsSchema, sliceSchema } from "../vendors/contract.js";
-import type { Readings, Slice } from "../vendors/vendor.js";
+import { sliceSchema } from "../vendors/contract.js";
+import type { Slice } from "../vendors/vendor.js";
 import { type Claim, readClaims } from "./claims.js";
 import { discover, type FoundDevice, kindOf, parseDeviceIds, pickDevices } from "./discovery.js";
 import { describeHolder, findHolders } from "./holders.js";
+import { isAtWork } from "./idleness.js";
 import { type Pool, readPool } from "./pool.js";
 import { describeLease } from "./queue.js";
+import { takeReadings } from "./readings.js";
 import { loadVendors } from "./registry.js";
 import { readRuntimeLock } from "./runtime-lock.js";
 import type { Device, DeviceList, ListOptions } from "./types.js";
 import { callVendor, orWarning } from "./vendor-call.js";
 
-/** Joins what the vendors report with holders, locks and records. */
-export async function takeSnapshot(machine: Machine, options: ListOptions): Promise<DeviceList> {
+/**
+ * Joins what the vendors report with holders, locks and records.
+ * @param earlier A snapshot whose slice is taken over, since finding that may mean asking a metadata server.
+ */
+export async function takeSnapshot(machine: Machine, options: ListOptions, earlier?: DeviceList): Promise<DeviceList> {
   const ids = options.devices && parseDeviceIds(options.devices);
   const all = await discover(machine, options.kind === undefined ? ids?.map(kindOf) : [options.kind]);
   const found = ids ? pickDevices(all, ids) : all;
@@ -25,13 +30,20 @@ export async function takeSnapshot(machine: Machine, options: ListOptions): Prom
   const { leases } = found.length > 0 ? readClaims(machine) : { leases: [] };
   const sightings = await findHolders(machine, all, leases);
   const [readings, slices] = await Promise.all([
-    Promise.all(found.map((device) => sample(machine, device))),
-    Promise.all(byVendor.map(([, devices]) => findSlice(machine, devices))),
+    takeReadings(machine, all, sightings, leases),
+    earlier ? [earlier.slice] : Promise.all(byVendor.map(([, devices]) => findSlice(machine, devices))),
   ]);
   const locked = await findLocked(found, leases);
   const pool = await poolOrWarning(machine);
 
-  const devices = found.map(({ id, vendor, device, unusable }, index): Device => {
+  // A keeper looks only now and then, and work may have started since.
+  const describe = (lease: Claim) => {
+    const info = describeLease(machine, lease);
+    const working = lease.devices.some((id) => isAtWork(sightings.byDevice.get(id) ?? [], readings.get(id)));
+    return working ? withoutUndefined({ ...info, idleSince: undefined }) : info;
+  };
+
+  const devices = found.map(({ id, vendor, device, unusable }): Device => {
     const holders = (sightings.byDevice.get(id) ?? []).filter(({ presumed }) => !presumed || !locked.has(id));
     const lease = locked.has(id) ? leases.findLast(({ devices }) => devices.includes(id)) : undefined;
     const use = locked.has(id) ? "leased" : holders.length > 0 ? "busy" : "free";
@@ -46,9 +58,9 @@ export async function takeSnapshot(machine: Machine, options: ListOptions): Prom
       state: unusable ? "unusable" : use,
       reason: unusable,
       outsidePool: pool(id) ? true : undefined,
-      lease: lease && describeLease(lease),
+      lease: lease && describe(lease),
       holders: holders.map((holder) => describeHolder(machine, holder)),
-      readings: withoutUndefined(readings[index] ?? {}),
+      readings: readings.get(id) ?? {},
       details: device.details,
     });
   });
@@ -62,11 +74,6 @@ export async function takeSnapshot(machine: Machine, options: ListOptions): Prom
     devices,
     runtimeLocks: byVendor.flatMap(([vendor]) => readRuntimeLock(machine, vendor) ?? []),
   });
-}
-
-function sample(machine: Machine, { vendor, device }: FoundDevice): Promise<Readings | undefined> {
-  const read = () => vendor.sample?.(machine, device) ?? {};
-  return orWarning(machine, callVendor(vendor, "reading sensors", readingsSchema, read));
 }
 
 function findSlice(machine: Machine, devices: FoundDevice[]): Promise<Slice | undefined> {

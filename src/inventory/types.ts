@@ -91,12 +91,16 @@ export interface LeaseInfo extends ClaimInfo {
   devices: string[];
   /** When a hold, or a job's time limit, ends. */
   until?: string;
+  /** Present once its devices have gone unused for `CHIPMUX_IDLE_AFTER`: when they were last in use. */
+  idleSince?: string;
 }
 
 export interface WaiterInfo extends ClaimInfo {
   /** From 1, among the requests for any of the same devices. */
   position: number;
   chips: number;
+  /** The devices that could serve it. No later request is granted one of them first. */
+  candidates: string[];
 }
 
 export interface QueueList {

@@ -9,6 +9,8 @@ const statusSchema = v.object({
   exitCode: v.number(),
   signal: v.optional(v.string()),
   timedOut: v.optional(v.boolean()),
+  unused: v.optional(v.boolean()),
+  needsDiagnosis: v.optional(v.boolean()),
   /** Why the job never ran. */
   error: v.optional(v.string()),
 });

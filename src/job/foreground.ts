@@ -1,4 +1,4 @@
-import { settlesWithin } from "../common/async.js";
+import { becomesTrue, settlesWithin } from "../common/async.js";
 import { formatDuration } from "../common/duration.js";
 import { ChipmuxError, errnoOf } from "../common/errors.js";
 import { plural, truncate } from "../common/text.js";
@@ -23,6 +23,7 @@ export class ForegroundCommand {
   readonly #limits: Limits;
   readonly #warn: (message: string) => void;
   #stopping?: Promise<void>;
+  #spared: readonly ProcessStat[] = [];
 
   /** @param command If it blocks signals it is bubblewrap, and the command proper is its grandchild. */
   constructor(command: SpawnOptions, limits: Limits, relay: SignalRelay, warn: (message: string) => void) {
@@ -31,6 +32,16 @@ export class ForegroundCommand {
     this.tree = startTree(command);
     relay.forwardTo(() => this.#recipients(command.blockedSignals !== undefined));
     this.ended = this.#seeOut(relay);
+  }
+
+  /** Whether it is being stopped, or its first process has gone and the rest may not linger. */
+  get isEnding(): boolean {
+    return this.#stopping !== undefined || !(this.tree.leaderRunning || this.#limits.linger);
+  }
+
+  /** What the first process leaves behind is not stopped while any of these runs. `stop` still ends them. */
+  spare(processes: readonly ProcessStat[]): void {
+    this.#spared = processes;
   }
 
   /** Ends the whole tree. */
@@ -54,6 +65,7 @@ export class ForegroundCommand {
     const exit = await this.tree.leaderExit;
     relay.dismissWitness();
     if (!linger) clearTimeout(timer);
+    await becomesTrue(() => !this.#spared.some((spared) => liveProcesses.isRunning(spared)), Number.POSITIVE_INFINITY);
     if (!(await settlesWithin(this.tree.empty, SETTLE_MS)) && !this.#stopping) {
       const leftovers = describe(this.tree.members());
       // If the command has ended because it was told to, the user wants everything gone.

@@ -5,7 +5,7 @@ import { packagePath } from "../common/package.js";
 import { pluginsFromAnywhere } from "../inventory/registry.js";
 import { checkLeaseOptions, type WaitStatus, warnThrough } from "../lease/options.js";
 import type { JobOptions } from "./options.js";
-import type { Instruction, PlainOptions, Report } from "./protocol.js";
+import type { ClientStarted, Instruction, PlainOptions, Report } from "./protocol.js";
 
 type Stream = IOType | number;
 
@@ -52,7 +52,7 @@ export class Helper {
     this.#warn = warnThrough(listeners);
   }
 
-  send(instruction: Instruction): void {
+  send(instruction: Instruction | ClientStarted): void {
     // A helper that has died is reported by `until`.
     if (this.child.connected) this.child.send(instruction, () => {});
   }

@@ -8,7 +8,7 @@ import { idsOf } from "../inventory/discovery.js";
 import type { Grant } from "../lease/acquire.js";
 import type { WaitStatus } from "../lease/options.js";
 import { type DetachedStatus, STATUS_FORMAT } from "./detached-status.js";
-import type { Instruction, Report, Task } from "./protocol.js";
+import type { ClientStarted, Instruction, Report, Task } from "./protocol.js";
 import { Supervisor } from "./supervisor.js";
 import { SweepWorker } from "./sweep-worker.js";
 
@@ -64,8 +64,9 @@ async function runDetached(task: Extract<Task, { type: "detached" }>): Promise<v
     writeFileSync(task.statusPath, JSON.stringify({ format: STATUS_FORMAT, ...outcome }));
   try {
     const hooks = { id: task.id, onWait: thenIndependent(onWait), onStart: thenIndependent(onStart) };
-    const { exitCode, signal, timedOut } = await (await startSupervisor(task)).runJob(task.command, hooks);
-    record({ exitCode, signal, timedOut });
+    const outcome = await (await startSupervisor(task)).runJob(task.command, hooks);
+    const { exitCode, signal, timedOut, unused, needsDiagnosis } = outcome;
+    record({ exitCode, signal, timedOut, unused, needsDiagnosis });
   } catch (thrown) {
     if (!independent) throw thrown;
     const error = toChipmuxError(thrown);
@@ -101,6 +102,14 @@ async function perform(task: Task): Promise<void> {
       return runDetached(task);
     case "hold":
       return hold(task);
+    case "container": {
+      const { keepContainer } = await import("./container-keeper.js");
+      const start = (grant: Grant) => {
+        onStart(grant);
+        independent = true;
+      };
+      return keepContainer(await startSupervisor(task), task, { onWait, onStart: start, report });
+    }
     case "sweep":
       worker = startSupervisor(task).then((created) => new SweepWorker(created, onWait));
       await worker;
@@ -113,8 +122,9 @@ function reportFailure(error: unknown): Promise<void> {
   return report({ type: "failed", error: toChipmuxError(error).toJSON() });
 }
 
-process.on("message", (instruction: Instruction) => {
+process.on("message", (instruction: Instruction | ClientStarted) => {
   if (instruction.type === "stop") return stop();
+  if (instruction.type === "client") return;
   if (instruction.type === "next") {
     const running = worker?.then((ready) => ready.run(instruction.job));
     return running?.then((result) => report({ type: "finished", result }), reportFailure);

@@ -1,10 +1,14 @@
 import { type Duration, parseDuration } from "../common/duration.js";
 import { usageError } from "../common/errors.js";
+import { showsUse } from "../lease/idle-watch.js";
 import type { LeaseOptions } from "../lease/options.js";
+import type { Request } from "../lease/request.js";
 
 export interface JobOptions extends LeaseOptions {
   /** Stops the job once it has run this long, with exit code 124. Time in line does not count. */
   timeout?: Duration;
+  /** Stops the job, with exit code 1, if it has opened none of its devices after running this long. */
+  requireUse?: Duration;
   /** How long processes get between TERM and KILL. The default is 10 s. */
   grace?: Duration;
   /** Hides the nodes of other devices, with bubblewrap. */
@@ -22,10 +26,19 @@ export interface JobResult {
   /** Such as `SIGKILL`. */
   signal?: string;
   timedOut: boolean;
+  /** Present when `requireUse` has stopped it. */
+  unused?: boolean;
+}
+
+/** A result, with what only chipmux's own commands need. */
+export interface JobOutcome extends JobResult {
+  /** It failed on an accelerator, and not because it was told to end. */
+  needsDiagnosis?: boolean;
 }
 
 export interface Limits {
   timeoutMs?: number;
+  requireUseMs?: number;
   graceMs: number;
   /** Absent where the user has no such choice. */
   linger?: boolean;
@@ -33,12 +46,36 @@ export interface Limits {
 
 export const DEFAULT_GRACE_MS = 10_000;
 
-export function limitsOf({ timeout, grace = DEFAULT_GRACE_MS, isolate, linger = false }: JobOptions): Limits {
+export function limitsOf({
+  timeout,
+  requireUse,
+  grace = DEFAULT_GRACE_MS,
+  isolate,
+  linger = false,
+}: JobOptions): Limits {
   if (isolate && linger)
     throw usageError("an isolated job ends with its first process, so it cannot linger", "Choose one.");
-  const timeoutMs = timeout === undefined ? undefined : parseDuration(timeout, "timeout");
-  if (timeoutMs === 0) throw usageError("a timeout of 0 would stop the job at once", "Leave it out for no limit.");
-  return { timeoutMs, graceMs: parseDuration(grace, "grace"), linger };
+  return {
+    timeoutMs: parseLimit(timeout, "timeout"),
+    requireUseMs: parseLimit(requireUse, "require-use"),
+    graceMs: parseDuration(grace, "grace"),
+    linger,
+  };
+}
+
+function parseLimit(limit: Duration | undefined, name: string): number | undefined {
+  const ms = limit === undefined ? undefined : parseDuration(limit, name);
+  if (ms === 0) throw usageError(`a ${name} of 0 would stop the job at once`, "Leave it out for no limit.");
+  return ms;
+}
+
+/** @internal Refuses `requireUse` for a kind of device whose use cannot be seen. */
+export function checkUseIsVisible({ requireUse }: JobOptions, { vendor, candidates }: Request): void {
+  if (requireUse === undefined || candidates.some(showsUse)) return;
+  throw usageError(
+    `a ${vendor.kind} device is never opened, so its use cannot be required`,
+    "Leave out --require-use.",
+  );
 }
 
 export function checkCommand(command: readonly string[]): void {

@@ -5,7 +5,7 @@ import { checkOptionNames } from "../common/options.js";
 import { throwIfAborted } from "../lease/acquire.js";
 import { LEASE_OPTION_NAMES } from "../lease/options.js";
 import { Helper, plainOptions } from "./helper-client.js";
-import { checkCommand, type JobOptions, type JobResult } from "./options.js";
+import { checkCommand, type JobOptions, type JobOutcome, type JobResult } from "./options.js";
 
 export interface RunOptions extends JobOptions {
   cwd?: string;
@@ -15,7 +15,17 @@ export interface RunOptions extends JobOptions {
   onStart?: (lease: { id: string; devices: string[] }) => void;
 }
 
-const OPTION_NAMES = [...LEASE_OPTION_NAMES, "timeout", "grace", "isolate", "linger", "cwd", "capture", "onStart"];
+const OPTION_NAMES = [
+  ...LEASE_OPTION_NAMES,
+  "timeout",
+  "requireUse",
+  "grace",
+  "isolate",
+  "linger",
+  "cwd",
+  "capture",
+  "onStart",
+];
 
 export interface RunResult extends JobResult {
   /** With `capture`. */
@@ -51,7 +61,7 @@ export async function run(command: readonly string[], options: RunOptions = {}):
     helper.send(task);
     const { id, devices } = (await helper.until("started")).lease;
     onStart?.({ id, devices });
-    const { result } = await helper.until("finished");
+    const { needsDiagnosis: _, ...result }: JobOutcome = (await helper.until("finished")).result;
     const [stdout, stderr] = await output;
     return capture ? { ...result, stdout: stdout ?? "", stderr: stderr ?? "" } : result;
   } finally {

@@ -7,14 +7,18 @@ import { signalName } from "../host/signals.js";
 import { raiseMemlockLimit } from "../host/spawn.js";
 import { idsOf } from "../inventory/discovery.js";
 import { acquire, type Grant, type Purpose } from "../lease/acquire.js";
+import { showsUse } from "../lease/idle-watch.js";
 import { type Request, resolveRequest } from "../lease/request.js";
 import { ForegroundCommand } from "./foreground.js";
 import type { Isolation } from "./isolate.js";
-import { checkCommand, type JobOptions, type JobResult, type Limits, limitsOf } from "./options.js";
+import { checkCommand, checkUseIsVisible, type JobOptions, type JobOutcome, type Limits, limitsOf } from "./options.js";
 import { SignalRelay } from "./signal-relay.js";
 import { watchForTrespass } from "./trespass.js";
 
 const TIMED_OUT = 124;
+const UNUSED = 1;
+/** Death by Ctrl-C, which can reach the job before it reaches us, or by a closed pipe. */
+const INTERRUPTED = [130, 141];
 
 export interface Launch {
   /** The job's descriptor → ours. */
@@ -29,6 +33,7 @@ export class Supervisor {
   readonly #limits: Limits;
   readonly #isolation?: Isolation;
   #running?: ForegroundCommand;
+  #toldToStop = false;
 
   private constructor(request: Request, limits: Limits, isolation: Isolation | undefined, sharesGroup: boolean) {
     this.#request = request;
@@ -45,6 +50,7 @@ export class Supervisor {
   ): Promise<Supervisor> {
     const limits = limitsOf(options);
     const request = await resolveRequest(machine, options, { isolated: options.isolate, forHold });
+    checkUseIsVisible(options, request);
     const isolation = options.isolate ? await (await import("./isolate.js")).prepareIsolation(machine) : undefined;
     return new Supervisor(request, limits, isolation, sharesGroup);
   }
@@ -57,7 +63,7 @@ export class Supervisor {
       fds,
       ...purpose
     }: Pick<Purpose, "id" | "onWait"> & Pick<Launch, "fds"> & { onStart?: (grant: Grant) => void },
-  ): Promise<JobResult> {
+  ): Promise<JobOutcome> {
     checkCommand(command);
     requireExecutable(command[0] as string, this.#request.machine.env);
     const grant = await this.acquire({ ...purpose, type: "job", command: shellJoin(command) });
@@ -75,6 +81,7 @@ export class Supervisor {
       return await acquire(this.#request, {
         durationMs: this.#limits.timeoutMs,
         graceMs: this.#limits.graceMs,
+        reportsIdleness: true,
         ...purpose,
         signal: relay.abortSignal,
         onQueued: (place) => {
@@ -87,7 +94,7 @@ export class Supervisor {
   }
 
   /** Returns when the command's whole process tree has ended. */
-  async execute(grant: Grant, command: readonly string[], launch: Launch): Promise<JobResult> {
+  async execute(grant: Grant, command: readonly string[], launch: Launch): Promise<JobOutcome> {
     const { machine } = this.#request;
     const { attachment } = grant;
     const env = { ...grant.env, ...launch.env };
@@ -101,20 +108,31 @@ export class Supervisor {
     const spawn = { file, argv, env, fds, blockedSignals, cpus: attachment.cpus };
     this.#running = new ForegroundCommand(spawn, this.#limits, this.relay, (message) => machine.warn(message));
     const stopWatching = this.#isolation ? undefined : watchForTrespass(grant, this.#running.tree);
+    const unused = await this.#stopsForDisuse(grant, this.#running);
     const { exitCode, signal, timedOut } = await this.#running.ended;
     this.#running = undefined;
     stopWatching?.();
+    const failedByItself =
+      exitCode !== 0 && !timedOut && !this.#toldToStop && !this.relay.received && !INTERRUPTED.includes(exitCode);
     return withoutUndefined({
       id: grant.id,
       devices: idsOf(grant.devices),
-      exitCode: timedOut ? TIMED_OUT : exitCode,
+      exitCode: unused ? UNUSED : timedOut ? TIMED_OUT : exitCode,
       signal: signal === undefined ? undefined : signalName(signal),
-      timedOut,
+      timedOut: timedOut && !unused,
+      unused: unused || undefined,
+      needsDiagnosis: unused || (failedByItself && grant.devices.some(showsUse)),
     });
+  }
+
+  async #stopsForDisuse(grant: Grant, job: ForegroundCommand): Promise<boolean> {
+    const limitMs = this.#limits.requireUseMs;
+    return limitMs !== undefined && (await import("./require-use.js")).requireUse(grant, job, limitMs);
   }
 
   /** Leaves the line, or ends the running job. */
   stop(): void {
+    this.#toldToStop = true;
     this.relay.abortWait();
     void this.#running?.stop();
   }

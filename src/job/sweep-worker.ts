@@ -2,7 +2,7 @@ import { closeSync, openSync } from "node:fs";
 import { listStateFolder, stateFolder } from "../inventory/claims.js";
 import { type Grant, throwIfAborted } from "../lease/acquire.js";
 import type { WaitStatus } from "../lease/options.js";
-import type { JobResult } from "./options.js";
+import type { JobOutcome } from "./options.js";
 import type { SweepJob } from "./protocol.js";
 import type { Supervisor } from "./supervisor.js";
 
@@ -24,7 +24,7 @@ export class SweepWorker {
     this.#onWait = onWait;
   }
 
-  run(job: SweepJob): Promise<JobResult> {
+  run(job: SweepJob): Promise<JobOutcome> {
     clearTimeout(this.#idle);
     const result = this.#leaseAndRun(job).finally(() => {
       if (this.#mayKeepLease()) this.#idle = setTimeout(() => this.#release(), IDLE_MS);
@@ -40,7 +40,7 @@ export class SweepWorker {
     this.#release();
   }
 
-  async #leaseAndRun({ command, line, logPath }: SweepJob): Promise<JobResult> {
+  async #leaseAndRun({ command, line, logPath }: SweepJob): Promise<JobOutcome> {
     throwIfAborted(this.#supervisor.relay.abortSignal);
     this.#held ??= {
       grant: await this.#supervisor.acquire({ type: "job", command, onWait: this.#onWait }),

@@ -6,13 +6,14 @@ import { Machine } from "../host/machine.js";
 import { warnThrough } from "../lease/options.js";
 import { resolveRequest } from "../lease/request.js";
 import { Helper, plainOptions } from "./helper-client.js";
-import { type JobOptions, limitsOf } from "./options.js";
+import { checkUseIsVisible, type JobOptions, type JobOutcome, limitsOf } from "./options.js";
 import type { SweepLine } from "./sweep-file.js";
 
 export interface SweepOutcome extends SweepLine {
   status: "succeeded" | "failed" | "not run";
   exitCode?: number;
   timedOut?: boolean;
+  unused?: boolean;
   /** Why it has no exit code. */
   error?: string;
   devices?: string[];
@@ -23,7 +24,7 @@ export interface SweepOptions extends JobOptions {
   logFolder: string;
   /** At most this many jobs at once. The default is as many as the devices allow. */
   parallel?: number;
-  onOutcome(outcome: SweepOutcome): void;
+  onOutcome(outcome: SweepOutcome, needsDiagnosis: boolean): void;
 }
 
 export interface SweepResult {
@@ -39,7 +40,9 @@ export async function runSweep(lines: readonly SweepLine[], options: SweepOption
   const warn = warnThrough(options);
   const machine = new Machine(options.env, warn);
   limitsOf(options);
-  const { candidates, count } = await resolveRequest(machine, jobOptions, { isolated: options.isolate });
+  const request = await resolveRequest(machine, jobOptions, { isolated: options.isolate });
+  const { candidates, count } = request;
+  checkUseIsVisible(options, request);
   if (options.isolate) await (await import("./isolate.js")).prepareIsolation(machine);
   createLogFolder(logFolder);
 
@@ -49,9 +52,9 @@ export async function runSweep(lines: readonly SweepLine[], options: SweepOption
   const warned = new Set(machine.warnings);
   const helpers = new Set<Helper>();
   let error: ChipmuxError | undefined;
-  const settle = (outcome: SweepOutcome) => {
+  const settle = (outcome: SweepOutcome, needsDiagnosis = false) => {
     outcomes.set(outcome.line, withoutUndefined(outcome));
-    onOutcome(outcome);
+    onOutcome(outcome, needsDiagnosis);
   };
 
   // Every helper meets the same trouble with the host, so each warning is passed on once.
@@ -76,8 +79,10 @@ export async function runSweep(lines: readonly SweepLine[], options: SweepOption
       if (!helper.child.connected) helper = startHelper(() => current);
       helper.send({ type: "next", job: { ...job, logPath: resolve(log) } });
       try {
-        const { exitCode, timedOut, devices } = (await helper.until("finished")).result;
-        settle({ ...job, status: exitCode === 0 ? "succeeded" : "failed", exitCode, timedOut, devices, log });
+        const { exitCode, timedOut, unused, devices, needsDiagnosis }: JobOutcome = (await helper.until("finished"))
+          .result;
+        const status = exitCode === 0 ? "succeeded" : "failed";
+        settle({ ...job, status, exitCode, timedOut, unused, devices, log }, needsDiagnosis);
       } catch (thrown) {
         const failure = toChipmuxError(thrown);
         if (failure.code === "DEVICES_BUSY" || failure.code === "LEASE_ENDED") {

@@ -10,6 +10,7 @@ import { applyAttachment, attach, leaseVariable, UNRECORDED } from "./attach.js"
 import { attempt, type Blocked, type Won } from "./attempt.js";
 import { newClaimId, publishClaim, sweepStateFolder } from "./claim-file.js";
 import { busyError } from "./explain.js";
+import { showsUse, watchForIdleness } from "./idle-watch.js";
 import type { LeaseOptions } from "./options.js";
 import type { Request } from "./request.js";
 import type { PlaceInLine } from "./waiting.js";
@@ -25,6 +26,8 @@ export interface Purpose extends Pick<LeaseOptions, "signal" | "onWait"> {
   /** How long the lease is meant to last, for display. */
   durationMs?: number;
   graceMs?: number;
+  /** Has the record say when the devices sit idle. */
+  reportsIdleness?: boolean;
   onQueued?: (place: PlaceInLine) => void;
 }
 
@@ -92,12 +95,14 @@ export async function acquire(request: Request, purpose: Purpose): Promise<Grant
  * woken when that ends. A request that will not wait gives it a moment instead, so as not to fail with devices free.
  */
 async function attemptPastCollisions(request: Request, record: ClaimRecord): Promise<Won | Blocked> {
+  // Asking a driver can open its node, and an asker that has left again is one that the driver cannot call idle.
+  const asksDriver = request.vendor.holders !== undefined;
   for (let retries = request.waitMs === 0 ? COLLISION_RETRIES : 0; ; retries--) {
     const outcome = await attempt(request, record);
     if ("locks" in outcome || retries === 0) return outcome;
     const mayBePassing = [...outcome.obstacles.values()].some((obstacle) =>
       obstacle.type === "open"
-        ? obstacle.holders.every(({ idle }) => idle)
+        ? obstacle.holders.every(({ idle }) => idle ?? asksDriver)
         : obstacle.type === "leased" && !obstacle.lease,
     );
     if (!mayBePassing) return outcome;
@@ -118,7 +123,10 @@ async function grant(request: Request, purpose: Purpose, id: string, ticket: Cla
     [leaseVariable(request.vendor.kind)]: file ? id : UNRECORDED,
   };
   const fds = [...locks.fds, ...(file ? [file.fd] : [])];
+  const isWatched = purpose.reportsIdleness && devices.some(showsUse);
+  const stopWatching = file && isWatched ? watchForIdleness({ request, devices }, file.fd) : undefined;
   const release = () => {
+    stopWatching?.();
     // The record goes first: a job may join this lease's locks only while the record says that they are ours.
     file?.withdraw();
     file = undefined;

@@ -63,7 +63,9 @@ async function survey(machine: Machine, devices: FoundDevice[], all: FoundDevice
     all,
     targets: [...targets.values()],
     processes: [...processes.values()],
-    leases: leases.filter((lease) => devices.some(({ id }) => lease.devices.includes(id))).map(describeLease),
+    leases: leases
+      .filter((lease) => devices.some(({ id }) => lease.devices.includes(id)))
+      .map((lease) => describeLease(machine, lease)),
     staleLocks: locks.filter(({ state }) => state === "stale"),
     blindSpots,
   };

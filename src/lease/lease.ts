@@ -34,6 +34,7 @@ export async function lease(options: LeaseOptions = {}): Promise<Lease> {
   const { id, devices, attachment, env, release } = await acquire(request, {
     type: "library",
     command,
+    reportsIdleness: true,
     signal,
     onWait,
   });

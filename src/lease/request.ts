@@ -100,7 +100,7 @@ async function openedByUser(machine: Machine, eligible: FoundDevice[]): Promise<
   throw usageError("there is nothing to adopt: you have no device open without a lease", "Leave out --adopt.");
 }
 
-async function shapesOf({ vendor, all }: ChosenKind): Promise<Shapes | undefined> {
+export async function shapesOf({ vendor, all }: ChosenKind): Promise<Shapes | undefined> {
   if (!vendor.validSets) return undefined;
   const devices = all.map(({ device }) => device);
   const idOf = new Map(all.map(({ device, id }) => [device, id]));

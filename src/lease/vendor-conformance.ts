@@ -105,7 +105,9 @@ const RULES: Record<string, (subject: Subject) => Promise<void>> = {
 
   "reports readings and holders in range, and leaves no node open": async (subject) => {
     const { vendor, machine } = subject;
-    for (const { device } of await subject.find()) {
+    const uses = (await subject.find()).map(({ device }) => ({ device, pids: [] }));
+    for (const readings of (await vendor.sampleAll?.(machine, uses)) ?? []) validate(readingsSchema, readings);
+    for (const { device } of uses) {
       validate(readingsSchema, (await vendor.sample?.(machine, device)) ?? {});
       validate(holdersSchema, (await vendor.holders?.(machine, device, [])) ?? []);
       for (const [node, pids] of findOpeners(machine, device.nodes, [process.pid]).byNode)

@@ -1,4 +1,4 @@
-import { type FSWatcher, watch } from "node:fs";
+import { type FSWatcher, type WatchEventType, watch } from "node:fs";
 import { type Backoff, type Deferred, deferred, pollWithBackoff } from "../common/async.js";
 import { orUndefined } from "../common/errors.js";
 import { type AwaitedLock, waitForAnyLock } from "../host/lock-wait.js";
@@ -33,8 +33,9 @@ export class PlaceInLine {
     this.#onWait = onWait;
     this.stepBackIn();
     // No lock announces a move up the line or a new hold. Neither is on the way from one job to the next.
-    const scheduleRecount = () => {
-      this.#recount ??= setTimeout(() => this.#review(), RECOUNT_DELAY_MS);
+    const scheduleRecount = (event: WatchEventType) => {
+      // Records come and go by name. A mere change is a keeper noting when its devices were last used.
+      if (event === "rename") this.#recount ??= setTimeout(() => this.#review(), RECOUNT_DELAY_MS);
     };
     this.#watcher = orUndefined(() => watch(stateFolder(request.machine), scheduleRecount).on("error", () => {}));
   }

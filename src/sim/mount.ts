@@ -20,6 +20,8 @@ export function mountArguments({ root }: Simulation, command: readonly string[],
     ...readdirSync(`${root}/dev`).flatMap((name) => copyEntry(`${root}/dev/${name}`, `/dev/${name}`)),
     ...bind(`${root}/sys`, "/sys"),
     ...REAL_SYSFS.filter(existsSync).flatMap((path) => bind(path)),
+    // VEOS keeps its sockets there.
+    ...["--bind-try", `${root}/var/opt`, "/var/opt"],
     // The real /tmp may hold a real libtpu's lock.
     ...bind(`${root}/tmp`, "/tmp"),
     ...neededFromTmp([root, ...command], env).flatMap((path) => bind(path)),

@@ -57,6 +57,7 @@ const NAMED: Record<string, (workerId?: number) => Profile> = {
   regulus: () => ({ summary: "a Mobilint REGULUS board, with a second NPU over USB", build: addRegulus }),
   mixed: () => ({
     summary: "4 × TPU v5e, 2 × VE10B, 2 × ARIES, and devices that only look like TPUs",
+    identity: tpuHost("v5e-4").identity,
     build(tree) {
       tpuHost("v5e-4").build(tree);
       addLookAlikes(tree);

@@ -1,4 +1,5 @@
 import { parseAcceleratorType } from "../vendors/tpu/accelerator-type.js";
+import { drawTopology } from "./drawing.js";
 
 export interface SliceInfo {
   schema: 1;
@@ -15,4 +16,8 @@ export interface SliceInfo {
 export function sliceInfo(name: string): SliceInfo {
   const { type, generation, chips, hosts, chipsPerHost, topology } = parseAcceleratorType(name);
   return { schema: 1, type, generation: generation.name, chips, hosts, chipsPerHost, topology: topology.join("x") };
+}
+
+export function drawSlice(name: string, columns: number): string[] {
+  return drawTopology(parseAcceleratorType(name), columns);
 }

@@ -11,6 +11,8 @@ export interface VendorDevice {
   /** The nodes that belong to this device alone. A process with one of them open is using the device. */
   nodes: string[];
   pci?: string;
+  /** The number in its node's name, if its runtime selects it by that. `new Accelerator(n)` then does too. */
+  number?: number;
   /** The sysfs file that a lease locks. It is needed only without `pci`, and must be the same for every user. */
   lockFile?: string;
   numaNode?: number;
@@ -40,6 +42,17 @@ export interface VendorHolder {
   jobPid?: number;
 }
 
+/** A device, with what is known of who has it. */
+export interface DeviceUse<D extends VendorDevice = VendorDevice> {
+  device: D;
+  /** The holders that can be seen. Other users' are usually hidden. */
+  pids: number[];
+  /** The id of the innermost lease on it. */
+  lease?: string;
+  /** The user of its first holder, or else of its lease. */
+  uid?: number;
+}
+
 export interface AttachRequest<D extends VendorDevice = VendorDevice> {
   /** The leased devices, in index order. */
   devices: D[];
@@ -62,6 +75,12 @@ export interface Attachment {
   nodeAliases?: Record<string, string>;
   /** Host folders that the runtime needs to see from inside a container. */
   mounts?: string[];
+  /** Folders of code that `env` names, which a container gets read-only. `CHIPMUX_ROOT` is not applied. */
+  codeFolders?: string[];
+  /** Why a container must share the host's network, if it must. */
+  hostNetwork?: string;
+  /** For a container that cannot share it: the variables to set to `HOST_ADDRESS:PORT` instead. */
+  hostPorts?: Record<string, number>;
   /** The runtime pins memory, so its limit on locked memory is raised. */
   locksMemory?: boolean;
   /** The logical CPUs to bind the job to. */
@@ -74,6 +93,15 @@ export interface Slice {
   topology?: string;
   hosts?: number;
   workerId?: number;
+}
+
+/** One of the doctor's results. */
+export interface VendorCheck {
+  /** Lower-case words joined by hyphens. The doctor puts the kind and a dot before it. */
+  name: string;
+  status: "pass" | "warn" | "fail" | "skip";
+  summary: string;
+  fix?: string;
 }
 
 /** All that is particular to one kind of device: plain functions over a `Host` that return plain data. */
@@ -92,9 +120,15 @@ export interface Vendor<D extends VendorDevice = VendorDevice> {
   discover(host: Host): MaybePromise<D[]>;
   attach(host: Host, request: AttachRequest<D>): MaybePromise<Attachment>;
   sample?(host: Host, device: D): MaybePromise<Readings>;
+  /** In place of `sample`, where readings come from the jobs. It gets all devices, or one lease's, in index order. */
+  sampleAll?(host: Host, uses: DeviceUse<D>[]): MaybePromise<Readings[]>;
   /** Who is using a device, given the pids that have one of its nodes open. Without this function, they are. */
   holders?(host: Host, device: D, openers: number[]): MaybePromise<VendorHolder[]>;
   /** The sets of `count` devices that can work together. Without this function, any can. */
   validSets?(all: D[], count: number): D[][];
+  /** The rows of the grid in which the devices are wired to their neighbours, for `chipmux top` to draw. */
+  grid?(all: D[]): D[][];
+  /** What the doctor should say besides its own checks of drivers, nodes and holders. Must change nothing. */
+  checks?(host: Host, all: D[]): MaybePromise<VendorCheck[]>;
   slice?(host: Host, all: D[]): MaybePromise<Slice | undefined>;
 }

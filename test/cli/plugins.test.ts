@@ -33,6 +33,22 @@ test("a plugin can be a CommonJS package, which a job finds from any folder", as
   expect((await host.chipmux("run", nested, { env: { CHIPMUX_PLUGINS: "abacus" } })).stdout).toBe("abacus:0\n");
 });
 
+test.each([
+  { looks: 2, code: 0 },
+  { looks: Infinity, code: 75 },
+])("with --no-wait, an opener that stays for $looks looks gives exit code $code", async ({ looks, code }) => {
+  const host = simulate("cpu");
+  host.write(
+    "abacus.mjs",
+    `let looks = 0;
+    export default { apiVersion: 1, kind: "abacus", attach: () => ({ env: {} }),
+      discover: () => [{ model: "Abacus", nodes: [], lockFile: "/run/bin/chipmux" }],
+      holders: () => (looks++ < ${looks} ? [{ pid: process.ppid }] : []) };`,
+  );
+  host.env.CHIPMUX_PLUGINS = "abacus.mjs";
+  expect(await host.chipmux("run --no-wait", ["true"])).toMatchObject({ code });
+});
+
 const vendorWith = (members: string) =>
   `export default { apiVersion: 1, kind: "bad", timeoutMs: 200, discover: () => [], attach: () => ({ env: {} }), ${members} };`;
 

@@ -28,7 +28,7 @@ describe.each([
   { flags: "--isolate", available: canIsolate },
 ])("as if run directly, with $flags", ({ flags, available }) => {
   test.runIf(available)("streams, arguments and the exit code pass through", async () => {
-    const job = simulate("v5e-4").start(`run ${flags}`, [
+    const job = simulate("v5e-4").start(`run --quiet ${flags}`, [
       "sh",
       "-c",
       'cat; echo "$1" >&2; exit 42',

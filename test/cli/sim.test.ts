@@ -37,6 +37,11 @@ describe("sim", () => {
     ).stdout;
     expect(stdout).toBe(`5\n${interfaces}0x0063\n/dev/vfio/9\n`);
   });
+
+  test.runIf(canIsolate)("--mount brings VEOS's sockets too, so the doctor finds the cards healthy", async () => {
+    const { stdout } = await simulate("cpu").chipmux("sim ve --mount", ["chipmux", "doctor", "--only", "ve.veos"]);
+    expect(stdout).toMatch(/All clear/);
+  });
 });
 
 describe("capture", () => {

@@ -2,6 +2,8 @@ import { chmodSync, rmSync } from "node:fs";
 import { createServer, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { Machine } from "../../src/host/machine.js";
+import { isPreempted } from "../../src/vendors/tpu/identity.js";
 import { ADA, canSwitchUser } from "../support/abilities.js";
 import { expectRefusal, simulate, type TestHost } from "../support/host.js";
 
@@ -83,6 +85,22 @@ describe("slice identity", () => {
       const value = values[url.replace("/computeMetadata/v1/instance/attributes/", "")];
       response.writeHead(value === undefined ? 404 : 200).end(value);
     };
+
+  test("a preemption notice is read from the metadata server, and an error there is not taken for one", async () => {
+    const host = simulate("slice");
+    const answers: [number, string][] = [
+      [200, "FALSE"],
+      [500, "TRUE"],
+      [200, "TRUE\n"],
+    ];
+    const { requests, env } = await serveMetadata(host, (_, response) => {
+      const [status, text] = answers[requests.length - 1] as [number, string];
+      response.writeHead(status).end(text);
+    });
+    const look = () => isPreempted(new Machine({ ...host.env, ...env }));
+    expect([await look(), await look(), await look()]).toEqual([false, false, true]);
+    expect(requests[0]).toBe("Google /computeMetadata/v1/instance/preempted");
+  });
 
   test("comes from tpu-env, and variables win key by key", async () => {
     const host = simulate("slice");

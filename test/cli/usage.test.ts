@@ -1,16 +1,22 @@
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { expectRefusal, simulate } from "../support/host.js";
 
 test("every command has help, and every flag is in the manual", async () => {
   const host = simulate("cpu");
-  const manual = readFileSync("docs/commands.md", "utf8");
-  const names = [...(await host.chipmux("--help")).stdout.matchAll(/^ {2}(\w+) {2}/gm)].map(([, name]) => name);
-  expect(names).toContain("run");
+  const pages = readdirSync("docs").filter((name) => name.endsWith(".md"));
+  const manual = pages.map((page) => readFileSync(`docs/${page}`, "utf8")).join("");
+  const commandsOf = async (group: string) =>
+    ((await host.chipmux(`${group}--help`)).stdout.match(/(?<=^ {2})\w[\w-]*(?= {2})/gm) ?? []).map(
+      (name) => group + name,
+    );
+  const names = [...(await commandsOf("")), ...(await commandsOf("slice "))];
+  expect(names).toEqual(expect.arrayContaining(["run", "container-args", "slice run"]));
   for (const name of names) {
     const { code, stdout } = await host.chipmux(`${name} --help`);
     expect([code, stdout]).toEqual([0, expect.stringContaining(`Usage: chipmux ${name}`)]);
-    for (const [flag] of stdout.matchAll(/--(?!help)[a-z-]+/g)) expect(manual).toContain(flag);
+    for (const [flag] of stdout.matchAll(/--(?!help)[a-z-]+/g))
+      expect(manual.includes(flag), `${name} ${flag}`).toBe(true);
   }
 });
 

@@ -6,7 +6,7 @@ import { jsonLines, LS, peer, probe, words } from "./peers.js";
 const GIB = 2 ** 30;
 
 test.each(["v5e-4", "v5p-8", "v6e-8", "7x"])("tpu-info and ls agree on %s", async (profile) => {
-  const script = `sleep 600 </dev/vfio/11 & sleep 0.2; ${LS}; ${words(peer("tpu"), probe("tpu_info_view"))}`;
+  const script = `sleep 600 </dev/vfio/11 & sleep 0.2; ${LS}; ${words(peer("jax"), probe("tpu_info_view"))}`;
   const [{ devices }, theirs] = (await jsonLines(profile, script)).documents as [DeviceList, unknown];
   const owners = devices.flatMap(({ holders }) => holders.map(({ pid }) => pid));
   expect(owners).toHaveLength(1);

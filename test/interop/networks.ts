@@ -1,15 +1,16 @@
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync } from "node:fs";
+import { expect } from "vitest";
 import { parseNpy } from "../../src/cli/infer/npy.js";
-import type { HostArray } from "../../src/index.js";
+import type { Accelerator, HostArray, Model } from "../../src/index.js";
 import { installation } from "../support/host.js";
 import { offline, peer, probe } from "./peers.js";
 
 export const NETWORKS = ["mlp", "convnet", "transformer"];
 
 /** Runs a JAX script on the CPU, with no network. */
-export function runJax(cwd: string, ...args: string[]): void {
-  const [file, ...rest] = offline(peer("tpu"), ...args);
+export function runJax(python: string, cwd: string, ...args: string[]): void {
+  const [file, ...rest] = offline(python, ...args);
   execFileSync(file, rest, {
     cwd,
     env: { PATH: process.env.PATH, JAX_PLATFORMS: "cpu", TPU_SKIP_MDS_QUERY: "1" },
@@ -18,9 +19,9 @@ export function runJax(cwd: string, ...args: string[]): void {
 }
 
 /** A folder with NAME.mlir and NAME.mlirbc for each of export_networks.py's programs. */
-export function exportNetworks(): string {
+export function exportNetworks(python = peer("jax")): string {
   const folder = mkdtempSync(`${installation}/networks-`);
-  runJax(folder, probe("export_networks"));
+  runJax(python, folder, probe("export_networks"));
   return folder;
 }
 
@@ -28,4 +29,33 @@ export function exportNetworks(): string {
 export function arraysOf(folder: string, network: string, side: "input" | "output"): HostArray[] {
   const names = readdirSync(folder).filter((name) => name.startsWith(`${network}.${side}`));
   return names.sort().map((name) => parseNpy(readFileSync(`${folder}/${name}`)));
+}
+
+/** Holds a launched network against JAX's outputs, from arrays and from pinned memory. */
+export async function expectSameAsJax(
+  model: Model,
+  device: Accelerator,
+  folder: string,
+  network: string,
+  tolerance: number,
+): Promise<void> {
+  const [inputs, expected] = [arraysOf(folder, network, "input"), arraysOf(folder, network, "output")];
+  expect(model.inputs).toEqual(inputs.map(({ dtype, shape }, index) => ({ name: `input${index}`, dtype, shape })));
+  expectClose(await model.infer(inputs), expected, tolerance);
+
+  for (const infer of ["inferPinnedMemorySync", "inferPinnedMemory"] as const) {
+    const pinned = [...inputs, ...expected].map(({ shape, dtype }) => device.allocatePinnedMemory(shape, dtype));
+    for (const [index, { data }] of inputs.entries()) pinned[index]?.data.set(data as never);
+    await model[infer](pinned.slice(0, inputs.length), pinned.slice(inputs.length));
+    expectClose(pinned.slice(inputs.length), expected, tolerance);
+  }
+}
+
+function expectClose(actual: readonly HostArray[], expected: readonly HostArray[], tolerance: number): void {
+  const specOf = ({ dtype, shape }: HostArray) => ({ dtype, shape });
+  expect(actual.map(specOf)).toEqual(expected.map(specOf));
+  const errors = actual.flatMap(({ data }, index) =>
+    Array.from(data as Float32Array, (value, at) => Math.abs(value - Number(expected[index]?.data[at]))),
+  );
+  expect(Math.max(...errors)).toBeLessThan(tolerance);
 }

@@ -11,6 +11,11 @@ export function peer(name: string, path = "bin/python"): string {
   return found;
 }
 
+/** TEST_RAY_PYTHON names one with another Ray, and with JAX. */
+export function rayPython(): string {
+  return process.env.TEST_RAY_PYTHON ?? peer("ray");
+}
+
 function inPackages(name: string, path: string): string {
   const [python] = readdirSync(peer(name, "lib"));
   return peer(name, `lib/${python}/site-packages/${path}`);

@@ -4,11 +4,11 @@ import { dirname, resolve } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { FUNCTIONS } from "../../src/compute/drivers/pjrt/abi.js";
-import { Accelerator, type HostArray, jit, Model, scope } from "../../src/index.js";
+import { Accelerator, jit, Model, scope } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 import { CHIPMUX, installation, simulate } from "../support/host.js";
-import { arraysOf, exportNetworks, NETWORKS, runJax } from "./networks.js";
-import { offline, PROGRAM_CACHE, xlaCpu } from "./peers.js";
+import { expectSameAsJax, exportNetworks, NETWORKS, runJax } from "./networks.js";
+import { offline, PROGRAM_CACHE, peer, xlaCpu } from "./peers.js";
 
 const env = { CHIPMUX_PJRT_PLUGIN: xlaCpu(), CHIPMUX_CACHE_DIR: PROGRAM_CACHE };
 const device = new Accelerator("pjrt:0", { env });
@@ -22,15 +22,6 @@ async function launch(source: string | Uint8Array, on = device): Promise<Model> 
   const model = await Model.load(typeof source === "string" ? resolve(folder, source) : source);
   await model.launch(on);
   return model;
-}
-
-function expectClose(actual: readonly HostArray[], expected: readonly HostArray[]): void {
-  const specOf = ({ dtype, shape }: HostArray) => ({ dtype, shape });
-  expect(actual.map(specOf)).toEqual(expected.map(specOf));
-  const errors = actual.flatMap(({ data }, index) =>
-    Array.from(data as Float32Array, (value, at) => Math.abs(value - Number(expected[index]?.data[at]))),
-  );
-  expect(Math.max(...errors)).toBeLessThan(1e-5);
 }
 
 /** In a process of its own, whose exit status and silence count too. */
@@ -68,17 +59,8 @@ test("every function that we call is where the plugin's header has it, and is gi
 
 describe("models", () => {
   test.each(NETWORKS.flatMap((name) => [`${name}.mlir`, `${name}.mlirbc`]))("%s gives what JAX gives", async (file) => {
-    const [inputs, expected] = (["input", "output"] as const).map((side) =>
-      arraysOf(folder, file.split(".")[0] as string, side),
-    ) as [HostArray[], HostArray[]];
     using model = await launch(readFileSync(`${folder}/${file}`));
-    expect(model.inputs).toEqual(inputs.map(({ dtype, shape }, index) => ({ name: `input${index}`, dtype, shape })));
-    expectClose(await model.infer(inputs), expected);
-
-    const pinned = [...inputs, ...expected].map(({ shape, dtype }) => device.allocatePinnedMemory(shape, dtype));
-    for (const [index, { data }] of inputs.entries()) pinned[index]?.data.set(data as never);
-    model.inferPinnedMemorySync(pinned.slice(0, inputs.length), pinned.slice(inputs.length));
-    expectClose(pinned.slice(inputs.length), expected);
+    await expectSameAsJax(model, device, folder, file.split(".")[0] as string, 1e-5);
   });
 
   test("a program that would reuse its input's memory leaves the caller's alone", async () => {
@@ -216,7 +198,7 @@ describe("tensors", () => {
 
 test("the example trains in JAX and serves from Node", async () => {
   const host = simulate("cpu");
-  runJax(`${host.root}/home`, resolve("examples/jax/export.py"), "spirals.mlir");
+  runJax(peer("jax"), `${host.root}/home`, resolve("examples/jax/export.py"), "spirals.mlir");
   // A point on each of the three spirals.
   const points = range(3).map((arm) => [Math.cos, Math.sin].map((part) => part(2 + (arm * 2 * Math.PI) / 3)));
   const script = `

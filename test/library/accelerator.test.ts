@@ -55,6 +55,12 @@ describe("opening", () => {
     second.dispose();
   });
 
+  test("the CPU has neither memory figures nor kernels of the user's", async () => {
+    using device = new Accelerator("cpu:0");
+    await expectError(() => device.memory(), "UNSUPPORTED", /cpu:0/);
+    await expectError(() => device.loadModule("README.md"), "UNSUPPORTED", /cpu:0/);
+  });
+
   test("it uses no more threads than its lease has cores", async () => {
     const count = `const before = threads(); new Accelerator("cpu:0").ones([512, 512]).exp(); console.log(threads() - before);
       function threads() { return process.getBuiltinModule("fs").readdirSync("/proc/self/task").length }`;
@@ -78,6 +84,15 @@ describe("leases", () => {
     const host = simulate("mixed");
     await expectError(() => new Accelerator("ve:0", { env: host.env }), "NO_DRIVER", /ve:0/);
     expect(await host.states()).not.toContain("leased");
+  });
+
+  test("a missing library is named before a device's bad health", async () => {
+    const host = simulate("ve");
+    host.tree.attributes("/sys/class/ve/ve1", { os_state: 1 });
+    expect((await host.states())[0]).toBe("unusable");
+    for (const device of ["ve:0", 0]) {
+      await expectError(() => new Accelerator(device, { env: host.env }), "NO_DRIVER", /ve:0 needs NEC's VEDA/);
+    }
   });
 
   test("under a lease, a number counts its devices, and no other can be opened", async () => {

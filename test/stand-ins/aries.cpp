@@ -3,6 +3,7 @@
 //
 //   temperature CELSIUS
 //   power MILLIWATTS
+//   driver MINOR_VERSION REVISION
 //   process PID MEMORY_BYTES CORES_KEPT_BUSY
 
 #include <dlfcn.h>
@@ -30,6 +31,7 @@ struct Process {
 struct Chip {
   int celsius = 40;
   int milliwatts = -1;
+  uint32_t driver_minor = 12, driver_revision = 1;
   bool hangs = false;
   std::vector<Process> processes;
 };
@@ -67,6 +69,7 @@ Chip read_chip(const std::string& link) {
   for (std::string key; file >> key;) {
     if (key == "temperature") file >> chip.celsius;
     if (key == "power") file >> chip.milliwatts;
+    if (key == "driver") file >> chip.driver_minor >> chip.driver_revision;
     if (key == "hang") chip.hangs = true;
     if (Process process; key == "process" && file >> process.pid >> process.memory_bytes >> process.busy_cores) {
       chip.processes.push_back(process);
@@ -75,14 +78,14 @@ Chip read_chip(const std::string& link) {
   return chip;
 }
 
-int describe_driver(uint32_t* words) {
+int describe_driver(const Chip& chip, uint32_t* words) {
   memset(words, 0, 128);
   words[0] = 0x0000209f;               // PCI device and vendor
   words[1] = 0x108b0402;               // subsystem: an MLA400 with 16 GiB and firmware 1.2
   words[4] = 4 | 8 << 8 | 2 << 16;     // PCIe 4 x8, revision 2
   words[5] = 0x07800002;               // class code
-  words[8] = 1 | 12 << 16;             // driver 1.12
-  words[9] = 0 | 1 << 16;              // patch 0, revision 1
+  words[8] = 1 | chip.driver_minor << 16;
+  words[9] = chip.driver_revision << 16;  // and patch 0
   return 0;
 }
 
@@ -105,7 +108,7 @@ int answer(int fd, const Chip& chip, uint32_t request, void* argument) {
   while (chip.hangs) pause();
   std::lock_guard<std::mutex> lock(snapshots_mutex);
   switch (request) {
-    case 0x80804101: return describe_driver(static_cast<uint32_t*>(argument));
+    case 0x80804101: return describe_driver(chip, static_cast<uint32_t*>(argument));
     case 0xc0304117: return describe_runs(chip, static_cast<MonitorRequest*>(argument));
     case 0x4107: return chip.celsius;
     case 0x410e: return chip.milliwatts;

@@ -6,6 +6,8 @@ const LAYERS_FROM_THE_TOP = [
   "cli",
   "sim",
   "slice",
+  "doctor",
+  "export",
   "compute",
   "job",
   "lease",

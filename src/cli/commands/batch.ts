@@ -10,6 +10,7 @@ import { LARGEST_SWEEP_BYTES, parseSweep, type SweepLine } from "../../job/sweep
 import { newClaimId } from "../../lease/claim-file.js";
 import type { WaitStatus } from "../../lease/options.js";
 import { defineCommand, JSON_FLAG, parseCount } from "../command.js";
+import { pointToDoctor } from "../doctor-hint.js";
 import { followInterrupt, signalExitCode } from "../exit.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
 import { print, printJson, say } from "../output.js";
@@ -43,8 +44,10 @@ export const command = defineCommand({
 
     let done = 0;
     let lastSaidMs = 0;
-    const onOutcome = (outcome: SweepOutcome) => {
+    let logToExplain: string | undefined;
+    const onOutcome = (outcome: SweepOutcome, needsDiagnosis: boolean) => {
       done++;
+      if (needsDiagnosis) logToExplain ??= outcome.log;
       const routine = outcome.status === "succeeded" && done < lines.length && lines.length > MOST_JOBS_ALL_SHOWN;
       if (routine && Date.now() - lastSaidMs < PROGRESS_INTERVAL_MS) return;
       lastSaidMs = Date.now();
@@ -78,6 +81,7 @@ export const command = defineCommand({
         `${plural(lines.length, "job")} in ${took}: ${totals.succeeded} succeeded, ${totals.failed} failed${notRun}. Logs: ${logFolder}`,
       );
     }
+    if (logToExplain) pointToDoctor(logToExplain);
     if (error) say(error.message, "red");
     if (interruption.aborted) return followInterrupt(signalExitCode(interruption.reason), interruption.reason);
     return totals.failed > 0 ? 1 : (error?.exitCode ?? 0);
@@ -117,8 +121,9 @@ function abortOnSignals(): AbortSignal {
   return controller.signal;
 }
 
-function describeEnd({ status, exitCode, timedOut, error }: SweepOutcome): string {
+function describeEnd({ status, exitCode, timedOut, unused, error }: SweepOutcome): string {
   if (status === "succeeded") return "ok";
+  if (unused) return "opened no device";
   return timedOut ? "timed out" : (error ?? `exit ${exitCode}`);
 }
 

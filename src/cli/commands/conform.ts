@@ -3,24 +3,36 @@ import { plural } from "../../common/text.js";
 import { Accelerator } from "../../compute/accelerator.js";
 import { checkAccelerator } from "../../compute/conformance/rules.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
+import { NPU_FLAGS, npuOptions } from "../npu-flags.js";
 import { print, printJson, say } from "../output.js";
 
 export const command = defineCommand({
   usage: "[DEVICE] [OPTIONS]",
   details: "It holds the device's pinned memory, models and operators against the CPU. That can take several minutes.",
-  flags: { plugin: { value: "PATH", help: "the PJRT plugin to use" }, ...JSON_FLAG },
+  flags: {
+    plugin: { value: "PATH", help: "the PJRT plugin to use" },
+    model: { value: "FILE", help: "also run the rules about models on this one; an NPU needs a .mxq" },
+    ...NPU_FLAGS,
+    ...JSON_FLAG,
+  },
   mostOperands: 1,
-  async run({ plugin, json }, [id]) {
+  async run({ plugin, model, json, ...values }, [id]) {
     using device = new Accelerator(id ?? (plugin === undefined ? 0 : "pjrt:0"), { plugin });
     const { capabilities } = device;
     const show = json ? say : print;
     show(`chipmux ${packageVersion()} on ${device.id}, with ${capabilities.runtime}`);
     const results = await checkAccelerator(device, {
-      onResult: ({ rule, problem }) =>
-        show(problem ? `FAIL  ${rule}: ${problem}` : `pass  ${rule}`, problem ? "red" : undefined),
+      model,
+      launch: npuOptions(values),
+      onResult: ({ rule, problem, skipped }) => {
+        if (problem) show(`FAIL  ${rule}: ${problem}`, "red");
+        else show(skipped ? `skip  ${rule}: ${skipped}` : `pass  ${rule}`);
+      },
     });
     const failed = results.filter(({ problem }) => problem).length;
-    show(`${results.length - failed} of ${plural(results.length, "rule")} hold.`);
+    const untried = results.filter(({ skipped }) => skipped).length;
+    const rest = untried > 0 ? ` Those that were skipped need --model FILE.` : "";
+    show(`${results.length - failed - untried} of ${plural(results.length, "rule")} hold.${rest}`);
     if (json)
       printJson({ schema: 1, ok: failed === 0, version: packageVersion(), device: device.id, capabilities, results });
     return failed === 0 ? 0 : 1;

@@ -11,6 +11,7 @@ import { defineCommand, JSON_FLAG, parseCount, type Values } from "../command.js
 import { assignFiles, planOutputFiles, readArray, writeArray } from "../infer/files.js";
 import { printReport, type Report } from "../infer/render.js";
 import { madeUpInputs, type TimingPlan, timeModel } from "../infer/timing.js";
+import { NPU_FLAGS, npuOptions } from "../npu-flags.js";
 import { printJson } from "../output.js";
 
 const USUAL_DURATION = "3s";
@@ -29,6 +30,7 @@ const FLAGS = {
   concurrency: { value: "N", help: "how many timed calls run at once (default 1)" },
   dims: { value: "NAME=N,...", isList: true, help: "size the dynamic dimensions of made-up inputs (default 1)" },
   threads: { value: "N", help: "how many CPU threads the model uses (default: every core)" },
+  ...NPU_FLAGS,
   ...JSON_FLAG,
 } as const;
 
@@ -48,6 +50,7 @@ export const command = defineCommand({
       plugin: values.plugin,
     });
     await model.launch(device, {
+      ...npuOptions(values),
       threads: values.threads === undefined ? undefined : parseCount(values.threads, "--threads"),
     });
     const { runtime, concurrency } = device.capabilities;
@@ -57,8 +60,8 @@ export const command = defineCommand({
         "Lower --concurrency. On the CPU, UV_THREADPOOL_SIZE raises the limit.",
       );
     }
-    const { format, inputs, outputs } = model;
-    const report: Report = { schema: 1, model: path, format, device: device.id, runtime, inputs, outputs };
+    const { format, inputs, outputs, placement } = model;
+    const report: Report = { schema: 1, model: path, format, device: device.id, runtime, placement, inputs, outputs };
     const shouldRun = operands.length > 0 || plan || values.output !== undefined;
     const results = shouldRun ? await runAndTime(report, device, model, operands, values, plan) : [];
     if (values.json) printJson(report);

@@ -5,6 +5,7 @@ import { isLive } from "../../inventory/claims.js";
 import { findDetached } from "../../job/detached.js";
 import { type DetachedStatus, readStatus } from "../../job/detached-status.js";
 import { defineCommand } from "../command.js";
+import { pointToDoctor } from "../doctor-hint.js";
 import { printJson, STDOUT, say, write } from "../output.js";
 
 const FOLLOW_INTERVAL_MS = 100;
@@ -23,8 +24,8 @@ export const command = defineCommand({
     // Asked before each read, so that the last read comes after the job's last write.
     let active = isLive(logPath);
     if (json) {
-      const { exitCode, signal, timedOut, error: reason } = readStatus(statusPath) ?? {};
-      const outcome = { exitCode, signal, timedOut, reason };
+      const { exitCode, signal, timedOut, unused, error: reason } = readStatus(statusPath) ?? {};
+      const outcome = { exitCode, signal, timedOut, unused, reason };
       printJson({ schema: 1, id, active, ...outcome, log: logPath, output: readFileSync(logPath, "utf8") });
       return 0;
     }
@@ -39,6 +40,7 @@ export const command = defineCommand({
     closeSync(log);
     const status = readStatus(statusPath);
     say(`${id} ${active && !status ? "has not ended yet" : describeEnd(status)}`, "dim");
+    if (status?.needsDiagnosis) pointToDoctor(logPath);
     return follow ? (status?.exitCode ?? 1) : 0;
   },
 });
@@ -51,6 +53,7 @@ function copyNewOutput(fd: number): void {
 function describeEnd(status: DetachedStatus | undefined): string {
   if (!status) return "has ended, but its supervisor was killed before it could record how";
   if (status.error) return `never ran: ${status.error}`;
+  if (status.unused) return "was stopped because it had opened none of its devices";
   if (status.timedOut) return "was stopped at its time limit";
   return status.signal ? `was killed by ${status.signal}` : `exited with code ${status.exitCode}`;
 }

@@ -2,15 +2,18 @@ import { formatDuration } from "../../common/duration.js";
 import { listDevices } from "../../inventory/list.js";
 import type { Device, DeviceList } from "../../inventory/types.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
-import { print, printJson, type Style } from "../output.js";
+import { READING_COLUMNS, stateStyle } from "../device-columns.js";
+import { print, printJson } from "../output.js";
 import {
   describeLock,
+  describeSlice,
   formatAge,
   formatCommand,
-  formatGib,
+  formatSince,
   printNoDevices,
   printSimulated,
   sayCaveats,
+  withIdleness,
 } from "../render.js";
 import { type Column, printTable } from "../table.js";
 
@@ -25,32 +28,20 @@ export const command = defineCommand({
   },
 });
 
-const STATE_STYLES: Record<Device["state"], Style> = { free: "green", leased: "cyan", busy: "yellow", unusable: "red" };
-
-const rounded = (value: number | undefined, unit: string) =>
-  value === undefined ? undefined : `${Math.round(value)}${unit}`;
-
 const COLUMNS: Column<Device>[] = [
   { title: "DEVICE", cell: ({ id }) => id },
   { title: "MODEL", cell: ({ model, details }) => (details?.partitioned ? `${model} (partitioned)` : model) },
   { title: "NODE", cell: ({ nodes }) => nodes.join(",") },
   { title: "NUMA", cell: ({ numaNode }) => numaNode?.toString() },
-  { title: "MEMORY", cell: formatMemory },
-  { title: "UTIL", cell: ({ readings: { utilization } }) => rounded(utilization && utilization * 100, "%") },
-  { title: "TEMP", cell: ({ readings }) => rounded(readings.temperatureCelsius, "°C") },
-  { title: "POWER", cell: ({ readings }) => rounded(readings.powerWatts, " W") },
-  { title: "STATE", cell: ({ state }) => state, style: ({ state }) => STATE_STYLES[state] },
+  ...READING_COLUMNS,
+  { title: "STATE", cell: ({ state, lease }) => withIdleness(state, lease), style: stateStyle },
   { title: "DETAIL", cell: formatDetail },
 ];
 
 function render(listing: DeviceList, kind: string | undefined): void {
   const { slice, devices, runtimeLocks } = listing;
   printSimulated(listing);
-  if (slice) {
-    const place =
-      slice.hosts && slice.hosts > 1 ? `worker ${slice.workerId ?? "?"} of ${slice.hosts} hosts` : undefined;
-    print([`Slice ${slice.type}`, slice.topology, place].filter(Boolean).join(", "));
-  }
+  if (slice) print(describeSlice(slice));
   if (devices.length > 0) printTable(devices, COLUMNS);
   else printNoDevices(kind);
   if (devices.length === 0 && kind === undefined) {
@@ -62,11 +53,6 @@ function render(listing: DeviceList, kind: string | undefined): void {
   sayCaveats(listing);
 }
 
-function formatMemory({ memoryTotalBytes, readings: { memoryUsedBytes } }: Device): string | undefined {
-  const amounts = [memoryUsedBytes, memoryTotalBytes].filter((bytes) => bytes !== undefined);
-  return memoryTotalBytes === undefined ? undefined : `${amounts.map(formatGib).join("/")} GiB`;
-}
-
 function formatDetail({ lease, holders, outsidePool }: Device): string | undefined {
   const [holder, ...others] = holders;
   const more = others.length > 0 ? ` and ${others.length} more` : "";
@@ -74,7 +60,7 @@ function formatDetail({ lease, holders, outsidePool }: Device): string | undefin
     const left = formatDuration(Date.parse(lease.until) - Date.now());
     return `${lease.user}, held for another ${left}${holder ? `: ${holder.command}${more}` : ""}`;
   }
-  if (lease) return `${lease.user}, ${formatDuration(Date.now() - Date.parse(lease.since))}: ${lease.command}`;
+  if (lease) return `${lease.user}, ${formatSince(lease.since)}: ${lease.command}`;
   if (holder)
     return `${[holder.user, formatAge(holder), `pid ${holder.pid}${more}`].filter(Boolean).join(", ")}: ${formatCommand(holder)}`;
   return outsidePool ? "outside the pool" : undefined;

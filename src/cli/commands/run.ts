@@ -10,6 +10,7 @@ import { Supervisor } from "../../job/supervisor.js";
 import type { Grant } from "../../lease/acquire.js";
 import type { WaitStatus } from "../../lease/options.js";
 import { defineCommand } from "../command.js";
+import { pointToDoctor } from "../doctor-hint.js";
 import { followInterrupt, signalExitCode } from "../exit.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
 import { print, printJson, STDERR, say, warn } from "../output.js";
@@ -25,6 +26,7 @@ export const command = defineCommand({
     ...JOB_FLAGS,
     "join-slice": { help: "take the whole host, as one of the hosts of its TPU slice" },
     detach: { short: "d", help: "return at once and print the job's id; see `logs` and `cancel`" },
+    quiet: { short: "q", help: "print only warnings and errors" },
     json: { help: "print errors, and a detached job's id, as JSON" },
   },
   takesCommand: true,
@@ -33,26 +35,31 @@ export const command = defineCommand({
     const options = { ...jobOptions(values), joinSlice: values["join-slice"] };
     checkCommand(argv);
     requireExecutable(argv[0] as string, process.env);
-    return values.detach ? runDetached(argv, options, values.json) : runHere(argv, options, fds);
+    return values.detach ? runDetached(argv, options, values) : runHere(argv, options, fds, values.quiet);
   },
 });
 
-async function runHere(argv: string[], options: JobOptions, fds: Map<number, number>): Promise<number> {
+async function runHere(argv: string[], options: JobOptions, fds: Map<number, number>, quiet = false): Promise<number> {
   const machine = new Machine(process.env, warn);
   const supervisor = await Supervisor.create(machine, options, { sharesGroup: true });
   const { relay } = supervisor;
   let waited = false;
   const onWait = (status: WaitStatus) => {
     waited = true;
-    sayWaiting(status);
+    if (!quiet) sayWaiting(status);
   };
   const onStart = ({ id, devices }: Grant) => {
     const where = machine.simulated ? " on a simulated host" : "";
-    if (waited || isTerminal(STDERR)) say(`leased ${idsOf(devices).join(",")}${where}, as ${id}`, "dim");
+    if (!quiet && (waited || isTerminal(STDERR))) say(`leased ${idsOf(devices).join(",")}${where}, as ${id}`, "dim");
   };
   try {
-    const { exitCode, signal, timedOut } = await supervisor.runJob(argv, { fds, onWait, onStart });
-    if (signal && !timedOut && !QUIET_SIGNALS.includes(signal)) say(`the command was killed by ${signal}`);
+    const { exitCode, signal, timedOut, unused, needsDiagnosis } = await supervisor.runJob(argv, {
+      fds,
+      onWait,
+      onStart,
+    });
+    if (signal && !timedOut && !unused && !QUIET_SIGNALS.includes(signal)) say(`the command was killed by ${signal}`);
+    if (needsDiagnosis && !quiet) pointToDoctor();
     return followInterrupt(exitCode, signal, relay.received?.signal);
   } catch (error) {
     if (!(error instanceof ChipmuxError && error.code === "ABORTED" && relay.received)) throw error;
@@ -61,21 +68,27 @@ async function runHere(argv: string[], options: JobOptions, fds: Map<number, num
   }
 }
 
-async function runDetached(argv: string[], options: JobOptions, json: boolean | undefined): Promise<number> {
+async function runDetached(argv: string[], options: JobOptions, { json = false, quiet = false }): Promise<number> {
   const { startDetached } = await import("../../job/detached.js");
   let warned = false;
   const onWarning = (message: string) => {
     warned = true;
     warn(message);
   };
-  const { id, pid, devices, logPath } = await startDetached(argv, { ...options, onWarning });
+  const { id, pid, devices, logPath } = await startDetached(argv, {
+    ...options,
+    onWarning,
+    onWait: quiet ? undefined : sayWaiting,
+  });
   const { leases, tickets } = readClaims(new Machine());
   const enclosing = leases.find((lease) => lease.id === process.env.CHIPMUX_LEASE);
   if (enclosing?.type === "job")
     warn(`this is still part of job ${enclosing.id}, and ends with it unless that has --linger`);
-  if (json) printJson({ schema: 1, id, state: devices ? "running" : "waiting", pid, devices, log: logPath });
-  else print(id);
   const unrecorded = warned && ![...leases, ...tickets].some((claim) => claim.id === id);
+  const state = devices ? "running" : "waiting";
+  if (json) printJson({ schema: 1, id, state, pid, devices, log: logPath, unrecorded: unrecorded || undefined });
+  else print(id);
+  if (quiet) return 0;
   const stop = unrecorded ? `kill ${pid}` : `chipmux cancel ${id}`;
   say(`${devices ? `running on ${devices.join(",")}` : "queued"}; see \`chipmux logs -f ${id}\` and \`${stop}\``);
   return 0;

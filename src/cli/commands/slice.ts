@@ -1,20 +1,24 @@
-import { usageError } from "../../common/errors.js";
-import { plural } from "../../common/text.js";
-import { sliceInfo } from "../../slice/info.js";
-import { defineCommand, JSON_FLAG } from "../command.js";
-import { print, printJson } from "../output.js";
+import { importModule } from "../../common/package.js";
+import type { CommandEntry, CommandGroup } from "../command-table.js";
 
-export const command = defineCommand({
-  usage: "info TYPE [OPTIONS]",
-  flags: JSON_FLAG,
-  mostOperands: 2,
-  async run({ json }, [verb, name]) {
-    if (verb?.toLowerCase() !== "info" || name === undefined)
-      throw usageError("slice needs `info` and a TPU type", "Try: chipmux slice info v6e-16");
-    const info = sliceInfo(name);
-    const { type, chips, topology, hosts, chipsPerHost } = info;
-    if (json) printJson(info);
-    else print(`${type}: ${plural(chips, "chip")} as ${topology}, on ${plural(hosts, "host")} of ${chipsPerHost}`);
-    return 0;
-  },
-});
+const SUMMARIES = {
+  info: "Give the chips, hosts and topology of a TPU type, and draw it",
+  ls: "Show a cluster's slices as complete, broken or in use",
+  run: "Run a command on every host of a slice, or on none",
+  logs: "Print a run's output",
+  stop: "Stop a run",
+  doctor: "Run the doctor on every host, and show what differs",
+  up: "Start Ray on a slice, or on simulated hosts",
+  down: "Stop what `slice up` started",
+};
+
+export const command: CommandGroup = {
+  // Each is built with the library, because every command pays for what this bundle holds.
+  commands: new Map(
+    Object.entries(SUMMARIES).map(([name, summary]): [string, CommandEntry] => [
+      name,
+      [summary, () => importModule(`./slice-${name}.js`)],
+    ]),
+  ),
+  example: "chipmux slice info v6e-16",
+};

@@ -1,6 +1,7 @@
 import { plural } from "../../common/text.js";
 import { formatShape } from "../../compute/describe.js";
 import { formatDeclaredShape } from "../../compute/model/arguments.js";
+import type { Placement } from "../../compute/npu-options.js";
 import type { ModelValue, ValueInfo } from "../../compute/values.js";
 import { print } from "../output.js";
 import { printTable } from "../table.js";
@@ -15,6 +16,7 @@ export interface Report {
   format: string;
   device: string;
   runtime: string;
+  placement?: Placement;
   inputs: ValueInfo[];
   outputs: ValueInfo[];
   /** After a run: the shapes that were used, and the files that were read or written. */
@@ -29,10 +31,11 @@ export interface Result {
 }
 
 export function printReport(
-  { model, format, device, runtime, inputs, outputs, results, timing }: Report,
+  { model, format, device, runtime, placement, inputs, outputs, results, timing }: Report,
   values: ModelValue[],
 ): void {
   print(`${model} (${format}) on ${device}, with ${runtime}`);
+  if (placement) print(`Core mode: ${placement.coreMode}. Cores: ${placement.cores.join(", ")}`);
   const rows = [
     ...inputs.map((info, index) => ({ side: "input", info, result: results?.inputs[index], value: undefined })),
     ...outputs.map((info, index) => ({ side: "output", info, result: results?.outputs[index], value: values[index] })),

@@ -1,6 +1,6 @@
 import { createHistogram } from "node:perf_hooks";
 import { range } from "../../common/collections.js";
-import { usageError } from "../../common/errors.js";
+import { ChipmuxError, usageError } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
 import type { Accelerator } from "../../compute/accelerator.js";
 import { bytesOf } from "../../compute/dtype.js";
@@ -23,7 +23,7 @@ export interface TimingPlan {
 export interface Timing {
   runs: number;
   concurrency: number;
-  /** False for a model whose strings or sequences have to be copied. */
+  /** False for a model that cannot run in pinned memory. */
   pinned: boolean;
   perSecond: number;
   latencyMs: Record<"min" | "p50" | "p90" | "p99" | "max" | "mean", number>;
@@ -62,22 +62,9 @@ export async function timeModel(
   outputs: readonly HostArray[],
   { runs, durationMs, concurrency }: TimingPlan,
 ): Promise<Timing> {
-  const pinned = [...model.inputs, ...model.outputs].every(
-    ({ dtype, container, optional }) => !container && !optional && device.capabilities.pinnedDTypes.includes(dtype),
-  );
-  const pin = ({ data, dtype, shape }: HostArray) => {
-    const memory = device.allocatePinnedMemory(shape, dtype);
-    bytesOf(memory.data).set(bytesOf(data));
-    return memory;
-  };
-  const pinnedInputs = pinned ? model.inputs.map(({ name }) => pin(inputs[name] as HostArray)) : [];
-  const callers = range(concurrency).map((): (() => unknown) => {
-    if (!pinned) return () => model.infer(inputs);
-    const own = outputs.map(pin);
-    return concurrency > 1
-      ? () => model.inferPinnedMemory(pinnedInputs, own)
-      : () => model.inferPinnedMemorySync(pinnedInputs, own);
-  });
+  const inPlace = pinnedCallers(device, model, inputs, outputs, concurrency);
+  const pinned = inPlace !== undefined;
+  const callers = inPlace ?? range(concurrency).map(() => () => model.infer(inputs));
 
   await measure(callers, { runs, durationMs: Math.min(WARM_UP_MS, durationMs) });
   using bar = new ProgressBar();
@@ -86,6 +73,35 @@ export async function timeModel(
   const [p50, p90, p99] = [50, 90, 99].map((rank) => inMs(histogram.percentile(rank))) as [number, number, number];
   const latencyMs = { min: inMs(histogram.min), p50, p90, p99, max: inMs(histogram.max), mean: inMs(histogram.mean) };
   return { runs: histogram.count, concurrency, pinned, perSecond: (1000 * histogram.count) / elapsedMs, latencyMs };
+}
+
+/** Undefined if pinned memory cannot hold the model's values, or the device cannot run it there. */
+function pinnedCallers(
+  device: Accelerator,
+  model: Model,
+  inputs: Record<string, HostArray>,
+  outputs: readonly HostArray[],
+  concurrency: number,
+): (() => unknown)[] | undefined {
+  if ([...model.inputs, ...model.outputs].some(({ container, optional }) => container || optional)) return undefined;
+  const pin = ({ data, dtype, shape }: HostArray) => {
+    const memory = device.allocatePinnedMemory(shape, dtype);
+    bytesOf(memory.data).set(bytesOf(data));
+    return memory;
+  };
+  try {
+    const pinnedInputs = model.inputs.map(({ name }) => pin(inputs[name] as HostArray));
+    return range(concurrency).map((caller) => {
+      const own = outputs.map(pin);
+      if (caller === 0) model.inferPinnedMemorySync(pinnedInputs, own);
+      return concurrency > 1
+        ? () => model.inferPinnedMemory(pinnedInputs, own)
+        : () => model.inferPinnedMemorySync(pinnedInputs, own);
+    });
+  } catch (error) {
+    if (error instanceof ChipmuxError && error.code === "UNSUPPORTED") return undefined;
+    throw error;
+  }
 }
 
 async function measure(

@@ -1,52 +1,43 @@
-import { deepStrictEqual, ok, rejects, strictEqual, throws } from "node:assert";
-import { range } from "../../common/collections.js";
+import { deepStrictEqual, ok, strictEqual, throws } from "node:assert";
 import { type ConformanceResult, checkRules } from "../../common/conformance.js";
 import { koffi } from "../../host/native.js";
 import { Accelerator } from "../accelerator.js";
-import type { ModelFormat } from "../driver.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
-import { encodeOnnx } from "../drivers/ort/onnx.js";
 import { bytesOf } from "../dtype.js";
-import { Model } from "../model/model.js";
+import { type LaunchOptions, Model } from "../model/model.js";
 import { jit } from "../tensor/jit.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
+import { modelRules, type Subject, sampleSubjects } from "./models.js";
 import { assertClose, checkOperators, valuesOf } from "./operators.js";
 
 type Rules = Record<string, () => unknown>;
 
 const SMALLEST_PAGE = 4096n;
-const MORE_CALLS_THAN_KOFFI_QUEUES = 300;
 
-/** Each computes x * x + x on a float32[2,3]. */
-const SAMPLE_MODELS: Partial<Record<ModelFormat, () => Uint8Array>> = {
-  onnx: () =>
-    encodeOnnx({
-      inputs: [{ name: "x", dtype: "float32", shape: [2, 3] }],
-      outputs: [{ name: "y", dtype: "float32", shape: [2, 3] }],
-      nodes: [
-        { op: "Mul", inputs: ["x", "x"], output: "square" },
-        { op: "Add", inputs: ["square", "x"], output: "y" },
-      ],
-    }),
-  stablehlo: () =>
-    Buffer.from(`func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
-      %square = stablehlo.multiply %x, %x : tensor<2x3xf32>
-      %y = stablehlo.add %square, %x : tensor<2x3xf32>
-      return %y : tensor<2x3xf32>
-    }`),
-};
+export interface CheckOptions {
+  /** A model's file, for the rules about models to run on too. A `.mxq` has to be named, as there is no sample. */
+  model?: string;
+  /** How to launch that model. */
+  launch?: LaunchOptions;
+  onResult?: (result: ConformanceResult) => void;
+}
 
 /** Holds a device to what every driver must do, in each thing that it says it can. The CPU is the reference. */
 export async function checkAccelerator(
   device: Accelerator,
-  { onResult }: { onResult?: (result: ConformanceResult) => void } = {},
+  { model, launch, onResult }: CheckOptions = {},
 ): Promise<ConformanceResult[]> {
   using reference = new Accelerator(HOST_DEVICE);
   const { modelFormats, tensorDTypes } = device.capabilities;
+  const samples = sampleSubjects(modelFormats);
+  const subjects =
+    model === undefined
+      ? samples
+      : [...samples.filter(({ source }) => source), await namedSubject(device, model, launch)];
   const rules: Rules = Object.assign(
     pinnedRules(device),
-    ...modelFormats.map((format) => modelRules(device, format)),
+    ...subjects.map((subject) => modelRules(device, subject)),
     tensorDTypes.length > 0 ? tensorRules(device, reference) : {},
   );
   return await checkRules(rules, (check) => check(), onResult);
@@ -70,58 +61,11 @@ function pinnedRules(device: Accelerator): Rules {
   };
 }
 
-function modelRules(device: Accelerator, format: ModelFormat): Rules {
-  const bytes = SAMPLE_MODELS[format]?.();
-  if (!bytes) return {};
-  const inputOf = (first: number) => Float32Array.from(range(6), (index) => first + index);
-  const outputOf = (first: number) => inputOf(first).map((x) => x * x + x);
-  const withModel = (check: (model: Model) => unknown) => async () => {
-    using model = await Model.load(bytes, { format });
-    await model.launch(device);
-    await check(model);
-  };
-  const pinnedPair = (first: number) => {
-    const [x, y] = range(2).map(() => device.allocatePinnedMemory([2, 3], "float32"));
-    x?.data.set(inputOf(first));
-    return [x, y] as [NonNullable<typeof x>, NonNullable<typeof y>];
-  };
-
-  return {
-    [`a model in ${format} reports its signature`]: withModel(({ inputs, outputs }) => {
-      for (const { dtype, shape } of [...inputs, ...outputs]) deepStrictEqual([dtype, shape], ["float32", [2, 3]]);
-      deepStrictEqual([inputs.length, outputs.length], [1, 1]);
-    }),
-    [`a model in ${format} reads its pinned input afresh at every call`]: withModel(async (model) => {
-      const [x, y] = pinnedPair(1);
-      model.inferPinnedMemorySync([x], [y]);
-      deepStrictEqual(y.data, outputOf(1));
-      x.data.set(inputOf(-4));
-      await model.inferPinnedMemory([x], [y]);
-      deepStrictEqual(y.data, outputOf(-4));
-    }),
-    [`concurrent calls to a model in ${format} each get their own result`]: withModel(async (model) => {
-      const firsts = range(MORE_CALLS_THAN_KOFFI_QUEUES);
-      const results = await Promise.all(firsts.map((first) => model.infer([inputOf(first)])));
-      deepStrictEqual(
-        results.map(([y]) => y?.data),
-        firsts.map(outputOf),
-      );
-      deepStrictEqual(model.inferSync([inputOf(2)])[0]?.data, outputOf(2));
-    }),
-    [`a call to a model in ${format} survives an abort before it and disposal during it`]: withModel(async (model) => {
-      const [x, y] = pinnedPair(3);
-      await rejects(model.inferPinnedMemory([x], [y], { signal: AbortSignal.abort() }), { code: "ABORTED" });
-      const call = model.inferPinnedMemory([x], [y]);
-      x.dispose();
-      model.dispose();
-      await call;
-      deepStrictEqual(y.data, outputOf(3));
-    }),
-    async [`a damaged model in ${format} is refused`]() {
-      const damaged = bytes.map((byte, index) => (index > bytes.length / 4 && index < bytes.length / 2 ? 0xff : byte));
-      await rejects(async () => (await Model.load(damaged, { format })).launch(device), { code: "BAD_MODEL" });
-    },
-  };
+/** A model that cannot be launched as asked is the caller's mistake, and no broken rule. */
+async function namedSubject(device: Accelerator, source: string, launch?: LaunchOptions): Promise<Subject> {
+  using model = await Model.load(source);
+  await model.launch(device, launch);
+  return { format: model.format, source, launch };
 }
 
 function tensorRules(device: Accelerator, reference: Accelerator): Rules {

@@ -4,7 +4,7 @@ import { toChipmuxError } from "../../common/errors.js";
 import { shellJoin } from "../../common/text.js";
 import { Machine } from "../../host/machine.js";
 import type { ClaimAnswer, ClaimOrder } from "./claim.js";
-import { takeDevice } from "./take-device.js";
+import { nthAccelerator, takeDevice } from "./take-device.js";
 
 const { device, env, argv, port, answers }: ClaimOrder = workerData;
 
@@ -14,16 +14,15 @@ function answer(message?: ClaimAnswer): void {
   Atomics.notify(answers, 0);
 }
 
+let id: string | undefined;
 try {
-  const { release, ...claimed } = await takeDevice(
-    new Machine(env),
-    device,
-    shellJoin([process.title, ...argv.slice(1)]),
-  );
+  const machine = new Machine(env);
+  id = typeof device === "string" ? device : await nthAccelerator(machine, device);
+  const { release, ...claimed } = await takeDevice(machine, id, shellJoin([process.title, ...argv.slice(1)]));
   answer(claimed);
   await once(port, "message");
   release();
   answer();
 } catch (error) {
-  answer({ error: toChipmuxError(error).toJSON() });
+  answer({ id, error: toChipmuxError(error).toJSON() });
 }

@@ -20,9 +20,14 @@ export interface ClaimOrder {
 }
 
 export type ClaimedDevice = Omit<Target, "plugin">;
-export type ClaimAnswer = ClaimedDevice | { error: ErrorDescription };
+export type ClaimAnswer = ClaimedDevice | { id?: string; error: ErrorDescription };
 
-export function claimDevice(device: string | number, env: Environment): ClaimedDevice & { release(): void } {
+/** @param onUnusable Hears of a device in bad health first, and may throw a more useful error. */
+export function claimDevice(
+  device: string | number,
+  env: Environment,
+  onUnusable: (id: string) => void,
+): ClaimedDevice & { release(): void } {
   const { port1: port, port2 } = new MessageChannel();
   const answers = new Int32Array(new SharedArrayBuffer(4));
   const workerData: ClaimOrder = { device, env: { ...env }, argv: process.argv, port: port2, answers };
@@ -37,6 +42,7 @@ export function claimDevice(device: string | number, env: Environment): ClaimedD
   const answer: ClaimAnswer | undefined = receiveMessageOnPort(port)?.message;
   if (!answer || "error" in answer) {
     void worker.terminate();
+    if (answer?.id && answer.error.code === "DEVICE_UNUSABLE") onUnusable(answer.id);
     if (answer) throw new ChipmuxError(answer.error.code, answer.error.message, answer.error.fix);
     throw new ChipmuxError(
       "SYSTEM_ERROR",

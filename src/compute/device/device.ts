@@ -55,7 +55,7 @@ export class Device {
       `${id} ${isLeased(id) ? env.CHIPMUX_ROOT : findDriver(`${id}`)?.libraryOf?.({ id: `${id}`, env, plugin })}`;
     const needsClaim = isLeased(request) && !Device.#open.has(keyOf(request));
     const { release, ...target } = needsClaim
-      ? claimDevice(request, env)
+      ? claimDevice(request, env, (id) => findDriver(id)?.checkLibraries?.({ id, env, plugin }))
       : { id: request as string, env, release() {} };
     const known = Device.#open.get(keyOf(target.id));
     if (known) {

@@ -21,14 +21,8 @@ const USE_THE_CPU = `To compute on the CPU, name it: "${HOST_DEVICE}".`;
 type Taken = ClaimedDevice & { release(): void };
 
 /** Joins the lease that this process has on the device, or else takes one. It never waits. */
-export async function takeDevice(machine: Machine, device: string | number, command: string): Promise<Taken> {
-  const { leases } = readClaims(machine);
-  const startTick = liveProcesses.stat(process.pid)?.startTick;
-  const own = leases.filter((lease) => lease.pid === process.pid && lease.startTick === startTick);
-  const inherited = await inheritedDevices(machine, leases);
-  const asked = own.flatMap(({ note, devices }) => (note === NOTE ? [] : devices));
-  const id = typeof device === "string" ? device : await nthAccelerator(machine, device, [asked, inherited]);
-
+export async function takeDevice(machine: Machine, id: string, command: string): Promise<Taken> {
+  const { leases, own, inherited } = await readLeases(machine);
   const ownDevices = own.findLast(({ devices }) => devices.includes(id))?.devices;
   const covering =
     ownDevices ?? (inherited.includes(id) ? inherited.filter((other) => kindOf(other) === kindOf(id)) : undefined);
@@ -65,6 +59,13 @@ async function joinLease(
   return undefined;
 }
 
+async function readLeases(machine: Machine): Promise<{ leases: Claim[]; own: Claim[]; inherited: string[] }> {
+  const { leases } = readClaims(machine);
+  const startTick = liveProcesses.stat(process.pid)?.startTick;
+  const own = leases.filter((lease) => lease.pid === process.pid && lease.startTick === startTick);
+  return { leases, own, inherited: await inheritedDevices(machine, leases) };
+}
+
 /** The devices of the leases that this process runs under. */
 async function inheritedDevices(machine: Machine, leases: readonly Claim[]): Promise<string[]> {
   return (await loadVendors(machine)).flatMap(({ kind }) => {
@@ -74,10 +75,18 @@ async function inheritedDevices(machine: Machine, leases: readonly Claim[]): Pro
   });
 }
 
-/** @param leased Lists of devices, of which the first with an accelerator counts. Without one, the host's do. */
-async function nthAccelerator(machine: Machine, n: number, leased: readonly string[][]): Promise<string> {
-  const present = idsOf(await discover(machine));
-  const ours = leased.map((ids) => present.filter((id) => ids.includes(id))).find(({ length }) => length > 0);
+/**
+ * Counts the accelerators that this process has leased, or else those of the lease that it runs under, or the host's.
+ * A host's go by the numbers of their nodes, where the vendor's own API does.
+ */
+export async function nthAccelerator(machine: Machine, n: number): Promise<string> {
+  const { own, inherited } = await readLeases(machine);
+  const asked = own.flatMap(({ note, devices }) => (note === NOTE ? [] : devices));
+  const found = await discover(machine);
+  const present = idsOf(found);
+  const ours = [asked, inherited]
+    .map((ids) => present.filter((id) => ids.includes(id)))
+    .find(({ length }) => length > 0);
   const ids = ours ?? present;
   if (ids.length === 0) throw new ChipmuxError("NO_ACCELERATOR", "this host has no accelerator", USE_THE_CPU);
   const kinds = [...new Set(ids.map(kindOf))];
@@ -87,7 +96,8 @@ async function nthAccelerator(machine: Machine, n: number, leased: readonly stri
       `Give an id, such as "${ids[0]}".`,
     );
   }
-  const id = ids[n];
+  const numbered = ours ? undefined : found.find(({ device }) => "number" in device && device.number === n);
+  const id = numbered?.id ?? ids[n];
   if (id) return id;
   const have = `${ours ? "this process has leased" : "this host has"} ${plural(ids.length, "accelerator")}`;
   throw new ChipmuxError(

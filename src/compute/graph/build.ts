@@ -2,6 +2,7 @@ import { product, sum } from "../../common/collections.js";
 import type { DType } from "../dtype.js";
 import { broadcastShapes, type Shape, sameShape, withinLimits } from "../shape.js";
 import type { BinaryFunction, Comparison, Node, Primitive, Reduction, ScalarValue, UnaryFunction } from "./node.js";
+import type { Layout } from "./strided.js";
 
 // Makes nodes and works out their shapes. Steps that change nothing are left out, and so is all work on empty arrays: a
 // node that has elements never reads one that has none.
@@ -74,17 +75,21 @@ export function concat(parts: readonly Node[], axis: number): Node {
   return make({ op: "concat", axis }, present, dtype, shape.with(axis, length));
 }
 
-export function gather(source: Node, indices: Node): Node {
-  return make({ op: "gather" }, [source, indices], source.dtype, indices.shape);
+export function gather(source: Node, indices: Node, layout?: Layout): Node {
+  return make({ op: "gather", layout }, [source, indices], source.dtype, indices.shape);
 }
 
-export function scatter(target: Node, indices: Node, values: Node): Node {
-  return make({ op: "scatter" }, [target, indices, values], target.dtype, target.shape);
+export function scatter(target: Node, indices: Node, values: Node, layout?: Layout): Node {
+  return make({ op: "scatter", layout }, [target, indices, values], target.dtype, target.shape);
 }
 
 /** @param count How many elements of the mask are set. */
 export function compress(source: Node, mask: Node, count: number): Node {
   return make({ op: "compress" }, [source, mask], source.dtype, [count]);
+}
+
+export function maskedScatter(target: Node, mask: Node, source: Node): Node {
+  return make({ op: "maskedScatter" }, [target, mask, source], target.dtype, target.shape);
 }
 
 export function unary(fn: UnaryFunction, x: Node): Node {

@@ -26,6 +26,23 @@ export function tan(x: Node): Node {
   return g.div(g.unary("sin", x), g.unary("cos", x));
 }
 
+/** `size` with the sign of `x`, whose zeros are kept as they are. */
+function signedLike(x: Node, size: Node): Node {
+  return g.where(g.eq(x, 0), x, g.where(g.lt(x, 0), g.unary("neg", size), size));
+}
+
+export function tanh(x: Node): Node {
+  const decay = expm1(g.mul(g.unary("abs", x), -2));
+  return signedLike(x, g.div(decay, g.sub(-2, decay)));
+}
+
+/** From `whole` on a float has no fraction, so adding it rounds to even. */
+export function round(x: Node): Node {
+  const whole = x.dtype === "float64" ? 2 ** 52 : 2 ** 23;
+  const size = g.unary("abs", x);
+  return g.where(g.lt(size, whole), signedLike(x, g.sub(g.add(size, whole), whole)), x);
+}
+
 const TERMS = 14;
 /** The step of the trapezoid rule. Its error is about e^(-π²/h²), which at this step is below a double's precision. */
 const STEP = 0.5;
@@ -72,10 +89,20 @@ export function argReduce(fn: "min" | "max", x: Node, axis: number): Node {
   return g.reduce("min", g.where(isExtreme, indices, length), [axis], true);
 }
 
+/** For each element of the mask that is set, how many before it are. */
+function ranksOf(mask: Node): Node {
+  return g.sub(g.alongAxis("cumsum", g.cast(mask, "int64"), 0), 1);
+}
+
 /** Each chosen element goes to its rank, and all the others to one spare place at the end. */
 export function compress(source: Node, mask: Node, count: number): Node {
-  const ranks = g.sub(g.alongAxis("cumsum", g.cast(mask, "int64"), 0), 1);
-  return g.slice(g.scatter(g.filled(0, source.dtype, [count + 1]), g.where(mask, ranks, count), source), 0, 0, count);
+  const places = g.where(mask, ranksOf(mask), count);
+  return g.slice(g.scatter(g.filled(0, source.dtype, [count + 1]), places, source), 0, 0, count);
+}
+
+export function maskedScatter(target: Node, mask: Node, source: Node): Node {
+  const indices = g.binary("min", g.binary("max", ranksOf(mask), 0), g.sizeOf(source) - 1);
+  return g.where(mask, g.gather(source, indices), target);
 }
 
 export function matmulBySumming(a: Node, b: Node): Node {

@@ -1,5 +1,6 @@
 import type { DType } from "../dtype.js";
 import type { Shape } from "../shape.js";
+import type { Layout } from "./strided.js";
 
 // The primitives that every tensor operator is made of, as plain data. A driver sees no other operation, no empty array
 // and no mixed dtypes, and computes no arithmetic on bool.
@@ -46,12 +47,14 @@ export type Primitive =
   | { op: "transpose"; axes: readonly number[] }
   | { op: "slice"; axis: number; start: number; step: number }
   | { op: "concat"; axis: number }
-  /** (1-D source, int64 indices of any shape). */
-  | { op: "gather" }
-  /** (1-D target, 1-D int64 indices, 1-D values): the target with those elements replaced. */
-  | { op: "scatter" }
+  /** (1-D source, int64 indices of any shape). If the indices are those of a view, `layout` says which. */
+  | { op: "gather"; layout?: Layout }
+  /** (1-D target, 1-D int64 indices, 1-D values): the target with those elements replaced. `layout` is as for `gather`. */
+  | { op: "scatter"; layout?: Layout }
   /** (1-D source, 1-D mask): the elements where the mask is set. */
   | { op: "compress" }
+  /** (1-D target, 1-D mask, 1-D source): the source in order where the mask is set. If it runs out, its last repeats. */
+  | { op: "maskedScatter" }
   | { op: "unary"; fn: UnaryFunction }
   /** The operands of these three broadcast. Those of `where` are (condition, if true, if false). */
   | { op: "binary"; fn: BinaryFunction }

@@ -12,7 +12,7 @@ export interface Layout {
   readonly offset: number;
 }
 
-interface Axis {
+export interface Axis {
   axis: number;
   size: number;
   stride: number;
@@ -36,7 +36,7 @@ export function readStrided(storage: Node, layout: Layout): Node {
   const outermostFirst = axes.toSorted((a, b) => b.stride - a.stride);
   const carved = carve(flat, offset, outermostFirst);
   const order = axes.map((axis) => outermostFirst.indexOf(axis));
-  const distinct = carved ? g.transpose(carved, order) : g.gather(flat, positions(layout));
+  const distinct = carved ? g.transpose(carved, order) : g.gather(flat, positions(layout), layout);
   return g.broadcast(g.reshape(distinct, shapeWith(axes, shape.length)), shape);
 }
 
@@ -45,14 +45,15 @@ export function writeStrided(storage: Node, layout: Layout, values: Node): Node 
   const flat = g.flatten(storage);
   if (!isContiguous(layout)) {
     const indices = g.flatten(g.broadcast(positions(layout), layout.shape));
-    return g.reshape(g.scatter(flat, indices, g.flatten(values)), storage.shape);
+    return g.reshape(g.scatter(flat, indices, g.flatten(values), layout), storage.shape);
   }
   const end = layout.offset + g.sizeOf(values);
   const parts = [g.slice(flat, 0, 0, layout.offset), g.flatten(values), g.slice(flat, 0, end, g.sizeOf(flat) - end)];
   return g.reshape(g.concat(parts, 0), storage.shape);
 }
 
-function movingAxes({ shape, strides }: Layout): Axis[] {
+/** Those along which the position in the storage changes. */
+export function movingAxes({ shape, strides }: Layout): Axis[] {
   const all = shape.map((size, axis) => ({ axis, size, stride: strides[axis] as number }));
   return all.filter(({ size, stride }) => size > 1 && stride > 0);
 }

@@ -53,10 +53,14 @@ export function formatDeclaredShape({ shape, dimNames, anyRank }: ValueInfo): st
 
 export function checkSpec(info: ValueInfo, side: Side, dtype: DType, shape: Shape): void {
   if (dtype !== info.dtype) throw dtypeMismatch(info, side, info.dtype, dtype);
-  const fits = (size: number, axis: number) => size < 0 || size === shape[axis];
-  if (info.anyRank || (shape.length === info.shape.length && info.shape.every(fits))) return;
+  const item = info.batchable && shape.length === info.shape.length + 1 ? shape.slice(1) : shape;
+  const fits = (size: number, axis: number) => size < 0 || size === item[axis];
+  if (info.anyRank || (item.length === info.shape.length && info.shape.every(fits))) return;
   const message = `expected ${side} "${info.name}" to have the shape ${formatDeclaredShape(info)}, but got ${formatShape(shape)}`;
-  throw shapeMismatch(message, `See model.${side}s; -1 there stands for any size.`);
+  const hint = info.batchable
+    ? "A batch goes in front, and `layout` at launch moves the channels"
+    : "-1 there stands for any size";
+  throw shapeMismatch(message, `See model.${side}s. ${hint}.`);
 }
 
 function dtypeMismatch({ name }: ValueInfo, side: Side, expected: string, given: string): ChipmuxError {
@@ -105,7 +109,8 @@ function checkLengths(value: ModelValue, info: ValueInfo): void {
   const length = arrayLength(info.dtype, product(value.shape));
   if (value.data.length === length) return;
   const expected = `${length} elements for input "${info.name}" of shape ${formatShape(value.shape)}`;
-  throw shapeMismatch(`expected ${expected}, but got ${value.data.length}`, "Make the data and the shape agree.");
+  const fix = `Make the data and the shape agree.${info.batchable ? " Pass a batch as { data, shape }." : ""}`;
+  throw shapeMismatch(`expected ${expected}, but got ${value.data.length}`, fix);
 }
 
 function parseStrings(data: unknown, info: ValueInfo): string[] {

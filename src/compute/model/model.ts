@@ -8,21 +8,16 @@ import { Context } from "../device/context.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
 import type { DType, TypedArray } from "../dtype.js";
 import { disposedError, holding } from "../lifetime.js";
+import type { Placement } from "../npu-options.js";
 import type { PinnedMemory } from "../pinned-memory.js";
 import type { Tensor } from "../tensor/tensor.js";
 import type { HostArray, ModelValue, ValueInfo } from "../values.js";
 import { isByName, parseInputs } from "./arguments.js";
+import { type LaunchOptions, parseLaunchOptions } from "./launch-options.js";
 import { LaunchedModel } from "./launched.js";
 import { MODEL_FORMATS, readSource } from "./source.js";
 
-const MOST_THREADS = 1024;
-
-export interface LaunchOptions {
-  /** Gives the model this many CPU threads of its own. By default it shares the process's, one for each core. */
-  threads?: number;
-  /** Beyond this many unfinished calls, a further one is refused with `QUEUE_FULL`. The default is no limit. */
-  maxPending?: number;
-}
+export type { LaunchOptions };
 
 export interface InferOptions {
   signal?: AbortSignal;
@@ -67,15 +62,13 @@ export class Model implements Disposable {
 
   /** Compiles the model for a device, off the event loop. Harmless to call again with the same Accelerator. */
   async launch(accelerator: Accelerator, options: LaunchOptions = {}): Promise<void> {
-    checkOptionNames(options, ["threads", "maxPending"]);
-    const threads = parseLimit(options.threads, "threads", MOST_THREADS);
-    const maxPending = parseLimit(options.maxPending, "maxPending", Number.MAX_SAFE_INTEGER);
+    const checked = parseLaunchOptions(options, this.format);
     const context = Context.of(accelerator);
     if (this.disposed) throw disposedError("Model");
     if (this.#launching && this.#launching.context !== context) {
       throw usageError("the model has been launched on another Accelerator", "Load it once for each.");
     }
-    this.#launching ??= { context, done: this.#launch(context, { threads, maxPending }) };
+    this.#launching ??= { context, done: this.#launch(context, checked) };
     try {
       await this.#launching.done;
     } catch (error) {
@@ -84,7 +77,7 @@ export class Model implements Disposable {
     }
   }
 
-  async #launch(context: Context, { threads, maxPending = Number.POSITIVE_INFINITY }: LaunchOptions): Promise<void> {
+  async #launch(context: Context, { maxPending = Number.POSITIVE_INFINITY, ...options }: LaunchOptions): Promise<void> {
     const { device } = context;
     const { models } = device.backend;
     const source = this.#source as ModelSource;
@@ -98,7 +91,7 @@ export class Model implements Disposable {
       );
     }
     await holding([device.uses], async () => {
-      const program = await device.queue.submit(() => models.load(source, { threads }));
+      const program = await device.queue.submit(() => models.load(source, options));
       const launched = new LaunchedModel(program, device, maxPending);
       if (this.#disposed || context.closed) {
         launched.dispose();
@@ -117,6 +110,11 @@ export class Model implements Disposable {
 
   get outputs(): ValueInfo[] {
     return structuredClone(this.#live().program.outputs);
+  }
+
+  /** The core mode and the cores of a model on an NPU. */
+  get placement(): Placement | undefined {
+    return structuredClone(this.#live().program.placement);
   }
 
   /** The asynchronous calls that are running or waiting. */
@@ -200,15 +198,6 @@ export class Model implements Disposable {
 function namedLike(inputs: unknown, { program }: LaunchedModel, outputs: ModelValue[]): unknown {
   if (!isByName(inputs, program.inputs)) return outputs;
   return Object.fromEntries(program.outputs.map(({ name }, index) => [name, outputs[index]]));
-}
-
-function parseLimit(value: unknown, name: string, most: number): number | undefined {
-  const count = value as number | undefined;
-  if (count === undefined || (Number.isInteger(count) && count >= 1 && count <= most)) return count;
-  throw usageError(
-    `expected ${name} to be a whole number from 1 to ${most}, but got ${describe(value)}`,
-    "Correct it.",
-  );
 }
 
 function signalOf(options: InferOptions | undefined): AbortSignal | undefined {

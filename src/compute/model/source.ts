@@ -75,7 +75,8 @@ async function checkFormat(name: string, content: Content, named: ModelFormat | 
   if (content.size === 0) throw refuse("is empty", "Download or export it again.");
   if (head.startsWith("version https://git-lfs")) throw refuse("is a Git LFS pointer", "Fetch it with `git lfs pull`.");
   if (format !== "onnx" || (await isWholeOnnx(content))) return format;
-  throw refuse("is cut short, damaged or something else", "Download it again, or export it to ONNX.");
+  const hint = named ? "" : ' For a model of Mobilint\'s, end its name in .mxq or pass { format: "mxq" }.';
+  throw refuse("is cut short, damaged or something else", `Download it again, or export it to ONNX.${hint}`);
 }
 
 function formatByContent(head: string): ModelFormat {

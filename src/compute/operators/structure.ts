@@ -100,7 +100,5 @@ export const maskedScatter = operator("maskedScatter", "t", ([x, mask, source]: 
   requireSameDType(x, source);
   const { values, flags, shape } = flatTogether(x, mask);
   if (g.sizeOf(source) === 0) return g.reshape(values, shape);
-  const ranks = g.sub(g.alongAxis("cumsum", g.cast(flags, "int64"), 0), 1);
-  const indices = g.binary("min", g.binary("max", ranks, 0), g.sizeOf(source) - 1);
-  return g.reshape(g.where(flags, g.gather(g.flatten(source), indices), values), shape);
+  return g.reshape(g.maskedScatter(values, flags, g.flatten(source)), shape);
 });

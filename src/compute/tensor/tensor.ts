@@ -201,6 +201,47 @@ export class Tensor extends TensorHandle {
     return store(this, this.clamp(...bounds));
   }
 
+  clampMin_(min: Operand): this {
+    return store(this, this.clampMin(min));
+  }
+
+  clampMax_(max: Operand): this {
+    return store(this, this.clampMax(max));
+  }
+
+  bitwiseAnd_(other: Operand): this {
+    return store(this, this.bitwiseAnd(other));
+  }
+
+  bitwiseOr_(other: Operand): this {
+    return store(this, this.bitwiseOr(other));
+  }
+
+  bitwiseXor_(other: Operand): this {
+    return store(this, this.bitwiseXor(other));
+  }
+
+  logicalAnd_(other: Operand): this {
+    return store(this, this.logicalAnd(other));
+  }
+
+  logicalOr_(other: Operand): this {
+    return store(this, this.logicalOr(other));
+  }
+
+  logicalXor_(other: Operand): this {
+    return store(this, this.logicalXor(other));
+  }
+
+  logicalNot_(): this {
+    return store(this, this.logicalNot());
+  }
+
+  /** Unlike `cumsum`, it keeps a narrow integer dtype. */
+  cumsum_(dim: number): this {
+    return store(this, this.cumsum(dim, { dtype: this.dtype }));
+  }
+
   neg_(): this {
     return store(this, this.neg());
   }
@@ -209,12 +250,28 @@ export class Tensor extends TensorHandle {
     return store(this, this.abs());
   }
 
+  ceil_(): this {
+    return store(this, this.ceil());
+  }
+
+  floor_(): this {
+    return store(this, this.floor());
+  }
+
+  reciprocal_(): this {
+    return store(this, this.reciprocal());
+  }
+
   exp_(): this {
     return store(this, this.exp());
   }
 
   log_(): this {
     return store(this, this.log());
+  }
+
+  log1p_(): this {
+    return store(this, this.log1p());
   }
 
   sqrt_(): this {

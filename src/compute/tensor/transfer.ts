@@ -80,6 +80,8 @@ export function converted(view: View, target: unknown, dtype: unknown): View {
 export function movedTo(view: View, context: Context, dtype: DType): View {
   if (context === view.live().storage.context) return dtype === view.spec.dtype ? view.with() : cloned(view, dtype);
   if (context.device === view.storage.context.device) return apply(copy, [view], [dtype, view.spec.shape], context);
-  using packed = contiguousAs(view, dtype);
-  return upload(context, packed.spec, downloadSync(packed));
+  // It is converted on its own device, unless that lacks the dtype.
+  using packed = contiguousAs(view, view.storage.context.device.tensors.dtypes.includes(dtype) ? dtype : undefined);
+  using arrived = upload(context, packed.spec, downloadSync(packed));
+  return contiguousAs(arrived, dtype);
 }

@@ -43,11 +43,14 @@ async function describeGpu(host: Host, pci: PciFunction): Promise<Gpu> {
   }
 }
 
-function attachGpus(host: Host, { devices }: AttachRequest<Gpu>): Attachment {
+function attachGpus(host: Host, { devices, isolated }: AttachRequest<Gpu>): Attachment {
+  const uuids = devices.map(({ uuid }) => uuid).join(",");
   return {
     env: {
       // By UUID, because CUDA numbers GPUs fastest first and nvidia-smi by bus.
-      CUDA_VISIBLE_DEVICES: devices.map(({ uuid }) => uuid).join(","),
+      CUDA_VISIBLE_DEVICES: uuids,
+      // CUDA images set this to "all", and NVIDIA's container runtime would then add every GPU.
+      ...(isolated ? { NVIDIA_VISIBLE_DEVICES: uuids } : {}),
       CUDA_DEVICE_ORDER: "PCI_BUS_ID",
       JAX_PLATFORMS: host.env.JAX_PLATFORMS === "cuda" ? "cuda" : "cuda,cpu",
       PJRT_DEVICE: "CUDA",

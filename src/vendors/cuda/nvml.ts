@@ -7,6 +7,8 @@ const SUCCESS = 0;
 const TEXT_BYTES = 96;
 const TEMPERATURE_GPU = 0;
 const PROCESS_INFO_BYTES = 24;
+const MEMORY_INFO_BYTES = 40;
+const MEMORY_INFO_VERSION = (2 << 24) | MEMORY_INFO_BYTES;
 const MOST_PROCESSES = 1024;
 const VALUE_NOT_AVAILABLE = 2n ** 64n - 1n;
 const STATUS_TEXTS: Record<number, string> = {
@@ -53,8 +55,10 @@ export class NvmlDevice {
     return new NvmlDevice(library, handle.readBigUInt64LE());
   }
 
-  async #get(getter: string, bytes: number): Promise<Buffer | undefined> {
+  /** @param version What a versioned structure must start with. */
+  async #get(getter: string, bytes: number, version = 0): Promise<Buffer | undefined> {
     const result = Buffer.alloc(bytes);
+    result.writeUInt32LE(version);
     const status = await this.#library.call(`int nvmlDeviceGet${getter}(uint64_t, void *)`, this.#handle, result);
     return status === SUCCESS ? result : undefined;
   }
@@ -70,9 +74,10 @@ export class NvmlDevice {
     return (await this.#get("MinorNumber", 4))?.readUInt32LE();
   }
 
+  /** The call's first version counts what the driver reserves as used, which nvidia-smi does not. */
   async memory(): Promise<{ totalBytes: number; usedBytes: number } | undefined> {
-    const info = await this.#get("MemoryInfo", 24);
-    return info && { totalBytes: Number(info.readBigUInt64LE(0)), usedBytes: Number(info.readBigUInt64LE(16)) };
+    const info = await this.#get("MemoryInfo_v2", MEMORY_INFO_BYTES, MEMORY_INFO_VERSION);
+    return info && { totalBytes: Number(info.readBigUInt64LE(8)), usedBytes: Number(info.readBigUInt64LE(32)) };
   }
 
   async readings(): Promise<Readings> {

@@ -45,6 +45,19 @@ export function queryAries(host: Host, node: string): Promise<AriesStatus | unde
   });
 }
 
+/** Undefined if the node does not answer. */
+export function readDriverVersion(
+  host: Host,
+  node: string,
+): Promise<{ version: string; revision: number } | undefined> {
+  return host.withNode(node, async (ioctl) => {
+    const info = Buffer.alloc(128);
+    if ((await ioctl(REQUESTS.driverInfo, info)) < 0) return undefined;
+    const version = [32, 34, 36].map((offset) => info.readUInt16LE(offset)).join(".");
+    return { version, revision: info.readUInt16LE(38) };
+  });
+}
+
 async function readBusyShares(host: Host, ioctl: Ioctl): Promise<Map<number, number> | undefined> {
   const rings = Buffer.alloc(SLOTS * ENTRIES_PER_SLOT * ENTRY_BYTES);
   const request = Buffer.alloc(8 + SLOTS * 4);

@@ -14,8 +14,6 @@ const REGULUS_NODE = /^regulus-(npu|usb)(\d*)$/;
 export interface Npu extends VendorDevice {
   /** Node numbers start again in each family. */
   family: "aries" | "regulus-npu" | "regulus-usb";
-  /** The number in the node's name, by which qb Runtime selects it. Absent without a driver. */
-  number?: number;
   /** Its number on the host, which differs inside `--isolate`. */
   hostNumber?: number;
 }

@@ -1,4 +1,4 @@
-import { product, range } from "../../common/collections.js";
+import { product } from "../../common/collections.js";
 import { usageError } from "../../common/errors.js";
 import type { Host } from "../../host/host.js";
 import type { Attachment, AttachRequest } from "../vendor.js";
@@ -6,9 +6,16 @@ import { typeName } from "./accelerator-type.js";
 import { type Chip, sharedNodesOf } from "./discover.js";
 import type { Generation } from "./generations.js";
 import { localSlice } from "./identity.js";
-import { launcherVariables, undoEarlierSplit } from "./launchers.js";
+import { HOOK_FOLDER, launcherVariables, undoEarlierSplit } from "./launchers.js";
 import { PLATFORM_VARIABLE, placementVariables, platformVariables } from "./platform.js";
-import { boundsVariables, processVariables, type SelectedChip, selectChips, selectionVariables } from "./selection.js";
+import {
+  boundsVariables,
+  metricsPorts,
+  processVariables,
+  type SelectedChip,
+  selectChips,
+  selectionVariables,
+} from "./selection.js";
 import { blockBounds, parseSides } from "./shapes.js";
 
 type Variables = Record<string, string>;
@@ -35,6 +42,9 @@ export function attachChips(host: Host, request: AttachRequest<Chip>): Attachmen
     env,
     unset: contradicting.filter((name) => !(name in env)),
     sharedNodes: sharedNodesOf(request.devices.flatMap(({ nodes }) => nodes)),
+    codeFolders: env.PYTHONPATH?.startsWith(HOOK_FOLDER) ? [HOOK_FOLDER] : [],
+    hostNetwork: "libtpu reaches the host's control agent at localhost:8353",
+    hostPorts: { VBAR_CONTROL_SERVICE_URL: 8353 },
     locksMemory: true,
   };
 }
@@ -64,7 +74,6 @@ function standaloneVariables(host: Host, request: AttachRequest<Chip>): Variable
   const { generation } = first.chip;
   const bounds = chipBounds(host, generation, selected.length);
   const type = generation.types ? typeName(generation.types, request.all.length) : localSlice(host, request.all)?.type;
-  const metricsPorts = selected.flatMap(({ port }) => range(generation.functions).map((core) => port("metrics", core)));
   const singleHost = {
     // torch_xla refuses to skip the metadata server unless it is told the type.
     ...(type || host.env.TPU_SKIP_MDS_QUERY ? { TPU_SKIP_MDS_QUERY: "1" } : {}),
@@ -73,7 +82,7 @@ function standaloneVariables(host: Host, request: AttachRequest<Chip>): Variable
     TPU_WORKER_HOSTNAMES: "localhost",
     TPU_HOST_BOUNDS: "1,1,1",
     TPU_CHIPS_PER_HOST_BOUNDS: bounds,
-    TPU_RUNTIME_METRICS_PORTS: metricsPorts.join(","),
+    TPU_RUNTIME_METRICS_PORTS: request.devices.flatMap(metricsPorts).join(","),
   };
   // With every chip there is nothing to select, and launchers fill in the per-process variables as they always do.
   if (selected.length === request.all.length) return singleHost;

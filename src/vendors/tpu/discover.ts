@@ -8,6 +8,8 @@ export const VFIO_CONTROL_NODE = "/dev/vfio/vfio";
 
 export interface Chip extends VendorDevice {
   pci: string;
+  /** Its place in PCI order: the N of `tpu:N`. */
+  index: number;
   generation: Generation;
   /** libtpu gives an index to every chip whose first node it may open, even one that is otherwise unusable. */
   countedByLibtpu: boolean;
@@ -24,7 +26,7 @@ export function discoverChips(host: Host): Chip[] {
   const accelNodes = accelNodesByAddress(host);
   const nodeOf = (pci: PciFunction) => accelNodes.get(pci.address) ?? vfioNode(host, pci);
   const slots = groupBy(functions, ({ address }) => address.replace(/\.\d$/, ""));
-  return [...slots.values()].map((slot) => {
+  return [...slots.values()].map((slot, index) => {
     const { address, generation, numaNode } = slot[0] as (typeof slot)[number];
     const nodes = slot.flatMap((pci) => nodeOf(pci) ?? []);
     const unbound = slot.find((pci) => nodeOf(pci) === undefined);
@@ -38,6 +40,7 @@ export function discoverChips(host: Host): Chip[] {
       unusable: unbound
         ? driverProblem(unbound, `${driver}, as on a TPU VM image`)
         : nodeProblem(host, [...nodes, ...sharedNodesOf(nodes)]),
+      index,
       generation,
       countedByLibtpu: unbound !== slot[0] && nodeProblem(host, nodes.slice(0, 1)) === undefined,
     };

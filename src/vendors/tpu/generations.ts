@@ -24,6 +24,8 @@ export interface Generation {
   memoryBytes: number;
   /** PCI functions per chip, each with a node of its own. */
   functions: 1 | 2;
+  /** How many devices, each with memory of its own, libtpu makes of one chip. */
+  devicesPerChip: 1 | 2;
   /** The driver on Google's images. Discovery believes the host instead; this is for simulating one. */
   usualDriver: "accel" | "vfio";
   /** What libtpu's chip indices count along: node paths sorted as text, or PCI addresses. */
@@ -37,6 +39,7 @@ export interface Generation {
 
 const ACCEL = {
   functions: 1,
+  devicesPerChip: 1,
   usualDriver: "accel",
   libtpuOrder: "path",
   pairBounds: "1,2,1",
@@ -53,6 +56,7 @@ export const GENERATIONS: readonly Generation[] = [
     model: "TPU v2",
     deviceId: 0x27,
     subsystemDeviceId: 0x4e,
+    devicesPerChip: 2,
     memoryBytes: 16 * GIB,
     types: { ...BY_CORES, prefixes: ["v2"], axes: 2, mostChips: 256 },
   },
@@ -62,6 +66,7 @@ export const GENERATIONS: readonly Generation[] = [
     model: "TPU v3",
     deviceId: 0x27,
     subsystemDeviceId: 0x4f,
+    devicesPerChip: 2,
     memoryBytes: 32 * GIB,
     types: { ...BY_CORES, prefixes: ["v3"], axes: 2, mostChips: 1024 },
   },
@@ -107,6 +112,7 @@ export const GENERATIONS: readonly Generation[] = [
     deviceId: 0x76,
     memoryBytes: 192 * GIB,
     functions: 2,
+    devicesPerChip: 2,
     libtpuOrder: "pci",
     types: { ...BY_CORES, prefixes: ["tpu7x", "v7x", "7x", "ironwood"], axes: 3, smallestChips: 1, mostChips: 9216 },
   },
@@ -117,6 +123,7 @@ export const GENERATIONS: readonly Generation[] = [
     deviceId: 0x83,
     memoryBytes: 309e9,
     functions: 2,
+    devicesPerChip: 2,
     libtpuOrder: "pci",
     pairBounds: "2,1,1",
     quadBounds: "4,1,1",

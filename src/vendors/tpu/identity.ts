@@ -63,20 +63,30 @@ function mayAskMetadata(host: Host): boolean {
   return host.read("/sys/class/dmi/id/product_name") === "Google Compute Engine";
 }
 
+function metadataServer(host: Host): string {
+  return host.env.GCE_METADATA_HOST || METADATA_ADDRESS;
+}
+
+function readMetadata(host: Host, key: string): Promise<string | undefined> {
+  const url = `http://${metadataServer(host)}/computeMetadata/v1/instance/${key}`;
+  return host.fetchText(url, { "Metadata-Flavor": "Google" }, METADATA_TIMEOUT_MS);
+}
+
+/** Whether Compute Engine has given notice, after which the host has about 30 s. */
+export async function isPreempted(host: Host): Promise<boolean> {
+  return mayAskMetadata(host) && (await readMetadata(host, "preempted").catch(() => undefined))?.trim() === "TRUE";
+}
+
 async function askMetadata(host: Host): Promise<Statement[]> {
-  const server = host.env.GCE_METADATA_HOST || METADATA_ADDRESS;
-  const attribute = (key: string) =>
-    host.fetchText(
-      `http://${server}/computeMetadata/v1/instance/attributes/${key}`,
-      { "Metadata-Flavor": "Google" },
-      METADATA_TIMEOUT_MS,
-    );
+  const attribute = (key: string) => readMetadata(host, `attributes/${key}`);
   try {
     const keys = ["tpu-env", "accelerator-type", "agent-worker-number", "worker-network-endpoints"];
     const [tpuEnv = "", type, workerId, workers] = await Promise.all(keys.map(attribute));
     return [fromTpuEnv(host, tpuEnv, "the metadata server's tpu-env"), { type, workerId, workers }];
   } catch (error) {
-    host.warn(`the slice is unknown: the metadata server at ${server} did not answer (${messageOf(error)})`);
+    host.warn(
+      `the slice is unknown: the metadata server at ${metadataServer(host)} did not answer (${messageOf(error)})`,
+    );
     return [];
   }
 }

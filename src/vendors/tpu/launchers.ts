@@ -11,7 +11,7 @@ import {
 } from "./selection.js";
 
 const LAUNCH_PLAN_VARIABLE = "CHIPMUX_TPU_LAUNCH";
-const HOOK_FOLDER = packagePath("python", "chipmux", "launch_hook");
+export const HOOK_FOLDER = packagePath("python", "chipmux", "launch_hook");
 
 /** Variables to set in one process. An empty value makes libtpu pass over a selection variable. */
 type Variables = Record<string, string>;

@@ -1,8 +1,9 @@
+import { range } from "../../common/collections.js";
 import type { AttachRequest } from "../vendor.js";
 import type { Chip } from "./discover.js";
 
 /** The first port of each range. A job's ports follow from its chips, so no two leases share one. */
-const FIRST_PORTS = { metrics: 8431, process: 8600, mesh: 8700, rendezvous: 8800 } as const;
+export const FIRST_PORTS = { metrics: 8431, process: 8600, mesh: 8700, rendezvous: 8800 } as const;
 
 /** A leased chip, as libtpu will know it. */
 export interface SelectedChip {
@@ -17,14 +18,22 @@ export interface SelectedChip {
 /** libtpu counts only the chips that it can open, so the indices depend on what the job will see. */
 export function selectChips({ devices, all, isolated }: AttachRequest<Chip>): SelectedChip[] {
   const pathOf = (chip: Chip) => chip.nodes[0] ?? "";
-  const counted = (isolated ? devices : all).filter((chip) => chip.countedByLibtpu);
+  const counted = isolated ? [...devices] : all.filter((chip) => chip.countedByLibtpu);
   if (counted[0]?.generation.libtpuOrder === "path") counted.sort((a, b) => (pathOf(a) < pathOf(b) ? -1 : 1));
   return devices.map((chip) => ({
     chip,
     libtpuIndex: counted.indexOf(chip),
     path: pathOf(chip),
-    port: (use, core = 0) => FIRST_PORTS[use] + all.indexOf(chip) * chip.generation.functions + core,
+    port: (use, core = 0) => portOf(chip, use, core),
   }));
+}
+
+function portOf({ index, generation }: Chip, use: keyof typeof FIRST_PORTS, core: number): number {
+  return FIRST_PORTS[use] + index * generation.functions + core;
+}
+
+export function metricsPorts(chip: Chip): number[] {
+  return range(chip.generation.functions).map((core) => portOf(chip, "metrics", core));
 }
 
 /** Paths and indices alike, because libtpu 0.0.11 ignores the paths and would take every chip. */

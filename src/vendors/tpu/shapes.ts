@@ -20,6 +20,13 @@ function alignedRuns(chips: Chip[], count: number): Chip[][] {
   return range(Math.floor(chips.length / count)).map((run) => chips.slice(run * count, (run + 1) * count));
 }
 
+/** Each aligned pair is a column, so that the blocks of `validBlocks` are rectangles. */
+export function chipGrid(chips: Chip[]): Chip[][] {
+  if (chips.length < 2 || !BLOCK_SIZES.includes(chips.length)) return [];
+  const [, rows = 1] = parseSides((chips[0] as Chip).generation.quadBounds) ?? [];
+  return range(rows).map((row) => chips.filter(({ index }) => index % rows === row));
+}
+
 /** The block's size along each axis, as libtpu's bounds variables write it. */
 export function blockBounds(generation: Generation, count: number): string {
   return { 2: generation.pairBounds, 4: generation.quadBounds, 8: "2,4,1" }[count] ?? "1,1,1";

@@ -1,4 +1,5 @@
 import { withoutUndefined } from "../../common/collections.js";
+import { splitList } from "../../common/text.js";
 import type { Host, PciFunction } from "../../host/host.js";
 import { driverProblem, GIB, nodeProblem, numberAfter } from "../support.js";
 import type { VendorDevice } from "../vendor.js";
@@ -8,6 +9,7 @@ export const NEC_PCI_VENDOR = 0x1bcf;
 const DEVICE_IDS = [0x001c, 0x0039, 0x1000];
 const OS_STATES = ["online", "offline", "initializing", "terminating"];
 const CARD_ONLINE = 1;
+const SLOTS_VARIABLE = "CHIPMUX_VE_SLOTS";
 
 export interface Card extends VendorDevice {
   /** `/sys/class/ve/veM`, where M is the node's minor number. Absent without a driver. */
@@ -21,17 +23,31 @@ export function discoverCards(host: Host): Card[] {
   const functions = host.pci(NEC_PCI_VENDOR).filter(({ deviceId }) => DEVICE_IDS.includes(deviceId ?? 0));
   if (functions.length === 0) return [];
   const names = new Map(host.list("/sys/class/ve").map((name) => [host.pciAddressOf(`/sys/class/ve/${name}`), name]));
-  const slots = new Map(
-    host.list("/dev").flatMap((link) => {
-      const slot = numberAfter("veslot", link);
-      return slot === undefined ? [] : [[host.linkName(`/dev/${link}`), slot] as const];
-    }),
-  );
+  const slots = slotsByName(host);
   const cards = functions.map((pci) => {
     const name = names.get(pci.address);
     return name === undefined ? unboundCard(pci) : readCard(host, pci, name, slots.get(name));
   });
   return cards.sort((a, b) => (a.slot ?? Number.MAX_SAFE_INTEGER) - (b.slot ?? Number.MAX_SAFE_INTEGER));
+}
+
+function slotsByName(host: Host): Map<string | undefined, number> {
+  const told = splitList(host.env[SLOTS_VARIABLE]).map((pair) => pair.split("="));
+  const linked = host.list("/dev").map((link) => [host.linkName(`/dev/${link}`), link]);
+  return new Map(
+    [...told, ...linked].flatMap(([name, link = ""]) => {
+      const slot = numberAfter("veslot", link);
+      return slot === undefined ? [] : [[name, slot] as const];
+    }),
+  );
+}
+
+/** A container has no links to find the slots by, so it is told them. */
+export function slotVariables(cards: readonly Card[]): Record<string, string> {
+  const pairs = cards.flatMap(({ nodes: [node], slot }) =>
+    node === undefined || slot === undefined ? [] : `${node.replace("/dev/", "")}=veslot${slot}`,
+  );
+  return { [SLOTS_VARIABLE]: pairs.join(",") };
 }
 
 function unboundCard(pci: PciFunction): Card {

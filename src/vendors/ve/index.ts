@@ -1,7 +1,7 @@
 import { splitList } from "../../common/text.js";
 import type { Host } from "../../host/host.js";
 import type { Attachment, AttachRequest, Vendor, VendorHolder } from "../vendor.js";
-import { type Card, discoverCards } from "./discover.js";
+import { type Card, discoverCards, slotVariables } from "./discover.js";
 import { readSensors } from "./sensors.js";
 
 /** The programs that run a host program's offloaded half on the card. */
@@ -29,11 +29,11 @@ function cardHolders(host: Host, { folder }: Card): VendorHolder[] {
   return [...holders.values()];
 }
 
-function attachCards(_host: Host, { devices }: AttachRequest<Card>): Attachment {
+function attachCards(_host: Host, { devices, all, isolated }: AttachRequest<Card>): Attachment {
   const slots = devices.map(({ slot }) => String(slot));
   return {
     // The list gives a job both halves of a partitioned card.
-    env: { _VENODELIST: slots.join(" "), VE_NODE_NUMBER: slots[0] as string },
+    env: { _VENODELIST: slots.join(" "), VE_NODE_NUMBER: slots[0] as string, ...(isolated ? slotVariables(all) : {}) },
     // Once the list is set, VEDA reads its own variable as positions in it, and may find no card.
     unset: ["VEDA_VISIBLE_DEVICES", "_VENUMALIST"],
     mounts: ["/var/opt/nec/ve/veos"],

@@ -9,6 +9,9 @@ from typing import Any
 import torch
 import torch.nn.functional as functional
 
+# oneDNN's results at the extremes depend on the processor.
+torch.backends.mkldnn.enabled = False
+
 warnings.simplefilter("ignore")
 
 

@@ -138,6 +138,25 @@ export class Programs {
     }
   }
 
+  /** Each writes through a view, so that the result shows in both. */
+  *inPlace(dtype: DType): Iterable<Program> {
+    const [other, view] = [register(1), register(2)];
+    const steps: Step[] = [
+      ...words("neg_ abs_ ceil_ floor_ reciprocal_ exp_ log_ log1p_ sqrt_ logicalNot_").map((method) => ({
+        method,
+        args: [view],
+      })),
+      ...words("clampMin_ clampMax_ bitwiseAnd_ bitwiseOr_ bitwiseXor_ logicalAnd_ logicalOr_ logicalXor_").map(
+        (method) => ({ method, args: [view, other] }),
+      ),
+      { method: "cumsum_", args: [view, this.dim(2)] },
+    ];
+    for (const step of steps) {
+      const inputs = [this.literal(dtype, [3, 4]), this.literal(dtype, [3])];
+      yield { inputs, steps: [{ method: "t", args: [register(0)] }, step] };
+    }
+  }
+
   *ternary(dtype: DType): Iterable<Program> {
     const shape = this.shape();
     const other = () => this.literal(this.below(2) ? dtype : this.pick(DTYPES), this.narrower(shape));

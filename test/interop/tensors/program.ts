@@ -23,6 +23,8 @@ export interface Program {
 
 export type Outcome = { registers: Literal[] } | { error: string };
 
+export type Mode = "eager" | "jit";
+
 export const register = (index: number) => ({ register: index });
 
 function argument(value: unknown, registers: Tensor[]): unknown {
@@ -52,7 +54,7 @@ export function runStep(device: Accelerator, { method, args, named }: Step, regi
 }
 
 /** Anything but a ChipmuxError is thrown. */
-export function runProgram(device: Accelerator, { inputs, steps }: Program, mode: "eager" | "jit"): Outcome {
+export function runProgram(device: Accelerator, { inputs, steps }: Program, mode: Mode): Outcome {
   const body = (...given: Tensor[]) => {
     // A jit function may change only tensors of its own.
     const registers = given.map((tensor) => tensor.clone());

@@ -8,6 +8,7 @@ import {
   LONGEST_RUN,
   log1p,
   logSoftmax,
+  maskedScatter,
   reduceByHalves,
   sumInStages,
   tan,
@@ -96,6 +97,8 @@ class Emitter {
         return w.node("ScatterElements", inputs);
       case "compress":
         return w.compute("Compress", [x], [y]);
+      case "maskedScatter":
+        return this.emit(maskedScatter(...(node.inputs as [Node, Node, Node])));
       case "unary":
         return this.#unary(node.fn, node.inputs[0] as Node);
       case "binary":

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
-import { homedir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { orUndefined } from "../../../common/errors.js";
+import { cacheFolder } from "../../../host/cache-folder.js";
 import type { Environment } from "../../../host/host.js";
 import { type Steps, step } from "./steps.js";
 
@@ -17,8 +17,7 @@ export class DiskCache {
   #writtenSincePruning = MOST_BYTES;
 
   constructor(env: Environment) {
-    const usual = () => join(env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache"), "chipmux");
-    this.#folder = resolve(env.CHIPMUX_CACHE_DIR || usual(), "programs");
+    this.#folder = cacheFolder(env, "programs");
   }
 
   *read(key: string): Steps<Uint8Array | undefined> {

@@ -90,6 +90,8 @@ class Emitter {
       }
       case "compress":
         return this.emit(identities.compress(source, second, g.sizeOf(node)));
+      case "maskedScatter":
+        return this.emit(identities.maskedScatter(source, second, node.inputs[2] as Node));
       case "unary":
         return this.#unary(node, source);
       case "binary":

@@ -4,6 +4,7 @@ import { ChipmuxError } from "../../../common/errors.js";
 import type { Environment } from "../../../host/host.js";
 import { pythonPackageFolders } from "../../../host/python.js";
 import type { Target } from "../../driver.js";
+import { refuseIfSimulated } from "../simulated.js";
 
 export interface PluginSource {
   /** What the plugin is called in a message. */
@@ -51,15 +52,11 @@ export function locatePlugin(
   throw new ChipmuxError("NO_DRIVER", message, `Install it (${install}), or set ${setting} to its path.`);
 }
 
-/** For a device that chipmux has found. A plugin would pass over a simulated one, and take a real one with no lease. */
+/** For a device that chipmux has found. */
 export function locateDevicePlugin(source: PluginSource, { id, env, plugin }: Target): string {
   const path = locatePlugin(source, env, plugin);
-  if (!env.CHIPMUX_ROOT || env.CHIPMUX_ROOT === "/" || plugin !== undefined || env[source.setting]) return path;
-  throw new ChipmuxError(
-    "DEVICE_UNUSABLE",
-    `${id} is simulated, so nothing computes on it`,
-    "Use cpu:0, or pjrt:0 with XLA's CPU plugin.",
-  );
+  if (plugin === undefined && !env[source.setting]) refuseIfSimulated(id, env);
+  return path;
 }
 
 function search(places: readonly string[], env: Environment): string | undefined {

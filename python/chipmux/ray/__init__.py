@@ -1,0 +1,6 @@
+"""Whole TPU slices for Ray programs."""
+
+from .decorator import remote
+from .errors import SliceError
+
+__all__ = ["SliceError", "remote"]

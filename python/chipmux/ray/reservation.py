@@ -1,0 +1,140 @@
+"""Reserves whole slices, all or none, for `slice run`, the library and `remote` alike."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from .errors import SliceError
+from .survey import SLICE_LABEL, WORKER_LABEL, Host, Survey
+
+LOOK_AGAIN_SECONDS = 1
+#: Hosts whose head is ours are free at once, unless other Ray work has their chips.
+PIN_SECONDS = 3
+SHUN_SECONDS = 5
+
+
+@dataclass
+class Reservation:
+    """Its groups are not detached, so Ray frees them if this process dies."""
+
+    #: Slice by slice, in worker order.
+    hosts: list[Host]
+    heads: Any
+    chips: Any
+
+    def strategy(self, index: int) -> Any:
+        return PlacementGroupSchedulingStrategy(self.chips, placement_group_bundle_index=index)
+
+    def release(self) -> None:
+        # The chips first, so that whoever gets the heads finds them free.
+        for group in self.chips, self.heads:
+            remove_placement_group(group)
+
+
+async def reserve(
+    plan: Any, wait: float | None, avoid: dict[str, float], on_wait: Callable[[str], None]
+) -> Reservation:
+    """With no `wait`, it waits for ever for slices that are in use, and not at all for broken ones.
+
+    `avoid` gives the ids of nodes whose slices will not do, each until a monotonic time.
+    """
+    count, deadline = plan["slices"], time.monotonic() + (math.inf if wait is None else wait)
+    in_use: dict[str, float] = {}
+    heads, claimed = None, None
+    try:
+        while True:
+            survey = Survey(plan["shape"], avoid)
+            shortage = survey.shortage(count)
+            if shortage and wait is None:
+                raise shortage
+            now = time.monotonic()
+            excluded = {*survey.problems, *(name for name in in_use if in_use[name] > now)}
+            if heads and claimed != (survey.head_resource, excluded):
+                remove_placement_group(heads)
+                heads = None
+            claimed = survey.head_resource, excluded
+            heads = heads or claim_heads(plan["id"], count, *claimed)
+
+            if await is_created(heads, LOOK_AGAIN_SECONDS):
+                reservation = await pin_hosts(plan, heads, avoid, in_use)
+                if reservation:
+                    heads = None
+                    return reservation
+                remove_placement_group(heads)
+                heads = None
+
+            obstacles = [f"the {survey.type} slices are in use", *survey.problems.values()]
+            reason = shortage.message if shortage else "; ".join(obstacles[:3])
+            if time.monotonic() >= deadline:
+                fix = "See `chipmux slice ls`, or wait longer."
+                raise shortage or SliceError("DEVICES_BUSY", f"gave up waiting: {reason}", fix)
+            on_wait(reason)
+    finally:
+        if heads:
+            remove_placement_group(heads)
+
+
+def claim_heads(run_id: str, count: int, resource: str, excluded: set[str]) -> Any:
+    """One group for all the heads, so that two gangs can never each hold a part of what they need.
+
+    The autoscaler, ray-tpu and Levanter go by the same resource.
+    """
+    selector = {SLICE_LABEL: f"!in({','.join(excluded)})"} if excluded else {}
+    return create_group(run_id, [({resource: 1}, selector)] * count, "STRICT_SPREAD")
+
+
+async def pin_hosts(
+    plan: Any, heads: Any, avoid: dict[str, float], in_use: dict[str, float]
+) -> Reservation | None:
+    survey = Survey(plan["shape"], avoid)
+    head_nodes = set(placement_group_table(heads)["bundles_to_node_id"].values())
+    slices = [hosts for hosts in survey.complete if hosts[0].node_id in head_nodes]
+    if len(slices) < plan["slices"]:
+        return None
+    hosts = [host for hosts in slices for host in hosts]
+    bundles = [
+        ({"TPU": host.chips}, {SLICE_LABEL: host.slice, WORKER_LABEL: str(host.worker)})
+        for host in hosts
+    ]
+    chips, pinned = create_group(plan["id"], bundles, "PACK"), False
+    try:
+        pinned = await is_created(chips, PIN_SECONDS + len(hosts) / 50)
+    finally:
+        if not pinned:
+            remove_placement_group(chips)
+    if pinned:
+        return Reservation(hosts, heads, chips)
+    # Ray does not say which bundle it could not place, so ask which hosts have their chips taken.
+    free = ray._private.state.available_resources_per_node()
+    taken = (host for host in hosts if free.get(host.node_id, {}).get("TPU", 0) < host.chips)
+    in_use.update({host.slice: time.monotonic() + SHUN_SECONDS for host in taken})
+    return None
+
+
+def create_group(
+    run_id: str, bundles: list[tuple[dict[str, int], dict[str, str]]], strategy: str
+) -> Any:
+    resources, selectors = map(list, zip(*bundles))
+    # `slice ls` reads the run's id from the name.
+    name = f"chipmux:{run_id}:{uuid.uuid4().hex}"
+    return placement_group(resources, strategy, name, bundle_label_selector=selectors)
+
+
+async def is_created(group: Any, seconds: float) -> bool:
+    """Polls, because `group.ready()` starts a worker process to find out."""
+    deadline, pause = time.monotonic() + seconds, 0.004
+    while placement_group_table(group)["state"] != "CREATED":
+        if time.monotonic() >= deadline:
+            return False
+        await asyncio.sleep(pause := min(pause * 1.5, 0.1))
+    return True

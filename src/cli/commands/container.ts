@@ -1,0 +1,31 @@
+import { runContainer } from "../../export/container/run.js";
+import { isTerminal } from "../../host/terminal.js";
+import { defineCommand } from "../command.js";
+import { JOB_FLAGS, jobOptions, LEASE_FLAGS } from "../lease-flags.js";
+import { STDERR, say } from "../output.js";
+
+const TIMED_OUT = 124;
+
+export const command = defineCommand({
+  usage: "[OPTIONS] -- docker|podman run [ITS OPTIONS] IMAGE [COMMAND...]",
+  details:
+    "The container gets the leased devices and no others. The lease lasts as long as the container, with the\n" +
+    "engine's -d too, and `chipmux cancel` stops both. The exit code is the engine's own.",
+  flags: {
+    ...LEASE_FLAGS,
+    timeout: JOB_FLAGS.timeout,
+    grace: JOB_FLAGS.grace,
+    "join-slice": { help: "take the whole host, as one of the hosts of its TPU slice" },
+    json: { help: "print errors as JSON" },
+  },
+  takesCommand: true,
+  async run(values, _operands, argv) {
+    const options = { ...jobOptions(values), joinSlice: values["join-slice"] };
+    const { lease, exitCode, timedOut, detached } = await runContainer(argv, options, ({ id, devices }) => {
+      if (isTerminal(STDERR)) say(`leased ${devices.join(",")}, as ${id}`, "dim");
+    });
+    if (detached)
+      say(`the container keeps ${lease.devices.join(",")} until it ends; \`chipmux cancel ${lease.id}\` stops it`);
+    return timedOut ? TIMED_OUT : exitCode;
+  },
+});

@@ -1,0 +1,56 @@
+import { usageError } from "../../common/errors.js";
+import { diagnose } from "../../doctor/diagnose.js";
+import { READ_AT_EACH_END_MIB, readLog } from "../../doctor/log-file.js";
+import { isTerminal } from "../../host/terminal.js";
+import { defineCommand, JSON_FLAG } from "../command.js";
+import { printDiagnosis } from "../diagnosis.js";
+import { printJson, say, warn } from "../output.js";
+
+export const command = defineCommand({
+  usage: "[OPTIONS]\n       chipmux doctor --explain [FILE] [OPTIONS]",
+  details:
+    "It changes nothing. Without --probe it takes no device and imports no framework, so it is safe beside a job.",
+  flags: {
+    python: { value: "PATH", help: "the job's interpreter or virtual environment (default: the active one)" },
+    kind: { value: "KIND", short: "k", help: "only this kind of device" },
+    explain: { help: "explain a failed job's log: FILE, or the standard input" },
+    probe: { help: "lease a device, and have each framework compute on it" },
+    timeout: { value: "T", help: "how long each framework gets under --probe (default: 2m)" },
+    only: { value: "ID,...", isList: true, help: "only these checks, or those that begin so, such as jax or storage" },
+    skip: { value: "ID,...", isList: true, help: "not these checks" },
+    verbose: { short: "v", help: "also show the checks that pass" },
+    ...JSON_FLAG,
+  },
+  mostOperands: 1,
+  async run({ python, kind, explain, probe, timeout, only, skip, verbose, json }, [file]) {
+    if (file !== undefined && !explain)
+      throw usageError(
+        `doctor did not expect "${file}"`,
+        "For a log, use --explain FILE. For an interpreter, --python PATH.",
+      );
+    if (timeout !== undefined && !probe) throw usageError("--timeout is for --probe", "Add --probe, or leave it out.");
+    if (explain && file === undefined && isTerminal(0))
+      throw usageError(
+        "--explain needs a log",
+        "Name a file, or pipe the job's output in: COMMAND 2>&1 | chipmux doctor --explain",
+      );
+
+    const log = explain ? await readLog(file ?? "-") : undefined;
+    if (log?.isCut) say(`the log is long, so only its first and last ${READ_AT_EACH_END_MIB} MiB were read`, "dim");
+    const diagnosis = await diagnose({
+      python,
+      kind,
+      probe,
+      probeTimeout: timeout,
+      only: only === undefined ? undefined : [only],
+      skip: skip === undefined ? undefined : [skip],
+      log: log?.text,
+    });
+    if (json) printJson(diagnosis);
+    else {
+      printDiagnosis(diagnosis, Boolean(verbose) || only !== undefined);
+      for (const warning of diagnosis.warnings) warn(warning);
+    }
+    return diagnosis.ok ? 0 : 1;
+  },
+});

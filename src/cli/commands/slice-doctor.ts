@@ -1,0 +1,29 @@
+import { diagnoseSlices } from "../../slice/doctor.js";
+import { defineCommand, JSON_FLAG } from "../command.js";
+import { printJson, say } from "../output.js";
+import { printSliceDiagnosis } from "../slice/diagnosis.js";
+import { ADDRESS_FLAG } from "../slice/flags.js";
+
+export const command = defineCommand({
+  usage: "[OPTIONS]",
+  details: "It reserves nothing and takes no chip, so it is safe beside a run, and also reaches broken slices.",
+  flags: {
+    type: { value: "TYPE", short: "t", help: "only the slices of this type" },
+    python: { value: "PATH", help: "the job's interpreter on the hosts (default: the one that ranks find on PATH)" },
+    only: { value: "ID,...", isList: true, help: "only these checks, or those that begin so, such as jax or storage" },
+    skip: { value: "ID,...", isList: true, help: "not these checks" },
+    ...ADDRESS_FLAG,
+    ...JSON_FLAG,
+  },
+  async run({ type, python, only, skip, address, json }) {
+    const diagnosis = await diagnoseSlices({
+      ...{ type, python, address },
+      only: only === undefined ? undefined : [only],
+      skip: skip === undefined ? undefined : [skip],
+      onNote: say,
+    });
+    if (json) printJson(diagnosis);
+    else printSliceDiagnosis(diagnosis);
+    return diagnosis.ok ? 0 : 1;
+  },
+});

@@ -1,0 +1,148 @@
+import { settlesWithin } from "../../common/async.js";
+import { usageError } from "../../common/errors.js";
+import { formatBytes, plural } from "../../common/text.js";
+import { exitAtOnce } from "../../host/native.js";
+import { startedWithHangupIgnored } from "../../job/signal-relay.js";
+import { SliceJob } from "../../slice/job.js";
+import type { SliceRunOptions } from "../../slice/options.js";
+import { Draft } from "../../slice/plan.js";
+import type { Task } from "../../slice/protocol.js";
+import { commandTask } from "../../slice/tasks.js";
+import { defineCommand, parseCount, type Values } from "../command.js";
+import { followInterrupt, signalExitCode } from "../exit.js";
+import { print, printJson, say } from "../output.js";
+import { ADDRESS_FLAG, parseRanks, parseVariables, RANKS_FLAG } from "../slice/flags.js";
+import { Outlet } from "../slice/outlet.js";
+import { RunView } from "../slice/run-view.js";
+
+const STALLED_MS = 2000;
+
+const FLAGS = {
+  type: { value: "TYPE", short: "t", help: "such as v6e-32; needed unless the cluster has one type" },
+  slices: { value: "N", help: "how many slices, as one multislice job (default 1)" },
+  replicas: { help: "run a separate copy on each slice instead; a failure still ends them all" },
+  "per-chip": { help: "one process for each chip, instead of one for each host" },
+  env: { value: "NAME[=VALUE]", short: "e", isRepeated: true, help: "set a variable, or pass on this shell's" },
+  setup: {
+    value: "CMD",
+    isRepeated: true,
+    help: "run this on each host first, unless it and the files it names are unchanged",
+  },
+  "no-upload": { help: "do not upload the working directory, and work in each host's home folder" },
+  wait: {
+    value: "TIME",
+    help: "how long to wait for slices (default: no limit behind other runs, 10m for a replacement)",
+  },
+  "no-wait": { help: "give up at once if the slices are not free" },
+  retries: { value: "N", help: "start again this often after a rank fails (default 0)" },
+  backoff: { value: "TIME", help: "the first pause before that, which doubles (default 5s)" },
+  "host-retries": { value: "N", help: "start again this often after a host is lost or preempted (default 10)" },
+  "host-backoff": { value: "TIME", help: "the first pause before that, which doubles (default 1s)" },
+  "host-timeout": { value: "TIME", help: "how long a host may stay silent before it counts as lost (default 12s)" },
+  "preempt-signal": { value: "SIGNAL", help: "what every rank gets on a preemption notice (default TERM)" },
+  grace: { value: "TIME", help: "how long processes get between TERM and KILL (default 3s)" },
+  ...RANKS_FLAG,
+  detach: { short: "d", help: "return once it is submitted, and print its id; see `slice logs` and `slice stop`" },
+  "dry-run": { help: "say what would be run and uploaded, without a cluster" },
+  ...ADDRESS_FLAG,
+  json: { help: "print errors, a detached run's id and a dry run's plan as JSON" },
+} as const;
+
+export const command = defineCommand({
+  usage: "[OPTIONS] -- COMMAND...",
+  details:
+    "The first rank to fail ends the run, and gives it its exit code. It is 69 once hosts have been lost too often,\n" +
+    "and 75 if no slice came free in time.",
+  flags: FLAGS,
+  takesCommand: true,
+  async run(values, _operands, argv) {
+    if (argv.length === 0)
+      throw usageError("there is no command to run", "For example: chipmux slice run --type v6e-32 -- python train.py");
+    const outlet = new Outlet();
+    const view = new RunView(parseRanks(values.ranks), outlet.write);
+    const [draft, task] = [new Draft(runOptions(values)), commandTask(argv)];
+    if (values["dry-run"]) return showPlan(draft, task, values.json);
+
+    const job = await SliceJob.plan(draft, task);
+    const interrupts = stopOnSignals(job, view, outlet);
+    for await (const record of job.run()) {
+      view.show(record);
+      await outlet.drained;
+      if (record.type === "accepted" && values.detach && !interrupts.first) return detach(job, values.json);
+      if (record.type !== "ended") continue;
+      if (!interrupts.first) return view.conclude(record.error, values.json);
+      return followInterrupt(signalExitCode(interrupts.first), interrupts.first);
+    }
+    return 1;
+  },
+});
+
+function runOptions(values: Values<typeof FLAGS>): SliceRunOptions {
+  const { type, replicas, wait, backoff, grace, address } = values;
+  const setup = values.setup?.filter((step) => step.trim());
+  if (values["no-wait"] && wait !== undefined) throw usageError("--wait contradicts --no-wait", "Give one of them.");
+  const count = (flag: "slices" | "retries" | "host-retries", least: number) =>
+    values[flag] === undefined ? undefined : parseCount(values[flag], `--${flag}`, least);
+  return {
+    ...{ type, replicas, backoff, grace, address },
+    // Each in a subshell, and with a line break in case it ends in a comment.
+    setup: setup?.map((step) => `( ${step}\n)`).join(" && "),
+    slices: count("slices", 1),
+    perChip: values["per-chip"],
+    env: parseVariables(values.env),
+    upload: values["no-upload"] ? false : undefined,
+    wait: values["no-wait"] ? 0 : wait,
+    retries: count("retries", 0),
+    hostRetries: count("host-retries", 0),
+    hostBackoff: values["host-backoff"],
+    hostTimeout: values["host-timeout"],
+    preemptSignal: values["preempt-signal"],
+    onNote: say,
+  };
+}
+
+/** On a second signal, or if nobody reads its output, it leaves, and the job's watchdog sees the stop through. */
+function stopOnSignals(job: SliceJob, view: RunView, outlet: Outlet): { first?: NodeJS.Signals } {
+  const interrupts: { first?: NodeJS.Signals } = {};
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
+    const isIgnored = signal === "SIGHUP" && startedWithHangupIgnored();
+    process.on(signal, () => {
+      if (isIgnored) return;
+      if (interrupts.first) exitAtOnce(signalExitCode(signal));
+      interrupts.first = signal;
+      view.say("stopping every rank");
+      const leaveIfStalled = async () => {
+        const settled = outlet.drained.catch(() => {});
+        if (!(await settlesWithin(settled, STALLED_MS))) exitAtOnce(signalExitCode(signal));
+      };
+      setInterval(leaveIfStalled, STALLED_MS / 2).unref();
+      // The reader of the log meets the same trouble, and reports it.
+      job.stop().catch(() => {});
+    });
+  }
+  return interrupts;
+}
+
+function detach(job: SliceJob, json: boolean | undefined): number {
+  const { id } = job;
+  job.detach();
+  if (json) printJson({ schema: 1, id });
+  else print(id);
+  say(`submitted; see \`chipmux slice logs -f ${id}\` and \`chipmux slice stop ${id}\``);
+  return 0;
+}
+
+async function showPlan(draft: Draft, task: Task, json: boolean | undefined): Promise<number> {
+  if (!draft.shape) throw usageError("--dry-run needs --type", "It asks no cluster what it has.");
+  const plan = await draft.complete(draft.shape, task);
+  if (json) {
+    printJson({ schema: 1, plan });
+    return 0;
+  }
+  const { shape, slices, perChip, folder } = plan;
+  const ranks = (slices * shape.chips) / (perChip ? 1 : shape.chipsPerHost);
+  print(`It would run ${plural(ranks, "rank")} on ${plural(slices, `${shape.type} slice`)}.`);
+  if (folder) print(`It would upload ${plural(folder.files, "file")}, ${formatBytes(folder.bytes)} in all.`);
+  for (const { name } of draft.folder?.files ?? []) print(`  ${name}`);
+  return 0;
+}

@@ -1,0 +1,25 @@
+import { formatDuration } from "../common/duration.js";
+import type { LeaseInfo, WaiterInfo } from "../inventory/types.js";
+import { formatIds, formatSince, withIdleness } from "./render.js";
+import type { Column } from "./table.js";
+
+type Row = LeaseInfo | WaiterInfo;
+
+export const QUEUE_COLUMNS: Column<Row>[] = [
+  { title: "ID", cell: ({ id }) => id },
+  { title: "USER", cell: ({ user }) => user },
+  { title: "STATE", cell: formatState, style: (row) => ("position" in row || row.idleSince ? "yellow" : "cyan") },
+  { title: "DEVICES", cell: (row) => ("position" in row ? `${row.chips} × ${row.kind}` : formatIds(row.devices)) },
+  { title: "AGE", cell: ({ since }) => formatSince(since) },
+  {
+    title: "LEFT",
+    cell: (row) => ("until" in row && row.until ? formatDuration(Date.parse(row.until) - Date.now()) : undefined),
+  },
+  { title: "WITHIN", cell: ({ within }) => within?.join(",") },
+  { title: "COMMAND", cell: ({ command, note }) => (note ? `[${note}] ${command}` : command) },
+];
+
+function formatState(row: Row): string {
+  if ("position" in row) return `waiting #${row.position}`;
+  return withIdleness(row.type === "hold" ? "held" : "running", row);
+}

@@ -1,0 +1,57 @@
+import { isMainThread } from "node:worker_threads";
+import { ChipmuxError } from "../../../common/errors.js";
+import { koffi, libc, offThread } from "../../../host/native.js";
+import { Pages } from "../../../host/pages.js";
+import type { DType } from "../../dtype.js";
+import { newArray } from "../../memory.js";
+import { type Shape, type Spec, specOf } from "../../shape.js";
+import type { HostArray } from "../../values.js";
+
+// Arrays as they cross to Python and back.
+
+const MEMCPY = "void *memcpy(void *to, uintptr_t from, size_t length)";
+/** Below this, a copy takes less time than the hop to another thread. */
+const LARGE_COPY_BYTES = 256 * 1024;
+
+/** Memory of Python's, which lasts until the next call on the same thread. */
+export type Borrowed = [address: number, byteLength: number, shape: Shape];
+
+export function addressOf({ data }: HostArray): bigint {
+  return koffi().address(data);
+}
+
+/** A worker that is terminated frees its arrays without waiting for Python's threads, so there they get copies. */
+export async function whileLent<T>(arrays: readonly HostArray[], use: (addresses: bigint[]) => Promise<T>): Promise<T> {
+  if (isMainThread) return use(arrays.map(addressOf));
+  const copies = arrays.map((array) => ({ array, pages: new Pages(array.data.byteLength) }));
+  try {
+    for (const { array, pages } of copies) libc(MEMCPY)(pages.address, addressOf(array), array.data.byteLength);
+    return await use(copies.map(({ pages }) => pages.address));
+  } finally {
+    for (const { pages } of copies) pages.unmap();
+  }
+}
+
+export function newHostArray(spec: Spec): HostArray {
+  return { data: newArray(spec), dtype: spec.dtype, shape: spec.shape };
+}
+
+/** @param expected The spec that it should have, where that is known before the run. */
+export function arrayFor([, byteLength, shape]: Borrowed, dtype: DType, expected?: Spec): HostArray {
+  const array = newHostArray(expected ?? specOf(dtype, shape));
+  if (array.data.byteLength === byteLength) return array;
+  const message = `expected qb Runtime to give ${dtype}[${array.shape}], but got ${byteLength} bytes as [${shape}]`;
+  throw new ChipmuxError("COMPUTE_FAILED", message, "Compile the model again.");
+}
+
+export function copySync([address, byteLength]: Borrowed, array: HostArray): HostArray {
+  libc(MEMCPY)(array.data, address, byteLength);
+  return array;
+}
+
+export async function copy(borrowed: Borrowed, array: HostArray): Promise<HostArray> {
+  const [address, byteLength] = borrowed;
+  if (byteLength < LARGE_COPY_BYTES) return copySync(borrowed, array);
+  await offThread(libc(MEMCPY), array.data, address, byteLength);
+  return array;
+}

@@ -1,0 +1,138 @@
+import { ChipmuxError, orUndefined } from "../../../common/errors.js";
+import type { Binding, PinnedArgument, Program } from "../../driver.js";
+import type { DType } from "../../dtype.js";
+import type { NpuOptions, Placement } from "../../npu-options.js";
+import { type Shape, type Spec, sameShape, specOf } from "../../shape.js";
+import type { HostArray, Quantization, ValueInfo } from "../../values.js";
+import { addressOf, arrayFor, type Borrowed, copy, copySync, newHostArray, whileLent } from "./arrays.js";
+import { type Request, request, withAddresses } from "./bridge.js";
+import type { QbDevice } from "./device.js";
+import { SharedBlock } from "./pinned.js";
+import { batchSize, checkVariant, describeValues, type Variants, variantsIn } from "./signature.js";
+
+/** What the bridge says of a model that it has launched. */
+export interface Launched extends Placement {
+  handle: number;
+  inputDType: string;
+  inputShapes: Variants;
+  outputShapes: Variants;
+  inputScales: Quantization[];
+  outputScales: Quantization[];
+}
+
+/** All of a call that depends only on the shapes of its inputs, which seldom change. */
+interface Plan {
+  shapes: Shape[];
+  infer: Request;
+  /** Absent, like `inferInto`, where only the run tells their shapes. */
+  outputs?: Spec[];
+  inferInto?: Request;
+}
+
+export class QbProgram implements Program {
+  readonly inputs: ValueInfo[];
+  readonly outputs: ValueInfo[];
+  readonly placement: Placement;
+  readonly #device: QbDevice;
+  readonly #handle: number;
+  readonly #action: string;
+  /** That of `qbruntime.Model`. Its plain `infer` would guess the layout, wrongly where both fit. */
+  readonly #method: string;
+  readonly #variants: Variants;
+  readonly #outputVariants: Variants;
+  readonly #outputDType: DType;
+  #lastPlan?: Plan;
+
+  constructor(device: QbDevice, name: string, launched: Launched, options: NpuOptions) {
+    // The runtime takes a model's 16-bit inputs as float32.
+    const compiledFor = (["uint8", "int8"] as const).find((dtype) => dtype === launched.inputDType) ?? "float32";
+    const { layout = "hwc", inputDType = compiledFor, outputDType = "float32" } = options;
+    this.#device = device;
+    this.#handle = launched.handle;
+    this.#action = `run ${name} on ${device.id}`;
+    this.#method = `infer_${layout}${inputDType === "int8" && outputDType === "float32" ? "_to_float" : ""}`;
+    this.#variants = variantsIn(layout, launched.inputShapes);
+    this.#outputDType = outputDType;
+    this.inputs = describeValues("input", inputDType, layout, this.#variants, launched.inputScales);
+    this.#outputVariants = variantsIn(layout, launched.outputShapes);
+    this.outputs = describeValues("output", outputDType, layout, this.#outputVariants, launched.outputScales);
+    this.placement = { coreMode: launched.coreMode, cores: launched.cores };
+  }
+
+  run(inputs: HostArray[]): Promise<HostArray[]> {
+    const { outputs: specs, infer } = this.#planFor(inputs);
+    return whileLent(inputs, (addresses) =>
+      this.#device.threads.call(withAddresses(infer, addresses), async (results: Borrowed[]) => {
+        const outputs: HostArray[] = [];
+        for (const [index, result] of results.entries())
+          outputs.push(await copy(result, arrayFor(result, this.#outputDType, specs?.[index])));
+        return outputs;
+      }),
+    );
+  }
+
+  runSync(inputs: HostArray[]): HostArray[] {
+    const { bridge } = this.#device;
+    const { outputs: specs, infer, inferInto } = this.#planFor(inputs);
+    if (specs && inferInto) {
+      const outputs = specs.map(newHostArray);
+      bridge.call(withAddresses(inferInto, [...inputs, ...outputs].map(addressOf)));
+      return outputs;
+    }
+    const results = bridge.call<Borrowed[]>(withAddresses(infer, inputs.map(addressOf)));
+    return results.map((result) => copySync(result, arrayFor(result, this.#outputDType)));
+  }
+
+  bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding {
+    const shapesOf = (side: readonly PinnedArgument[]) => side.map(({ spec }) => spec.shape);
+    const variant = checkVariant(this.#variants, shapesOf(inputs));
+    checkVariant(this.#outputVariants.slice(variant, variant + 1), shapesOf(outputs), "outputs");
+    const all = [...inputs, ...outputs];
+    const batch = batchSize(shapesOf(all));
+    const [specs, addresses] = [all.map(({ spec }) => spec), all.map(({ block }) => block.address)];
+    const call =
+      inputs[0]?.block instanceof SharedBlock
+        ? this.#inPlace(inputs, outputs, batch)
+        : withAddresses(this.#infer("infer_into", specs, inputs.length), addresses);
+    const { bridge, threads } = this.#device;
+    return { run: () => threads.call(call), runSync: () => bridge.call(call), free() {} };
+  }
+
+  free(): void {
+    // Disposal has no caller to report to, and the model is dropped either way.
+    orUndefined(() => this.#device.bridge.call(this.#request("dispose")));
+  }
+
+  #inPlace(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[], batch: number): Request {
+    if (batch > 1 || this.#method !== "infer_hwc") {
+      const message = `pinned memory on ${this.#device.id} holds one input at a time, in the layout hwc`;
+      throw new ChipmuxError("UNSUPPORTED", message, "Use `infer`, which copies, for a batch or for chw.");
+    }
+    const handleOf = ({ block }: PinnedArgument) => (block as SharedBlock).handle;
+    return this.#request("infer_pinned", inputs.map(handleOf), outputs.map(handleOf));
+  }
+
+  /** Also checks what the core cannot: that the inputs suit one variant, and are batches of one size. */
+  #planFor(inputs: readonly HostArray[]): Plan {
+    const last = this.#lastPlan;
+    if (last && inputs.every(({ shape }, index) => sameShape(shape, last.shapes[index] as Shape))) return last;
+    const shapes = inputs.map(({ shape }) => shape);
+    checkVariant(this.#variants, shapes);
+    const batch = batchSize(shapes);
+    const inFront = shapes[0]?.length === this.inputs[0]?.shape.length ? [] : [batch];
+    const isKnown = this.outputs.every(({ dimNames }) => !dimNames);
+    const outputs = isKnown ? this.outputs.map(({ dtype, shape }) => specOf(dtype, [...inFront, ...shape])) : undefined;
+    const inferInto = outputs && this.#infer("infer_into", [...inputs, ...outputs], inputs.length);
+    this.#lastPlan = { shapes, outputs, infer: this.#infer("infer", inputs), inferInto };
+    return this.#lastPlan;
+  }
+
+  #infer(operation: string, arrays: readonly Pick<Spec, "shape" | "dtype">[], ...args: unknown[]): Request {
+    const specs = arrays.map(({ shape, dtype }) => [shape, dtype]);
+    return this.#request(operation, this.#method, specs, ...args);
+  }
+
+  #request(operation: string, ...args: unknown[]): Request {
+    return request(this.#action, operation, this.#handle, ...args);
+  }
+}

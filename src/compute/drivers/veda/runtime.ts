@@ -1,0 +1,86 @@
+import { isMainThread } from "node:worker_threads";
+import { range } from "../../../common/collections.js";
+import { ChipmuxError, orUndefined } from "../../../common/errors.js";
+import { koffi, libc, loadLibrary } from "../../../host/native.js";
+import { SET_LOG_LEVEL, VEDA_ERROR } from "./abi.js";
+import { nameOfResult, type Veda } from "./library.js";
+
+// What VEDA does once for the whole process: its start, its end, its list of cards and its log.
+
+/** A lease takes their place. `_VENODELIST` is a scheduler's or an enclosing lease's, and still counts. */
+const OVERRIDDEN_VARIABLES = ["VEDA_VISIBLE_DEVICES", "VE_NODE_NUMBER"];
+const BELOW_EVERY_LOG_LEVEL = 0;
+
+// The C library's environment, which a worker's `process.env` does not reach.
+const getenv = (name: string): string | null => libc("const char *getenv(const char *name)")(name);
+
+/**
+ * Starts VEDA, unless somebody in this process has. Ending it is then left to them.
+ * @param beforeExit Must stop every thread that uses it.
+ */
+export function startVeda(veda: Veda, id: string, beforeExit: () => void): void {
+  keepLogOffStdout();
+  const result = withoutVariables(OVERRIDDEN_VARIABLES, () => veda.vedaInit(0));
+  if (result === VEDA_ERROR.ALREADY_INITIALIZED) return;
+  if (result !== 0) {
+    const hint =
+      result === VEDA_ERROR.UNKNOWN_VEDA_ARCHITECTURE
+        ? "If the card's driver is older than VEDA, set VEDA_ARCH=1. "
+        : "";
+    const fix = `${hint}VEDA must see the card in /dev and /sys/class/ve, and through udev.`;
+    throw new ChipmuxError("DEVICE_UNUSABLE", `${id}: VEDA could not start (${nameOfResult(veda, result)})`, fix);
+  }
+  // When a worker ends, other threads may go on using it.
+  if (!isMainThread) return;
+  process.once("exit", () => {
+    beforeExit();
+    veda.vedaExit();
+  });
+}
+
+/** VEDA's number for `/dev/ve<minor>`. A partitioned card has two, of which this is the first. */
+export function ordinalOf(veda: Veda, id: string, minor: number): number {
+  const answer = new Int32Array(1);
+  // A start that has failed halfway passes for a finished one, with no devices.
+  const count = veda.vedaDeviceGetCount(answer) === 0 ? (answer[0] as number) : 0;
+  const ordinal = range(count).find((each) => veda.vedaDeviceGetPhysicalId(answer, each) === 0 && answer[0] === minor);
+  if (ordinal !== undefined) return ordinal;
+  const settings = ["_VENODELIST", ...OVERRIDDEN_VARIABLES].filter((name) => getenv(name) !== null);
+  const fix =
+    settings.length > 0
+      ? `Check ${settings.map((name) => `${name}="${getenv(name)}"`).join(" and ")}, which VEDA reads as it starts.`
+      : "VEDA must see the card in /dev and /sys/class/ve, and through udev.";
+  throw new ChipmuxError("DEVICE_UNUSABLE", `${id} is not among the ${count} devices that VEDA has found`, fix);
+}
+
+/** The process that VEDA starts on a card inherits our descriptors, and prints on the first. */
+export function withStdoutOnStderr<T>(startProcess: () => T): T {
+  // Only the main thread writes to stdout, so only it can borrow the descriptor safely.
+  if (!isMainThread) return startProcess();
+  const F_DUPFD_CLOEXEC = 1030;
+  const dup2 = libc("int dup2(int from, int to)");
+  const stdout = libc("int fcntl(int fd, int command, int lowest)")(1, F_DUPFD_CLOEXEC, 3);
+  dup2(2, 1);
+  try {
+    return startProcess();
+  } finally {
+    dup2(stdout, 1);
+    libc("int close(int fd)")(stdout);
+  }
+}
+
+/** Its logger knows only C's `stdout`. It is silenced, unless a log is asked for: then that stream becomes `stderr`. */
+function keepLogOffStdout(): void {
+  const variable = (name: string) => libc("void *dlsym(void *library, const char *symbol)")(null, name);
+  if (getenv("TUNGL_LOG")) koffi().encode(variable("stdout"), "void *", koffi().decode(variable("stderr"), "void *"));
+  else orUndefined(() => loadLibrary("libtungl.so.0").bind(SET_LOG_LEVEL)(BELOW_EVERY_LOG_LEVEL));
+}
+
+function withoutVariables<T>(names: readonly string[], action: () => T): T {
+  const saved = names.map((name) => [name, getenv(name)]).filter(([, value]) => value !== null);
+  for (const [name] of saved) libc("int unsetenv(const char *name)")(name);
+  const result = action();
+  for (const [name, value] of saved)
+    libc("int setenv(const char *name, const char *value, int overwrite)")(name, value, 1);
+  return result;
+}

@@ -1,0 +1,61 @@
+export interface Mount {
+  /** `MAJOR:MINOR`. */
+  deviceNumber: string;
+  /** The folder of the file system that is mounted. Any but `/` makes it a bind mount. */
+  root: string;
+  path: string;
+  type: string;
+  source: string;
+  isReadOnly: boolean;
+}
+
+export interface FstabEntry {
+  source: string;
+  path: string;
+  options: string[];
+}
+
+/** The kernel and fstab both write a space as `\040`. */
+const unescapeOctal = (field: string) =>
+  field.replace(/\\([0-7]{3})/g, (_, code) => String.fromCharCode(Number.parseInt(code, 8)));
+
+/** The mounts that can be seen: of two at one path, the later. See proc_pid_mountinfo(5). */
+export function parseMountInfo(text: string): Mount[] {
+  const mounts = text.split("\n").flatMap((line): Mount | [] => {
+    const [own = "", shared = ""] = line.split(" - ");
+    const [, , deviceNumber = "", root = "", path, options] = own.split(" ").map(unescapeOctal);
+    const [type, source = "", sharedOptions] = shared.split(" ").map(unescapeOctal);
+    const isReadOnly = `${options},${sharedOptions}`.split(",").includes("ro");
+    return path && type ? { deviceNumber, root, path, type, source, isReadOnly } : [];
+  });
+  return [...new Map(mounts.map((mount) => [mount.path, mount])).values()];
+}
+
+export function parseFstab(text: string): FstabEntry[] {
+  return text.split("\n").flatMap((line) => {
+    const [source = "#", path, , options = ""] = line.trim().split(/\s+/).map(unescapeOctal);
+    return source.startsWith("#") || !path
+      ? []
+      : { source, path: path.replace(/(.)\/+$/, "$1"), options: options.split(",") };
+  });
+}
+
+/** By its name alone, since looking at a path on a dead mount would hang. */
+export function mountOf(mounts: readonly Mount[], path: string): Mount | undefined {
+  const above = mounts.filter((mount) => `${path}/`.startsWith(mount.path.replace(/\/?$/, "/")));
+  return above.sort((a, b) => b.path.length - a.path.length)[0];
+}
+
+/** It has a server or a daemon behind it, which can die. Desktops and container hosts keep FUSE mounts of their own. */
+export function isRemote({ type, path }: Mount): boolean {
+  return (
+    /^(nfs4?|cifs|smb3|lustre|ceph|glusterfs|fuse|fuse\..*)$/.test(type) &&
+    !/^\/(proc|sys|run\/user|var\/lib|snap)\//.test(path)
+  );
+}
+
+/** Somebody added it to hold data. */
+export function isDataMount(mount: Mount): boolean {
+  const isDisk = mount.source.startsWith("/dev/") && !mount.source.startsWith("/dev/loop") && mount.root === "/";
+  return (isDisk || isRemote(mount)) && !/^\/($|(boot|efi|etc|usr|var|run|snap|media)(\/|$))/.test(mount.path);
+}

@@ -1,0 +1,74 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { shellJoin } from "../../common/text.js";
+import { requireExecutable } from "../../host/executables.js";
+import { Machine } from "../../host/machine.js";
+import { liveProcesses } from "../../host/processes.js";
+import { signalNumber } from "../../host/signals.js";
+import { leaseLabel } from "../../job/container-engine.js";
+import { type ContainerLine, parseContainerLine } from "../../job/container-line.js";
+import { Helper, plainOptions } from "../../job/helper-client.js";
+import type { JobOptions } from "../../job/options.js";
+import type { Started } from "../../job/protocol.js";
+import { SignalRelay } from "../../job/signal-relay.js";
+import { warnThrough } from "../../lease/options.js";
+import { containerArguments, engineTraits } from "./arguments.js";
+import { handOverLease } from "./handover.js";
+
+export interface ContainerOutcome {
+  lease: Started;
+  /** The engine's own. */
+  exitCode: number;
+  timedOut: boolean;
+  /** The container is still running, and the lease lasts until it ends. */
+  detached: boolean;
+}
+
+/** Runs the engine's command here, on this terminal, while a helper that can outlive us keeps the lease. */
+export async function runContainer(
+  command: readonly string[],
+  options: JobOptions,
+  onStart: (lease: Started) => void,
+): Promise<ContainerOutcome> {
+  const line = parseContainerLine(command);
+  requireExecutable(command[0] as string, process.env);
+  if (line.options.get("privileged") === "true") {
+    warnThrough(options)("--privileged shows the container every device, and it needs no such right for its own");
+  }
+  const task = {
+    type: "container",
+    options: plainOptions(options),
+    engine: line.engine,
+    command: shellJoin(command),
+  } as const;
+  const helper = new Helper({ stdio: ["ignore", "ignore", "ignore"], detached: true }, options);
+  try {
+    helper.send(task);
+    const { lease } = await helper.until("started");
+    onStart(lease);
+    const [program = "", ...args] = await leasedCommand(line, lease, options);
+    const relay = new SignalRelay(true);
+    const client = spawn(program, args, { stdio: "inherit" });
+    const running = liveProcesses.stat(client.pid ?? 0);
+    helper.send({ type: "client", process: running });
+    relay.forwardTo(() => (running ? [running] : []));
+    const [[code, signal], end] = await Promise.all([once(client, "exit"), helper.until("detached", "released")]);
+    relay.stopForwarding();
+    const exitCode = code ?? 128 + signalNumber(signal);
+    return { lease, exitCode, timedOut: end.type === "released" && end.timedOut, detached: end.type === "detached" };
+  } finally {
+    helper.abandon();
+  }
+}
+
+/** Ours go first, so that the user's own `--env` and `--ulimit` count. */
+async function leasedCommand({ engine, rest, options }: ContainerLine, lease: Started, job: JobOptions) {
+  const needs = await handOverLease(new Machine({ ...process.env, ...lease.env }, warnThrough(job)), job);
+  // An engine refuses two networks, even if they are the same.
+  const hasNetwork = ["network", "net", "pod"].some((name) => options.has(name));
+  const ours = containerArguments(
+    hasNetwork ? { ...needs, hostNetwork: undefined } : needs,
+    engineTraits(engine[0] as string),
+  );
+  return [...engine, "run", `--label=${leaseLabel(lease.id)}`, ...ours, ...rest];
+}

@@ -1,0 +1,55 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { text } from "node:stream/consumers";
+import { ChipmuxError } from "../common/errors.js";
+import { shellJoin, splitList } from "../common/text.js";
+import type { Environment } from "../host/host.js";
+
+/** The label by which a lease finds its container. */
+export function leaseLabel(id: string): string {
+  return `dev.chipmux.lease=${id}`;
+}
+
+/** Docker or Podman, through the commands that they share. */
+export class ContainerEngine {
+  readonly #command: readonly string[];
+  readonly #env: Environment;
+
+  /** @param command What comes before `run`, such as `podman --root /data`. */
+  constructor(command: readonly string[], env: Environment) {
+    this.#command = command;
+    this.#env = env;
+  }
+
+  /** The lease's containers that have started and not ended. Podman leaves paused ones out unless asked for all. */
+  async containersOf(leaseId: string): Promise<string[]> {
+    const listing = await this.#call([
+      "ps",
+      "--all",
+      `--filter=label=${leaseLabel(leaseId)}`,
+      "--format={{.ID}}:{{.State}}",
+    ]);
+    return splitList(listing).flatMap((line) => line.match(/^(\w+):(running|paused|restarting|stopping)$/i)?.[1] ?? []);
+  }
+
+  /** @param locks The waiting process gets copies, so that they outlive this one if it is killed. */
+  async wait(containers: readonly string[], locks: readonly number[]): Promise<void> {
+    await this.#call(["wait", ...containers], locks);
+  }
+
+  async stop(containers: readonly string[], graceMs: number): Promise<void> {
+    await this.#call(["stop", "-t", String(Math.ceil(graceMs / 1000)), ...containers]);
+  }
+
+  async #call(args: string[], fds: readonly number[] = []): Promise<string> {
+    const [program = "", ...options] = this.#command;
+    const child = spawn(program, [...options, ...args], { env: this.#env, stdio: ["ignore", "pipe", "pipe", ...fds] });
+    const [[code], stdout = "", stderr = ""] = await Promise.all([
+      once(child, "close"),
+      ...[child.stdout, child.stderr].map((stream) => text(stream as NodeJS.ReadableStream)),
+    ]);
+    if (code === 0) return stdout;
+    const message = `\`${shellJoin([...this.#command, args[0] as string])}\` failed: ${stderr.trim().split("\n").at(-1)}`;
+    throw new ChipmuxError("SYSTEM_ERROR", message, "Start the engine. If it needs sudo, put that before chipmux.");
+  }
+}

@@ -1,0 +1,92 @@
+import { Socket } from "node:net";
+import { createInterface } from "node:readline";
+import { pollWithBackoff } from "../../common/async.js";
+import { ChipmuxError, toChipmuxError } from "../../common/errors.js";
+import { importModule } from "../../common/package.js";
+import { Machine } from "../../host/machine.js";
+import { exitProcess } from "../../host/native.js";
+import { isPreempted } from "../../vendors/tpu/identity.js";
+import type { AgentPlan, FromAgent, ToAgent } from "../protocol.js";
+import { workerVariables } from "../rank-variables.js";
+import { Agent } from "./agent.js";
+
+// The process that python/chipmux/ray/link.py starts on each host, with a socket to the driver as its input.
+
+const EVERY_SECOND = { firstMs: 1000, growth: 1, slowestMs: 1000 };
+
+const link = new Socket({ fd: 0 }).on("error", () => {});
+let agent: Agent | undefined;
+let silence: NodeJS.Timeout | undefined;
+
+function send(message: FromAgent): Promise<void> {
+  return new Promise((resolve) => link.write(`${JSON.stringify(message)}\n`, () => resolve()));
+}
+
+function reportFailure(error: unknown): Promise<void> {
+  return send({ type: "failed", error: toChipmuxError(error).toJSON() });
+}
+
+/** A host that is cut off must stop by itself, since no order can reach it. */
+function expectPings({ hostTimeoutMs }: AgentPlan): void {
+  silence = setTimeout(() => link.destroy(), hostTimeoutMs);
+}
+
+function watchForPreemption(machine: Machine): void {
+  pollWithBackoff(EVERY_SECOND, async () => {
+    if (!(await isPreempted(machine))) return true;
+    await send({ type: "preempted" });
+    return false;
+  });
+}
+
+async function close(): Promise<void> {
+  await agent?.close();
+  link.end(() => exitProcess(0));
+  if (link.destroyed) exitProcess(0);
+}
+
+async function obey(order: ToAgent): Promise<void> {
+  silence?.refresh();
+  switch (order.type) {
+    case "prepare": {
+      const { plan, place } = order;
+      const warn = (warning: string) => send({ type: "note", message: `${place.addresses[place.worker]}: ${warning}` });
+      const machine = new Machine(process.env, warn);
+      agent = new Agent(machine, plan, place, send);
+      expectPings(plan);
+      watchForPreemption(machine);
+      return agent.prepare();
+    }
+    case "examine": {
+      expectPings(order.plan);
+      // From the library, because every run would pay for a doctor in this bundle.
+      const { diagnose }: typeof import("../../doctor/diagnose.js") = await importModule("./diagnose.js");
+      // As a rank would have it, which has company on the other hosts.
+      const company = {
+        ...workerVariables(order.place, process.env),
+        CHIPMUX_WORLD_SIZE: String(order.place.addresses.length),
+      };
+      const diagnosis = await diagnose({ ...order.plan.doctor, env: { ...process.env, ...company } });
+      return send({ type: "examined", diagnosis });
+    }
+    case "start":
+      return agent?.start(order.task, order.coordinator);
+    case "notice":
+      return agent?.giveNotice();
+    case "stop":
+      return agent?.stop();
+    case "close":
+      return close();
+  }
+}
+
+createInterface(link)
+  .on("line", (line) => obey(JSON.parse(line)).catch(reportFailure))
+  .on("error", () => {});
+link.on("close", close);
+
+// This is how `chipmux cancel` asks. The agent stays until it is told to go, so as not to be taken for a lost host.
+process.on("SIGTERM", () => {
+  void reportFailure(new ChipmuxError("LEASE_ENDED", "its lease was cancelled", "See who shares that host."));
+  void agent?.close();
+});

@@ -1,0 +1,157 @@
+import { range } from "../../common/collections.js";
+import { ChipmuxError } from "../../common/errors.js";
+import { packagePath } from "../../common/package.js";
+import { requireExecutable } from "../../host/executables.js";
+import type { Environment } from "../../host/host.js";
+import type { Machine } from "../../host/machine.js";
+import { raiseMemlockLimit } from "../../host/spawn.js";
+import { acquire, type Grant, throwIfAborted } from "../../lease/acquire.js";
+import { resolveRequest } from "../../lease/request.js";
+import type { Chip } from "../../vendors/tpu/discover.js";
+import { selectChips } from "../../vendors/tpu/selection.js";
+import type { Coordinator, Place, Plan, Task } from "../protocol.js";
+import { firstRank, rankVariables } from "../rank-variables.js";
+import { describeTask } from "../tasks.js";
+import { frameworkVersions, freePorts } from "./checks.js";
+import { describeEnding, GuardedCommand } from "./guarded.js";
+import { Rank, type Send } from "./rank.js";
+import { Workspace } from "./workspace.js";
+
+/** Ray frees a dead driver's slices while its ranks are still in their grace period. */
+const WAIT_FOR_CHIPS = "6s";
+const LAST_WORDS_LENGTH = 300;
+/** Ray sets these in its workers, to confine them. */
+const SET_BY_RAY = ["OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES"];
+
+/** One host's part in one attempt: its lease, its files and its ranks. */
+export class Agent {
+  readonly #machine: Machine;
+  readonly #plan: Plan;
+  readonly #place: Place;
+  readonly #send: Send;
+  readonly #closing = new AbortController();
+  #grant?: Grant;
+  #setup?: GuardedCommand;
+  #ranks: Rank[] = [];
+
+  constructor(machine: Machine, plan: Plan, place: Place, send: Send) {
+    this.#machine = machine;
+    this.#plan = plan;
+    this.#place = place;
+    this.#send = send;
+  }
+
+  get #chips(): number {
+    return this.#plan.shape.chips / this.#place.addresses.length;
+  }
+
+  get #firstRank(): number {
+    return firstRank(this.#plan, this.#place, this.#chips);
+  }
+
+  async prepare(): Promise<void> {
+    const { task, graceMs, perChip } = this.#plan;
+    const program = task?.type === "command" ? task.command[0] : undefined;
+    const grant = await this.#lease(describeTask(task));
+    const workspace = new Workspace(this.#machine, this.#plan);
+    await workspace.receive(this.#plan);
+    process.chdir(workspace.folder);
+    const env = this.#environment(grant);
+    await this.#runSetup(workspace, grant, env);
+    if (program !== undefined) requireExecutable(program, env);
+
+    const [versions, ports] = await Promise.all([frameworkVersions(program, env), freePorts()]);
+    const terms = { locks: grant.fds, graceMs };
+    this.#ranks = range(perChip ? this.#chips : 1).map((local) => new Rank(this.#firstRank + local, terms, this.#send));
+    await this.#send({ type: "ready", pid: process.pid, ranks: this.#ranks.length, versions, ports });
+  }
+
+  async start(task: Task, coordinator: Coordinator): Promise<void> {
+    throwIfAborted(this.#closing.signal);
+    const grant = this.#grant as Grant;
+    const devices = grant.devices.map(({ device }) => device as Chip);
+    const chips = selectChips({ devices, all: devices, isolated: false, joinSlice: true });
+    const places = rankVariables(this.#plan, this.#place, coordinator, chips, grant.env);
+    const perform = (rank: Rank, local: number) => {
+      const own = this.#plan.perChip ? { CHIPMUX_DEVICES: grant.devices[local]?.id } : {};
+      const env = this.#environment(grant, { ...places[local], ...own });
+      if (task.type === "command") return rank.runCommand(task.command, env);
+      if (task.type === "function") return rank.callFunction(task, env);
+      return this.#send({ type: "result", rank: this.#firstRank + local, exitCode: 0, value: this.#changesIn(env) });
+    };
+    await Promise.all(this.#ranks.map(perform));
+  }
+
+  giveNotice(): void {
+    for (const rank of this.#ranks) rank.giveNotice(this.#plan.preemptSignal as NodeJS.Signals);
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all(this.#ranks.map((rank) => rank.stop()));
+  }
+
+  /** Ends everything that it has started, and then the lease. */
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await Promise.allSettled([this.#setup?.stop(), ...this.#ranks.map((rank) => rank.close())]);
+    this.#grant?.release();
+  }
+
+  async #lease(command: string): Promise<Grant> {
+    const { id, graceMs } = this.#plan;
+    const options = { kind: "tpu", joinSlice: true, wait: WAIT_FOR_CHIPS, note: `slice run ${id}` };
+    const request = await resolveRequest(this.#machine, options);
+    if (request.count !== this.#chips)
+      throw new ChipmuxError(
+        "SLICE_BROKEN",
+        `expected ${this.#chips} chips, found ${request.count}`,
+        "See `chipmux slice doctor`.",
+      );
+    this.#grant = await acquire(request, { type: "job", command, graceMs, signal: this.#closing.signal });
+    raiseMemlockLimit();
+    return this.#grant;
+  }
+
+  async #runSetup(workspace: Workspace, { fds }: Grant, env: Environment): Promise<void> {
+    const { id, setup, graceMs } = this.#plan;
+    if (!setup || [setup.hash, id].includes(workspace.recall("setup") ?? "")) return;
+    const uploaded = await workspace.hashUpload();
+    throwIfAborted(this.#closing.signal);
+    workspace.remember("setup", "");
+    let lastOutput = "";
+    this.#setup = new GuardedCommand({
+      ...{ command: ["sh", "-c", setup.command], env, locks: fds, graceMs },
+      onOutput: (_stream, text) => {
+        lastOutput = (lastOutput + text).slice(-LAST_WORDS_LENGTH);
+        // None of it is the run's result.
+        return this.#send({ type: "output", rank: this.#firstRank, stream: "stderr", text });
+      },
+    });
+    const ending = await this.#setup.ended;
+    if (ending.exitCode !== 0) {
+      // Its output may be filtered out, or buried under that of other hosts.
+      const lastLine = lastOutput
+        .trim()
+        .split(/[\r\n]/)
+        .at(-1);
+      const message = `the setup command ${describeEnding(ending)}${lastLine && `, after: ${lastLine}`}`;
+      throw new ChipmuxError("SETUP_FAILED", message, "No rank was started.");
+    }
+    // The next upload undoes its changes to uploaded files, so then it holds only for this run's retries.
+    workspace.remember("setup", uploaded === (await workspace.hashUpload()) ? setup.hash : id);
+  }
+
+  #environment({ env }: Grant, place: Environment = {}): Environment {
+    // Python holds back what it prints to a pipe.
+    const ours = { PATH: `${env.PATH}:${packagePath("bin")}`, PWD: process.cwd(), PYTHONUNBUFFERED: "1" };
+    return { ...env, ...ours, ...place, ...this.#plan.env };
+  }
+
+  #changesIn(env: Environment): Record<string, string | null> {
+    const inherited = this.#machine.env;
+    const changed = Object.keys({ ...inherited, ...env }).filter(
+      (name) => env[name] !== inherited[name] && name !== "PWD",
+    );
+    return Object.fromEntries([...changed, ...SET_BY_RAY].map((name) => [name, env[name] ?? null]));
+  }
+}

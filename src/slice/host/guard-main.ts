@@ -1,0 +1,52 @@
+import { writeSync } from "node:fs";
+import { orUndefined, toChipmuxError } from "../../common/errors.js";
+import { requireExecutable } from "../../host/executables.js";
+import { exitProcess } from "../../host/native.js";
+import { signalName } from "../../host/signals.js";
+import { ForegroundCommand } from "../../job/foreground.js";
+import { SignalRelay } from "../../job/signal-relay.js";
+import type { RankEnding } from "../protocol.js";
+import type { GuardOrder } from "./guarded.js";
+import { giveNotice } from "./notice.js";
+
+// Supervises one rank's process tree, as `chipmux run` does a job's. The other side is guarded.ts.
+
+const relay = new SignalRelay(false);
+let running: ForegroundCommand | undefined;
+
+/** Its stderr is the rank's. */
+function complain(message: string): void {
+  orUndefined(() => writeSync(2, `chipmux: ${message}\n`));
+}
+
+function report(ending: RankEnding): Promise<unknown> {
+  return new Promise((resolve) => process.send?.(ending, resolve));
+}
+
+async function guard({ command, env, fds, graceMs }: Extract<GuardOrder, { type: "run" }>): Promise<void> {
+  try {
+    const spawn = {
+      file: requireExecutable(command[0] as string, env),
+      argv: command,
+      env,
+      fds: new Map(fds.map((fd) => [fd, fd])),
+    };
+    running = new ForegroundCommand(spawn, { graceMs }, relay, complain);
+    const { exitCode, signal } = await running.tree.leaderExit;
+    await report({ exitCode, signal: signal === undefined ? undefined : signalName(signal) });
+    await running.ended;
+  } catch (thrown) {
+    const { message, exitCode } = toChipmuxError(thrown);
+    complain(message);
+    await report({ exitCode });
+  }
+  exitProcess(0);
+}
+
+process.on("message", (order: GuardOrder) => {
+  if (order.type === "run") void guard(order);
+  else if (order.type === "stop") void running?.stop();
+  else running?.spare(giveNotice(running.tree, order.signal));
+});
+
+process.once("disconnect", () => running?.stop());

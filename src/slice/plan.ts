@@ -1,0 +1,121 @@
+import { createHash } from "node:crypto";
+import { constants, hostname } from "node:os";
+import { withoutUndefined } from "../common/collections.js";
+import { type Duration, parseDuration } from "../common/duration.js";
+import { usageError } from "../common/errors.js";
+import { packStandalone } from "../export/standalone/pack.js";
+import type { Environment } from "../host/host.js";
+import { ownUid } from "../host/users.js";
+import { newClaimId } from "../lease/claim-file.js";
+import { parseAcceleratorType } from "../vendors/tpu/accelerator-type.js";
+import { hashFiles, WorkingFolder } from "./folder.js";
+import { checkSliceOptions, type SliceRunOptions } from "./options.js";
+import type { AgentPlan, Plan, RetryPolicy, Shape, Task } from "./protocol.js";
+
+/** JAX takes TERM for a preemption notice and carries on, so a failure is not over until this has passed. */
+const DEFAULT_GRACE = "3s";
+const DEFAULT_HOST_TIMEOUT = "12s";
+/** An idle host is heard from once a second. */
+const SHORTEST_HOST_TIMEOUT_MS = 3000;
+const DEFAULT_HOST_RETRIES = 10;
+
+export function shapeOf(name: string): Shape {
+  const { type, generation, chips, chipsPerHost, topology } = parseAcceleratorType(name);
+  const size = type.split("-")[1];
+  const spellings = generation.types?.prefixes.map((prefix) => `${prefix}-${size}`) ?? [];
+  return withoutUndefined({
+    type,
+    spellings,
+    chips,
+    chipsPerHost,
+    topology: /-\d+x/i.test(name) ? topology.join("x") : undefined,
+  });
+}
+
+/** A run as far as it can be checked and planned without a cluster, which may have to supply the type. */
+export class Draft {
+  readonly shape?: Shape;
+  readonly folder?: WorkingFolder;
+  readonly options: SliceRunOptions;
+  readonly #settled: Omit<Plan, "shape" | "runtime">;
+
+  /** A reservation has no `retries`, as its state cannot be made again. */
+  constructor(options: SliceRunOptions, { retries = true } = {}) {
+    checkSliceOptions(options, retries);
+    const { type, slices = 1, replicas = false, perChip = false, env = {}, upload = ".", setup, wait } = options;
+    this.options = options;
+    this.shape = type === undefined ? undefined : shapeOf(type);
+    const policies = {
+      ...agentSettings(options),
+      waitMs: wait === undefined ? undefined : parseDuration(wait, "wait"),
+      preemptSignal: parseSignal(options.preemptSignal ?? "SIGTERM"),
+      retries: retries ? retryPolicies(options) : {},
+    };
+    const folder = upload === false ? undefined : new WorkingFolder(upload, options.settings);
+    this.folder = folder;
+    const [brokenLink] = folder?.brokenLinks() ?? [];
+    if (brokenLink)
+      options.onNote?.(`the link ${brokenLink} leads out of the upload, so it will be broken on the hosts`);
+    const project = digest(hostname(), String(ownUid()), folder?.path ?? "");
+    this.#settled = {
+      ...policies,
+      ...{ slices, replicas, perChip, env, project },
+      folder: folder && { hash: folder.hash(), files: folder.files.length, bytes: folder.bytes },
+      setup: setup ? { command: setup, hash: digest(project, ...inputsOf(setup, folder, env)) } : undefined,
+    };
+  }
+
+  /** Whether it has been told to wait, as for slices that an autoscaler has yet to start. */
+  get isPatient(): boolean {
+    return Boolean(this.#settled.waitMs);
+  }
+
+  async complete(shape: Shape, task?: Task): Promise<Plan> {
+    return withoutUndefined({ ...this.#settled, shape, task, runtime: await packRuntime(this.options.settings) });
+  }
+}
+
+/** Only the variables that it mentions count, or a sweep over others would install everything again for each run. */
+function inputsOf(setup: string, folder: WorkingFolder | undefined, env: Readonly<Record<string, string>>): string[] {
+  const files = folder?.filesNamedIn(setup) ?? [];
+  const texts = [setup, ...files.map(({ content }) => content)];
+  const mentioned = Object.keys(env).filter((name) => texts.some((text) => text.includes(name)));
+  return [setup, hashFiles(files), ...mentioned.sort().map((name) => `${name}=${env[name]}`)];
+}
+
+export function packRuntime(env: Environment | undefined): Promise<AgentPlan["runtime"]> {
+  return packStandalone({ lean: true, env });
+}
+
+export function agentSettings({ grace = DEFAULT_GRACE, hostTimeout = DEFAULT_HOST_TIMEOUT }: SliceRunOptions) {
+  const hostTimeoutMs = parseDuration(hostTimeout, "the host timeout");
+  if (hostTimeoutMs < SHORTEST_HOST_TIMEOUT_MS)
+    throw usageError(`a host timeout of ${hostTimeout} would lose healthy hosts`, "Give 3s or more.");
+  return { id: newClaimId(), graceMs: parseDuration(grace, "grace"), hostTimeoutMs };
+}
+
+function retryPolicies({
+  retries = 0,
+  backoff = "5s",
+  hostRetries = DEFAULT_HOST_RETRIES,
+  hostBackoff = "1s",
+}: SliceRunOptions) {
+  const policy = (count: number, pause: Duration): RetryPolicy => ({
+    count,
+    backoffMs: parseDuration(pause, "the backoff"),
+  });
+  return { RANK_FAILED: policy(retries, backoff), HOST_LOST: policy(hostRetries, hostBackoff) };
+}
+
+function parseSignal(text: string): NodeJS.Signals {
+  const name = text
+    .trim()
+    .toUpperCase()
+    .replace(/^(SIG)?/, "SIG");
+  if (Object.hasOwn(constants.signals, name)) return name as NodeJS.Signals;
+  throw usageError(`there is no signal "${text}"`, "Try TERM, INT or USR1.");
+}
+
+function digest(...parts: string[]): string {
+  return createHash("sha256").update(parts.join("\0")).digest("hex").slice(0, 16);
+}

@@ -1,0 +1,94 @@
+import { range } from "../common/collections.js";
+import type { Environment } from "../host/host.js";
+import { parseAcceleratorType } from "../vendors/tpu/accelerator-type.js";
+import { boundsVariables, type SelectedChip, selectionVariables } from "../vendors/tpu/selection.js";
+import { parseSides } from "../vendors/tpu/shapes.js";
+import type { Coordinator, Place, Plan } from "./protocol.js";
+
+/** As ray-tpu and Levanter have it. */
+const MEGASCALE_PORT = 8081;
+/** torch_xla's, for the first chip of a host. */
+const FIRST_PROCESS_PORT = 8476;
+
+type Layout = Pick<Plan, "shape" | "slices" | "replicas" | "perChip">;
+
+/** The first rank of a host, as output and results are numbered: slice by slice, across replicas too. */
+export function firstRank({ perChip }: Layout, { sliceId, worker, addresses }: Place, chips: number): number {
+  return (sliceId * addresses.length + worker) * (perChip ? chips : 1);
+}
+
+/** @param inherited On GKE it names the slice's hosts already. */
+export function workerVariables({ worker, addresses }: Pick<Place, "worker" | "addresses">, inherited: Environment) {
+  return { TPU_WORKER_ID: String(worker), TPU_WORKER_HOSTNAMES: inherited.TPU_WORKER_HOSTNAMES || addresses.join(",") };
+}
+
+/** What tells each rank of a host its place, on top of the lease's environment. An undefined value unsets. */
+export function rankVariables(
+  plan: Layout,
+  place: Place,
+  coordinator: Coordinator,
+  chips: readonly SelectedChip[],
+  inherited: Environment,
+): Environment[] {
+  const { sliceId, worker, addresses, attempt } = place;
+  const joined = plan.replicas ? 1 : plan.slices;
+  const perHost = plan.perChip ? chips.length : 1;
+  const hostIndex = (joined > 1 ? sliceId * addresses.length : 0) + worker;
+  const worldSize = String(joined * addresses.length * perHost);
+  const inMultislice = (value: string | number) => (joined > 1 ? String(value) : undefined);
+  const shared = {
+    CHIPMUX_WORLD_SIZE: worldSize,
+    CHIPMUX_SLICE_ID: String(sliceId),
+    CHIPMUX_COORDINATOR: `${coordinator.address}:${coordinator.jax}`,
+    CHIPMUX_ATTEMPT: String(attempt),
+    JAX_COORDINATOR_ADDRESS: `${coordinator.address}:${coordinator.jax}`,
+    MASTER_ADDR: coordinator.address,
+    MASTER_PORT: String(coordinator.torch),
+    // With these set, a job on one slice waits for ever.
+    MEGASCALE_COORDINATOR_ADDRESS: inMultislice(`${coordinator.address}:${MEGASCALE_PORT}`),
+    MEGASCALE_PORT: inMultislice(MEGASCALE_PORT),
+    MEGASCALE_NUM_SLICES: inMultislice(joined),
+    MEGASCALE_SLICE_ID: inMultislice(sliceId),
+  };
+  if (!plan.perChip) {
+    const wholeHost = {
+      CHIPMUX_RANK: String(hostIndex),
+      ...workerVariables(place, inherited),
+      // torchrun's.
+      PET_NNODES: worldSize,
+      PET_NODE_RANK: String(hostIndex),
+      PET_MASTER_ADDR: shared.MASTER_ADDR,
+      PET_MASTER_PORT: shared.MASTER_PORT,
+    };
+    return [{ ...shared, ...wholeHost }];
+  }
+
+  const [x, y, z = 1] = parseSides(place.topology) ?? parseAcceleratorType(plan.shape.type).topology;
+  const processes = addresses.flatMap((address) =>
+    range(perHost).map((local) => ({ address, port: FIRST_PROCESS_PORT + local })),
+  );
+  const peers = {
+    ...boundsVariables("1,1,1", [x, y, z].join(",")),
+    TPU_PROCESS_ADDRESSES: processes.map(({ address, port }) => `${address}:${port}`).join(","),
+    // Each process counts as a worker, as where GKE puts several containers on a host. JAX takes its id from that.
+    TPU_WORKER_HOSTNAMES: processes.map(({ address }) => address).join(","),
+    WORLD_SIZE: worldSize,
+    LOCAL_WORLD_SIZE: String(perHost),
+    PJRT_LOCAL_PROCESS_COUNT: String(perHost),
+  };
+  return chips.map((chip, local) => ({
+    ...shared,
+    ...peers,
+    ...selectionVariables([chip]),
+    CHIPMUX_RANK: String(hostIndex * perHost + local),
+    RANK: String(hostIndex * perHost + local),
+    LOCAL_RANK: String(local),
+    PJRT_LOCAL_PROCESS_RANK: String(local),
+    CLOUD_TPU_TASK_ID: String(worker * perHost + local),
+    TPU_WORKER_ID: String(worker * perHost + local),
+    TPU_PROCESS_PORT: String(FIRST_PROCESS_PORT + local),
+    TPU_RUNTIME_METRICS_PORTS: range(chip.chip.generation.functions)
+      .map((core) => chip.port("metrics", core))
+      .join(","),
+  }));
+}

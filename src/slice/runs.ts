@@ -1,0 +1,60 @@
+import { sleep } from "../common/async.js";
+import { ChipmuxError, usageError } from "../common/errors.js";
+import { listChoices, truncate } from "../common/text.js";
+import { ownUid, userName } from "../host/users.js";
+import type { SliceRunInfo } from "./list-types.js";
+import { LOG_FORMAT } from "./protocol.js";
+import { Channel, SUBMISSION_PREFIX } from "./ray/channel.js";
+import type { RayClient } from "./ray/client.js";
+import { allJobs, hasEnded, type RayJob, readJob } from "./ray/state.js";
+
+const ORDERLY_STOP_MS = 60_000;
+/** For about this long after a run has ended, Ray still lists its job as running. */
+const DRIVER_EXIT_MS = 3000;
+export const DOCTOR_COMMAND = "slice doctor";
+
+/** What marks a Ray job as a run. */
+export function runMetadata(command: string): Record<string, string> {
+  return { chipmux: String(LOG_FORMAT), user: userName(ownUid()), command: truncate(command, 1000) };
+}
+
+/** The latest first. */
+export function describeRuns(jobs: readonly RayJob[]): SliceRunInfo[] {
+  return jobs
+    .filter(({ metadata, submission_id }) => metadata.chipmux && submission_id?.startsWith(SUBMISSION_PREFIX))
+    .map((job) => ({
+      id: job.submission_id?.slice(SUBMISSION_PREFIX.length) ?? "",
+      user: job.metadata.user ?? "",
+      command: job.metadata.command ?? "",
+      startedMs: job.start_time,
+      active: !hasEnded(job),
+    }))
+    .sort((a, b) => b.startedMs - a.startedMs);
+}
+
+/** With no id, this user's latest run; or, if it must be `active`, the only such one. */
+export async function findRun(client: RayClient, typedId: string | undefined, active = false): Promise<SliceRunInfo> {
+  const id = typedId?.trim().toLowerCase().replace(SUBMISSION_PREFIX, "");
+  const isOwn = (run: SliceRunInfo) =>
+    run.user === userName(ownUid()) && run.command !== DOCTOR_COMMAND && (run.active || !active);
+  const look = async () =>
+    describeRuns(await allJobs(client)).filter((run) => (id === undefined ? isOwn(run) : run.id === id));
+  let found = await look();
+  if (active && found.length > 1) found = await sleep(DRIVER_EXIT_MS).then(look);
+  if (active && found.length > 1)
+    throw usageError(`you have ${found.length} runs`, `Name one: ${listChoices(found.map((run) => run.id))}.`);
+  if (found[0]) return found[0];
+  const message = id === undefined ? `you have no ${active ? "active " : ""}run` : `there is no run "${typedId}"`;
+  throw new ChipmuxError("NO_SUCH_RUN", `${message} on this cluster`, "See `chipmux slice ls`.");
+}
+
+/** Asks the driver, which sees its ranks out. Ray's own stop would kill it after 3 s, so that is the last resort. */
+export async function stopRun(client: RayClient, id: string): Promise<void> {
+  await new Channel(client, id).send("stop", "1");
+  const submission = SUBMISSION_PREFIX + id;
+  const deadline = performance.now() + ORDERLY_STOP_MS;
+  while (!hasEnded(await readJob(client, submission))) {
+    if (performance.now() > deadline) await client.text(`api/jobs/${submission}/stop`, { method: "POST" });
+    await sleep(200);
+  }
+}

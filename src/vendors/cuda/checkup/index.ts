@@ -1,0 +1,94 @@
+import { splitList } from "../../../common/text.js";
+import { type Check, type Checkup, fail, fallsBack, pass, type Symptom, warn } from "../../checkup.js";
+import { FRAMEWORK_CHECKS, FRAMEWORKS } from "./frameworks.js";
+
+const OR_LEASE = "Or let chipmux select, by UUID: chipmux run --chips N -- COMMAND";
+const HOST = ["cuda.driver", "cuda.nodes"];
+
+const selection: Check = {
+  id: "env.cuda-selection",
+  after: HOST,
+  run({ host: { env }, all }) {
+    const text = env.CUDA_VISIBLE_DEVICES;
+    if (text === undefined) return undefined;
+    const fix = `unset CUDA_VISIBLE_DEVICES\n${OR_LEASE}`;
+    const usable = all.filter(({ unusable }) => !unusable);
+    const isIndex = (item: string) => /^\d+$/.test(item);
+    const exists = (item: string) =>
+      isIndex(item)
+        ? Number(item) < usable.length
+        : item.startsWith("MIG-") ||
+          usable.some(({ details }) => item.length > 4 && `${details?.uuid}`.startsWith(item));
+    // CUDA stops at the first item that it does not know.
+    const items = splitList(text);
+    const unknown = items.findIndex((item) => !exists(item));
+    if (items.length === 0 || unknown === 0)
+      return fallsBack(`CUDA_VISIBLE_DEVICES is "${text}", which hides every GPU`, fix);
+    if (unknown > 0)
+      return warn(`CUDA_VISIBLE_DEVICES names ${items[unknown]}, which is no GPU and hides those after it`, fix);
+    const isMixed = new Set(usable.map(({ model }) => model)).size > 1;
+    if (isMixed && items.some(isIndex) && env.CUDA_DEVICE_ORDER !== "PCI_BUS_ID") {
+      return warn(
+        "The GPUs differ, and CUDA numbers them fastest first, so CUDA_VISIBLE_DEVICES does not count as nvidia-smi does",
+        `export CUDA_DEVICE_ORDER=PCI_BUS_ID\n${OR_LEASE}`,
+      );
+    }
+    return pass(`CUDA_VISIBLE_DEVICES=${text} selects GPUs that exist`);
+  },
+};
+
+const SYMPTOMS: Symptom[] = [
+  {
+    id: "cuda.log.cpu-build",
+    pattern: /Torch not compiled with CUDA enabled/,
+    checks: ["torch.cuda.build"],
+    explain: () => fail("The job's PyTorch was built for the CPU", "Check the job's own Python with --python."),
+  },
+  {
+    id: "cuda.log.old-driver",
+    pattern: /NVIDIA driver on your system is too old|CUDA driver version is insufficient/,
+    checks: [...HOST, "torch.cuda.build", "jax.cuda"],
+    explain: () =>
+      fail(
+        "The job's CUDA is newer than the driver",
+        "Upgrade the NVIDIA driver, or install a build for an older CUDA.",
+      ),
+  },
+  {
+    id: "cuda.log.out-of-memory",
+    pattern: /CUDA out of memory|CUDA_ERROR_OUT_OF_MEMORY/,
+    checks: ["cuda.holders"],
+    explain: () =>
+      fail(
+        "The GPU's memory ran out. Nothing else is on it now",
+        "Use a smaller batch, and keep others off with: chipmux run -- COMMAND",
+      ),
+  },
+  {
+    id: "cuda.log.no-gpu",
+    isVague: true,
+    pattern:
+      /No CUDA GPUs are available|CUDA_ERROR_NO_DEVICE|Found no NVIDIA driver|An NVIDIA GPU may be present on this machine/,
+    checks: [...HOST, "env.cuda-selection", "jax.cuda"],
+    explain: () =>
+      fail(
+        "The job saw no GPU, though a program started here would",
+        "Run chipmux doctor in the job's own environment or container.",
+      ),
+  },
+];
+
+export const cudaCheckup: Checkup = {
+  noun: "GPU",
+  frameworks: FRAMEWORKS,
+  checks: [selection, ...FRAMEWORK_CHECKS],
+  symptoms: SYMPTOMS,
+  sharedNodes: () => ["/dev/nvidiactl"],
+  driverFix({ host, inContainer }, { pci, unusable }) {
+    const isBound = host.linkName(`/sys/bus/pci/devices/${pci}/driver`) === "nvidia";
+    if (isBound && inContainer)
+      return "The host's driver is bound, so the GPU was not passed in. Start the container with --gpus=all, or --device=nvidia.com/gpu=all";
+    if (unusable?.includes("versions differ")) return "The driver was upgraded while loaded. Restart the host.";
+    return "Install NVIDIA's driver and its utilities, such as with: sudo ubuntu-drivers install";
+  },
+};

@@ -1,0 +1,42 @@
+import { range } from "../../../src/common/collections.js";
+import { Accelerator } from "../../../src/index.js";
+import { DTYPES, HALVES, Programs } from "./generate.js";
+import type { Mode, Program } from "./program.js";
+
+const SEED = Number(process.env.TENSOR_SEED ?? 20261225);
+const ALL = [...DTYPES, ...HALVES];
+const BOTH_MODES: Mode[] = ["eager", "jit"];
+
+function suite(name: string, groups: (programs: Programs) => Iterable<Program>[], modes: Mode[] = ["eager"]) {
+  return { name, modes, generate: () => groups(new Programs(SEED)).flatMap((group) => [...group]) };
+}
+
+function reductions(programs: Programs): Iterable<Program>[] {
+  const ofKind = (values: "small" | "wild") =>
+    range(8).flatMap(() => DTYPES.map((dtype) => programs.reductions(dtype, values)));
+  return [
+    ...ofKind("small"),
+    ...ofKind("wild"),
+    ...DTYPES.map((dtype) => programs.longReductions(dtype)),
+    ...HALVES.map((dtype) => programs.reductions(dtype, "small")),
+  ];
+}
+
+function chains(programs: Programs): Iterable<Program>[] {
+  using cpu = new Accelerator("cpu:0");
+  return [range(1000).map(() => programs.chain(cpu, DTYPES))];
+}
+
+/** The seeded programs that a device is held against PyTorch on. */
+export const SUITES = [
+  suite("functions of one tensor, and casts", (programs) => ALL.map((dtype) => programs.unary(dtype)), BOTH_MODES),
+  suite("two tensors, in every pair of dtypes", (programs) =>
+    ALL.flatMap((a) => ALL.map((b) => programs.binary(a, b)))),
+  suite("a tensor and a scalar", (programs) => ALL.map((dtype) => programs.withScalars(dtype)), BOTH_MODES),
+  suite("operators in place", (programs) => DTYPES.map((dtype) => programs.inPlace(dtype))),
+  suite("masks, bounds, joins and ranges", (programs) =>
+    range(15).flatMap(() => DTYPES.map((dtype) => programs.ternary(dtype)))),
+  suite("reductions", reductions),
+  suite("matrix products", (programs) => range(8).flatMap(() => ALL.map((dtype) => programs.products(dtype)))),
+  suite("chains of views, writes and arithmetic", chains, BOTH_MODES),
+];

@@ -3,37 +3,11 @@
 // PLUGIN_PLATFORM, PLUGIN_MAJOR and PLUGIN_SLOTS set what it claims to be. It prints each call that matters, and runs
 // PLUGIN_ON_START as it starts, so that a test can look at the host at that moment.
 
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
+#include "pjrt-table.h"
 
 namespace {
 
-/** A function's structure, as words: the size, the extensions, and then the fields. */
-using Args = uintptr_t *;
-using Function = void *(*)(Args);
-
-constexpr int SLOTS = 112;
-
-struct {
-  size_t size;
-  uintptr_t extensions, version_size, version_extensions;
-  int major, minor;
-  Function functions[SLOTS];
-} api;
-
 uintptr_t devices[] = {1, 2, 3, 4, 5, 6, 7, 8};
-
-const char *setting(const char *name, const char *usual) { return getenv(name) ? getenv(name) : usual; }
-
-void *give_text(Args args, const char *text) {
-  args[3] = reinterpret_cast<uintptr_t>(text);
-  args[4] = strlen(text);
-  return nullptr;
-}
-
-void *succeed(Args) { return nullptr; }
 
 void *create_client(Args args) {
   printf("start chips=%s", setting("TPU_VISIBLE_CHIPS", "all"));
@@ -44,8 +18,7 @@ void *create_client(Args args) {
   puts("");
   fflush(stdout);
   args[8] = 1;
-  // An error is its own message.
-  return system(setting("PLUGIN_ON_START", "true")) == 0 ? nullptr : const_cast<char *>("no hardware is found");
+  return system(setting("PLUGIN_ON_START", "true")) == 0 ? nullptr : new Error{INTERNAL, "no hardware is found"};
 }
 
 void *say(const char *event) {
@@ -57,15 +30,13 @@ void *say(const char *event) {
 }  // namespace
 
 extern "C" void *GetPjrtApi() {
-  Function *f = api.functions;
-  f[0] = f[3] = f[24] = f[25] = succeed;
-  f[1] = [](Args args) { return give_text(args, reinterpret_cast<char *>(args[2])); };
-  f[2] = [](Args args) -> void * { return args[3] = 13, nullptr; };
+  Function *f = start_table();
   f[10] = create_client;
   f[11] = [](Args) { return say("stop"); };
   f[12] = [](Args args) { return give_text(args, setting("PLUGIN_PLATFORM", "tpu")); };
   f[14] = [](Args args) { return give_text(args, "1"); };
-  f[16] = [](Args args) -> void * { return args[3] = reinterpret_cast<uintptr_t>(devices), args[4] = 8, nullptr; };
+  f[16] = [](Args args) -> void * { return args[3] = word(devices), args[4] = 8, nullptr; };
+  f[24] = f[25] = succeed;
   f[26] = [](Args args) {
     static char kind[16];
     snprintf(kind, sizeof kind, "chip %d", static_cast<int>(args[2] - 1));
@@ -74,8 +45,5 @@ extern "C" void *GetPjrtApi() {
   f[29] = [](Args args) -> void * { return args[3] = args[2], nullptr; };
   f[110] = [](Args) { return getenv("PLUGIN_SAYS_DMA") ? say("map") : nullptr; };
   f[111] = [](Args) { return getenv("PLUGIN_SAYS_DMA") ? say("unmap") : nullptr; };
-  api.size = 40 + 8 * atoi(setting("PLUGIN_SLOTS", "112"));
-  api.major = atoi(setting("PLUGIN_MAJOR", "0"));
-  api.minor = 67;
   return &api;
 }

@@ -20,6 +20,7 @@ export default function setup(project: TestProject): () => void {
     aries: "libaries.so",
     nvml: "libnvidia-ml.so.1",
     pjrt: "libtpu.so",
+    "tpu-compiler": "libtpu-compiler.so",
     cuda: "libcuda.so.1",
   })) {
     const flags = ["-std=c++17", "-Wall", "-Werror", "-shared", "-fPIC", `-Wl,-soname,${library}`];

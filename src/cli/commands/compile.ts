@@ -33,18 +33,20 @@ export const command = defineCommand({
       );
     }
     const { file, ...assessment } = await assessProgram(path, await readFile(path), type, { env: process.env, plugin });
-    if (file && output !== undefined) {
-      await writeFile(output, file).catch((cause) => {
-        throw new ChipmuxError("BAD_FILE", `cannot write ${output} (${errnoOf(cause)})`, "Choose another file.", {
-          cause,
-        });
-      });
-    }
-    if (json) printJson({ schema: 1, program: path, ...assessment, output: file && output });
-    else printAssessment(path, assessment, file && output);
+    // An executable that does not fit cannot run, and must not replace one that can.
+    const written = assessment.fits && file && output !== undefined ? await save(file, output) : undefined;
+    if (json) printJson({ schema: 1, program: path, ...assessment, output: written });
+    else printAssessment(path, assessment, written);
     return assessment.fits ? 0 : 1;
   },
 });
+
+async function save(file: Uint8Array, path: string): Promise<string> {
+  await writeFile(path, file).catch((cause) => {
+    throw new ChipmuxError("BAD_FILE", `cannot write ${path} (${errnoOf(cause)})`, "Choose another file.", { cause });
+  });
+  return path;
+}
 
 function printAssessment(
   path: string,

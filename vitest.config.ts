@@ -13,6 +13,7 @@ export default defineConfig({
     projects: [
       { test: { ...shared, name: "core", include: ["test/{unit,cli,library}/*.test.ts"], testTimeout: 60_000 } },
       { test: { ...shared, name: "interop", include: ["test/interop/*.test.ts"], testTimeout: 300_000 } },
+      { test: { ...shared, name: "libtpu", include: ["test/libtpu/*.test.ts"], testTimeout: 300_000 } },
       // Each of its files wants the GPU to itself.
       {
         test: { ...shared, name: "gpu", include: ["test/gpu/*.test.ts"], testTimeout: 900_000, fileParallelism: false },

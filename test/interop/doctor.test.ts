@@ -1,15 +1,18 @@
 import { expect, test } from "vitest";
 import type { Diagnosis } from "../../src/index.js";
 import { alarmsOf, OF_THE_REAL_MACHINE, outcomesOf } from "../support/doctor.js";
+import { installation } from "../support/host.js";
 import { jsonLines, peer, words } from "./peers.js";
 
 /** For a script: a diagnosis of a peer's interpreter, on one line. */
 const doctor = (name: string, flags = "") =>
   `chipmux doctor --json --python ${peer(name)} --skip ${OF_THE_REAL_MACHINE},tpu.huge-pages ${flags} | tr -d '\\n'; echo`;
 
+/** For a script: prints the platform that JAX has chosen. */
+const jax = () => words(peer("jax"), "-c", "import jax, json; print(json.dumps([jax.default_backend()]))");
+
 test("a real JAX with no libtpu falls back to the CPU, as foretold, and its warning is explained", async () => {
-  const jax = words(peer("jax"), "-c", "import jax, json; print(json.dumps([jax.default_backend()]))");
-  const script = [doctor("jax"), `${jax} 2>/tmp/job.log`, doctor("jax", "--explain /tmp/job.log")].join("\n");
+  const script = [doctor("jax"), `${jax()} 2>/tmp/job.log`, doctor("jax", "--explain /tmp/job.log")].join("\n");
   const { documents, stderr } = await jsonLines("v6e-8", script);
   const [before, backend, explained] = documents as [Diagnosis, string[], Diagnosis];
   expect(backend, stderr).toEqual(["cpu"]);
@@ -21,6 +24,23 @@ test("a real JAX with no libtpu falls back to the CPU, as foretold, and its warn
       cause: "jax.libtpu",
       evidence: expect.stringContaining("A Google TPU may be present"),
     }),
+  );
+});
+
+test("a real JAX falls back to the CPU when libtpu will not start, but fails under a lease", async () => {
+  const env = { TPU_LIBRARY_PATH: `${installation}/libtpu.so`, PLUGIN_ON_START: "false", JAX_PLATFORMS: "" };
+  const { documents, stderr } = await jsonLines("v6e-8", `${jax()}; chipmux run --chips 4 -- ${jax()}`, { env });
+  expect(documents).toEqual([["cpu"]]);
+  expect(stderr).toMatch(/Unable to initialize backend 'tpu'.*no hardware is found/);
+});
+
+test("under a lease, a real JAX with no libtpu fails, and its error is explained", async () => {
+  const script = `chipmux run -- ${jax()} 2>/tmp/job.log; echo "[$?]"; ${doctor("jax", "--explain /tmp/job.log")}`;
+  const { documents } = await jsonLines("v6e-8", script);
+  const [exit, explained] = documents as [number[], Diagnosis];
+  expect(exit).toEqual([1]);
+  expect(alarmsOf(explained)).toContainEqual(
+    expect.objectContaining({ cause: "jax.libtpu", evidence: expect.stringContaining("Unable to initialize backend") }),
   );
 });
 

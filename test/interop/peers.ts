@@ -7,7 +7,7 @@ import type { TestProcess } from "../support/process.js";
 /** A path in a peer's virtual environment. A peer that is missing is a failure, never a reason to skip. */
 export function peer(name: string, path = "bin/python"): string {
   const found = resolve(".interop", name, path);
-  if (!existsSync(found)) throw new Error(`${found} is missing; npm run test:interop installs it`);
+  if (!existsSync(found)) throw new Error(`${found} is missing; this suite's npm script installs it`);
   return found;
 }
 
@@ -16,13 +16,9 @@ export function rayPython(): string {
   return process.env.TEST_RAY_PYTHON ?? peer("ray");
 }
 
-function inPackages(name: string, path: string): string {
+export function inPackages(name: string, path: string): string {
   const [python] = readdirSync(peer(name, "lib"));
   return peer(name, `lib/${python}/site-packages/${path}`);
-}
-
-export function libtpuOf(name: string): string {
-  return inPackages(name, "libtpu/libtpu.so");
 }
 
 /** XLA's CPU plugin for PJRT, and its header. */

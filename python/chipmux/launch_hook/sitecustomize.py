@@ -28,19 +28,19 @@ class Plan:
         plan = json.loads(os.environ[PLAN_VARIABLE])[framework]
         self.framework = framework
         self.alone: dict[str, str] = plan["alone"]
-        self._ranks: list[dict[str, str]] = plan["ranks"]
+        self.ranks: list[dict[str, str]] = plan["ranks"]
         self._refusal: str | None = plan.get("refusal")
 
     def size(self) -> int:
         if self._refusal:
             raise RuntimeError(f"chipmux: {self._refusal}")
-        return len(self._ranks)
+        return len(self.ranks)
 
     def enter_rank(self, rank: int, processes: int) -> None:
         if processes == 1:
             os.environ.update(self.alone)
         elif processes == self.size() and rank < processes:
-            os.environ.update(self._ranks[rank])
+            os.environ.update(self.ranks[rank])
         else:
             raise RuntimeError(
                 f"chipmux: this lease takes {self.size()} {self.framework} processes, "
@@ -62,7 +62,13 @@ def adapt_torch_xla(tpu: Any) -> None:
 def adapt_torch_tpu(hardware: Any) -> None:
     plan = Plan("torch_tpu")
     scan_pci = hardware._scan_pci_tpus
-    hardware._scan_pci_tpus = lambda: (plan.size(), scan_pci()[1])
+
+    def scan_lease() -> tuple[int, dict[int, str]]:
+        # TorchTPU's own topologies, by number of devices, lack some leases, such as a pair of v6e.
+        leased = {plan.size(): plan.ranks[0]["TORCH_TPU_TOPOLOGY"]}
+        return plan.size(), {**leased, **(scan_pci()[1] or {})}
+
+    hardware._scan_pci_tpus = scan_lease
 
     def enter_rank(rank: str) -> None:
         processes = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE")

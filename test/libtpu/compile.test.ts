@@ -4,9 +4,11 @@ import { beforeAll, expect, test } from "vitest";
 import { TENSOR_DTYPES } from "../../src/compute/dtype.js";
 import { Model } from "../../src/index.js";
 import { sliceInfo } from "../../src/slice/info.js";
+import { arraysOf, exportNetworks, NETWORKS } from "../interop/networks.js";
+import { jsonLines, LS, offline, peer, words, xlaCpu } from "../interop/peers.js";
 import { CHIPMUX, expectRefusal, installation, simulate } from "../support/host.js";
-import { arraysOf, exportNetworks, NETWORKS } from "./networks.js";
-import { jsonLines, LS, libtpuOf, offline, peer, words, xlaCpu } from "./peers.js";
+
+import { libtpuOf } from "./library.js";
 
 const TYPES = ["v4-8", "v5e-8", "v5p-8", "v6e-8", "7x-8"];
 const env = { TPU_LIBRARY_PATH: libtpuOf("tpu") };
@@ -21,7 +23,7 @@ function askLibtpu(...question: string[]) {
     process.execPath,
     "--import",
     "tsx",
-    "test/interop/probes/tpu-compiler.ts",
+    "test/libtpu/probes/tpu-compiler.ts",
     ...question,
   );
   return JSON.parse(execFileSync(file, args, { env: { ...process.env, ...env }, encoding: "utf8", stdio: "pipe" }));

@@ -1,38 +1,25 @@
 import { describe, expect, test } from "vitest";
-import { range } from "../../src/common/collections.js";
 import type { DeviceList } from "../../src/index.js";
-import { jsonLines, LS, libtpuOf, peer, probe, words } from "./peers.js";
+import { jsonLines, LS, peer, probe, words } from "../interop/peers.js";
+import { blocksOf, devicesFlag, EXPORT_LEFTOVERS, LIBTPU_PROFILES } from "../interop/tpu-leases.js";
+import { libtpuOf } from "./library.js";
 
 /** How far libtpu gets on a simulated host: past its own checks of the selection and bounds, to the first ioctl. */
 const REACHED_THE_CHIPS = expect.stringContaining("Couldn't set container");
 
 const startLibtpu = (version: string) => words(peer("tpu"), probe("start_libtpu"), libtpuOf(version));
 
-const HOSTS = [
-  ...["v5e-4", "v5e-8", "v5p-8", "v6e-8", "slice"].flatMap((profile) =>
-    ["tpu", "tpu-old"].map((version) => ({ profile, version })),
-  ),
-  // 0.0.11.1 is older than this chip.
-  { profile: "7x", version: "tpu" },
-];
+const HOSTS = LIBTPU_PROFILES.flatMap((profile) =>
+  // 0.0.11.1 is older than the 7x.
+  (profile === "7x" ? ["tpu"] : ["tpu", "tpu-old"]).map((version) => ({ profile, version })),
+);
 
 describe.each(HOSTS)("the libtpu of $version on $profile", ({ profile, version }) => {
-  const chips = ["v5e-8", "v6e-8"].includes(profile) ? 8 : 4;
-  const blocks = [1, 2, 4, 8].flatMap((size) =>
-    range(Math.floor(chips / size)).map((n) => range(size).map((chip) => n * size + chip)),
-  );
+  const blocks = blocksOf(profile).flatMap(([, ofOneSize]) => ofOneSize);
 
   test.each(["", "--isolate"])("opens exactly the chips of every lease %s", async (flags) => {
-    const runs = blocks.map(
-      (block) => `chipmux run ${flags} --devices ${block.map((chip) => `tpu:${chip}`)} -- ${startLibtpu(version)}`,
-    );
-    const leftovers = {
-      TPU_VISIBLE_DEVICE_PATHS: "/dev/vfio/11",
-      TPU_VISIBLE_CHIPS: "1",
-      TPU_CHIPS_PER_PROCESS_BOUNDS: "1,3,1",
-    };
-    const exports = Object.entries(leftovers).map(([name, value]) => `export ${name}=${value}`);
-    const { documents } = await jsonLines(profile, [LS, ...exports, ...runs].join("\n"));
+    const runs = blocks.map((block) => `chipmux run ${flags} ${devicesFlag(block)} -- ${startLibtpu(version)}`);
+    const { documents } = await jsonLines(profile, [LS, EXPORT_LEFTOVERS, ...runs].join("\n"));
     const [{ devices }, ...results] = documents as [DeviceList, ...unknown[]];
     // It fails before it comes to a chip's second function.
     const firstNodes = (block: number[]) => block.map((chip) => devices[chip]?.nodes[0]).sort();

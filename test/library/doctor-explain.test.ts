@@ -72,7 +72,56 @@ test("every known message is told from the others", async () => {
   }
 });
 
+test.each([
+  ["tpu.log.lock-unopenable", "The TPU is already in use by another process probably owned by another user."],
+  ["tpu.log.node-busy", "open(/dev/vfio/0): Device or resource busy; Couldn't open iommu group /dev/vfio/0"],
+  ["tpu.log.node-busy", "Bad StatusOr access: UNKNOWN: open(/dev/vfio/11): 16: Device or resource busy"],
+  [
+    "tpu.log.node-busy",
+    "Failed to acquire a TPU device node '/dev/vfio/2' because it is already opened by another process",
+  ],
+  ["tpu.log.log-folder", "Could not open any log file."],
+  ["tpu.log.no-topology", "Unable to initialize backend 'tpu': NOT_FOUND: No hardware is found"],
+  ["tpu.log.block", "Check failed: GetChip(i)->location().index_on_host() == i"],
+  ["tpu.log.nothing-selected", "No ba16c7433 device found"],
+  ["tpu.log.nothing-selected", "No TPU devices found after filtering"],
+])("%s is also known as: %s", async (id, line) => {
+  expect((await explained(withJax(), line)).filter((it) => it.id !== "host.log")).toMatchObject([{ id }]);
+});
+
 describe("a message is joined with the host's present state", () => {
+  const fromJax = (message: string) => `RuntimeError: Unable to initialize backend 'tpu': ${message}`;
+
+  test("a held lock is traced to its holder", async () => {
+    const patient = withJax();
+    const { pid } = await patient.host.lockLibtpu(0o666);
+    const log = fromJax("ABORTED: Internal error when accessing libtpu multi-process lockfile.");
+    expect(await explained(patient, log)).toMatchObject([
+      { id: "tpu.log.lock-held", cause: "tpu.lock", summary: expect.stringContaining(`pid ${pid}`) },
+    ]);
+  });
+
+  test.each([
+    {
+      env: { TPU_CHIPS_PER_PROCESS_BOUNDS: "2,4,1" },
+      message: MESSAGES["tpu.log.bounds"]?.[0],
+      finding: { id: "tpu.log.bounds", cause: "env.tpu-bounds", fix: expect.stringContaining("BOUNDS=2,2,1") },
+    },
+    {
+      env: { TPU_VISIBLE_CHIPS: "9" },
+      message: "Failed to get global TPU topology.",
+      finding: {
+        id: "tpu.log.no-topology",
+        cause: "env.tpu-selection",
+        fix: expect.stringContaining("unset TPU_VISIBLE_CHIPS"),
+      },
+    },
+  ])("$finding.id is traced to $env", async ({ env, message = "", finding }) => {
+    const patient = withJax();
+    patient.env = env;
+    expect(await explained(patient, fromJax(message))).toMatchObject([finding]);
+  });
+
   test('"not installed" means busy where a holder exists, and missing only where it is', async () => {
     const patient = withJax();
     const { pid } = await patient.host.open("/dev/vfio/9");

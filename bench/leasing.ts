@@ -102,7 +102,8 @@ function measureListing(): number {
   const basis = `${ms(ls)} against ${ms(bare)} for node -e 0`;
   report({ measure: "ls, 8 chips and 500 processes", value: ls / bare, unit: "×", basis, target: { atMost: 2.5 } });
   const peer = race(11, { ls: chipmux("ls"), tpuInfo: [".interop/jax/bin/tpu-info", "-p"] });
-  const against = `${ms(peer.ls)} against ${ms(peer.tpuInfo)}`;
+  const caveat = "this flatters chipmux, since tpu-info is about three times slower without libtpu, as here";
+  const against = `${ms(peer.ls)} against ${ms(peer.tpuInfo)}; ${caveat}`;
   report({
     measure: "ls, faster than tpu-info -p by",
     value: peer.tpuInfo / peer.ls,

@@ -34,15 +34,30 @@ test("a real JAX falls back to the CPU when libtpu will not start, but fails und
   expect(stderr).toMatch(/Unable to initialize backend 'tpu'.*no hardware is found/);
 });
 
-test("under a lease, a real JAX with no libtpu fails, and its error is explained", async () => {
-  const script = `chipmux run -- ${jax()} 2>/tmp/job.log; echo "[$?]"; ${doctor("jax", "--explain /tmp/job.log")}`;
-  const { documents } = await jsonLines("v6e-8", script);
-  const [exit, explained] = documents as [number[], Diagnosis];
-  expect(exit).toEqual([1]);
-  expect(alarmsOf(explained)).toContainEqual(
-    expect.objectContaining({ cause: "jax.libtpu", evidence: expect.stringContaining("Unable to initialize backend") }),
-  );
-});
+test.each([
+  { name: "jax", program: "import jax; jax.devices()", id: "tpu.log.not-started", cause: "jax.libtpu" },
+  {
+    name: "torch-xla",
+    program: "import torch_xla; torch_xla.device()",
+    id: "tpu.log.no-libtpu",
+    cause: "torch.xla.libtpu",
+  },
+  {
+    name: "torch-tpu",
+    program: "import torch; torch.ones(2, device='tpu')",
+    id: "tpu.log.no-libtpu",
+    cause: "torch.tpu.libtpu",
+  },
+])(
+  "under a lease, a real $name with no libtpu fails, and its error is explained",
+  async ({ name, program, ...finding }) => {
+    const job = `chipmux run -- ${words(peer(name), "-c", program)} >/tmp/job.log 2>&1`;
+    const { documents } = await jsonLines("v6e-8", `${job}; echo "[$?]"; ${doctor(name, "--explain /tmp/job.log")}`);
+    const [exit, explained] = documents as [number[], Diagnosis];
+    expect(exit).toEqual([1]);
+    expect(alarmsOf(explained)).toContainEqual(expect.objectContaining(finding));
+  },
+);
 
 test.each([
   ["jax", "cpu", "", "jax.probe"],

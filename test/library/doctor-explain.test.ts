@@ -29,6 +29,7 @@ const MESSAGES: Record<string, [line: string, summary: RegExp]> = {
   "tpu.log.block": ["Mesh build failed, duplicate coordinate assignment", /not wired/],
   "tpu.log.nothing-selected": ["UNKNOWN: No jellyfish device found", /matched no chip/],
   "tpu.log.not-loading": ["TPU_LOAD_LIBRARY=0, not loading libtpu", /forbidden/],
+  "tpu.log.no-libtpu": ["OSError: libtpu not found", /had no libtpu/],
   "tpu.log.api-version": ["Mismatched PJRT plugin PJRT API version (0.47) and framework", /not the build/],
   "tpu.log.api-size": ["Unexpected PJRT_Api size: expected 512, got 496", /another framework/],
   "tpu.log.agent": ["Failed to connect to [::]:8353", /port 8353/],

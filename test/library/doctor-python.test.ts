@@ -43,7 +43,7 @@ describe("on a TPU host", () => {
     [
       "torch_xla with no libtpu",
       (venv) => venv.addTorchXla(),
-      ["fail", "torch.xla.libtpu", /without libtpu/, /'torch_xla\[tpu\]'/],
+      ["fail", "torch.xla.libtpu", /without libtpu/, /pip install 'torch_xla\[tpu\]'/],
       { "torch.xla": "falls-back" },
     ],
     [

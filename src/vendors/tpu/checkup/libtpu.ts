@@ -35,7 +35,8 @@ export function libtpuCheck(framework: Framework, fallsBackWithout: (exam: Exam<
     if (named && python.hasFile(named)) return pass(`It loads ${named}, which TPU_LIBRARY_PATH names`);
     const libtpu = libtpuPackage(python);
     const without = fallsBackWithout(exam) ? fallsBack : fail;
-    const install = python.pip("install", "-U", ...framework.install);
+    // An upgrade brings JAX its own jaxlib, but would part the others from the PyTorch that they were built for.
+    const install = python.pip("install", ...(main.name === "jax" ? ["-U"] : []), ...framework.install);
     if (main.name === "jax" && !admits(JAX_WITH_WHEEL, main.version)) {
       const summary = `${describePackage(main)} is so old that it looks for libtpu only in the system's folders`;
       return without(summary, `${install}\nOr set TPU_LIBRARY_PATH to a libtpu.so of its age`);

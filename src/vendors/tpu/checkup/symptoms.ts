@@ -116,6 +116,14 @@ export const SYMPTOMS: Symptom<Chip>[] = [
     explain: () => fail("The job was forbidden to load libtpu", "unset TPU_LOAD_LIBRARY"),
   },
   {
+    id: "tpu.log.no-libtpu",
+    // TorchTPU's own "libtpu not found." proves nothing: it goes on to TPU_LIBRARY_PATH.
+    pattern: /OSError: libtpu not found|TPU_LIBRARY_PATH is not set\. Can't load PJRT plugin/,
+    checks: ["torch.xla.libtpu", "torch.tpu.libtpu"],
+    explain: () =>
+      fail("The job's Python had no libtpu", "Name that Python, for the command that installs it: --python PATH"),
+  },
+  {
     id: "tpu.log.api-version",
     pattern: /Mismatched PJRT plugin PJRT API version/,
     checks: [...LIBTPU, "tpu.libtpu-copies"],

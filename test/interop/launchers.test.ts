@@ -144,6 +144,7 @@ describe("TorchTPU", () => {
   test.each([
     { profile: "v6e-8", flags: FIRST_BUS, chips: [7, 3, 2, 1], bounds: "2,2,1", firstPort: 8600 },
     { profile: "v6e-8", flags: PAIR, ...pair },
+    { profile: "v5e-8", flags: PAIR, ...pair, bounds: "2,1,1" },
     // These number the cores.
     { profile: "7x", flags: "--devices tpu:2", chips: [4, 5], bounds: "1,1,1,2", firstPort: 8604 },
   ])("counts and spawns onto the devices of $flags on $profile", async ({ profile, flags, ...group }) => {
@@ -154,7 +155,9 @@ describe("TorchTPU", () => {
   test("spawns onto a whole slice host, with ports of its own choice and no peer on another host", async () => {
     const { ranks } = await launch(job("spawn"), { profile: "slice", flags: "--chips all", size: 4, env });
     const peers = ranks.map(({ port }) => `localhost:${port}`).join(",");
-    expect(ranks).toMatchObject(range(4).map((chip) => ({ chips: String(chip), processBounds: "2,2,1", peers })));
+    const usual = ranksOf({ chips: [0, 1, 2, 3], bounds: "2,2,1", firstPort: 0 });
+    expect(ranks).toEqual(usual.map((rank) => ({ ...rank, port: expect.any(String), peers })));
+    expect(new Set(ranks.map(({ port }) => port)).size).toBe(4);
   });
 
   test("has a process on each chip under torchrun", async () => {

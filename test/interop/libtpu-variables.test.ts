@@ -9,8 +9,8 @@ import { blocksOf, devicesFlag, EXPORT_LEFTOVERS, LIBTPU_PROFILES, libtpuVariabl
 const PREFACE = `# The variables that libtpu reads, in each case that test/libtpu starts the real library on.
 # A job has the variables under its own heading and under the headings that it is nested in, and no others.
 #
-# These are the values at commit b942250, with which libtpu 0.0.55 and 0.0.11.1 opened exactly the leased chips.
-# Change one only if \`npm run test:libtpu\` passes with the change, and then name that commit here and in docs/support.md.
+# These are the values at commit b942250, where that suite passed. docs/support.md says with which versions.
+# Change one only if \`npm run test:libtpu\` passes with the change, and then name that commit here and there.
 `;
 
 type Variables = Record<string, string>;

@@ -15,7 +15,10 @@ const SWITCH = `ip link set lo up; ip link add switch type bridge; ip address ad
 
 /** A host's own files are at /mnt, and it has no Node. The shell stays as process 1, to collect orphans. */
 const BOOT = `mount --bind "$1" /mnt; hostname "$2"; mount -t tmpfs private /dev/shm; mount --bind /dev/null "$3"
-  [ -d /var/empty ] || { mount -t tmpfs -o mode=755 private /var; mkdir -m 755 /var/empty; }
+  # sshd wants a /var/empty. The rest of /var stays visible, since the checkout may be there.
+  mkdir -p -m 755 /dev/shm/var/empty
+  for folder in /var/*/; do mkdir -p "/dev/shm$folder"; mount --rbind "$folder" "/dev/shm$folder"; done
+  mount --rbind /dev/shm/var /var
   for file in passwd hosts nsswitch.conf; do mount --bind "/mnt/etc/$file" "/etc/$file"; done
   ip link set lo up; echo booted; read -r address; ip address add "$address/24" dev eth0; ip link set eth0 up
   "$4" -D -e -f /mnt/etc/sshd_config; exit`;

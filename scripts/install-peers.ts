@@ -1,7 +1,7 @@
-import { execFileSync } from "node:child_process";
+import { execFile } from "node:child_process";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { parse, resolve } from "node:path";
-import { parseArgs } from "node:util";
+import { parseArgs, promisify } from "node:util";
 import { messageOf } from "../src/common/errors.js";
 
 // Makes an environment in .interop/ for each named peer of test/SUITE/peers/, or for all of them. A peer is these lists:
@@ -16,15 +16,20 @@ const { values, positionals: named } = parseArgs({
 });
 const PEERS = `test/${values.suite}/peers`;
 
-const execute = (file: string, ...args: string[]) => execFileSync(file, args, { stdio: "inherit" });
+/** An install keeps about one core busy. */
+const AT_ONCE = 2;
 
-function unpackDebian(packages: string[], folder: string): void {
+/** A failure's message has what the program wrote on stderr. */
+const run = promisify(execFile);
+const execute = (file: string, ...args: string[]) => run(file, args);
+
+async function unpackDebian(packages: string[], folder: string): Promise<void> {
   mkdirSync(folder, { recursive: true });
-  execFileSync("apt-get", ["download", "-qq", ...packages], { cwd: folder, stdio: "inherit" });
-  for (const archive of readdirSync(folder)) execute("dpkg-deb", "--extract", `${folder}/${archive}`, folder);
+  await run("apt-get", ["download", "-qq", ...packages], { cwd: folder });
+  for (const archive of readdirSync(folder)) await execute("dpkg-deb", "--extract", `${folder}/${archive}`, folder);
 }
 
-function install(name: string): void {
+async function install(name: string): Promise<void> {
   const list = (ending: string) => `${PEERS}/${name}.${ending}`;
   const [conda, pip, noDeps, debian] = [list("conda"), list("txt"), list("no-deps"), list("debian")];
   const lists = [conda, pip, noDeps, debian].filter(existsSync);
@@ -35,22 +40,30 @@ function install(name: string): void {
 
   console.log(`Installing ${name} into .interop/`);
   rmSync(folder, { recursive: true, force: true });
-  if (lists.includes(debian)) unpackDebian(wanted.trim().split("\n"), folder);
+  if (lists.includes(debian)) await unpackDebian(wanted.trim().split("\n"), folder);
   else if (lists.includes(conda)) {
     const packages = readFileSync(conda, "utf8").trim().split("\n");
-    execute("micromamba", "create", "--yes", "--quiet", "--prefix", folder, "--channel", "conda-forge", ...packages);
-  } else execute("python3", "-m", "venv", folder);
+    await execute(
+      "micromamba",
+      "create",
+      "--yes",
+      "--quiet",
+      "--prefix",
+      folder,
+      "--channel",
+      "conda-forge",
+      ...packages,
+    );
+  } else await execute("python3", "-m", "venv", folder);
   const pipInstall = (...args: string[]) => execute(`${folder}/bin/python`, "-m", "pip", "install", "--quiet", ...args);
-  if (lists.includes(pip)) pipInstall("--requirement", pip);
-  if (lists.includes(noDeps)) pipInstall("--no-deps", "--requirement", noDeps);
+  if (lists.includes(pip)) await pipInstall("--requirement", pip);
+  if (lists.includes(noDeps)) await pipInstall("--no-deps", "--requirement", noDeps);
   writeFileSync(stamp, wanted);
 }
 
-const known = new Set(readdirSync(PEERS).map((file) => parse(file).name));
-for (const name of named.length > 0 ? named : known) {
-  if (!known.has(name)) throw new Error(`There is no peer "${name}" in ${PEERS}.`);
+async function installOrReport(name: string): Promise<void> {
   try {
-    install(name);
+    await install(name);
   } catch (error) {
     // The others are still installed, and no half of this one is left to be taken for the whole.
     rmSync(resolve(".interop", name), { recursive: true, force: true });
@@ -58,3 +71,15 @@ for (const name of named.length > 0 ? named : known) {
     process.exitCode = 1;
   }
 }
+
+const known = new Set(readdirSync(PEERS).map((file) => parse(file).name));
+const unknown = named.find((name) => !known.has(name));
+if (unknown) throw new Error(`There is no peer "${unknown}" in ${PEERS}.`);
+
+// The installers draw from one iterator, so each takes the next peer that is left.
+const waiting = (named.length > 0 ? new Set(named) : known).values();
+await Promise.all(
+  Array.from({ length: AT_ONCE }, async () => {
+    for (const name of waiting) await installOrReport(name);
+  }),
+);

@@ -21,12 +21,11 @@ const AT_ONCE = 2;
 
 /** A failure's message has what the program wrote on stderr. */
 const run = promisify(execFile);
-const execute = (file: string, ...args: string[]) => run(file, args);
 
 async function unpackDebian(packages: string[], folder: string): Promise<void> {
   mkdirSync(folder, { recursive: true });
   await run("apt-get", ["download", "-qq", ...packages], { cwd: folder });
-  for (const archive of readdirSync(folder)) await execute("dpkg-deb", "--extract", `${folder}/${archive}`, folder);
+  for (const archive of readdirSync(folder)) await run("dpkg-deb", ["--extract", `${folder}/${archive}`, folder]);
 }
 
 async function install(name: string): Promise<void> {
@@ -43,19 +42,9 @@ async function install(name: string): Promise<void> {
   if (lists.includes(debian)) await unpackDebian(wanted.trim().split("\n"), folder);
   else if (lists.includes(conda)) {
     const packages = readFileSync(conda, "utf8").trim().split("\n");
-    await execute(
-      "micromamba",
-      "create",
-      "--yes",
-      "--quiet",
-      "--prefix",
-      folder,
-      "--channel",
-      "conda-forge",
-      ...packages,
-    );
-  } else await execute("python3", "-m", "venv", folder);
-  const pipInstall = (...args: string[]) => execute(`${folder}/bin/python`, "-m", "pip", "install", "--quiet", ...args);
+    await run("micromamba", ["create", "--yes", "--quiet", "--prefix", folder, "-c", "conda-forge", ...packages]);
+  } else await run("python3", ["-m", "venv", folder]);
+  const pipInstall = (...args: string[]) => run(`${folder}/bin/python`, ["-m", "pip", "install", "--quiet", ...args]);
   if (lists.includes(pip)) await pipInstall("--requirement", pip);
   if (lists.includes(noDeps)) await pipInstall("--no-deps", "--requirement", noDeps);
   writeFileSync(stamp, wanted);

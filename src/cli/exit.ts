@@ -1,9 +1,5 @@
-import { raiseUnhandled, signalNumber } from "../host/signals.js";
+import { raiseUnhandled, signalExitCode } from "../host/signals.js";
 import { isTerminal } from "../host/terminal.js";
-
-export function signalExitCode(signal: NodeJS.Signals): number {
-  return 128 + signalNumber(signal);
-}
 
 /**
  * A shell leaves a loop or a script after Ctrl-C only if the command itself died of it, so a supervisor must too.

@@ -80,6 +80,11 @@ export class ChipmuxError extends Error {
   }
 }
 
+/** For an error that has come from another thread or process. */
+export function errorFrom({ code, message, fix }: ErrorDescription): ChipmuxError {
+  return new ChipmuxError(code, message, fix);
+}
+
 export function usageError(message: string, fix: string): ChipmuxError {
   return new ChipmuxError("BAD_USAGE", message, fix);
 }

@@ -57,14 +57,19 @@ const RTLD_NOW = 2;
 const RTLD_NODELETE = 0x1000;
 
 /**
- * The address of a function in a library that starts threads. The library is never unmapped, even when the worker
- * that loaded it ends, since its threads would then crash.
+ * dlopen(3) for a library that starts threads. The library is never unmapped, even when the worker that loaded it
+ * ends, since its threads would then crash.
  */
+export function openForGood(path: string, flags = 0): bigint | null {
+  return libc("void *dlopen(const char *path, int flags)")(path, RTLD_NOW | RTLD_NODELETE | flags);
+}
+
+/** The address of a function in such a library. */
 export function loadForGood(path: string, symbol: string): bigint {
   // Bound first, because looking up a symbol clears the last error.
   const lastError = libc("const char *dlerror()");
   const find = libc("void *dlsym(void *library, const char *symbol)");
-  const library = libc("void *dlopen(const char *path, int flags)")(path, RTLD_NOW | RTLD_NODELETE);
+  const library = openForGood(path);
   const address = library && find(library, symbol);
   if (!address) throw new Error(lastError());
   return address;
@@ -92,6 +97,11 @@ export const O_CLOEXEC = 0o2000000;
 
 export function libc(prototype: string): NativeFunction {
   return loadLibrary(null).bind(prototype);
+}
+
+/** Reads the C library's environment, which a worker's `process.env` does not reach. */
+export function getenv(name: string): string | null {
+  return libc("const char *getenv(const char *name)")(name);
 }
 
 /** An error like Node's own for the system call that has just failed. */

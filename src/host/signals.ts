@@ -13,6 +13,10 @@ export function signalNumber(signal: NodeJS.Signals): number {
   return constants.signals[signal];
 }
 
+export function signalExitCode(signal: NodeJS.Signals): number {
+  return 128 + signalNumber(signal);
+}
+
 export function signalName(number: number): string {
   return Object.entries(constants.signals).find(([, value]) => value === number)?.[0] ?? `signal ${number}`;
 }

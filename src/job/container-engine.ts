@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { ChipmuxError } from "../common/errors.js";
-import { shellJoin, splitList } from "../common/text.js";
+import { lastLine, shellJoin, splitList } from "../common/text.js";
 import type { Environment } from "../host/host.js";
 
 /** The label by which a lease finds its container. */
@@ -49,7 +49,7 @@ export class ContainerEngine {
       ...[child.stdout, child.stderr].map((stream) => text(stream as NodeJS.ReadableStream)),
     ]);
     if (code === 0) return stdout;
-    const message = `\`${shellJoin([...this.#command, args[0] as string])}\` failed: ${stderr.trim().split("\n").at(-1)}`;
+    const message = `\`${shellJoin([...this.#command, args[0] as string])}\` failed: ${lastLine(stderr)}`;
     throw new ChipmuxError("SYSTEM_ERROR", message, "Start the engine. If it needs sudo, put that before chipmux.");
   }
 }

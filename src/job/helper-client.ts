@@ -1,6 +1,6 @@
 import { type ChildProcess, type IOType, spawn } from "node:child_process";
 import { on } from "node:events";
-import { ChipmuxError, toChipmuxError } from "../common/errors.js";
+import { ChipmuxError, errorFrom, toChipmuxError } from "../common/errors.js";
 import { packagePath } from "../common/package.js";
 import { pluginsFromAnywhere } from "../inventory/registry.js";
 import { checkLeaseOptions, type WaitStatus, warnThrough } from "../lease/options.js";
@@ -66,7 +66,7 @@ export class Helper {
         throw new ChipmuxError("SYSTEM_ERROR", `the job's supervisor ended with ${await this.exited}`, fix);
       }
       const [report] = next.value;
-      if (report.type === "failed") throw new ChipmuxError(report.error.code, report.error.message, report.error.fix);
+      if (report.type === "failed") throw errorFrom(report.error);
       if (report.type === "warning") this.#warn(report.message);
       if (report.type === "waiting") this.#onWait?.(report.status);
       if (types.includes(report.type as T)) return report as Extract<Report, { type: T }>;

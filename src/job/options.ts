@@ -45,6 +45,8 @@ export interface Limits {
 }
 
 export const DEFAULT_GRACE_MS = 10_000;
+/** The exit code of a job that has run out of time. */
+export const TIMED_OUT = 124;
 
 export function limitsOf({
   timeout,

@@ -11,11 +11,18 @@ import { showsUse } from "../lease/idle-watch.js";
 import { type Request, resolveRequest } from "../lease/request.js";
 import { ForegroundCommand } from "./foreground.js";
 import type { Isolation } from "./isolate.js";
-import { checkCommand, checkUseIsVisible, type JobOptions, type JobOutcome, type Limits, limitsOf } from "./options.js";
+import {
+  checkCommand,
+  checkUseIsVisible,
+  type JobOptions,
+  type JobOutcome,
+  type Limits,
+  limitsOf,
+  TIMED_OUT,
+} from "./options.js";
 import { SignalRelay } from "./signal-relay.js";
 import { watchForTrespass } from "./trespass.js";
 
-const TIMED_OUT = 124;
 const UNUSED = 1;
 /** Death by Ctrl-C, which can reach the job before it reaches us, or by a closed pipe. */
 const INTERRUPTED = [130, 141];

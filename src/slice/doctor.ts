@@ -1,5 +1,6 @@
 import { groupBy, withoutUndefined } from "../common/collections.js";
 import type { ErrorDescription } from "../common/errors.js";
+import { errorFrom } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import type { DiagnoseOptions, Diagnosis } from "../doctor/types.js";
 import { SliceJob } from "./job.js";
@@ -10,7 +11,6 @@ import { agentSettings, packRuntime, shapeOf } from "./plan.js";
 import type { SliceHost } from "./protocol.js";
 import { RayClient } from "./ray/client.js";
 import { liveNodes } from "./ray/state.js";
-import { errorOf } from "./results.js";
 
 export interface SliceDiagnoseOptions
   extends ClusterOptions,
@@ -58,9 +58,9 @@ export async function diagnoseSlices(options: SliceDiagnoseOptions = {}): Promis
   const plan = { ...agentSettings({}), runtime, shape, doctor: { python, only, skip } };
   const hosts: HostDiagnosis[] = [];
   for await (const record of new SliceJob(client, plan, options).run()) {
-    if (record.type === "ended" && record.error) throw errorOf(record.error);
+    if (record.type === "ended" && record.error) throw errorFrom(record.error);
     if (record.type !== "examined") continue;
-    if (record.error?.code === "BAD_USAGE") throw errorOf(record.error);
+    if (record.error?.code === "BAD_USAGE") throw errorFrom(record.error);
     hosts.push(withoutUndefined({ ...record.host, diagnosis: record.diagnosis, error: record.error }));
   }
   return compareHosts(slices, hosts);

@@ -1,7 +1,7 @@
 import { range } from "../common/collections.js";
 import type { Environment } from "../host/host.js";
 import { parseAcceleratorType } from "../vendors/tpu/accelerator-type.js";
-import { boundsVariables, type SelectedChip, selectionVariables } from "../vendors/tpu/selection.js";
+import { boundsVariables, metricsPorts, type SelectedChip, selectionVariables } from "../vendors/tpu/selection.js";
 import { parseSides } from "../vendors/tpu/shapes.js";
 import type { Coordinator, Place, Plan } from "./protocol.js";
 
@@ -87,8 +87,6 @@ export function rankVariables(
     CLOUD_TPU_TASK_ID: String(worker * perHost + local),
     TPU_WORKER_ID: String(worker * perHost + local),
     TPU_PROCESS_PORT: String(FIRST_PROCESS_PORT + local),
-    TPU_RUNTIME_METRICS_PORTS: range(chip.chip.generation.functions)
-      .map((core) => chip.port("metrics", core))
-      .join(","),
+    TPU_RUNTIME_METRICS_PORTS: metricsPorts(chip.chip).join(","),
   }));
 }

@@ -1,12 +1,12 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
-import { ChipmuxError } from "../common/errors.js";
+import { ChipmuxError, errorFrom } from "../common/errors.js";
 import type { WorkingFolder } from "./folder.js";
 import { SliceJob } from "./job.js";
 import type { ReserveOptions } from "./options.js";
 import { Draft } from "./plan.js";
 import type { Failure, LogRecord, SliceHost, Task } from "./protocol.js";
-import { errorOf, Results, type SliceResult } from "./results.js";
+import { Results, type SliceResult } from "./results.js";
 import { commandTask, functionTask, type ModulePath } from "./tasks.js";
 
 /** Slices that belong to this process until it releases them or exits. Calls run one at a time, in order. */
@@ -119,7 +119,7 @@ class Reservation implements ReservedSlice {
       for (let next = await this.#records.next(); !next.done; next = await this.#records.next()) {
         const record = next.value;
         this.#results.add(record);
-        if (record.type === "ended" && record.error) throw errorOf(record.error);
+        if (record.type === "ended" && record.error) throw errorFrom(record.error);
         if (record.type === type) return record.type === "done" ? record.failure : undefined;
       }
       throw new ChipmuxError("ABORTED", "the reservation has ended", "Reserve the slice again.");

@@ -1,4 +1,4 @@
-import { ChipmuxError } from "../common/errors.js";
+import { errorFrom } from "../common/errors.js";
 import { LineMerger } from "./lines.js";
 import type { OutputLine, ReserveOptions } from "./options.js";
 import type { Failure, LogRecord, SliceHost, Stream } from "./protocol.js";
@@ -25,10 +25,6 @@ export interface SliceResult {
   attempts: number;
   /** In rank order. */
   ranks: RankResult[];
-}
-
-export function errorOf({ code, message, fix }: Failure): ChipmuxError {
-  return new ChipmuxError(code, message, fix);
 }
 
 /** Gathers what the ranks of a run write and return, one task at a time, and hands their lines to the caller. */
@@ -69,7 +65,7 @@ export class Results {
 
   /** A rank that has failed is a result. Any other failure is thrown. */
   ofCommand(failure: Failure | undefined): SliceResult {
-    if (failure && failure.rank === undefined) throw errorOf(failure);
+    if (failure && failure.rank === undefined) throw errorFrom(failure);
     const ranks = this.#endings.map(({ rank, exitCode, signal }) => ({
       rank,
       host: this.hosts[Math.floor((rank * this.hosts.length) / this.rankCount)] as SliceHost,
@@ -87,7 +83,7 @@ export class Results {
   }
 
   ofFunction<T>(failure: Failure | undefined): T[] {
-    if (failure) throw errorOf(failure);
+    if (failure) throw errorFrom(failure);
     return this.#endings.map(({ value }) => unpackValue(value as string) as T);
   }
 

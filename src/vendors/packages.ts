@@ -10,6 +10,11 @@ export function describePackage({ name, version }: PythonPackage): string {
   return `${name} ${version}`;
 }
 
+/** The command that writes a package's files again, and changes nothing else. */
+export function reinstallCommand(python: Python, { name, version }: PythonPackage): string {
+  return python.pip("install", "--force-reinstall", "--no-deps", `${name}==${version}`);
+}
+
 /** What a package needs on this interpreter, with one of its extras if that is named. */
 export function requirementsOf(python: Python, { requires }: PythonPackage, extra = ""): Requirement[] {
   return requires.filter((requirement) => appliesTo(requirement, { ...python.markers, extra }));

@@ -34,18 +34,18 @@ export const command = defineCommand({
     }
     const { file, ...assessment } = await assessProgram(path, await readFile(path), type, { env: process.env, plugin });
     // An executable that does not fit cannot run, and must not replace one that can.
-    const written = assessment.fits && file && output !== undefined ? await save(file, output) : undefined;
+    const written = assessment.fits ? output : undefined;
+    if (file && written !== undefined) await save(file, written);
     if (json) printJson({ schema: 1, program: path, ...assessment, output: written });
     else printAssessment(path, assessment, written);
     return assessment.fits ? 0 : 1;
   },
 });
 
-async function save(file: Uint8Array, path: string): Promise<string> {
+async function save(file: Uint8Array, path: string): Promise<void> {
   await writeFile(path, file).catch((cause) => {
     throw new ChipmuxError("BAD_FILE", `cannot write ${path} (${errnoOf(cause)})`, "Choose another file.", { cause });
   });
-  return path;
 }
 
 function printAssessment(

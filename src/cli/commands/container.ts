@@ -1,10 +1,9 @@
 import { runContainer } from "../../export/container/run.js";
 import { isTerminal } from "../../host/terminal.js";
+import { TIMED_OUT } from "../../job/options.js";
 import { defineCommand } from "../command.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS } from "../lease-flags.js";
 import { STDERR, say } from "../output.js";
-
-const TIMED_OUT = 124;
 
 export const command = defineCommand({
   usage: "[OPTIONS] -- docker|podman run [ITS OPTIONS] IMAGE [COMMAND...]",

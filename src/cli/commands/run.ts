@@ -1,6 +1,7 @@
 import { ChipmuxError } from "../../common/errors.js";
 import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
+import { signalExitCode } from "../../host/signals.js";
 import { isTerminal } from "../../host/terminal.js";
 import { readClaims } from "../../inventory/claims.js";
 import { idsOf } from "../../inventory/discovery.js";
@@ -11,7 +12,7 @@ import type { Grant } from "../../lease/acquire.js";
 import type { WaitStatus } from "../../lease/options.js";
 import { defineCommand } from "../command.js";
 import { pointToDoctor } from "../doctor-hint.js";
-import { followInterrupt, signalExitCode } from "../exit.js";
+import { followInterrupt } from "../exit.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
 import { print, printJson, STDERR, say, warn } from "../output.js";
 

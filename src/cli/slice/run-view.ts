@@ -1,10 +1,10 @@
 import { range } from "../../common/collections.js";
+import { errorFrom } from "../../common/errors.js";
 import { escapeForTerminal, plural } from "../../common/text.js";
 import { isTerminal } from "../../host/terminal.js";
 import { LineMerger } from "../../slice/lines.js";
 import type { OutputLine } from "../../slice/options.js";
 import type { Failure, LogRecord } from "../../slice/protocol.js";
-import { errorOf } from "../../slice/results.js";
 import { paint, printJson, remark, STDERR, STDOUT, type Style, say, warning, write } from "../output.js";
 
 /** How much of the failed rank's stderr is shown again, when other output has buried it. */
@@ -57,7 +57,7 @@ export class RunView {
   conclude(failure: Failure | undefined, json = false): number {
     if (!failure) return 0;
     const { message, rank, exitCode } = failure;
-    if (rank === undefined) throw errorOf(failure);
+    if (rank === undefined) throw errorFrom(failure);
     const lastErrors = this.#lastErrors.get(rank) ?? [];
     if (this.#lastShown !== rank && lastErrors.length > 0) {
       say(`the end of rank ${rank}'s stderr:`, "dim");

@@ -1,5 +1,5 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from "node:worker_threads";
-import { ChipmuxError, type ErrorDescription } from "../../common/errors.js";
+import { ChipmuxError, type ErrorDescription, errorFrom } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
 import type { Environment } from "../../host/host.js";
 import type { Target } from "../driver.js";
@@ -43,7 +43,7 @@ export function claimDevice(
   if (!answer || "error" in answer) {
     void worker.terminate();
     if (answer?.id && answer.error.code === "DEVICE_UNUSABLE") onUnusable(answer.id);
-    if (answer) throw new ChipmuxError(answer.error.code, answer.error.message, answer.error.fix);
+    if (answer) throw errorFrom(answer.error);
     throw new ChipmuxError(
       "SYSTEM_ERROR",
       `looking for device ${device} did not finish`,

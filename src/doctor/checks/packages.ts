@@ -1,7 +1,14 @@
 import { admits } from "../../common/requirement.js";
 import { listChoices, plural, shellQuote } from "../../common/text.js";
 import { type Finding, type Framework, fail, type Python, pass, warn } from "../../vendors/checkup.js";
-import { describePackage, fixRequirement, frameworkCheck, installed, requirementsOf } from "../../vendors/packages.js";
+import {
+  describePackage,
+  fixRequirement,
+  frameworkCheck,
+  installed,
+  reinstallCommand,
+  requirementsOf,
+} from "../../vendors/packages.js";
 import type { Step } from "../steps.js";
 import type { Subject, Survey } from "../survey.js";
 
@@ -87,7 +94,7 @@ function judgeLibraries(python: Python, framework: Framework): Finding {
     if (lost === undefined) continue;
     return fail(
       `${describePackage(owner)} is installed, but ${lost} is missing or empty`,
-      python.pip("install", "--force-reinstall", "--no-deps", `${owner.name}==${owner.version}`),
+      reinstallCommand(python, owner),
     );
   }
   return pass("Its native libraries are there");

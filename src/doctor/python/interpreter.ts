@@ -3,7 +3,7 @@ import { join, resolve } from "node:path";
 import * as v from "valibot";
 import { formatDuration } from "../../common/duration.js";
 import { messageOf, orUndefined } from "../../common/errors.js";
-import { shellJoin, truncate } from "../../common/text.js";
+import { lastLine, shellJoin, truncate } from "../../common/text.js";
 import { runBriefly } from "../../host/brief-child.js";
 import { findExecutable, requireExecutable } from "../../host/executables.js";
 import type { Environment } from "../../host/host.js";
@@ -51,7 +51,7 @@ async function describe(path: string, env: Environment): Promise<Python> {
   const description = readReport(descriptionSchema, stdout);
   if (!description) {
     if (ending === undefined) throw new Error(`${path} did not answer within ${formatDuration(TIMEOUT_MS)}`);
-    const lastWords = truncate(stderr.trim().split("\n").at(-1) ?? "", 200);
+    const lastWords = truncate(lastLine(stderr), 200);
     throw new Error(
       `${path} is not a working Python 3${ending === 0 ? "" : `; it ended with ${ending}`}${lastWords && `: ${lastWords}`}`,
     );

@@ -4,7 +4,7 @@ import { shellJoin } from "../../common/text.js";
 import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
 import { liveProcesses } from "../../host/processes.js";
-import { signalNumber } from "../../host/signals.js";
+import { signalExitCode } from "../../host/signals.js";
 import { leaseLabel } from "../../job/container-engine.js";
 import { type ContainerLine, parseContainerLine } from "../../job/container-line.js";
 import { Helper, plainOptions } from "../../job/helper-client.js";
@@ -54,7 +54,7 @@ export async function runContainer(
     relay.forwardTo(() => (running ? [running] : []));
     const [[code, signal], end] = await Promise.all([once(client, "exit"), helper.until("detached", "released")]);
     relay.stopForwarding();
-    const exitCode = code ?? 128 + signalNumber(signal);
+    const exitCode = code ?? signalExitCode(signal);
     return { lease, exitCode, timedOut: end.type === "released" && end.timedOut, detached: end.type === "detached" };
   } finally {
     helper.abandon();

@@ -6,7 +6,7 @@ import * as v from "valibot";
 import { becomesTrue } from "../../common/async.js";
 import { ChipmuxError, orUndefined, usageError } from "../../common/errors.js";
 import { commandScript, packagePath } from "../../common/package.js";
-import { plural } from "../../common/text.js";
+import { lastLine, plural } from "../../common/text.js";
 import { validate } from "../../common/validate.js";
 import { requireExecutable } from "../../host/executables.js";
 import type { Environment } from "../../host/host.js";
@@ -113,9 +113,9 @@ async function launch(type: string, python: string, { slices, env, say }: Simula
 }
 
 function startError(folder: string): ChipmuxError {
-  const lastLine = orUndefined(() => readFileSync(`${folder}/log`, "utf8").trim().split("\n").at(-1));
+  const reason = orUndefined(() => lastLine(readFileSync(`${folder}/log`, "utf8")));
   const fix = "It needs user namespaces (try `unshare -rn true`), and 600 MB of memory plus 170 MB a host.";
-  return new ChipmuxError("CLUSTER_FAILED", `the simulated cluster did not start: ${lastLine || "it ended"}`, fix);
+  return new ChipmuxError("CLUSTER_FAILED", `the simulated cluster did not start: ${reason || "it ended"}`, fix);
 }
 
 export async function stopSimulatedCluster({ init, folder }: SimulatedCluster, env: Environment): Promise<void> {

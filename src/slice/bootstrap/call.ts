@@ -3,10 +3,10 @@ import { machine } from "node:os";
 import { Readable } from "node:stream";
 import { range } from "../../common/collections.js";
 import { ChipmuxError, toChipmuxError } from "../../common/errors.js";
-import { plural } from "../../common/text.js";
+import { lastLine, plural } from "../../common/text.js";
 import type { StandaloneArchive } from "../../export/standalone/pack.js";
 import { type Calls, REPLY_MARK, type Reply, type RequestOf, type ResultOf } from "./protocol.js";
-import { execute, type Finished, lastLine, loginCommand, loginError, type Remote } from "./remote.js";
+import { execute, type Finished, loginCommand, loginError, type Remote } from "./remote.js";
 
 const NOT_INSTALLED = 97;
 const SSH_FAILED = 255;
@@ -62,7 +62,7 @@ function failure(remote: Remote, { code, stderr }: Finished): ChipmuxError {
   const fix = "A host needs this machine's architecture, glibc 2.28, tar, and 200 MB in its home folder.";
   return new ChipmuxError(
     "CLUSTER_FAILED",
-    `${remote.name}: chipmux does not run there: ${lastLine(stderr) || `exit code ${code}`}`,
+    `${remote.name}: chipmux does not run there: ${lastLine(stderr).trim() || `exit code ${code}`}`,
     fix,
   );
 }

@@ -4,7 +4,7 @@ import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import * as v from "valibot";
 import { ChipmuxError, usageError } from "../../common/errors.js";
-import { shellJoin, shellQuote } from "../../common/text.js";
+import { lastLine, shellJoin, shellQuote } from "../../common/text.js";
 
 export const remoteSchema = v.object({
   /** For messages. */
@@ -51,14 +51,10 @@ export async function execute([program = "", ...args]: readonly string[], input?
   return { code, stdout, stderr };
 }
 
-export function lastLine(output: string): string {
-  return output.trim().split("\n").at(-1)?.trim() ?? "";
-}
-
 export function loginError({ name, via }: Remote, stderr: string): ChipmuxError {
   const fix =
     via === "ssh"
       ? `Make \`ssh ${name} true\` work with no prompt. For new hosts: --ssh 'ssh -o StrictHostKeyChecking=accept-new'`
       : "Make `gcloud compute tpus tpu-vm ssh` work with no prompt; a key with a passphrase needs ssh-add.";
-  return new ChipmuxError("CLUSTER_UNREACHABLE", `${name}: ${lastLine(stderr) || "the connection failed"}`, fix);
+  return new ChipmuxError("CLUSTER_UNREACHABLE", `${name}: ${lastLine(stderr).trim() || "the connection failed"}`, fix);
 }

@@ -6,7 +6,7 @@ import { deferred } from "../../common/async.js";
 import { orUndefined } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
 import type { Environment } from "../../host/host.js";
-import { signalNumber } from "../../host/signals.js";
+import { signalExitCode } from "../../host/signals.js";
 import { createPipe } from "../../host/spawn.js";
 import type { RankEnding, Stream } from "../protocol.js";
 
@@ -60,7 +60,7 @@ export class GuardedCommand {
     guard.once("close", (code, signal) => {
       // With its guard killed, the process group is all that is left to go by.
       if (code !== 0) orUndefined(() => process.kill(-(guard.pid as number), "SIGKILL"));
-      exit.resolve(signal ? { exitCode: 128 + signalNumber(signal), signal } : { exitCode: code || 1 });
+      exit.resolve(signal ? { exitCode: signalExitCode(signal), signal } : { exitCode: code || 1 });
       gone.resolve();
     });
     this.exited = exit.promise;

@@ -5,7 +5,7 @@ import { text } from "node:stream/consumers";
 import { promisify } from "node:util";
 import * as v from "valibot";
 import { ChipmuxError, errnoOf, messageOf, orUndefined } from "../../common/errors.js";
-import { truncate } from "../../common/text.js";
+import { lastLine, truncate } from "../../common/text.js";
 import type { Environment } from "../../host/host.js";
 import type { ClusterOptions } from "../options.js";
 import { recallCluster } from "./remembered.js";
@@ -108,7 +108,7 @@ export class RayClient {
       return new ChipmuxError("PERMISSION_DENIED", `the cluster at ${this.endpoint.name} ${what}`, fix);
     }
     // Ray's errors are tracebacks.
-    const reason = `HTTP ${status}: ${truncate(body.trim().split("\n").at(-1) ?? "", 200)}`;
+    const reason = `HTTP ${status}: ${truncate(lastLine(body), 200)}`;
     if (PASSING_STATUSES.includes(status)) return this.#unreachable(new Error(reason));
     return this.#failure(`answered ${path.split("?")[0]} with ${reason}`);
   }

@@ -33,7 +33,8 @@ export function discoverCards(host: Host): Card[] {
 
 function slotsByName(host: Host): Map<string | undefined, number> {
   const told = splitList(host.env[SLOTS_VARIABLE]).map((pair) => pair.split("="));
-  const linked = host.list("/dev").map((link) => [host.linkName(`/dev/${link}`), link]);
+  const links = host.list("/dev").filter((name) => name.startsWith("veslot"));
+  const linked = links.map((link) => [host.linkName(`/dev/${link}`), link]);
   return new Map(
     [...told, ...linked].flatMap(([name, link = ""]) => {
       const slot = numberAfter("veslot", link);

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { ChipmuxError } from "../../../common/errors.js";
 import { splitList } from "../../../common/text.js";
 import { Machine } from "../../../host/machine.js";
-import { libc } from "../../../host/native.js";
+import { getenv } from "../../../host/native.js";
 import { discoverNpus, type Npu, targetName } from "../../../vendors/mblt/discover.js";
 import type { Target } from "../../driver.js";
 import { refuseIfSimulated } from "../simulated.js";
@@ -55,7 +55,7 @@ function findNpu({ id, env }: Target): Npu {
 
 /** The runtime numbers the devices that its variable lists from 0, and reads that from C's environment. */
 function runtimeNumber({ number = 0, nodes }: Npu, { id }: Target): number {
-  const visible = splitList(libc("const char *getenv(const char *name)")(VISIBLE_DEVICES) ?? "");
+  const visible = splitList(getenv(VISIBLE_DEVICES) ?? "");
   const position = visible.length === 0 ? number : visible.map(Number).indexOf(number);
   if (position >= 0) return position;
   const message = `${id} is ${nodes[0]}, which ${VISIBLE_DEVICES}=${visible} hides`;

@@ -1,12 +1,10 @@
 import { closeSync, openSync, readFileSync } from "node:fs";
-import { libc } from "../../../host/native.js";
+import { libc, openForGood } from "../../../host/native.js";
 import type { Python } from "./locate.js";
 
 // Runs Python inside this process, through its stable ABI. A process has one interpreter, which is never shut down.
 
-const RTLD_NOW = 2;
 const RTLD_GLOBAL = 0x100;
-const RTLD_NODELETE = 0x1000;
 const LOCK_EX = 2;
 const PY_FILE_INPUT = 257;
 
@@ -42,8 +40,7 @@ function loadGlobally(library: string): void {
   // Bound first, because looking up a symbol clears the last error.
   const lastError = libc("const char *dlerror()");
   if (libc("void *dlsym(void *library, const char *symbol)")(null, "Py_IsInitialized")) return;
-  if (!libc("void *dlopen(const char *path, int flags)")(library, RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE))
-    throw new Error(lastError());
+  if (!openForGood(library, RTLD_GLOBAL)) throw new Error(lastError());
 }
 
 function initialize({ executable, path }: Python): void {

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
-import { shellQuote } from "../../../common/text.js";
+import { lastLine, shellQuote } from "../../../common/text.js";
 import { findExecutable } from "../../../host/executables.js";
 import type { Environment } from "../../../host/host.js";
 import type { Target } from "../../driver.js";
@@ -75,6 +75,5 @@ function activePython(env: Environment): string | undefined {
 function ask(python: string, env: Environment): Answer | undefined {
   const options = { env, encoding: "utf8", stdio: "pipe", timeout: PYTHON_TIMEOUT_MS } as const;
   // A start-up script may print before it.
-  const lastLine = () => execFileSync(python, ["-c", QUESTION], options).trim().split("\n").at(-1) as string;
-  return orUndefined(() => JSON.parse(lastLine()));
+  return orUndefined(() => JSON.parse(lastLine(execFileSync(python, ["-c", QUESTION], options))));
 }

@@ -1,5 +1,5 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from "node:worker_threads";
-import { ChipmuxError, type ErrorDescription, orUndefined } from "../../../common/errors.js";
+import { ChipmuxError, type ErrorDescription, errorFrom, orUndefined } from "../../../common/errors.js";
 import { packagePath } from "../../../common/package.js";
 import {
   type Batch,
@@ -23,8 +23,6 @@ const LONGEST_START_MS = 120_000;
 type Question = Message<Questions>;
 type Answer<Asked extends Question> = ReturnType<Questions[Asked[0]]>;
 type Listener = (outcome: { value: unknown } | ChipmuxError) => void;
-
-const errorFrom = ({ code, message, fix }: ErrorDescription) => new ChipmuxError(code, message, fix);
 
 /** The caller's end of a card's thread, which alone has its context. While that is busy, commands gather into batches. */
 export class Channel {

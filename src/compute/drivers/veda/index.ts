@@ -1,5 +1,5 @@
 import { basename } from "node:path";
-import { ChipmuxError, type ErrorDescription } from "../../../common/errors.js";
+import { type ErrorDescription, errorFrom } from "../../../common/errors.js";
 import { Machine } from "../../../host/machine.js";
 import { Pages } from "../../../host/pages.js";
 import { discoverCards } from "../../../vendors/ve/discover.js";
@@ -44,7 +44,7 @@ function openCard(target: Target): Backend {
   });
   const ordinal = ordinalOf(veda, id, minorOf(target));
   const loss = losses.get(ordinal);
-  if (loss) throw new ChipmuxError(loss.code, loss.message, loss.fix);
+  if (loss) throw errorFrom(loss);
 
   const size = new BigUint64Array(1);
   veda.vedaDeviceTotalMem(size, ordinal);

@@ -1,27 +1,21 @@
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import type { Environment } from "../../../host/host.js";
-import { koffi, libc, loadLibrary, type NativeFunction } from "../../../host/native.js";
+import { koffi, libc, loadLibrary, type NativeFunction, openForGood } from "../../../host/native.js";
 import { TENSOR_FUNCTIONS, TYPES, VEDA_FUNCTIONS } from "./abi.js";
 import { fixFor, locateVeda, VEDA_LIBRARIES, type VedaLibrary } from "./locate.js";
 
-const RTLD_NOW = 2;
 const RTLD_NOLOAD = 4;
-/** They start threads, and so must outlive the worker that loaded them. */
-const RTLD_NODELETE = 0x1000;
 
 export type Veda = Record<keyof typeof VEDA_FUNCTIONS | keyof typeof TENSOR_FUNCTIONS, NativeFunction>;
-
-const dlopen = (name: string, flags = 0) =>
-  libc("void *dlopen(const char *path, int flags)")(name, RTLD_NOW | RTLD_NODELETE | flags);
 
 /** Loads NEC's libraries, each before those that need it, unless the process has them already. It starts nothing. */
 export function loadVeda(id: string, env: Environment): Veda {
   const lastError = libc("const char *dlerror()");
   const names = Object.keys(VEDA_LIBRARIES) as VedaLibrary[];
-  const isLoaded = (name: string) => dlopen(name, RTLD_NOLOAD);
+  const isLoaded = (name: string) => openForGood(name, RTLD_NOLOAD);
   const paths = isLoaded("libveda-tensors.so.0") ? {} : locateVeda(env);
   const failures = names.flatMap((name) =>
-    isLoaded(name) || dlopen(paths[name] ?? name) ? [] : [{ name, reason: lastError() }],
+    isLoaded(name) || openForGood(paths[name] ?? name) ? [] : [{ name, reason: lastError() }],
   );
   // A build of VEDA need not use each of them.
   if (!failures.some(({ name }) => name === names.at(-1))) return bindVeda();

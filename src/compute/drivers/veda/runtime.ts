@@ -1,7 +1,7 @@
 import { isMainThread } from "node:worker_threads";
 import { range } from "../../../common/collections.js";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
-import { koffi, libc, loadLibrary } from "../../../host/native.js";
+import { getenv, koffi, libc, loadLibrary } from "../../../host/native.js";
 import { SET_LOG_LEVEL, VEDA_ERROR } from "./abi.js";
 import { nameOfResult, type Veda } from "./library.js";
 
@@ -10,9 +10,6 @@ import { nameOfResult, type Veda } from "./library.js";
 /** A lease takes their place. `_VENODELIST` is a scheduler's or an enclosing lease's, and still counts. */
 const OVERRIDDEN_VARIABLES = ["VEDA_VISIBLE_DEVICES", "VE_NODE_NUMBER"];
 const BELOW_EVERY_LOG_LEVEL = 0;
-
-// The C library's environment, which a worker's `process.env` does not reach.
-const getenv = (name: string): string | null => libc("const char *getenv(const char *name)")(name);
 
 /**
  * Starts VEDA, unless somebody in this process has. Ending it is then left to them.

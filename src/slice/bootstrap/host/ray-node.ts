@@ -4,11 +4,11 @@ import * as v from "valibot";
 import { becomesTrue } from "../../../common/async.js";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
 import { packagePath } from "../../../common/package.js";
+import { lastLine } from "../../../common/text.js";
 import type { Environment } from "../../../host/host.js";
 import { liveProcesses } from "../../../host/processes.js";
 import { askToStop, signalProcess } from "../../../host/signals.js";
 import { DEFAULT_GRACE_MS } from "../../../job/options.js";
-import { lastLine } from "../remote.js";
 
 export const NODE_FORMAT = 1;
 const LONGEST_START_MS = 180_000;
@@ -65,7 +65,8 @@ export class RayNode {
     if (rayStart && output().includes(READY)) return record([keeperPid, rayStart.pid]);
     await this.stop();
     const fix = `See ${this.#logPath} there. The hosts must be able to reach each other on every TCP port.`;
-    throw new ChipmuxError("CLUSTER_FAILED", `Ray did not start: ${lastLine(output()) || "it gave no reason"}`, fix);
+    const reason = lastLine(output()).trim() || "it gave no reason";
+    throw new ChipmuxError("CLUSTER_FAILED", `Ray did not start: ${reason}`, fix);
   }
 
   async stop(): Promise<void> {

@@ -12,7 +12,14 @@ import {
   pass,
   warn,
 } from "../../checkup.js";
-import { describePackage, fixRequirement, frameworkCheck, installed, requirementsOf } from "../../packages.js";
+import {
+  describePackage,
+  fixRequirement,
+  frameworkCheck,
+  installed,
+  reinstallCommand,
+  requirementsOf,
+} from "../../packages.js";
 import type { Chip } from "../discover.js";
 
 export const LIBTPU_PACKAGES = ["libtpu", "libtpu-nightly"];
@@ -49,10 +56,9 @@ export function libtpuCheck(framework: Framework, fallsBackWithout: (exam: Exam<
     if (python.hasFile(bundledCopy(main))) return pass(`It loads its own copy, ${bundledCopy(main)}`);
     if (!libtpu) return without(`${describePackage(main)} is installed without libtpu, in ${python.path}`, install);
     if (!python.hasFile(libraryOf(libtpu))) {
-      const reinstall = python.pip("install", "--force-reinstall", "--no-deps", `${libtpu.name}==${libtpu.version}`);
       return without(
         `${describePackage(libtpu)} is installed, but ${libraryOf(libtpu)} is missing or empty`,
-        reinstall,
+        reinstallCommand(python, libtpu),
       );
     }
     return comparePin(python, main, libtpu);

@@ -1,4 +1,4 @@
-import { closeSync, constants, fstatSync, openSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, readFileSync } from "node:fs";
 import { libc, systemError } from "./native.js";
 
 export type LockMode = "shared" | "exclusive";
@@ -12,6 +12,15 @@ export function openRegularFile(path: string, flags = 0): number {
   if (fstatSync(fd).isFile()) return fd;
   closeSync(fd);
   throw new Error(`${path} is not a regular file`);
+}
+
+export function readRegularFile(path: string): string {
+  const fd = openRegularFile(path);
+  try {
+    return readFileSync(fd, "utf8");
+  } finally {
+    closeSync(fd);
+  }
 }
 
 /** flock(2) without waiting. The lock lasts until the last copy of `fd`, in any process, is closed. */

@@ -1,23 +1,38 @@
-import { usageError } from "../common/errors.js";
+import { lstatSync, realpathSync } from "node:fs";
+import { ChipmuxError, errnoOf, messageOf, usageError } from "../common/errors.js";
 import { splitList } from "../common/text.js";
-import type { Host } from "../host/host.js";
+import { readRegularFile } from "../host/flock.js";
+import type { Machine } from "../host/machine.js";
 import type { Vendor } from "../vendors/vendor.js";
+import type { FoundDevice } from "./discovery.js";
 
 const POOL_FILE = "/etc/chipmux/pool";
 
 /** Names the setting that keeps a device from being leased, if one does. */
-export type Pool = (id: string) => string | undefined;
+export type Pool = (device: FoundDevice) => string | undefined;
 
-/** The host's file and the user's variable each narrow the pool; neither can widen what the other has left. */
-export function readPool(host: Host, vendors: readonly Vendor[]): Pool {
-  const texts = { [POOL_FILE]: host.read(POOL_FILE), CHIPMUX_POOL: host.env.CHIPMUX_POOL };
+/** The host's file, the user's variable and the vendor's each narrow the pool; none can widen what another has left. */
+export function readPool(host: Machine, vendors: readonly Vendor[]): Pool {
+  const texts = { [POOL_FILE]: readPoolFile(host), CHIPMUX_POOL: host.env.CHIPMUX_POOL };
   const settings = Object.entries(texts).map(([source, text]) => ({ source, ...parsePool(text, source) }));
   for (const { source, kinds } of settings) {
     // Not an error, because the host's file may name the kind of a plugin that this user has not loaded.
     const unknown = kinds.find((kind) => !vendors.some((vendor) => vendor.kind === kind));
     if (unknown) host.warn(`${source} names "${unknown}", which is not a kind of device, so that entry limits nothing`);
   }
-  return (id) => settings.find(({ admits }) => !admits(id))?.source;
+  return ({ id, device }) => settings.find(({ admits }) => !admits(id))?.source ?? device.hiddenBy;
+}
+
+/** Empty if there is none. One that cannot be read is an error, because it may be there to protect a device. */
+export function readPoolFile(machine: Machine): string {
+  const path = machine.path(POOL_FILE);
+  try {
+    return lstatSync(path, { throwIfNoEntry: false }) ? readRegularFile(realpathSync.native(path)) : "";
+  } catch (error) {
+    const message = `cannot read the pool, ${POOL_FILE} (${errnoOf(error) ?? messageOf(error)})`;
+    const fix = "Have root make it a file that everybody can read, in a folder that everybody can enter.";
+    throw new ChipmuxError("BAD_FILE", message, fix, { cause: error });
+  }
 }
 
 /** `tpu:0-3` admits only those TPUs; `!tpu:7` admits all but that one. A kind that is not named is not limited. */

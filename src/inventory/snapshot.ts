@@ -43,7 +43,8 @@ export async function takeSnapshot(machine: Machine, options: ListOptions, earli
     return working ? withoutUndefined({ ...info, idleSince: undefined }) : info;
   };
 
-  const devices = found.map(({ id, vendor, device, unusable }): Device => {
+  const devices = found.map((one): Device => {
+    const { id, vendor, device, unusable } = one;
     const holders = (sightings.byDevice.get(id) ?? []).filter(({ presumed }) => !presumed || !locked.has(id));
     const lease = locked.has(id) ? leases.findLast(({ devices }) => devices.includes(id)) : undefined;
     const use = locked.has(id) ? "leased" : holders.length > 0 ? "busy" : "free";
@@ -57,7 +58,7 @@ export async function takeSnapshot(machine: Machine, options: ListOptions, earli
       memoryTotalBytes: device.memoryTotalBytes,
       state: unusable ? "unusable" : use,
       reason: unusable,
-      outsidePool: pool(id) ? true : undefined,
+      outsidePool: pool(one) ? true : undefined,
       lease: lease && describe(lease),
       holders: holders.map((holder) => describeHolder(machine, holder)),
       readings: readings.get(id) ?? {},

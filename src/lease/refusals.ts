@@ -10,18 +10,15 @@ import { place, type Shapes } from "./placement.js";
 const MOST_SETS_SUGGESTED = 4;
 
 /** Undefined if the device could be leased. */
-export function refuseDevice(
-  { id, unusable }: FoundDevice,
-  parent: Claim | undefined,
-  pool: Pool,
-): ChipmuxError | undefined {
+export function refuseDevice(device: FoundDevice, parent: Claim | undefined, pool: Pool): ChipmuxError | undefined {
+  const { id, unusable } = device;
   if (parent && !parent.devices.includes(id)) {
     const message = `${id} is not part of the enclosing lease, ${parent.id}`;
     return new ChipmuxError("OUTSIDE_LEASE", message, `Choose among ${parent.devices.join(", ")}.`);
   }
   const fix = "Choose another device.";
   if (unusable) return new ChipmuxError("DEVICE_UNUSABLE", `${id} is unusable: ${unusable}`, fix);
-  const setting = pool(id);
+  const setting = pool(device);
   return setting ? new ChipmuxError("OUTSIDE_POOL", `${id} is kept out of the pool by ${setting}`, fix) : undefined;
 }
 

@@ -33,6 +33,7 @@ export const devicesSchema = v.array(
     numaNode: v.optional(count),
     memoryTotalBytes: v.optional(amount),
     unusable: v.optional(v.string()),
+    hiddenBy: v.optional(v.string()),
     details: v.optional(v.record(v.string(), v.union([v.string(), v.number(), v.boolean()]))),
   }),
 );

@@ -19,6 +19,8 @@ export interface VendorDevice {
   memoryTotalBytes?: number;
   /** Why no job could use it, if none could. */
   unusable?: string;
+  /** The inherited variable that leaves it out, as when a scheduler has given it to somebody else. It is not leased. */
+  hiddenBy?: string;
   /** Anything else worth showing in `ls --json`. */
   details?: Record<string, string | number | boolean>;
 }

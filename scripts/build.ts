@@ -57,6 +57,7 @@ rmSync("dist", { recursive: true, force: true });
 await buildLibrary();
 await buildProgram("chipmux", "src/cli/main.ts");
 await buildProgram("helper", "src/job/helper-main.ts");
+await buildProgram("heir", "src/job/heir-main.ts");
 await buildProgram("slice-agent", "src/slice/host/agent-main.ts");
 await buildProgram("slice-guard", "src/slice/host/guard-main.ts");
 embedOnnxRuntime();

@@ -23,7 +23,8 @@ export const JOB_FLAGS = {
   "require-use": { value: "TIME", help: "stop a job, with exit code 1, if it has opened none of its devices by then" },
   grace: { value: "TIME", help: "how long processes get between TERM and KILL (default 10s)" },
   isolate: { help: "hide the nodes of all other devices, with bubblewrap" },
-  linger: { help: "wait for processes that the command leaves behind, instead of stopping them" },
+  linger: { help: "wait for the processes that a command leaves running, even if it has failed" },
+  "no-linger": { help: "stop the processes that a command leaves running, even if it has succeeded" },
 } as const;
 
 export function leaseOptions(values: Values<typeof LEASE_FLAGS>): LeaseOptions {
@@ -43,7 +44,9 @@ export function leaseOptions(values: Values<typeof LEASE_FLAGS>): LeaseOptions {
 }
 
 export function jobOptions(values: Values<typeof LEASE_FLAGS & typeof JOB_FLAGS>): JobOptions {
-  const { timeout, grace, isolate, linger } = values;
+  const { timeout, grace, isolate } = values;
+  if (values.linger && values["no-linger"]) throw usageError("--linger contradicts --no-linger", "Give one of them.");
+  const linger = values["no-linger"] ? false : values.linger;
   return { ...leaseOptions(values), timeout, requireUse: values["require-use"], grace, isolate, linger };
 }
 

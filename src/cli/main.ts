@@ -1,11 +1,10 @@
 import { toChipmuxError } from "../common/errors.js";
 import { importModule, packageVersion } from "../common/package.js";
-import { escapeForTerminal } from "../common/text.js";
 import { exitProcess } from "../host/native.js";
 import { parseArguments } from "./command.js";
 import { type CommandEntry, findCommand } from "./command-table.js";
 import { printCommandHelp, printOverview } from "./help.js";
-import { print, printJson, STDERR, say, write } from "./output.js";
+import { print, printJson, sayError } from "./output.js";
 
 /** A larger command is built with the library, because every command pays for what this bundle holds. */
 const apart = (name: string) => () => importModule(`./${name}.js`);
@@ -67,8 +66,7 @@ async function main(args: string[]): Promise<number> {
 function report(thrown: unknown, json: boolean): number {
   const error = toChipmuxError(thrown);
   if (json) printJson({ schema: 1, error });
-  say(error.message, "red");
-  write(STDERR, `  ${escapeForTerminal(error.fix)}\n`);
+  sayError(error);
   return error.exitCode;
 }
 

@@ -1,6 +1,6 @@
 import { writeSync } from "node:fs";
 import { styleText } from "node:util";
-import { errnoOf } from "../common/errors.js";
+import { type ErrorDescription, errnoOf } from "../common/errors.js";
 import { escapeForTerminal } from "../common/text.js";
 import { exitProcess } from "../host/native.js";
 import { isTerminal } from "../host/terminal.js";
@@ -45,6 +45,11 @@ export function printJson(value: unknown): void {
 /** A line that is not a result. */
 export function say(message: string, style?: Style): void {
   write(STDERR, remark(message, style));
+}
+
+export function sayError({ message, fix }: ErrorDescription): void {
+  say(message, "red");
+  write(STDERR, `  ${escapeForTerminal(fix)}\n`);
 }
 
 /** What `say` writes. */

@@ -20,6 +20,6 @@ export const QUEUE_COLUMNS: Column<Row>[] = [
 ];
 
 function formatState(row: Row): string {
-  if ("position" in row) return `waiting #${row.position}`;
+  if ("position" in row) return `${row.stopped ? "stopped" : "waiting"} #${row.position}`;
   return withIdleness(row.type === "hold" ? "held" : "running", row);
 }

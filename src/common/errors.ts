@@ -16,6 +16,7 @@ const EXIT_CODES = {
   COMMAND_NOT_FOUND: 127,
   ABORTED: 1,
   BAD_FILE: 1,
+  OUTPUT_TOO_LARGE: 1,
   CANNOT_ISOLATE: 1,
   LEASE_ENDED: 1,
   PERMISSION_DENIED: 1,
@@ -97,11 +98,31 @@ export function errnoOf(error: unknown): string | undefined {
   return (error as NodeJS.ErrnoException | undefined)?.code;
 }
 
+/** The errors that say only that something has run out, with what to do about each. */
+const SHORTAGES: Record<string, string> = {
+  EMFILE: "This process has run out of file descriptors. Raise `ulimit -n`.",
+  ENFILE: "The host has run out of file descriptors. Close some programs, or raise fs.file-max.",
+  EAGAIN: "This user has run out of processes. Raise `ulimit -u`, or run fewer at once.",
+  ENOMEM: "Memory has run out. Free some, and try again.",
+  ENOSPC: "The disk has run out of space or of inodes. Free some, and try again.",
+};
+
+export function isShortage(error: unknown): boolean {
+  return (errnoOf(error) ?? "") in SHORTAGES;
+}
+
+/** A look that has failed for want of descriptors or memory must not pass for one that has found nothing. */
+export function rethrowShortage(error: unknown): void {
+  if (["EMFILE", "ENFILE", "ENOMEM"].includes(errnoOf(error) ?? "")) throw error;
+}
+
 export function toChipmuxError(error: unknown): ChipmuxError {
   if (error instanceof ChipmuxError) return error;
   // The command and the library are bundled apart, so each has a class of its own.
   if (error instanceof Error && error.name === "ChipmuxError") return error as ChipmuxError;
-  const fix = "If the cause is not on this host, report it with the file that `chipmux capture` writes.";
+  const fix =
+    SHORTAGES[errnoOf(error) ?? ""] ??
+    "If the cause is not on this host, report it with the file that `chipmux capture` writes.";
   return new ChipmuxError("SYSTEM_ERROR", messageOf(error), fix, { cause: error });
 }
 
@@ -111,5 +132,14 @@ export function orUndefined<T>(action: () => T): T | undefined {
     return action();
   } catch {
     return undefined;
+  }
+}
+
+/** Like `orUndefined`, where undefined is taken to mean that something is not there. A shortage is thrown. */
+export function orAbsent<T>(action: () => T): T | undefined {
+  try {
+    return action();
+  } catch (error) {
+    return void rethrowShortage(error);
   }
 }

@@ -36,7 +36,8 @@ export type Ioctl = (request: number, argument?: Uint8Array) => Promise<number>;
 
 /**
  * A vendor's only door to the machine. Paths are written as on a real host, and `CHIPMUX_ROOT` is applied beneath
- * them, so one body of code serves real, simulated and captured hosts. Reads never throw: what is not there is absent.
+ * them, so one body of code serves real, simulated and captured hosts.
+ * What cannot be read is absent. A read throws only if this process has run out of descriptors or memory.
  */
 export interface Host {
   readonly env: Environment;

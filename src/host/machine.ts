@@ -1,6 +1,6 @@
 import * as fs from "node:fs";
 import { basename, dirname } from "node:path";
-import { errnoOf, orUndefined, usageError } from "../common/errors.js";
+import { errnoOf, orAbsent, orUndefined, usageError } from "../common/errors.js";
 import type { Environment, Host, Ioctl, Listener, NativeLibrary, PciFunction } from "./host.js";
 import { findListeners } from "./listeners.js";
 import { koffi, loadLibrary } from "./native.js";
@@ -44,7 +44,7 @@ export class Machine implements Host {
   }
 
   read(path: string): string | undefined {
-    return orUndefined(() => fs.readFileSync(this.path(path), READ_OPTIONS).trim());
+    return orAbsent(() => fs.readFileSync(this.path(path), READ_OPTIONS).trim());
   }
 
   readNumber(path: string): number | undefined {
@@ -53,7 +53,7 @@ export class Machine implements Host {
   }
 
   list(path: string): string[] {
-    return orUndefined(() => fs.readdirSync(this.path(path))) ?? [];
+    return orAbsent(() => fs.readdirSync(this.path(path))) ?? [];
   }
 
   linkName(path: string): string | undefined {

@@ -1,5 +1,6 @@
 import { constants } from "node:os";
-import { koffi, libc, O_CLOEXEC } from "./native.js";
+import { rethrowShortage } from "../common/errors.js";
+import { koffi, libc, O_CLOEXEC, systemError } from "./native.js";
 
 export interface OpenFiles {
   /** Path → the processes that have it open, with their descriptors. */
@@ -33,7 +34,7 @@ export function scanOpenFiles(procFolder: string, pids: readonly number[], paths
   const scan = (pid: number, folder: number): boolean => {
     for (;;) {
       const bytes: number = readEntries(SYS_GETDENTS64, folder, entries, entries.length);
-      if (bytes <= 0) return true;
+      if (bytes <= 0) return bytes === 0 || !wasRefused();
       for (let at = 0; at < bytes; at += entries.readUInt16LE(at + ENTRY_LENGTH)) {
         const fd = numberAt(at + ENTRY_NAME);
         if (fd < 0) continue;
@@ -46,8 +47,11 @@ export function scanOpenFiles(procFolder: string, pids: readonly number[], paths
   };
   for (const pid of pids) {
     const folder: number = open(`${procFolder}/${pid}/fd`, O_CLOEXEC);
-    if (folder < 0 ? wasRefused() : !scan(pid, folder)) result.unreadable.add(pid);
-    if (folder >= 0) close(folder);
+    try {
+      if (folder < 0 ? wasRefused() : !scan(pid, folder)) result.unreadable.add(pid);
+    } finally {
+      if (folder >= 0) close(folder);
+    }
   }
   return result;
 }
@@ -59,8 +63,10 @@ function numberAt(start: number): number {
   return number;
 }
 
-/** Any other failure means that the process or the descriptor has just gone. */
+/** Throws for a shortage. Any other failure means that the process or the descriptor has just gone. */
 function wasRefused(): boolean {
   const errno = koffi().errno();
-  return errno === constants.errno.EACCES || errno === constants.errno.EPERM;
+  if (errno === constants.errno.EACCES || errno === constants.errno.EPERM) return true;
+  if (errno !== constants.errno.ENOENT) rethrowShortage(systemError("looking for open devices", errno));
+  return false;
 }

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { groupBy } from "../common/collections.js";
-import { orUndefined } from "../common/errors.js";
+import { orAbsent, orUndefined } from "../common/errors.js";
 import { truncate } from "../common/text.js";
 import { type OpenFiles, scanOpenFiles } from "./open-files.js";
 
@@ -66,7 +66,7 @@ export class ProcessTable {
   }
 
   read(path: string): string | undefined {
-    return orUndefined(() => readFileSync(`${this.#folder}/${path}`, "utf8"));
+    return orAbsent(() => readFileSync(`${this.#folder}/${path}`, "utf8"));
   }
 
   /** One line of `/proc/PID/status`, less its name. */
@@ -75,7 +75,7 @@ export class ProcessTable {
   }
 
   pids(): number[] {
-    return (orUndefined(() => readdirSync(this.#folder)) ?? []).map(Number).filter((pid) => pid > 0);
+    return (orAbsent(() => readdirSync(this.#folder)) ?? []).map(Number).filter((pid) => pid > 0);
   }
 
   stat(pid: number): ProcessStat | undefined {
@@ -105,6 +105,13 @@ export class ProcessTable {
     const found = new Set(ancestors.flatMap((pid) => children.get(pid) ?? []));
     for (const { pid } of found) for (const child of children.get(pid) ?? []) found.add(child);
     return [...found];
+  }
+
+  /** These processes and everything below them, each once. */
+  families(pids: readonly number[]): ProcessStat[] {
+    const below = this.descendants(pids);
+    const heads = [...new Set(pids)].filter((pid) => !below.some((member) => member.pid === pid));
+    return [...heads.flatMap((pid) => this.stat(pid) ?? []), ...below];
   }
 
   openFiles(paths: ReadonlySet<string>, pids: readonly number[] = this.pids()): OpenFiles {

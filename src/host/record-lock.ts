@@ -1,36 +1,56 @@
 import { closeSync, readFileSync, type Stats } from "node:fs";
-import { orUndefined } from "../common/errors.js";
+import { orAbsent } from "../common/errors.js";
 import { openRegularFile } from "./flock.js";
-import { libc } from "./native.js";
+import { libc, systemError } from "./native.js";
 import { inRootPidNamespace } from "./processes.js";
 
 /** A POSIX record lock, as `lockf` takes it. `pid` is absent if the holder is in another PID namespace. */
 export type RecordLock = { state: "held"; pid?: number } | { state: "free" } | { state: "unknown" };
 
 const F_OFD_GETLK = 36;
+const F_OFD_SETLK = 37;
+const F_RDLCK = 0;
 const F_WRLCK = 1;
 const F_UNLCK = 2;
 
 /** Closing any descriptor of a file drops this process's own record locks on it, so these stay open. */
 const ownLockedFiles = new Map<number, number>();
 
+/** fcntl(2) with a `struct flock`, which it returns. A length of 0 runs to the end of any file. */
+function lockCommand(fd: number, command: number, type: number, start: bigint, length: number): Buffer {
+  const flock = Buffer.alloc(32);
+  flock.writeInt16LE(type, 0);
+  flock.writeBigInt64LE(start, 8);
+  flock.writeInt32LE(length, 16);
+  if (libc("int fcntl(int fd, int command, void *argument)")(fd, command, flock) !== 0) throw systemError("fcntl");
+  return flock;
+}
+
+/** Like flock(2), it lasts until the last copy of `fd` is closed. */
+export function takeReadLock(fd: number, start: bigint, length: number): void {
+  lockCommand(fd, F_OFD_SETLK, F_RDLCK, start, length);
+}
+
+/** A lock on any of these bytes, other than those taken through `fd`. */
+export function queryRangeLock(fd: number, start = 0n, length = 0): { start: bigint; pid: number } | undefined {
+  const flock = lockCommand(fd, F_OFD_GETLK, F_WRLCK, start, length);
+  return flock.readInt16LE(0) === F_UNLCK ? undefined : { start: flock.readBigInt64LE(8), pid: flock.readInt32LE(24) };
+}
+
 /** Asks who has locked a file, without taking the lock. */
 export function inspectRecordLock(path: string, stats: Stats): RecordLock {
-  const fd = ownLockedFiles.get(stats.ino) ?? orUndefined(() => openRegularFile(path));
+  const fd = ownLockedFiles.get(stats.ino) ?? orAbsent(() => openRegularFile(path));
   if (fd === undefined) return lookUpInLockTable(stats);
 
-  const flock = Buffer.alloc(32);
-  flock.writeInt16LE(F_WRLCK, 0);
-  const failed = libc("int fcntl(int fd, int command, void *argument)")(fd, F_OFD_GETLK, flock) !== 0;
-  const pid = flock.readInt32LE(24);
-  if (pid === process.pid) {
+  const answer = orAbsent(() => ({ lock: queryRangeLock(fd) }));
+  if (answer?.lock?.pid === process.pid) {
     ownLockedFiles.set(stats.ino, fd);
   } else {
     ownLockedFiles.delete(stats.ino);
     closeSync(fd);
   }
-  if (failed) return lookUpInLockTable(stats);
-  return flock.readInt16LE(0) === F_UNLCK ? { state: "free" } : heldBy(pid);
+  if (!answer) return lookUpInLockTable(stats);
+  return answer.lock ? heldBy(answer.lock.pid) : { state: "free" };
 }
 
 function heldBy(pid: number): RecordLock {
@@ -39,7 +59,7 @@ function heldBy(pid: number): RecordLock {
 
 /** The slow way, for another user's 0600 file. */
 function lookUpInLockTable(stats: Stats): RecordLock {
-  const table = orUndefined(() => readFileSync("/proc/locks", "utf8"));
+  const table = orAbsent(() => readFileSync("/proc/locks", "utf8"));
   const onInode = parseRecordLocks(table ?? "").filter(({ inode }) => inode === stats.ino);
   // On overlayfs and btrfs the table's device differs from the one that stat reports.
   const lock = onInode.find(({ device }) => device === stats.dev) ?? onInode.find(({ device }) => isAnonymous(device));

@@ -1,3 +1,4 @@
+import { withLineage } from "./lineage.js";
 import { libc, O_CLOEXEC, systemError } from "./native.js";
 import { asGiven } from "./raw-strings.js";
 import { signalNumber } from "./signals.js";
@@ -12,6 +13,10 @@ export interface SpawnOptions {
   blockedSignals?: readonly NodeJS.Signals[];
   /** The logical CPUs that the child may run on. */
   cpus?: readonly number[];
+  /** A name by which `findLineage` finds the child and all that it starts. */
+  lineage?: string;
+  /** Keeps it out of reach of what is sent to our process group. */
+  ownGroup?: boolean;
 }
 
 export interface ReapedChild {
@@ -21,6 +26,7 @@ export interface ReapedChild {
   signal?: number;
 }
 
+const POSIX_SPAWN_SETPGROUP = 2;
 const POSIX_SPAWN_SETSIGDEF = 4;
 const POSIX_SPAWN_SETSIGMASK = 8;
 const PR_SET_CHILD_SUBREAPER = 36;
@@ -36,7 +42,8 @@ const IGNORED_BY_NODE: NodeJS.Signals[] = ["SIGPIPE", "SIGXFSZ"];
  * Starts a child with posix_spawn(3) and returns its pid; collect it with `reapChild`. `child_process` will not do
  * for a supervisor: it owns the child's exit status, copies our page tables, and resets the signals that nohup ignores.
  */
-export function spawnProcess({ file, argv, env, fds = new Map(), blockedSignals = [], cpus }: SpawnOptions): number {
+export function spawnProcess(options: SpawnOptions): number {
+  const { file, argv, env, fds = new Map<number, number>(), blockedSignals = [], cpus, lineage, ownGroup } = options;
   const actions = Buffer.alloc(OPAQUE_BYTES);
   const attributes = Buffer.alloc(OPAQUE_BYTES);
   libc("int posix_spawn_file_actions_init(void *actions)")(actions);
@@ -49,7 +56,7 @@ export function spawnProcess({ file, argv, env, fds = new Map(), blockedSignals 
     for (const [theirs, ours] of all.filter(([theirs, ours]) => theirs !== ours)) {
       libc("int posix_spawn_file_actions_adddup2(void *actions, int from, int to)")(actions, ours, theirs);
     }
-    const flags = POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK;
+    const flags = POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | (ownGroup ? POSIX_SPAWN_SETPGROUP : 0);
     libc("int posix_spawnattr_setflags(void *attributes, short flags)")(attributes, flags);
     libc("int posix_spawnattr_setsigdefault(void *attributes, void *set)")(attributes, signalSet(IGNORED_BY_NODE));
     libc("int posix_spawnattr_setsigmask(void *attributes, void *set)")(attributes, signalSet(blockedSignals));
@@ -57,9 +64,9 @@ export function spawnProcess({ file, argv, env, fds = new Map(), blockedSignals 
     const spawn = libc("int posix_spawn(void *, const char *, void *, void *, const char **, const char **)");
     const pid = new Int32Array(1);
     const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
-    const errno = withAffinity(cpus, () =>
-      spawn(pid, file, actions, attributes, [...argv.map(asGiven), null], [...variables.map(asGiven), null]),
-    );
+    const start = () =>
+      spawn(pid, file, actions, attributes, [...argv.map(asGiven), null], [...variables.map(asGiven), null]);
+    const errno = withLineage(lineage, () => withAffinity(cpus, start));
     if (errno !== 0) throw systemError(`starting ${file}`, errno);
     return pid[0] as number;
   } finally {
@@ -113,6 +120,12 @@ export function reapChild(): ReapedChild | "running" | "none" {
   const status = result[0] as number;
   const signal = status & 0x7f;
   return signal ? { pid, exitCode: 128 + signal, signal } : { pid, exitCode: (status >> 8) & 0xff };
+}
+
+/** Kills a child that has not been collected yet, and collects it. */
+export function killChild(pid: number): void {
+  process.kill(pid, "SIGKILL");
+  libc("int waitpid(int pid, void *status, int options)")(pid, null, 0);
 }
 
 export function createPipe(): { readEnd: number; writeEnd: number } {

@@ -1,39 +1,15 @@
-import { closeSync, fstatSync, lstatSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { closeSync, fstatSync, lstatSync, readdirSync, statSync } from "node:fs";
 import { resolve } from "node:path";
-import * as v from "valibot";
-import { errnoOf, messageOf, orUndefined } from "../common/errors.js";
-import { validate } from "../common/validate.js";
+import { errnoOf, messageOf, orUndefined, rethrowShortage } from "../common/errors.js";
 import { isLocked, openRegularFile, tryLock } from "../host/flock.js";
+import { findLineage } from "../host/lineage.js";
 import type { Machine } from "../host/machine.js";
 import { type Lull, lullOf } from "./idleness.js";
+import { type ClaimRecord, readRecord } from "./record.js";
 
-export const RECORD_FORMAT = 1;
-const LARGEST_RECORD_BYTES = 128 * 1024;
+/** How often a claim's owner checks that its record is in place, and a waiter touches its ticket. */
+export const HEARTBEAT_MS = 1500;
 const RECORD_NAME = /^([a-z0-9]+)\.(lease|ticket)$/;
-const LATEST_DATE_MS = 8.64e15;
-
-const time = v.pipe(v.number(), v.minValue(0), v.maxValue(LATEST_DATE_MS));
-const recordSchema = v.object({
-  format: v.literal(RECORD_FORMAT),
-  type: v.picklist(["job", "hold", "library"]),
-  /** What a lease has, or every device that could serve a ticket. */
-  devices: v.array(v.pipe(v.string(), v.regex(/^[a-z][a-z0-9]*:\d+$/))),
-  count: v.pipe(v.number(), v.integer()),
-  /** The leases that it subdivides: for a lease at any depth, and for a ticket only the nearest. */
-  within: v.array(v.string()),
-  command: v.string(),
-  note: v.optional(v.string()),
-  sinceMs: time,
-  untilMs: v.optional(time),
-  /** How long its owner has asked for between TERM and KILL. */
-  graceMs: v.optional(time),
-  /** Microseconds on the monotonic clock at which the request was made: its place in line. */
-  order: v.number(),
-  pid: v.number(),
-  startTick: v.number(),
-});
-
-export type ClaimRecord = v.InferOutput<typeof recordSchema>;
 
 /**
  * A lease or a place in line, as its owner has described it in the state folder. It is believed only while its file
@@ -45,6 +21,10 @@ export interface Claim extends ClaimRecord {
   uid: number;
   lull: Lull;
   path: string;
+  /** A ticket whose owner is stopped or frozen. Others pass it until that is continued. */
+  stalled: boolean;
+  /** A job's lease whose locks have all been closed, while some of its processes live on. */
+  orphaned: boolean;
 }
 
 export interface Claims {
@@ -52,6 +32,9 @@ export interface Claims {
   /** In order of arrival. */
   tickets: Claim[];
 }
+
+/** What a record's name says. */
+export type RecordName = Pick<Claim, "id" | "stage" | "path">;
 
 /** The same folder for every user of a host, or they would not share a queue. */
 export function stateFolder(machine: Machine): string {
@@ -63,28 +46,33 @@ export function stateFolder(machine: Machine): string {
   return reserved ? `${machine.root}/tmp/chipmux` : usual;
 }
 
-/** The names in the state folder. One that cannot be read costs a warning, since no lock lives there. */
+/** The names in the state folder. One that cannot be read costs a warning, since records only describe. */
 export function listStateFolder(machine: Machine, folder: string): string[] {
   try {
     return readdirSync(folder);
   } catch (error) {
+    rethrowShortage(error);
     if (errnoOf(error) !== "ENOENT") machine.warn(`cannot read the lease records in ${folder} (${errnoOf(error)})`);
     return [];
   }
 }
 
-export function readClaims(machine: Machine): Claims {
+export function listRecords(machine: Machine): RecordName[] {
   const folder = stateFolder(machine);
-  const claims = listStateFolder(machine, folder).flatMap((name) => {
-    const [, id, stage] = name.match(RECORD_NAME) ?? [];
-    if (id === undefined) return [];
-    const path = `${folder}/${name}`;
+  return listStateFolder(machine, folder).flatMap((name) => {
+    const [, id, stage] = RECORD_NAME.exec(name) ?? [];
+    return id === undefined ? [] : { id, stage: stage as Claim["stage"], path: `${folder}/${name}` };
+  });
+}
+
+export function readClaims(machine: Machine, records = listRecords(machine)): Claims {
+  const claims = records.flatMap((name) => {
     try {
-      const live = readIfLive(path);
-      return live ? { ...live, id, stage: stage as Claim["stage"], path } : [];
+      return readIfLive(name) ?? [];
     } catch (error) {
+      rethrowShortage(error);
       const problem = errnoOf(error) ?? messageOf(error);
-      if (problem !== "ENOENT") machine.warn(`ignoring the damaged lease record ${path} (${problem})`);
+      if (problem !== "ENOENT") machine.warn(`ignoring the damaged lease record ${name.path} (${problem})`);
       return [];
     }
   });
@@ -95,25 +83,34 @@ export function readClaims(machine: Machine): Claims {
   return { leases, tickets };
 }
 
-function readIfLive(path: string): (ClaimRecord & Pick<Claim, "uid" | "lull">) | undefined {
+/** Takes no longer for a long queue. */
+export function readLeases(machine: Machine): Claim[] {
+  return readClaims(
+    machine,
+    listRecords(machine).filter(({ stage }) => stage === "lease"),
+  ).leases;
+}
+
+function readIfLive({ id, stage, path }: RecordName): Claim | undefined {
   const fd = openRegularFile(path);
   try {
     const stats = fstatSync(fd);
-    if (stats.size > LARGEST_RECORD_BYTES) throw new Error("it is too large");
-    const record = parseRecord(readFileSync(fd, "utf8"));
-    return tryLock(fd, "shared") ? undefined : { ...record, uid: stats.uid, lull: lullOf(stats, record.sinceMs) };
+    const record = readRecord(fd);
+    const orphaned = tryLock(fd, "shared");
+    if (orphaned && !(stage === "lease" && findLineage(id).length > 0)) return undefined;
+    const stalled = stage === "ticket" && hasStalled(stats.mtimeMs);
+    return { ...record, id, stage, path, uid: stats.uid, lull: lullOf(stats, record.sinceMs), stalled, orphaned };
   } finally {
     closeSync(fd);
   }
 }
 
-function parseRecord(text: string): ClaimRecord {
-  const json = orUndefined(() => JSON.parse(text));
-  if (json?.format > RECORD_FORMAT) throw new Error("a newer chipmux wrote it");
-  return validate(recordSchema, json, () => new Error("it is not a record"));
+/** A time far ahead counts too, since the clock may have been set back. */
+export function hasStalled(touchedMs: number): boolean {
+  return Math.abs(Date.now() - touchedMs) > 2 * HEARTBEAT_MS;
 }
 
-/** Whether the owner of the record at `path`, or a process that inherited it, is still there. */
+/** Whether the owner of the file at `path`, or a process that inherited it, still has it locked. */
 export function isLive(path: string): boolean {
   try {
     return isLocked(path, "shared");

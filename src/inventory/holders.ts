@@ -22,6 +22,8 @@ export interface Sightings {
   blindSpots: string[];
   /** The processes whose open files we were refused. */
   unreadable: Set<number>;
+  /** Those with one of the nodes open, whether or not their vendor counts them as holders. */
+  openers: Set<number>;
   /** A vendor would not list a device's users. */
   driverFailed: boolean;
 }
@@ -62,7 +64,8 @@ export async function findHolders(
     return ofVendor.map((device) => lookAt(device, presumed));
   });
   await Promise.all(lookups);
-  return { byDevice, blindSpots: [...blindSpots], unreadable, driverFailed };
+  const openers = new Set([...byNode.values()].flatMap((found) => [...found]));
+  return { byDevice, blindSpots: [...blindSpots], unreadable, openers, driverFailed };
 }
 
 /** Another user's open files are hidden, but the runtime's lock is not. Jobs under a lease never take that lock. */

@@ -1,4 +1,4 @@
-import { futimesSync, type Stats } from "node:fs";
+import type { Stats } from "node:fs";
 import { parseDuration } from "../common/duration.js";
 import { messageOf } from "../common/errors.js";
 import type { Host } from "../host/host.js";
@@ -15,10 +15,6 @@ const STALE_MS = 60_000;
 export interface Lull {
   sinceMs: number;
   lastLookMs: number;
-}
-
-export function recordLastUse(recordFd: number, when: Date): void {
-  futimesSync(recordFd, when, when);
 }
 
 /** @param grantedMs The earliest that it can have begun. A record's owner can set its time to anything. */

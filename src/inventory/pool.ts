@@ -12,8 +12,8 @@ const POOL_FILE = "/etc/chipmux/pool";
 export type Pool = (device: FoundDevice) => string | undefined;
 
 /** The host's file, the user's variable and the vendor's each narrow the pool; none can widen what another has left. */
-export function readPool(host: Machine, vendors: readonly Vendor[]): Pool {
-  const texts = { [POOL_FILE]: readPoolFile(host), CHIPMUX_POOL: host.env.CHIPMUX_POOL };
+export function readPool(host: Machine, vendors: readonly Vendor[], poolFile = readPoolFile(host)): Pool {
+  const texts = { [POOL_FILE]: poolFile, CHIPMUX_POOL: host.env.CHIPMUX_POOL };
   const settings = Object.entries(texts).map(([source, text]) => ({ source, ...parsePool(text, source) }));
   for (const { source, kinds } of settings) {
     // Not an error, because the host's file may name the kind of a plugin that this user has not loaded.

@@ -11,6 +11,7 @@ export function readQueue(machine: Machine): QueueList {
   const waiting = tickets.map((ticket, index) => ({
     ...describeClaim(ticket),
     position: tickets.slice(0, index).filter((earlier) => competes(earlier, ticket)).length + 1,
+    ...(ticket.stalled ? { stopped: true } : {}),
     chips: ticket.count,
     candidates: ticket.devices,
   }));

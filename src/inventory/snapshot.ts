@@ -5,8 +5,8 @@ import { isLocked } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
 import { sliceSchema } from "../vendors/contract.js";
 import type { Slice } from "../vendors/vendor.js";
-import { type Claim, readClaims } from "./claims.js";
-import { discover, type FoundDevice, kindOf, parseDeviceIds, pickDevices } from "./discovery.js";
+import { type Claim, readLeases } from "./claims.js";
+import { discover, type FoundDevice, idsOf, kindOf, parseDeviceIds, pickDevices } from "./discovery.js";
 import { describeHolder, findHolders } from "./holders.js";
 import { isAtWork } from "./idleness.js";
 import { type Pool, readPool } from "./pool.js";
@@ -27,7 +27,7 @@ export async function takeSnapshot(machine: Machine, options: ListOptions, earli
   const found = ids ? pickDevices(all, ids) : all;
   const byVendor = [...groupBy(all, ({ vendor }) => vendor)];
 
-  const { leases } = found.length > 0 ? readClaims(machine) : { leases: [] };
+  const leases = found.length > 0 ? readLeases(machine) : [];
   const sightings = await findHolders(machine, all, leases);
   const [readings, slices] = await Promise.all([
     takeReadings(machine, all, sightings, leases),
@@ -95,7 +95,7 @@ async function findLocked(devices: readonly FoundDevice[], leases: readonly Clai
     await sleep(10);
     locked = locked.filter(isHeld);
   }
-  return new Set(locked.map(({ id }) => id));
+  return new Set([...idsOf(locked), ...leases.flatMap((lease) => (lease.orphaned ? lease.devices : []))]);
 }
 
 /** A bad pool setting stops leases, since it may have been meant to protect a device. It need not stop a listing. */

@@ -98,6 +98,8 @@ export interface LeaseInfo extends ClaimInfo {
 export interface WaiterInfo extends ClaimInfo {
   /** From 1, among the requests for any of the same devices. */
   position: number;
+  /** Its process is stopped or frozen. Others pass it until that is continued. */
+  stopped?: boolean;
   chips: number;
   /** The devices that could serve it. No later request is granted one of them first. */
   candidates: string[];

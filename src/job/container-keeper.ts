@@ -38,7 +38,7 @@ export async function keepContainer(supervisor: Supervisor, task: ContainerTask,
     reportsIdleness: ownUid() === 0,
     onWait,
   });
-  if (!grant.recorded) {
+  if (grant.lease.file.fd === undefined) {
     const fix = "Repair the state folder, or set CHIPMUX_STATE_DIR.";
     throw new ChipmuxError("SYSTEM_ERROR", "a container's lease cannot be found or cancelled without a record", fix);
   }
@@ -60,7 +60,7 @@ export async function keepContainer(supervisor: Supervisor, task: ContainerTask,
     while (client && liveProcesses.isRunning(client)) await sleep(CLIENT_POLL_MS);
     for (let containers = await running(); containers.length > 0; containers = await running()) {
       if (!timedOut && !abortSignal.aborted) void caller.report({ type: "detached" });
-      await engine.wait(containers, grant.fds).catch(() => sleep(ENGINE_RETRY_MS));
+      await engine.wait(containers, grant.lease.fds).catch(() => sleep(ENGINE_RETRY_MS));
     }
   })();
 
@@ -68,11 +68,12 @@ export async function keepContainer(supervisor: Supervisor, task: ContainerTask,
   // Repeated, because the container may still have been on its way.
   for (let over = await settlesWithin(ended, 0); !over; over = await settlesWithin(ended, ENGINE_RETRY_MS)) {
     const containers = await running();
-    if (containers.length > 0) await engine.stop(containers, graceMs).catch(() => {});
+    if (containers.length > 0)
+      await engine.stop(containers, grant.lease.file.cancellation()?.graceMs ?? graceMs).catch(() => {});
     else if (client) askToStop(client);
   }
   grant.release();
-  await caller.report({ type: "released", timedOut });
+  await caller.report({ type: "released", timedOut, cancelled: abortSignal.aborted });
 }
 
 /** The engine's `run` command, once the caller has started it; nothing if the caller hangs up first. */

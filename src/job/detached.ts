@@ -4,6 +4,7 @@ import { join, resolve } from "node:path";
 import { ChipmuxError, errnoOf, orUndefined } from "../common/errors.js";
 import { tryLock } from "../host/flock.js";
 import { newClaimId } from "../lease/claim-file.js";
+import { reserveStatus } from "./detached-status.js";
 import { Helper, plainOptions } from "./helper-client.js";
 import type { JobOptions } from "./options.js";
 import type { Started } from "./protocol.js";
@@ -34,7 +35,7 @@ function filesOf(id: string): JobFiles {
 export async function startDetached(command: readonly string[], options: JobOptions): Promise<Detached> {
   const files = filesOf(newClaimId());
   const task = { type: "detached", command, options: plainOptions(options), ...files } as const;
-  const log = createLog(files.logPath);
+  const log = createFiles(files);
   const helper = new Helper({ stdio: ["ignore", log, log], detached: true }, options);
   closeSync(log);
   try {
@@ -42,26 +43,32 @@ export async function startDetached(command: readonly string[], options: JobOpti
     const report = await helper.until("started", "waiting");
     return { ...files, pid: helper.child.pid, devices: report.type === "started" ? report.lease.devices : undefined };
   } catch (error) {
-    unlinkSync(files.logPath);
+    removeFiles(files);
     throw error;
   } finally {
     helper.abandon();
   }
 }
 
-function createLog(path: string): number {
+function createFiles(files: JobFiles): number {
   try {
     mkdirSync(jobsFolder(), { recursive: true, mode: 0o700 });
-    const fd = openSync(path, "ax", 0o600);
+    reserveStatus(files.statusPath);
+    const fd = openSync(files.logPath, "ax", 0o600);
     // Some network file systems have no locks. `logs` then cannot tell that the job is still running.
     orUndefined(() => tryLock(fd, "exclusive"));
     return fd;
   } catch (error) {
+    removeFiles(files);
     const fix = "Set XDG_STATE_HOME to a folder that you can write.";
-    throw new ChipmuxError("BAD_FILE", `cannot create the job's log ${path} (${errnoOf(error)})`, fix, {
+    throw new ChipmuxError("BAD_FILE", `cannot create the job's log ${files.logPath} (${errnoOf(error)})`, fix, {
       cause: error,
     });
   }
+}
+
+function removeFiles({ logPath, statusPath }: JobFiles): void {
+  for (const path of [logPath, statusPath]) orUndefined(() => unlinkSync(path));
 }
 
 /** One of this user's detached jobs: the latest, if no id is given. */

@@ -1,19 +1,35 @@
 import { becomesTrue, settlesWithin } from "../common/async.js";
 import { formatDuration } from "../common/duration.js";
-import { ChipmuxError, errnoOf } from "../common/errors.js";
+import { ChipmuxError, errnoOf, isShortage } from "../common/errors.js";
 import { plural, truncate } from "../common/text.js";
-import type { ProcessStat } from "../host/processes.js";
-import { liveProcesses } from "../host/processes.js";
+import { liveProcesses, type ProcessStat } from "../host/processes.js";
+import { askAllToStop, signalExitCode } from "../host/signals.js";
 import type { ReapedChild, SpawnOptions } from "../host/spawn.js";
+import type { Cancellation } from "../inventory/record.js";
 import type { Limits } from "./options.js";
 import { ProcessTree } from "./process-tree.js";
 import type { SignalRelay } from "./signal-relay.js";
 
 /** Long enough for a `tee` or a worker pool to finish by itself once the command has gone. */
 const SETTLE_MS = 500;
+/** A leftover that ends by one of these as the command does has been dismissed by it, as with `kill $!`. */
+const DISMISSED = (["SIGHUP", "SIGINT", "SIGKILL", "SIGPIPE", "SIGTERM"] as const).map(signalExitCode);
+const MOST_PIDS_NAMED = 4;
 
 export interface Ending extends ReapedChild {
   timedOut: boolean;
+  /** Present if it was told to stop before its work was done. */
+  cancelled?: Cancellation;
+  /** That of the first process which the command had left running, and which then failed. */
+  leftoverExitCode?: number;
+}
+
+/** How a command that runs under a lease learns of a stop, and passes it on. */
+export interface StopChannel {
+  /** What `cancel` has asked for, if that is where a TERM has come from. */
+  cancellation(): Cancellation | undefined;
+  /** Hands the stop to any supervisors among the members, and returns those that are left to be sent TERM. */
+  delegate(members: ProcessStat[], order?: Cancellation): ProcessStat[];
 }
 
 /** A command that runs as if it had been started directly, until its whole process tree has ended. */
@@ -22,21 +38,38 @@ export class ForegroundCommand {
   readonly ended: Promise<Ending>;
   readonly #limits: Limits;
   readonly #warn: (message: string) => void;
-  #stopping?: Promise<void>;
+  readonly #channel?: StopChannel;
+  /** It is bubblewrap, and the command proper is its grandchild. */
+  readonly #sandboxed: boolean;
+  readonly #findings: Omit<Ending, keyof ReapedChild> = { timedOut: false };
+  #phase: "running" | "settling" | "lingering" | "stopping" = "running";
+  #hasSettled = false;
   #spared: readonly ProcessStat[] = [];
 
-  /** @param command If it blocks signals it is bubblewrap, and the command proper is its grandchild. */
-  constructor(command: SpawnOptions, limits: Limits, relay: SignalRelay, warn: (message: string) => void) {
+  constructor(
+    command: SpawnOptions,
+    limits: Limits,
+    relay: SignalRelay,
+    warn: (message: string) => void,
+    channel?: StopChannel,
+  ) {
     this.#limits = limits;
     this.#warn = warn;
+    this.#channel = channel;
+    this.#sandboxed = command.blockedSignals !== undefined;
     this.tree = startTree(command);
-    relay.forwardTo(() => this.#recipients(command.blockedSignals !== undefined));
+    // In a sandbox its init collects them, and exits with the command's own code.
+    if (!this.#sandboxed) this.tree.onLeftoverExit = (child) => this.#noteLeftover(child);
+    relay.forwardTo(
+      () => this.#recipients(),
+      (signal, toGroup) => this.#intercept(signal, toGroup),
+    );
     this.ended = this.#seeOut(relay);
   }
 
   /** Whether it is being stopped, or its first process has gone and the rest may not linger. */
   get isEnding(): boolean {
-    return this.#stopping !== undefined || !(this.tree.leaderRunning || this.#limits.linger);
+    return this.#phase === "stopping" || this.#phase === "settling";
   }
 
   /** What the first process leaves behind is not stopped while any of these runs. `stop` still ends them. */
@@ -44,50 +77,103 @@ export class ForegroundCommand {
     this.#spared = processes;
   }
 
-  /** Ends the whole tree. */
-  stop(): Promise<void> {
-    this.#stopping ??= this.tree.stop(this.#limits.graceMs, (survivors) =>
+  /** Stops it on somebody's behalf, so that it is no success however it exits. */
+  cancel(cancellation: Cancellation): void {
+    if (this.tree.isEmpty) return;
+    this.#findings.cancelled ??= cancellation;
+    void this.stop(cancellation);
+  }
+
+  /** TERM to the whole tree, and KILL after the grace period. Asking again changes only a grace period that is given. */
+  stop({ by, graceMs }: Cancellation = {}): Promise<void> {
+    const order = { by, graceMs: graceMs ?? this.#limits.graceMs };
+    const isFirst = this.#phase !== "stopping";
+    if (isFirst) this.#terminate(this.tree.members(), order);
+    if (isFirst || graceMs !== undefined) this.#killAfter(order.graceMs);
+    return this.tree.empty;
+  }
+
+  #terminate(members: ProcessStat[], order?: Cancellation, hasHadIt?: (member: ProcessStat) => boolean): void {
+    askAllToStop((this.#channel?.delegate(members, order) ?? members).filter((member) => !hasHadIt?.(member)));
+  }
+
+  #killAfter(graceMs: number): void {
+    this.#phase = "stopping";
+    this.tree.killAfter(graceMs, (survivors) =>
       this.#warn(`waiting for ${describe(survivors)} that cannot be killed; the lease lasts until then`),
     );
-    return this.#stopping;
+  }
+
+  /** @returns Whether the signal has been dealt with. */
+  #intercept(signal: NodeJS.Signals, toGroup: boolean): boolean {
+    const cancellation = signal === "SIGTERM" ? this.#channel?.cancellation() : undefined;
+    // What a shell has put in the background ignores Ctrl-C, so nothing else would end the wait for it.
+    const endsLingering = this.#phase === "lingering" && ["SIGINT", "SIGQUIT", "SIGTERM"].includes(signal);
+    if (cancellation || endsLingering) this.cancel(cancellation ?? {});
+    else if (signal === "SIGTERM") {
+      // A script would keep it from the program that can save. Its sender decides when to kill.
+      const ownGroup = liveProcesses.stat(process.pid)?.processGroup;
+      this.#terminate(this.tree.members(), undefined, ({ processGroup }) => toGroup && processGroup === ownGroup);
+    }
+    return endsLingering || signal === "SIGTERM";
   }
 
   async #seeOut(relay: SignalRelay): Promise<Ending> {
-    const { timeoutMs, linger } = this.#limits;
-    let timedOut = false;
+    const { timeoutMs } = this.#limits;
     const timeOut = () => {
-      timedOut = true;
+      if (this.isEnding) return;
+      this.#findings.timedOut = true;
       this.#warn(`stopping the job: it has run for its limit of ${formatDuration(timeoutMs ?? 0)}`);
       void this.stop();
     };
     const timer = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
 
     const exit = await this.tree.leaderExit;
-    relay.dismissWitness();
-    if (!linger) clearTimeout(timer);
-    await becomesTrue(() => !this.#spared.some((spared) => liveProcesses.isRunning(spared)), Number.POSITIVE_INFINITY);
-    if (!(await settlesWithin(this.tree.empty, SETTLE_MS)) && !this.#stopping) {
-      const leftovers = describe(this.tree.members());
-      // If the command has ended because it was told to, the user wants everything gone.
-      const toldToEnd = Date.now() - (relay.received?.atMs ?? 0) < this.#limits.graceMs + SETTLE_MS;
-      if (linger && !toldToEnd) {
-        this.#warn(`the command has ended; the lease lasts until the end of ${leftovers}`);
-      } else {
-        const hint = linger === false && !toldToEnd ? "; --linger would wait for them" : "";
-        this.#warn(`stopping ${leftovers} that the command left behind${hint}`);
-        void this.stop();
-      }
-    }
-    await this.tree.empty;
+    if (!this.tree.isEmpty) await this.#seeOutLeftovers(exit, relay);
     clearTimeout(timer);
     relay.stopForwarding();
-    return { ...exit, timedOut };
+    return { ...exit, ...this.#findings };
   }
 
-  #recipients(sandboxed: boolean): ProcessStat[] {
+  async #seeOutLeftovers({ exitCode }: ReapedChild, { received }: SignalRelay): Promise<void> {
+    const { linger, graceMs } = this.#limits;
+    // If the command has ended because it was told to, the user wants everything gone.
+    const toldToEnd = received !== undefined && Date.now() - received.atMs < graceMs + SETTLE_MS;
+    const mayLinger = !toldToEnd && (linger === "always" || (linger === "afterSuccess" && exitCode === 0));
+    if (this.#phase === "running") this.#phase = mayLinger ? "lingering" : "settling";
+    await becomesTrue(() => !this.#spared.some((spared) => liveProcesses.isRunning(spared)), Number.POSITIVE_INFINITY);
+
+    const hasSettled = await settlesWithin(this.tree.empty, SETTLE_MS);
+    this.#hasSettled = true;
+    if (!hasSettled && this.#phase === "lingering") {
+      this.#warn(
+        `the command has ended; waiting for ${this.#describeLeftovers()} that it left running, which --no-linger would stop`,
+      );
+    } else if (!hasSettled && this.#phase === "settling") {
+      const hint = linger === "afterSuccess" && !toldToEnd ? "; --linger would wait for them" : "";
+      this.#warn(`stopping ${this.#describeLeftovers()} that the command left behind${hint}`);
+      // They have had their TERM, and a second would cut a save short.
+      if (toldToEnd && received.signal === "SIGTERM") this.#killAfter(graceMs);
+      else void this.stop();
+    }
+    await this.tree.empty;
+  }
+
+  #noteLeftover({ exitCode }: ReapedChild): void {
+    const wasDismissed = !this.#hasSettled && DISMISSED.includes(exitCode);
+    if (exitCode !== 0 && !wasDismissed && !this.isEnding) this.#findings.leftoverExitCode ??= exitCode;
+  }
+
+  #describeLeftovers(): string {
+    return describe(
+      this.tree.members().filter(({ name, zombie }) => !zombie && !(this.#sandboxed && name === "bwrap")),
+    );
+  }
+
+  #recipients(): ProcessStat[] {
     const { tree } = this;
     if (!tree.leaderRunning) return tree.members();
-    if (!sandboxed) return [liveProcesses.stat(tree.leaderPid) ?? []].flat();
+    if (!this.#sandboxed) return [liveProcesses.stat(tree.leaderPid) ?? []].flat();
     const [init, ...inside] = liveProcesses.descendants([tree.leaderPid]);
     // The sandbox's init adopts orphans too; the command is its oldest child.
     return inside
@@ -102,6 +188,7 @@ function startTree(command: SpawnOptions): ProcessTree {
     return new ProcessTree(command);
   } catch (error) {
     const { file, argv } = command;
+    if (isShortage(error)) throw error;
     switch (errnoOf(error)) {
       // Like a shell, take a file with no #! line for a shell script.
       case "ENOEXEC":
@@ -118,7 +205,10 @@ function startTree(command: SpawnOptions): ProcessTree {
   }
 }
 
+/** Such as `2 processes (xz, tee; pids 41, 42)`. */
 function describe(processes: readonly ProcessStat[]): string {
   const names = truncate([...new Set(processes.map(({ name }) => name))].join(", "), 60);
-  return `${plural(processes.length, "process", "processes")} (${names})`;
+  const pids = processes.slice(0, MOST_PIDS_NAMED).map(({ pid }) => pid);
+  const more = processes.length > pids.length ? ", …" : "";
+  return `${plural(processes.length, "process", "processes")} (${names}; ${pids.length > 1 ? "pids" : "pid"} ${pids.join(", ")}${more})`;
 }

@@ -1,11 +1,15 @@
 import { type ChildProcess, type IOType, spawn } from "node:child_process";
 import { on } from "node:events";
-import { ChipmuxError, errorFrom, toChipmuxError } from "../common/errors.js";
+import { ChipmuxError, errorFrom, orUndefined, toChipmuxError } from "../common/errors.js";
 import { packagePath } from "../common/package.js";
+import { liveProcesses } from "../host/processes.js";
 import { pluginsFromAnywhere } from "../inventory/registry.js";
 import { checkLeaseOptions, type WaitStatus, warnThrough } from "../lease/options.js";
+import { withoutNodeSettings } from "./node-settings.js";
 import type { JobOptions } from "./options.js";
 import type { ClientStarted, Instruction, PlainOptions, Report } from "./protocol.js";
+
+const HANG_CHECK_MS = 2000;
 
 type Stream = IOType | number;
 
@@ -33,11 +37,12 @@ export class Helper {
   readonly #reports: AsyncIterator<[Report]>;
   readonly #onWait?: (status: WaitStatus) => void;
   readonly #warn: (message: string) => void;
+  #isReady = false;
 
   constructor({ stdio, detached, cwd }: HelperOptions, listeners: JobOptions) {
-    // These are meant for the application, and would slow the helper or start a debugger in it.
-    const { NODE_OPTIONS: _options, NODE_EXTRA_CA_CERTS: _certificates, ...env } = process.env;
-    this.child = spawn(process.execPath, [packagePath("dist", "helper.cjs")], {
+    const env = withoutNodeSettings(process.env);
+    // Each thread counts towards `ulimit -u`.
+    this.child = spawn(process.execPath, ["--v8-pool-size=1", packagePath("dist", "helper.cjs")], {
       stdio: [...stdio, "ipc"],
       detached,
       cwd,
@@ -48,6 +53,7 @@ export class Helper {
       this.child.once("error", (error) => resolve(error.message));
     });
     this.#reports = on(this.child, "message", { close: ["disconnect"] }) as AsyncIterator<[Report]>;
+    this.#killIfItHangs();
     this.#onWait = listeners.onWait;
     this.#warn = warnThrough(listeners);
   }
@@ -61,6 +67,10 @@ export class Helper {
   async until<T extends Report["type"]>(...types: T[]): Promise<Extract<Report, { type: T }>> {
     for (;;) {
       const next = await this.#reports.next().catch((error) => Promise.reject(toChipmuxError(error)));
+      if (next.done && !this.#isReady) {
+        const fix = "Check this user's limits on processes, memory and open files: `ulimit -a`.";
+        throw new ChipmuxError("SYSTEM_ERROR", `the job's supervisor could not start (${await this.exited})`, fix);
+      }
       if (next.done) {
         const fix = "See `chipmux queue` for anything that it has left running.";
         throw new ChipmuxError("SYSTEM_ERROR", `the job's supervisor ended with ${await this.exited}`, fix);
@@ -73,14 +83,36 @@ export class Helper {
     }
   }
 
-  /** Hangs up. A helper that was meant to outlive us goes on; any other stops its job and exits. */
-  disconnect(): void {
+  /** Hangs up on a helper that was not meant to outlive us, which then stops its job and exits. */
+  async dismiss(): Promise<void> {
     if (this.child.connected) this.child.disconnect();
+    // One that somebody has stopped would never go.
+    this.child.kill("SIGCONT");
+    await this.exited;
   }
 
-  /** Hangs up and lets this process exit without the helper. */
+  /** Hangs up and lets this process exit. A helper that was meant to outlive us goes on. */
   abandon(): void {
-    this.disconnect();
+    if (this.child.connected) this.child.disconnect();
     this.child.unref();
+  }
+
+  /** Node sleeps for ever if it cannot create its threads. One that is merely slow is running, or keeps waking. */
+  #killIfItHangs(): void {
+    const pid = this.child.pid ?? 0;
+    let lastSeen: string | undefined;
+    const timer = setInterval(() => {
+      const seen = ["State", "voluntary_ctxt_switches"]
+        .map((field) => orUndefined(() => liveProcesses.statusField(pid, field)))
+        .join();
+      // Its report may be lying unread, if this process has been busy.
+      if (seen === lastSeen && seen.startsWith("S")) setImmediate(() => this.#isReady || this.child.kill("SIGKILL"));
+      lastSeen = seen;
+    }, HANG_CHECK_MS).unref();
+    this.child.once("message", () => {
+      this.#isReady = true;
+      clearInterval(timer);
+    });
+    void this.exited.then(() => clearInterval(timer));
   }
 }

@@ -1,13 +1,13 @@
-import { writeFileSync, writeSync } from "node:fs";
+import { writeSync } from "node:fs";
 import { deferred } from "../common/async.js";
 import { ChipmuxError, orUndefined, toChipmuxError } from "../common/errors.js";
 import { escapeForTerminal } from "../common/text.js";
 import { Machine } from "../host/machine.js";
 import { exitProcess } from "../host/native.js";
 import { idsOf } from "../inventory/discovery.js";
-import type { Grant } from "../lease/acquire.js";
+import { AbortedError, type Grant } from "../lease/acquire.js";
 import type { WaitStatus } from "../lease/options.js";
-import { type DetachedStatus, STATUS_FORMAT } from "./detached-status.js";
+import { writeStatus } from "./detached-status.js";
 import type { ClientStarted, Instruction, Report, Task } from "./protocol.js";
 import { Supervisor } from "./supervisor.js";
 import { SweepWorker } from "./sweep-worker.js";
@@ -49,7 +49,8 @@ function onWait(status: WaitStatus): void {
   void report({ type: "waiting", status });
 }
 
-function onStart({ id, devices, attachment: { env, unset = [] }, untilMs }: Grant): void {
+function onStart({ id, devices, attachment: { env, unset = [] }, lease }: Grant): void {
+  const { untilMs } = lease.file.record;
   void report({ type: "started", lease: { id, devices: idsOf(devices), env, unset, untilMs } });
 }
 
@@ -60,24 +61,21 @@ async function runDetached(task: Extract<Task, { type: "detached" }>): Promise<v
       tell(value);
       independent = true;
     };
-  const record = (outcome: Omit<DetachedStatus, "format">) =>
-    writeFileSync(task.statusPath, JSON.stringify({ format: STATUS_FORMAT, ...outcome }));
   try {
     const hooks = { id: task.id, onWait: thenIndependent(onWait), onStart: thenIndependent(onStart) };
-    const outcome = await (await startSupervisor(task)).runJob(task.command, hooks);
-    const { exitCode, signal, timedOut, unused, needsDiagnosis } = outcome;
-    record({ exitCode, signal, timedOut, unused, needsDiagnosis });
+    writeStatus(task.statusPath, await (await startSupervisor(task)).runJob(task.command, hooks));
   } catch (thrown) {
     if (!independent) throw thrown;
     const error = toChipmuxError(thrown);
-    record({ exitCode: error.exitCode, error: error.message });
+    const cancellation = error instanceof AbortedError ? { cancelled: true, cancelledBy: error.cancelledBy } : {};
+    writeStatus(task.statusPath, { exitCode: error.exitCode, error: error.message, ...cancellation });
   }
 }
 
 async function hold(task: Extract<Task, { type: "hold" }>): Promise<void> {
   const holder = await startSupervisor(task);
   const grant = await holder.acquire({ type: "hold", command: "hold", durationMs: task.durationMs, onWait });
-  if (!grant.recorded) {
+  if (grant.lease.file.fd === undefined) {
     const fix = "Repair the state folder, or set CHIPMUX_STATE_DIR. `chipmux run` works without it.";
     throw new ChipmuxError("SYSTEM_ERROR", "a hold cannot be used or released without a record", fix);
   }
@@ -111,7 +109,9 @@ async function perform(task: Task): Promise<void> {
       return keepContainer(await startSupervisor(task), task, { onWait, onStart: start, report });
     }
     case "sweep":
-      worker = startSupervisor(task).then((created) => new SweepWorker(created, onWait));
+      worker = startSupervisor(task).then(
+        (created) => new SweepWorker(created, { onWait, onLaunch: () => void report({ type: "launching" }) }),
+      );
       await worker;
       await hangup.promise;
       return (await worker).finish();
@@ -138,3 +138,5 @@ process.once("disconnect", () => {
   if (!independent) stop();
   hangup.resolve();
 });
+
+void report({ type: "ready" });

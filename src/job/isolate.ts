@@ -5,13 +5,14 @@ import { ChipmuxError, orUndefined } from "../common/errors.js";
 import { findExecutable } from "../host/executables.js";
 import type { Environment } from "../host/host.js";
 import type { Machine } from "../host/machine.js";
-import { readClaims } from "../inventory/claims.js";
 import { discover, type FoundDevice } from "../inventory/discovery.js";
 import type { Grant } from "../lease/acquire.js";
-import { leaseVariable } from "../lease/attach.js";
+import { findEnclosingLease } from "../lease/enclosing.js";
 
-/** The kernel ends a PID namespace with its first process, and that process ends with us: no survivor is possible. */
-export const SANDBOX = ["--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--die-with-parent"];
+/** bubblewrap exits with the command. The namespace lasts until its last process has gone, or its init is killed. */
+const NAMESPACE = ["--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc"];
+/** One that ends with the command, and with us: no survivor is possible. */
+export const SANDBOX = [...NAMESPACE, "--die-with-parent"];
 
 /** What bubblewrap's `--dev` provides by itself. */
 const BASIC_DEVICES = "console core fd full null ptmx pts random stderr stdin stdout tty urandom zero".split(" ");
@@ -40,7 +41,7 @@ export async function prepareIsolation(machine: Machine): Promise<Isolation> {
         foreignNodes(machine, accelerators, grant),
         grant.attachment.nodeAliases ?? {},
       );
-      return [bwrap, ...SANDBOX, ...mounts, "--", ...withSignalsRestored(command, signals)];
+      return [bwrap, ...NAMESPACE, ...mounts, "--", ...withSignalsRestored(command, signals)];
     },
   };
 }
@@ -60,11 +61,16 @@ export function withSignalsRestored(command: readonly string[], signals: readonl
 
 /** Devices of another kind stay if an enclosing lease has them. */
 function foreignNodes(machine: Machine, accelerators: FoundDevice[], { request, devices }: Grant): string[] {
-  const { leases } = readClaims(machine);
+  const enclosed = (kind: string) =>
+    findEnclosingLease(
+      machine,
+      kind,
+      accelerators.filter(({ vendor }) => vendor.kind === kind),
+    );
   const isOurs = ({ id, vendor }: FoundDevice) =>
     vendor.kind === request.vendor.kind
       ? devices.some((leased) => leased.id === id)
-      : leases.some((lease) => lease.id === machine.env[leaseVariable(vendor.kind)] && lease.devices.includes(id));
+      : enclosed(vendor.kind)?.devices.includes(id);
   return [...accelerators, ...request.all].filter((device) => !isOurs(device)).flatMap(({ device }) => device.nodes);
 }
 

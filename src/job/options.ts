@@ -1,5 +1,6 @@
 import { type Duration, parseDuration } from "../common/duration.js";
 import { usageError } from "../common/errors.js";
+import { DEFAULT_GRACE_MS } from "../inventory/record.js";
 import { showsUse } from "../lease/idle-watch.js";
 import type { LeaseOptions } from "../lease/options.js";
 import type { Request } from "../lease/request.js";
@@ -13,7 +14,10 @@ export interface JobOptions extends LeaseOptions {
   grace?: Duration;
   /** Hides the nodes of other devices, with bubblewrap. */
   isolate?: boolean;
-  /** Lets the processes that the command leaves behind run on, and keeps the lease until they have ended. */
+  /**
+   * Whether to wait, under the lease, for the processes that the command leaves running. By default they are waited for
+   * if it has succeeded, and stopped if it has not.
+   */
   linger?: boolean;
 }
 
@@ -21,47 +25,47 @@ export interface JobResult {
   /** The lease's id. */
   id: string;
   devices: string[];
-  /** As a shell would report it: the command's own, 128 + the signal that ended it, or 124 after `timeout`. */
+  /**
+   * As a shell would report it: the command's own, or 128 + the signal that ended it. It is 124 after `timeout`, and 143
+   * for a cancelled job that has exited with 0.
+   */
   exitCode: number;
   /** Such as `SIGKILL`. */
   signal?: string;
   timedOut: boolean;
   /** Present when `requireUse` has stopped it. */
   unused?: boolean;
+  /** Present when it was told to stop before it had finished. */
+  cancelled?: boolean;
+  /** The user who told it, where that is known. */
+  cancelledBy?: string;
 }
 
 /** A result, with what only chipmux's own commands need. */
 export interface JobOutcome extends JobResult {
   /** It failed on an accelerator, and not because it was told to end. */
   needsDiagnosis?: boolean;
+  /** That of a process which the command had left running, and which then failed. */
+  leftoverExitCode?: number;
 }
 
 export interface Limits {
   timeoutMs?: number;
   requireUseMs?: number;
   graceMs: number;
-  /** Absent where the user has no such choice. */
-  linger?: boolean;
+  /** When leftovers are waited for. The default is never. */
+  linger?: "always" | "afterSuccess" | "never";
 }
 
-export const DEFAULT_GRACE_MS = 10_000;
 /** The exit code of a job that has run out of time. */
 export const TIMED_OUT = 124;
 
-export function limitsOf({
-  timeout,
-  requireUse,
-  grace = DEFAULT_GRACE_MS,
-  isolate,
-  linger = false,
-}: JobOptions): Limits {
-  if (isolate && linger)
-    throw usageError("an isolated job ends with its first process, so it cannot linger", "Choose one.");
+export function limitsOf({ timeout, requireUse, grace = DEFAULT_GRACE_MS, linger }: JobOptions): Limits {
   return {
     timeoutMs: parseLimit(timeout, "timeout"),
     requireUseMs: parseLimit(requireUse, "require-use"),
     graceMs: parseDuration(grace, "grace"),
-    linger,
+    linger: linger === undefined ? "afterSuccess" : linger ? "always" : "never",
   };
 }
 

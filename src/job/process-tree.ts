@@ -1,7 +1,8 @@
-import { deferred, settlesWithin } from "../common/async.js";
+import { deferred } from "../common/async.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
-import { askToStop, signalProcess } from "../host/signals.js";
+import { askAllToStop, signalProcess } from "../host/signals.js";
 import { becomeSubreaper, type ReapedChild, reapChild, type SpawnOptions, spawnProcess } from "../host/spawn.js";
+import { companions } from "./companion.js";
 
 const KILL_INTERVAL_MS = 50;
 const UNKILLABLE_AFTER_MS = 5000;
@@ -13,13 +14,17 @@ const NEVER_MS = 2 ** 31 - 1;
  */
 export class ProcessTree {
   readonly leaderPid: number;
+  /** Hears of the end of each process that has outlived the first. */
+  onLeftoverExit?: (child: ReapedChild) => void;
   readonly #leaderExit = deferred<ReapedChild>();
   readonly #empty = deferred();
   /** Children from before the command, such as the `tee` of a shell's `> >(tee log)`. They are not ours to end. */
   readonly #strangers: Set<number>;
   /** Signal listeners do not keep Node's event loop alive. */
   readonly #keepAlive: NodeJS.Timeout;
+  #killing?: NodeJS.Timeout;
   #leaderRunning = true;
+  #isEmpty = false;
 
   constructor(command: SpawnOptions) {
     becomeSubreaper();
@@ -50,9 +55,13 @@ export class ProcessTree {
     return this.#empty.promise;
   }
 
+  get isEmpty(): boolean {
+    return this.#isEmpty;
+  }
+
   /** Parents first. */
   members(): ProcessStat[] {
-    const foreign = new Set(this.#strangers);
+    const foreign = new Set([...this.#strangers, ...[...companions].map(({ pid }) => pid)]);
     return liveProcesses.descendants([process.pid]).filter(({ pid, parentPid }) => {
       if (foreign.has(parentPid)) foreign.add(pid);
       return !foreign.has(pid);
@@ -60,29 +69,63 @@ export class ProcessTree {
   }
 
   /** TERM, then KILL after `graceMs`. Returns only when the tree is empty, however long that takes. */
-  async stop(graceMs: number, onUnkillable: (survivors: ProcessStat[]) => void): Promise<void> {
-    for (const member of this.members()) askToStop(member);
-    if (await settlesWithin(this.empty, graceMs)) return;
+  stop(graceMs: number, onUnkillable: (survivors: ProcessStat[]) => void): Promise<void> {
+    askAllToStop(this.members());
+    this.killAfter(graceMs, onUnkillable);
+    return this.empty;
+  }
+
+  /** Replaces any earlier deadline. */
+  killAfter(graceMs: number, onUnkillable: (survivors: ProcessStat[]) => void): void {
     // Repeated, because a process can fork between the listing and the signal.
-    for (let waited = 0; waited < UNKILLABLE_AFTER_MS; waited += KILL_INTERVAL_MS) {
-      for (const member of this.members()) signalProcess(member, "SIGKILL");
-      if (await settlesWithin(this.empty, KILL_INTERVAL_MS)) return;
-    }
-    onUnkillable(this.members());
-    await this.empty;
+    const kill = (waitedMs: number) => {
+      const members = this.members();
+      for (const member of members) signalProcess(member, "SIGKILL");
+      if (waitedMs >= UNKILLABLE_AFTER_MS) onUnkillable(members);
+      else this.#killing = setTimeout(kill, KILL_INTERVAL_MS, waitedMs + KILL_INTERVAL_MS);
+    };
+    clearTimeout(this.#killing);
+    if (!this.#isEmpty) this.#killing = setTimeout(kill, graceMs, 0);
   }
 
   readonly #reap = (): void => {
-    let child = reapChild();
-    for (; typeof child === "object"; child = reapChild()) {
-      this.#strangers.delete(child.pid);
-      if (child.pid !== this.leaderPid || !this.#leaderRunning) continue;
-      this.#leaderRunning = false;
-      this.#leaderExit.resolve(child);
-    }
-    if (child === "running" && (this.#strangers.size === 0 || this.members().length > 0)) return;
+    const hadLeader = this.#leaderRunning;
+    const hasChildren = this.#collect();
+    if (this.#leaderRunning) return;
+    if (hasChildren && (!hadLeader || this.#hasChildrenBesideCompanions()) && this.members().length > 0) return;
     process.off("SIGCHLD", this.#reap);
     clearInterval(this.#keepAlive);
+    clearTimeout(this.#killing);
+    this.#isEmpty = true;
     this.#empty.resolve();
   };
+
+  /** Reaps every child that has exited. Returns whether any is left. */
+  #collect(): boolean {
+    const ended: ReapedChild[] = [];
+    let child = reapChild();
+    for (; typeof child === "object"; child = reapChild()) ended.push(child);
+    const leader = this.#leaderRunning ? ended.find(({ pid }) => pid === this.leaderPid) : undefined;
+    if (leader) {
+      this.#leaderRunning = false;
+      this.#leaderExit.resolve(leader);
+    }
+    for (const other of ended.filter((one) => one !== leader)) {
+      const companion = [...companions].find(({ pid }) => pid === other.pid);
+      if (companion) {
+        companion.forget();
+        // One that has exited by itself would only do so again.
+        if (other.signal !== undefined) companion.start();
+      } else if (!this.#strangers.delete(other.pid) && !this.#leaderRunning) this.onLeftoverExit?.(other);
+    }
+    return child === "running";
+  }
+
+  /** Killing the companions lets the kernel answer, which is far quicker than reading every process of the host. */
+  #hasChildrenBesideCompanions(): boolean {
+    for (const companion of companions) companion.kill();
+    const hasChildren = this.#collect();
+    if (hasChildren) for (const companion of companions) companion.start();
+    return hasChildren;
+  }
 }

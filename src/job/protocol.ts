@@ -1,7 +1,7 @@
 import type { ErrorDescription } from "../common/errors.js";
 import type { ProcessId } from "../host/processes.js";
 import type { WaitStatus } from "../lease/options.js";
-import type { JobOptions, JobResult } from "./options.js";
+import type { JobOptions, JobOutcome } from "./options.js";
 
 // What passes between a caller and its helper process. Both come from one installation, so nothing is versioned.
 
@@ -51,11 +51,15 @@ export interface Started {
 }
 
 export type Report =
+  /** Node has started. */
+  | { type: "ready" }
   | { type: "waiting"; status: WaitStatus }
   | { type: "warning"; message: string }
   | { type: "started"; lease: Started }
-  | { type: "finished"; result: JobResult }
+  /** A sweep's line is about to be started. */
+  | { type: "launching" }
+  | { type: "finished"; result: JobOutcome }
   /** The engine's command has exited, and its container runs on. */
   | { type: "detached" }
-  | { type: "released"; timedOut: boolean }
+  | { type: "released"; timedOut: boolean; cancelled: boolean }
   | { type: "failed"; error: ErrorDescription };

@@ -1,11 +1,11 @@
 import { statSync } from "node:fs";
-import { text } from "node:stream/consumers";
 import { orUndefined, usageError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import { throwIfAborted } from "../lease/acquire.js";
 import { LEASE_OPTION_NAMES } from "../lease/options.js";
+import { captureText, tooMuchOutput } from "./capture.js";
 import { Helper, plainOptions } from "./helper-client.js";
-import { checkCommand, type JobOptions, type JobOutcome, type JobResult } from "./options.js";
+import { checkCommand, type JobOptions, type JobResult } from "./options.js";
 
 export interface RunOptions extends JobOptions {
   cwd?: string;
@@ -52,7 +52,9 @@ export async function run(command: readonly string[], options: RunOptions = {}):
     { stdio: capture ? ["ignore", "pipe", "pipe"] : ["inherit", "inherit", "inherit"], detached: false, cwd },
     options,
   );
-  const output = Promise.all([helper.child.stdout, helper.child.stderr].map((stream) => stream && text(stream)));
+  const output = Promise.all(
+    [helper.child.stdout, helper.child.stderr].map((stream) => (stream ? captureText(stream) : "")),
+  );
   // Seen by the await below, unless the job has failed first.
   output.catch(() => {});
   const stop = () => helper.send({ type: "stop" });
@@ -61,12 +63,12 @@ export async function run(command: readonly string[], options: RunOptions = {}):
     helper.send(task);
     const { id, devices } = (await helper.until("started")).lease;
     onStart?.({ id, devices });
-    const { needsDiagnosis: _, ...result }: JobOutcome = (await helper.until("finished")).result;
+    const { needsDiagnosis: _, leftoverExitCode: _code, ...result } = (await helper.until("finished")).result;
     const [stdout, stderr] = await output;
-    return capture ? { ...result, stdout: stdout ?? "", stderr: stderr ?? "" } : result;
+    if (stdout === undefined || stderr === undefined) throw tooMuchOutput(result.exitCode);
+    return capture ? { ...result, stdout, stderr } : result;
   } finally {
     signal?.removeEventListener("abort", stop);
-    helper.disconnect();
-    await helper.exited;
+    await helper.dismiss();
   }
 }

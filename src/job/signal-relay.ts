@@ -1,7 +1,6 @@
 import { basename } from "node:path";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
 import { ignoreSignal, maskIncludes, raiseUnhandled, signalProcess } from "../host/signals.js";
-import type { PlaceInLine } from "../lease/waiting.js";
 import { GroupWitness } from "./group-witness.js";
 
 const ENDING: NodeJS.Signals[] = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM"];
@@ -13,15 +12,17 @@ const RETRY_MS = 10;
 /** Who should get a signal that was meant for the job. Empty while the job is still starting. */
 export type Recipients = () => ProcessStat[];
 
+/** Deals with a signal in place of the relay, if it returns true. `toGroup` is whether our whole group has had it. */
+export type Interceptor = (signal: NodeJS.Signals, toGroup: boolean) => boolean;
+
 /** Makes signals act as they would on the bare command: they end a wait in line, and later go to the job. */
 export class SignalRelay {
   readonly signals: readonly NodeJS.Signals[];
   /** The latest request to end. */
   received?: { signal: NodeJS.Signals; atMs: number };
-  place?: PlaceInLine;
   readonly #sharesGroup: boolean;
   #waiting = new AbortController();
-  #job?: { recipients: Recipients; witness?: GroupWitness };
+  #job?: { recipients: Recipients; intercept?: Interceptor; witness?: GroupWitness };
 
   /** @param sharesGroup Whether a terminal or a parent may signal our process group as a whole. */
   constructor(sharesGroup: boolean) {
@@ -47,17 +48,12 @@ export class SignalRelay {
     this.received = undefined;
   }
 
-  forwardTo(recipients: Recipients): void {
-    this.#job = { recipients, witness: this.#sharesGroup ? new GroupWitness(this.signals) : undefined };
-  }
-
-  /** The witness is a child of ours, so it must go before the job's tree can be seen to be empty. */
-  dismissWitness(): void {
-    this.#job?.witness?.dismiss();
+  forwardTo(recipients: Recipients, intercept?: Interceptor): void {
+    this.#job = { recipients, intercept, witness: this.#sharesGroup ? new GroupWitness(this.signals) : undefined };
   }
 
   stopForwarding(): void {
-    this.dismissWitness();
+    this.#job?.witness?.dismiss();
     this.#job = undefined;
   }
 
@@ -67,18 +63,14 @@ export class SignalRelay {
       this.received = { signal, atMs: Date.now() };
       if (!this.#job) this.abortWait();
     }
-    this.#forward(signal, toGroup);
-    if (signal === "SIGTSTP") {
-      this.place?.stepAside();
-      raiseUnhandled(signal);
-      this.place?.stepBackIn();
-    }
+    if (!this.#job?.intercept?.(signal, toGroup)) this.#forward(signal, toGroup);
+    if (signal === "SIGTSTP") raiseUnhandled(signal);
   }
 
   #forward(signal: NodeJS.Signals, toGroup: boolean): void {
     const recipients = this.#job?.recipients();
     if (recipients?.length === 0) setTimeout(() => this.#forward(signal, false), RETRY_MS);
-    const ownGroup = liveProcesses.stat(process.pid)?.processGroup;
+    const ownGroup = recipients && liveProcesses.stat(process.pid)?.processGroup;
     for (const recipient of recipients ?? []) {
       if (!toGroup || recipient.processGroup !== ownGroup) signalProcess(recipient, signal);
     }

@@ -1,15 +1,22 @@
 import { withoutUndefined } from "../common/collections.js";
 import { shellJoin } from "../common/text.js";
+import { passAsWaiter } from "../host/cleared-processes.js";
 import { requireExecutable } from "../host/executables.js";
 import type { Environment } from "../host/host.js";
+import { requireSpareDescriptors } from "../host/limits.js";
 import type { Machine } from "../host/machine.js";
-import { signalName } from "../host/signals.js";
+import { signalExitCode, signalName } from "../host/signals.js";
 import { raiseMemlockLimit } from "../host/spawn.js";
+import { isTerminal } from "../host/terminal.js";
+import { ownUid, userName } from "../host/users.js";
 import { idsOf } from "../inventory/discovery.js";
-import { acquire, type Grant, type Purpose } from "../lease/acquire.js";
+import { acquire, describeWork, type Grant, type Purpose } from "../lease/acquire.js";
+import { delegateStop } from "../lease/cancel.js";
 import { showsUse } from "../lease/idle-watch.js";
+import type { WaitStatus } from "../lease/options.js";
 import { type Request, resolveRequest } from "../lease/request.js";
-import { ForegroundCommand } from "./foreground.js";
+import { type Ending, ForegroundCommand } from "./foreground.js";
+import { appointHeir } from "./heir.js";
 import type { Isolation } from "./isolate.js";
 import {
   checkCommand,
@@ -24,6 +31,8 @@ import { SignalRelay } from "./signal-relay.js";
 import { watchForTrespass } from "./trespass.js";
 
 const UNUSED = 1;
+/** For the companions, and for finding and signalling the job's processes. */
+const SPARE_DESCRIPTORS = 5;
 /** Death by Ctrl-C, which can reach the job before it reaches us, or by a closed pipe. */
 const INTERRUPTED = [130, 141];
 
@@ -39,13 +48,14 @@ export class Supervisor {
   readonly #request: Request;
   readonly #limits: Limits;
   readonly #isolation?: Isolation;
-  #running?: ForegroundCommand;
-  #toldToStop = false;
+  readonly #sharesGroup: boolean;
+  #running?: { job: ForegroundCommand; grant: Grant };
 
   private constructor(request: Request, limits: Limits, isolation: Isolation | undefined, sharesGroup: boolean) {
     this.#request = request;
     this.#limits = limits;
     this.#isolation = isolation;
+    this.#sharesGroup = sharesGroup;
     this.relay = new SignalRelay(sharesGroup);
   }
 
@@ -82,53 +92,65 @@ export class Supervisor {
     }
   }
 
-  async acquire(purpose: Omit<Purpose, "signal" | "onQueued">): Promise<Grant> {
-    const { relay } = this;
+  async acquire(purpose: Omit<Purpose, "signal">): Promise<Grant> {
+    let resumeOwnName: (() => void) | undefined;
+    const onWait = (status: WaitStatus) => {
+      resumeOwnName ??= passAsWaiter();
+      purpose.onWait?.(status);
+    };
     try {
-      return await acquire(this.#request, {
-        durationMs: this.#limits.timeoutMs,
-        graceMs: this.#limits.graceMs,
-        reportsIdleness: true,
-        ...purpose,
-        signal: relay.abortSignal,
-        onQueued: (place) => {
-          relay.place = place;
-        },
-      });
+      const { timeoutMs: durationMs, graceMs } = this.#limits;
+      const signal = this.relay.abortSignal;
+      return await acquire(this.#request, { durationMs, graceMs, reportsIdleness: true, ...purpose, onWait, signal });
     } finally {
-      relay.place = undefined;
+      resumeOwnName?.();
     }
   }
 
-  /** Returns when the command's whole process tree has ended. */
+  /** Has a lease that is being used again say what it is running now. */
+  reassign({ lease }: Grant, command: string): void {
+    lease.file.update(describeWork({ command, durationMs: this.#limits.timeoutMs }));
+  }
+
+  /** Returns when the command's whole process tree has ended. It throws only if the command has not been started. */
   async execute(grant: Grant, command: readonly string[], launch: Launch): Promise<JobOutcome> {
+    const job = this.#start(grant, command, launch);
+    this.#running = { job, grant };
+    const dismissHeir = appointHeir(grant, this.#isolation !== undefined);
+    const stopWatching = this.#isolation ? undefined : watchForTrespass(grant, job.tree);
+    const unused = await this.#stopsForDisuse(grant, job);
+    const ending = await job.ended;
+    this.#running = undefined;
+    stopWatching?.();
+    dismissHeir();
+    return this.#judge(grant, ending, unused);
+  }
+
+  /** Leaves the line, or ends the running job, on behalf of this user. */
+  stop(): void {
+    this.relay.abortWait();
+    const { job, grant } = this.#running ?? {};
+    job?.cancel(grant?.lease.file.cancellation() ?? { by: userName(ownUid()) });
+  }
+
+  #start(grant: Grant, command: readonly string[], launch: Launch): ForegroundCommand {
+    const { id, attachment, lease } = grant;
     const { machine } = this.#request;
-    const { attachment } = grant;
-    const env = { ...grant.env, ...launch.env };
+    requireSpareDescriptors(SPARE_DESCRIPTORS);
+    // Python keeps what it prints to a file or a pipe in a buffer, which is lost when it is killed.
+    const unbuffered = launch.fds?.has(1) || !isTerminal(1) ? { PYTHONUNBUFFERED: "1" } : {};
+    const env = { ...unbuffered, ...grant.env, ...launch.env };
     const argv = this.#isolation?.wrap(command, grant, this.relay.signals) ?? command;
     // The job has the locks too, so that they outlive this process if it is killed.
-    const fds = new Map([...(launch.fds ?? []), ...grant.fds.map((fd) => [fd, fd] as const)]);
+    const fds = new Map([...(launch.fds ?? []), ...lease.fds.map((fd) => [fd, fd] as const)]);
     if (attachment.locksMemory) raiseMemlockLimit();
 
     const file = requireExecutable(argv[0] as string, env);
     const blockedSignals = this.#isolation && this.relay.signals;
-    const spawn = { file, argv, env, fds, blockedSignals, cpus: attachment.cpus };
-    this.#running = new ForegroundCommand(spawn, this.#limits, this.relay, (message) => machine.warn(message));
-    const stopWatching = this.#isolation ? undefined : watchForTrespass(grant, this.#running.tree);
-    const unused = await this.#stopsForDisuse(grant, this.#running);
-    const { exitCode, signal, timedOut } = await this.#running.ended;
-    this.#running = undefined;
-    stopWatching?.();
-    const failedByItself =
-      exitCode !== 0 && !timedOut && !this.#toldToStop && !this.relay.received && !INTERRUPTED.includes(exitCode);
-    return withoutUndefined({
-      id: grant.id,
-      devices: idsOf(grant.devices),
-      exitCode: unused ? UNUSED : timedOut ? TIMED_OUT : exitCode,
-      signal: signal === undefined ? undefined : signalName(signal),
-      timedOut: timedOut && !unused,
-      unused: unused || undefined,
-      needsDiagnosis: unused || (failedByItself && grant.devices.some(showsUse)),
+    const spawn = { file, argv, env, fds, blockedSignals, cpus: attachment.cpus, lineage: id };
+    return new ForegroundCommand(spawn, this.#limits, this.relay, (message) => machine.warn(message), {
+      cancellation: () => lease.file.cancellation(),
+      delegate: (members, order) => delegateStop(machine, members, order, id),
     });
   }
 
@@ -137,10 +159,32 @@ export class Supervisor {
     return limitMs !== undefined && (await import("./require-use.js")).requireUse(grant, job, limitMs);
   }
 
-  /** Leaves the line, or ends the running job. */
-  stop(): void {
-    this.#toldToStop = true;
-    this.relay.abortWait();
-    void this.#running?.stop();
+  #judge(
+    grant: Grant,
+    { exitCode, signal, timedOut, leftoverExitCode, ...ending }: Ending,
+    unused: boolean,
+  ): JobOutcome {
+    const { received } = this.relay;
+    // The sender of a signal to a job in the foreground sees it end. Nobody else would know that it was cut short.
+    const cancelled = ending.cancelled ?? (!this.#sharesGroup && received?.signal === "SIGTERM" ? {} : undefined);
+    const cutShort = cancelled ? signalExitCode(received?.signal ?? "SIGTERM") : received && leftoverExitCode;
+    const failedByItself = exitCode !== 0 && !timedOut && !cancelled && !received && !INTERRUPTED.includes(exitCode);
+    if (leftoverExitCode && exitCode === 0) {
+      this.#request.machine.warn(
+        `a process that the command left running has failed, with exit code ${leftoverExitCode}`,
+      );
+    }
+    return withoutUndefined({
+      id: grant.id,
+      devices: idsOf(grant.devices),
+      exitCode: unused ? UNUSED : timedOut ? TIMED_OUT : exitCode || (cutShort ?? 0),
+      signal: signal === undefined ? undefined : signalName(signal),
+      timedOut: timedOut && !unused,
+      unused: unused || undefined,
+      cancelled: cancelled && true,
+      cancelledBy: cancelled?.by,
+      leftoverExitCode,
+      needsDiagnosis: unused || (failedByItself && grant.devices.some(showsUse)),
+    });
   }
 }

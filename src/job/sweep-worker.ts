@@ -1,5 +1,8 @@
 import { closeSync, openSync } from "node:fs";
+import { orUndefined } from "../common/errors.js";
+import { findExecutable } from "../host/executables.js";
 import { listStateFolder, stateFolder } from "../inventory/claims.js";
+import { readPoolFile } from "../inventory/pool.js";
 import { type Grant, throwIfAborted } from "../lease/acquire.js";
 import type { WaitStatus } from "../lease/options.js";
 import type { JobOutcome } from "./options.js";
@@ -10,18 +13,27 @@ import type { Supervisor } from "./supervisor.js";
 const SHARED_LEASE_MS = 1000;
 /** The next job comes at once, unless the sweep has been stopped with Ctrl-Z. */
 const IDLE_MS = 200;
+/** A shell drops the status of a background job that has ended before it does, unless it is asked for it. */
+const WAIT_FOR_BACKGROUND = "\nstatus=0; for job in $(jobs -p) $!; do wait $job || status=$?; done; exit $status";
+
+export interface SweepListeners {
+  onWait(status: WaitStatus): void;
+  /** Called just before a line's shell is started. */
+  onLaunch(): void;
+}
 
 /** Runs a sweep's jobs one at a time. It goes to the back of the line between them, so others get their turn. */
 export class SweepWorker {
   readonly #supervisor: Supervisor;
-  readonly #onWait: (status: WaitStatus) => void;
+  readonly #listeners: SweepListeners;
+  #shell?: string[];
   #held?: { grant: Grant; sinceMs: number };
   #idle?: NodeJS.Timeout;
   #current: Promise<unknown> = Promise.resolve();
 
-  constructor(supervisor: Supervisor, onWait: (status: WaitStatus) => void) {
+  constructor(supervisor: Supervisor, listeners: SweepListeners) {
     this.#supervisor = supervisor;
-    this.#onWait = onWait;
+    this.#listeners = listeners;
   }
 
   run(job: SweepJob): Promise<JobOutcome> {
@@ -41,31 +53,49 @@ export class SweepWorker {
   }
 
   async #leaseAndRun({ command, line, logPath }: SweepJob): Promise<JobOutcome> {
-    throwIfAborted(this.#supervisor.relay.abortSignal);
-    this.#held ??= {
-      grant: await this.#supervisor.acquire({ type: "job", command, onWait: this.#onWait }),
-      sinceMs: performance.now(),
-    };
+    const grant = await this.#leaseFor(command);
     const log = openSync(logPath, "a");
     try {
       const fds = new Map([1, 2].map((fd) => [fd, log]));
       const env = { CHIPMUX_BATCH_LINE: String(line) };
-      return await this.#supervisor.execute(this.#held.grant, ["/bin/sh", "-c", command], { fds, env });
+      const script = /(?<![&\\])&$/.test(command) ? command + WAIT_FOR_BACKGROUND : command;
+      this.#shell ??= shellIn(grant);
+      this.#listeners.onLaunch();
+      const outcome = await this.#supervisor.execute(grant, [...this.#shell, script], { fds, env });
+      // A line's work may all be in the background.
+      return { ...outcome, exitCode: outcome.exitCode || (outcome.leftoverExitCode ?? 0) };
     } finally {
       closeSync(log);
     }
+  }
+
+  async #leaseFor(command: string): Promise<Grant> {
+    throwIfAborted(this.#supervisor.relay.abortSignal, this.#held?.grant.lease.file);
+    if (this.#held) this.#supervisor.reassign(this.#held.grant, command);
+    this.#held ??= {
+      grant: await this.#supervisor.acquire({ type: "job", command, onWait: this.#listeners.onWait }),
+      sinceMs: performance.now(),
+    };
+    return this.#held.grant;
   }
 
   #mayKeepLease(): boolean {
     // A signal comes from `cancel`, which waits for the lease to end.
     if (!this.#held || this.#supervisor.relay.received) return false;
     if (performance.now() - this.#held.sinceMs > SHARED_LEASE_MS) return false;
-    const { machine } = this.#held.grant.request;
-    return !listStateFolder(machine, stateFolder(machine)).some((name) => name.endsWith(".ticket"));
+    const { machine, poolFile } = this.#held.grant.request;
+    const isWanted = () => listStateFolder(machine, stateFolder(machine)).some((name) => name.endsWith(".ticket"));
+    return orUndefined(() => readPoolFile(machine) === poolFile && !isWanted()) ?? false;
   }
 
   #release(): void {
     this.#held?.grant.release();
     this.#held = undefined;
   }
+}
+
+/** Lines are written for bash. Without `--norc`, it would read ~/.bashrc whenever the sweep was started over ssh. */
+function shellIn({ env }: Grant): string[] {
+  const bash = findExecutable("bash", env) ?? findExecutable("bash", {});
+  return bash ? [bash, "--norc", "-c"] : ["/bin/sh", "-c"];
 }

@@ -2,7 +2,7 @@ import { type Backoff, pollWithBackoff } from "../common/async.js";
 import { truncate } from "../common/text.js";
 import { Machine } from "../host/machine.js";
 import { ownUid } from "../host/users.js";
-import { readClaims } from "../inventory/claims.js";
+import { readLeases } from "../inventory/claims.js";
 import { discover, type FoundDevice, idsOf } from "../inventory/discovery.js";
 import { findHolders } from "../inventory/holders.js";
 import { findOpeners } from "../inventory/openers.js";
@@ -45,7 +45,7 @@ async function findTrespass(machine: Machine, grant: Grant, tree: ProcessTree, o
   if (opened.length === 0) return [];
 
   // The job may have taken a further lease, or be running inside one of another kind.
-  const { leases } = readClaims(machine);
+  const leases = readLeases(machine);
   const isPermitted = ({ id, vendor }: FoundDevice) =>
     leases.some(
       ({ devices, pid, uid }) =>

@@ -1,19 +1,22 @@
-import { deferred, sleep } from "../common/async.js";
+import { onAbort, sleep } from "../common/async.js";
 import { ChipmuxError } from "../common/errors.js";
 import { truncate } from "../common/text.js";
 import { liveProcesses } from "../host/processes.js";
-import { type ClaimRecord, RECORD_FORMAT } from "../inventory/claims.js";
+import type { Claims } from "../inventory/claims.js";
 import { type FoundDevice, idsOf } from "../inventory/discovery.js";
+import { type Cancellation, type ClaimRecord, RECORD_FORMAT } from "../inventory/record.js";
 import { pluginsFromAnywhere } from "../inventory/registry.js";
 import type { Attachment } from "../vendors/vendor.js";
-import { applyAttachment, attach, leaseVariable, UNRECORDED } from "./attach.js";
+import { applyAttachment, attach, leaseVariable } from "./attach.js";
 import { attempt, type Blocked, type Won } from "./attempt.js";
-import { newClaimId, publishClaim, sweepStateFolder } from "./claim-file.js";
+import { newClaimId } from "./claim-file.js";
 import { busyError } from "./explain.js";
 import { showsUse, watchForIdleness } from "./idle-watch.js";
+import { KeptLease } from "./kept-lease.js";
 import type { LeaseOptions } from "./options.js";
-import type { Request } from "./request.js";
-import type { PlaceInLine } from "./waiting.js";
+import { QueueView } from "./queue-view.js";
+import { obeyPool, type Request } from "./request.js";
+import { sweepStateFolder } from "./state-folder.js";
 
 const LONGEST_COMMAND = 1000;
 const COLLISION_RETRIES = 5;
@@ -23,12 +26,11 @@ export interface Purpose extends Pick<LeaseOptions, "signal" | "onWait"> {
   command: string;
   /** Given when something, such as a log file, has been named after the lease beforehand. */
   id?: string;
-  /** How long the lease is meant to last, for display. */
+  /** How long the lease is meant to last. */
   durationMs?: number;
   graceMs?: number;
   /** Has the record say when the devices sit idle. */
   reportsIdleness?: boolean;
-  onQueued?: (place: PlaceInLine) => void;
 }
 
 export interface Grant {
@@ -39,130 +41,188 @@ export interface Grant {
   attachment: Attachment;
   /** A job's whole environment. */
   env: Record<string, string>;
-  /** Whoever inherits these keeps the lease alive. */
-  fds: number[];
-  untilMs?: number;
-  /** False if the state folder could not be written. */
-  recorded: boolean;
+  lease: KeptLease;
   /** Does nothing the second time. */
   release(): void;
 }
 
+/** A request that has been told to leave the line. */
+export class AbortedError extends ChipmuxError {
+  readonly cancelledBy?: string;
+
+  constructor(signal: AbortSignal, cancellation?: Cancellation) {
+    const message = `the request was cancelled${cancellation?.by ? ` by ${cancellation.by}` : ""}`;
+    super("ABORTED", message, "Nothing is leased.", { cause: signal.reason });
+    this.cancelledBy = cancellation?.by;
+  }
+}
+
+export function throwIfAborted(signal?: AbortSignal, claim?: { cancellation(): Cancellation | undefined }): void {
+  if (signal?.aborted) throw new AbortedError(signal, claim?.cancellation());
+}
+
 /** Waits in line for as long as the request allows, and returns with the devices locked. */
-export async function acquire(request: Request, purpose: Purpose): Promise<Grant> {
-  const id = purpose.id ?? newClaimId();
-  const record: ClaimRecord = {
-    format: RECORD_FORMAT,
-    type: purpose.type,
-    devices: idsOf(request.candidates),
-    count: request.count,
-    within: request.parent ? [request.parent.id] : [],
-    command: truncate(purpose.command, LONGEST_COMMAND),
-    note: request.note,
-    sinceMs: Date.now(),
-    graceMs: purpose.graceMs,
-    order: Number(process.hrtime.bigint() / 1000n),
-    pid: process.pid,
-    startTick: liveProcesses.stat(process.pid)?.startTick ?? 0,
-  };
-  throwIfAborted(purpose.signal);
-  let outcome = await attemptPastCollisions(request, record);
-  sweepStateFolder(request.machine);
-  if ("locks" in outcome) return grant(request, purpose, id, record, outcome);
-  if (request.waitMs === 0) throw busyError(request, outcome);
-
-  const { PlaceInLine } = await import("./waiting.js");
-  const place = new PlaceInLine(request, id, record, purpose.onWait);
-  const deadline = startDeadline(request.waitMs, purpose.signal);
-  try {
-    purpose.onQueued?.(place);
-    while (!("locks" in outcome)) {
-      if (deadline.passed) throw busyError(request, outcome);
-      await place.waitOut(outcome, deadline.reached);
-      throwIfAborted(purpose.signal);
-      outcome = await attempt(request, record);
-    }
-    // Recorded before the ticket goes, so that the next in line sees what has been taken.
-    return await grant(request, purpose, id, record, outcome);
-  } finally {
-    deadline.clear();
-    place.leave();
-  }
+export function acquire(request: Request, purpose: Purpose): Promise<Grant> {
+  return new Acquisition(request, purpose).run();
 }
 
-/**
- * A lock with no record, or an idle opener, is usually a listing or another request passing through. A waiter is
- * woken when that ends. A request that will not wait gives it a moment instead, so as not to fail with devices free.
- */
-async function attemptPastCollisions(request: Request, record: ClaimRecord): Promise<Won | Blocked> {
-  // Asking a driver can open its node, and an asker that has left again is one that the driver cannot call idle.
-  const asksDriver = request.vendor.holders !== undefined;
-  for (let retries = request.waitMs === 0 ? COLLISION_RETRIES : 0; ; retries--) {
-    const outcome = await attempt(request, record);
-    if ("locks" in outcome || retries === 0) return outcome;
-    const mayBePassing = [...outcome.obstacles.values()].some((obstacle) =>
-      obstacle.type === "open"
-        ? obstacle.holders.every(({ idle }) => idle ?? asksDriver)
-        : obstacle.type === "leased" && !obstacle.lease,
-    );
-    if (!mayBePassing) return outcome;
-    await sleep(20 + Math.random() * 40);
-  }
-}
-
-async function grant(request: Request, purpose: Purpose, id: string, ticket: ClaimRecord, won: Won): Promise<Grant> {
-  const { devices, locks, within } = won;
+/** The part of a record that says what is being run, and for how long. */
+export function describeWork({ command, durationMs }: Pick<Purpose, "command" | "durationMs">) {
   const sinceMs = Date.now();
-  const untilMs = purpose.durationMs === undefined ? undefined : sinceMs + purpose.durationMs;
-  const record = { ...ticket, devices: idsOf(devices), within, sinceMs, untilMs };
-  let file = publishClaim(request.machine, id, "lease", record);
+  const untilMs = durationMs === undefined ? undefined : sinceMs + durationMs;
+  return { command: truncate(command, LONGEST_COMMAND), sinceMs, untilMs };
+}
+
+class Acquisition {
+  readonly #purpose: Purpose;
+  readonly #id: string;
+  readonly #view: QueueView;
+  /** These two change with the pool. */
+  #request: Request;
+  #record: ClaimRecord;
+  /** As the latest attempt saw them. */
+  #claims: Claims = { leases: [], tickets: [] };
+
+  constructor(request: Request, purpose: Purpose) {
+    this.#request = request;
+    this.#purpose = purpose;
+    this.#id = purpose.id ?? newClaimId();
+    this.#record = {
+      format: RECORD_FORMAT,
+      type: purpose.type,
+      ...describeWish(request),
+      within: request.parent ? [request.parent.id] : [],
+      ...describeWork({ command: purpose.command }),
+      note: request.note,
+      graceMs: purpose.graceMs,
+      order: Number(process.hrtime.bigint() / 1000n),
+      pid: process.pid,
+      startTick: liveProcesses.stat(process.pid)?.startTick ?? 0,
+    };
+    this.#view = new QueueView(request.machine, this.#record.order);
+  }
+
+  async run(): Promise<Grant> {
+    throwIfAborted(this.#purpose.signal);
+    const outcome = await this.#attemptPastCollisions();
+    if ("locks" in outcome) return this.#grant(outcome);
+    if (this.#request.waitMs === 0) throw busyError(this.#request, outcome);
+    return this.#waitInLine(outcome);
+  }
+
+  /**
+   * A lock with no record, or an idle opener, is usually a listing or another request passing through. A waiter
+   * tries again anyway. A request that will not wait gives it a moment, so as not to fail with devices free.
+   */
+  async #attemptPastCollisions(): Promise<Won | Blocked> {
+    const { machine, vendor, waitMs } = this.#request;
+    // Asking a driver can open its node, and an asker that has left again is one that the driver cannot call idle.
+    const asksDriver = vendor.holders !== undefined;
+    this.#lookAround();
+    sweepStateFolder(machine, this.#claims);
+    for (let retries = waitMs === 0 ? COLLISION_RETRIES : 0; ; retries--) {
+      const outcome = await this.#attempt(false);
+      if ("locks" in outcome || retries === 0) return outcome;
+      const mayBePassing = [...outcome.obstacles.values()].some((obstacle) =>
+        obstacle.type === "open"
+          ? obstacle.holders.every(({ idle }) => idle ?? asksDriver)
+          : obstacle.type === "leased" && !obstacle.lease,
+      );
+      if (!mayBePassing) return outcome;
+      await sleep(20 + Math.random() * 40);
+      this.#lookAround();
+    }
+  }
+
+  async #waitInLine(firstOutcome: Blocked): Promise<Grant> {
+    const { signal, onWait } = this.#purpose;
+    const { PlaceInLine } = await import("./waiting.js");
+    const place = new PlaceInLine(this.#request, this.#id, this.#record, this.#view, onWait);
+    const patience = startDeadline(this.#request.waitMs, signal);
+    try {
+      let outcome: Won | Blocked = firstOutcome;
+      while (!("locks" in outcome)) {
+        await place.waitOut(this.#request, outcome, this.#claims, patience.signal);
+        throwIfAborted(signal, place);
+        const before = this.#record;
+        this.#lookAround();
+        if (this.#record !== before) place.amend(this.#record);
+        outcome = await this.#attempt(true);
+        if (patience.signal.aborted && !signal?.aborted && !("locks" in outcome))
+          throw busyError(this.#request, outcome);
+      }
+      // Recorded before the ticket goes, so that the next in line sees what has been taken.
+      return await this.#grant(outcome);
+    } finally {
+      patience.clear();
+      place.leave();
+    }
+  }
+
+  #lookAround(): void {
+    const request = obeyPool(this.#request);
+    if (request !== this.#request) this.#record = { ...this.#record, ...describeWish(request) };
+    this.#request = request;
+    this.#claims = this.#view.read();
+  }
+
+  #attempt(hasWaited: boolean): Promise<Won | Blocked> {
+    return attempt(this.#request, { id: this.#id, record: this.#record, hasWaited }, this.#claims);
+  }
+
+  async #grant({ devices, locks, within }: Won): Promise<Grant> {
+    const [id, request, purpose] = [this.#id, this.#request, this.#purpose];
+    const record = { ...this.#record, ...describeWork(purpose), devices: idsOf(devices), within };
+    const lease = new KeptLease(request.machine, id, record, locks);
+    const isWatched = purpose.reportsIdleness && devices.some(showsUse);
+    const stopWatching = isWatched ? watchForIdleness({ request, devices }, lease.file) : undefined;
+    const release = () => {
+      stopWatching?.();
+      lease.release();
+    };
+    try {
+      const attachment = withLeaseVariables(await attach(request, devices), request, id, record.devices);
+      throwIfAborted(purpose.signal, lease.file);
+      return {
+        id,
+        request,
+        devices,
+        attachment,
+        env: applyAttachment(request.machine.env, attachment),
+        lease,
+        release,
+      };
+    } catch (error) {
+      release();
+      throw error;
+    }
+  }
+}
+
+function describeWish({ candidates, count }: Request): Pick<ClaimRecord, "devices" | "count"> {
+  return { devices: idsOf(candidates), count };
+}
+
+function withLeaseVariables(attachment: Attachment, request: Request, id: string, devices: string[]): Attachment {
   const own = {
-    CHIPMUX_DEVICES: record.devices.join(","),
+    CHIPMUX_DEVICES: devices.join(","),
     CHIPMUX_LEASE: id,
     ...pluginsFromAnywhere(request.machine.env),
-    [leaseVariable(request.vendor.kind)]: file ? id : UNRECORDED,
+    [leaseVariable(request.vendor.kind)]: id,
   };
-  const fds = [...locks.fds, ...(file ? [file.fd] : [])];
-  const isWatched = purpose.reportsIdleness && devices.some(showsUse);
-  const stopWatching = file && isWatched ? watchForIdleness({ request, devices }, file.fd) : undefined;
-  const release = () => {
-    stopWatching?.();
-    // The record goes first: a job may join this lease's locks only while the record says that they are ours.
-    file?.withdraw();
-    file = undefined;
-    locks.release();
-  };
-  try {
-    const vendors = await attach(request, devices);
-    throwIfAborted(purpose.signal);
-    const attachment = { ...vendors, env: { ...vendors.env, ...own } };
-    const env = applyAttachment(request.machine.env, attachment);
-    return { id, request, devices, attachment, env, fds, untilMs, recorded: file !== undefined, release };
-  } catch (error) {
-    release();
-    throw error;
-  }
+  return { ...attachment, env: { ...attachment.env, ...own } };
 }
 
-/** `reached` resolves when the time is up or the signal aborts. */
+/** Its signal aborts when the time is up or `signal` does. */
 function startDeadline(waitMs: number, signal: AbortSignal | undefined) {
-  const { promise: reached, resolve } = deferred();
-  const reach = () => {
-    deadline.passed = true;
-    resolve();
-  };
+  const controller = new AbortController();
+  const reach = () => controller.abort();
   const timer = Number.isFinite(waitMs) ? setTimeout(reach, waitMs) : undefined;
+  const stopListening = onAbort(signal, reach);
+  if (signal?.aborted) reach();
   const clear = () => {
     clearTimeout(timer);
-    signal?.removeEventListener("abort", reach);
+    stopListening();
   };
-  const deadline = { passed: false, reached, clear };
-  signal?.addEventListener("abort", reach);
-  if (signal?.aborted) resolve();
-  return deadline;
-}
-
-export function throwIfAborted(signal: AbortSignal | undefined): void {
-  if (!signal?.aborted) return;
-  throw new ChipmuxError("ABORTED", "the request was cancelled", "Nothing is leased.", { cause: signal.reason });
+  return { signal: controller.signal, clear };
 }

@@ -5,9 +5,6 @@ import { attachmentSchema } from "../vendors/contract.js";
 import type { Attachment } from "../vendors/vendor.js";
 import type { Request } from "./request.js";
 
-/** Stands for the id of a lease whose record could not be written. */
-export const UNRECORDED = "unrecorded";
-
 /** One variable for each kind, so that a `cpu` lease inside a `tpu` lease does not hide it. */
 export function leaseVariable(kind: string): string {
   return `CHIPMUX_LEASE_${kind.toUpperCase()}`;

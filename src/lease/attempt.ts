@@ -1,13 +1,15 @@
 import { ChipmuxError } from "../common/errors.js";
-import type { AwaitedLock } from "../host/lock-wait.js";
+import { findLineage } from "../host/lineage.js";
 import { ownUid } from "../host/users.js";
-import { type Claim, type ClaimRecord, type Claims, readClaims } from "../inventory/claims.js";
-import { type FoundDevice, pickDevices } from "../inventory/discovery.js";
-import { findHolders, type Sighting } from "../inventory/holders.js";
-import { DeviceLocks } from "./device-locks.js";
+import { type Claim, type Claims, readLeases } from "../inventory/claims.js";
+import { type FoundDevice, idsOf, pickDevices } from "../inventory/discovery.js";
+import { findHolders, type Sighting, type Sightings } from "../inventory/holders.js";
+import type { ClaimRecord } from "../inventory/record.js";
+import { DeviceLocks, devicesOfLease } from "./device-locks.js";
 import { place } from "./placement.js";
 import { ownHolds, promisedDevices } from "./promises.js";
 import type { Request } from "./request.js";
+import { findHoldersAgain, isOpenElsewhere } from "./vacancy.js";
 
 export interface Won {
   devices: FoundDevice[];
@@ -19,100 +21,161 @@ export interface Won {
 /** What keeps one device from a request. */
 export type Obstacle =
   | { type: "promised"; ticket: Claim }
-  | { type: "leased"; lock: AwaitedLock; lease?: Claim }
+  /** `confirmed` is whether the locks bear the record out, so that its end is worth waiting for. */
+  | { type: "leased"; lease?: Claim; confirmed?: boolean }
+  /** With no holders, the kernel says that it is open but not by whom. */
   | { type: "open"; holders: Sighting[]; insideLease: boolean };
 
 export interface Blocked {
   /** By device id. Every valid set has at least one. */
   obstacles: Map<string, Obstacle>;
-  /** Few enough to watch cheaply, yet short of a new hold, nothing can be granted until one has gone. */
-  decisive: Map<string, Obstacle>;
-  /** The ids of the holds that this user had at the time. */
-  knownHolds: string[];
 }
 
-/** One try for all the devices or none. Records steer the choice and the order; only the locks decide. */
-export async function attempt(request: Request, ours: ClaimRecord): Promise<Won | Blocked> {
-  const { machine, candidates, count, shapes } = request;
-  const claims = readClaims(machine);
-  const outer = outerLeases(request, ours, claims);
-  const ancestorsOf = (id: string) =>
-    claims.leases.filter((lease) => outer.get(id)?.within.includes(lease.id) && lease.devices.includes(id));
-  const leaseOn = (id: string) =>
-    claims.leases.findLast(({ devices, within }) => {
-      const outerId = outer.get(id)?.id;
-      return devices.includes(id) && (outerId === undefined || within.includes(outerId));
-    });
+export interface Contender {
+  /** The id that its lease will have. */
+  id: string;
+  record: ClaimRecord;
+  hasWaited: boolean;
+}
 
-  const adoptable = request.adopt ? await adoptableDevices(request, claims) : [];
-  const promised = promisedDevices(claims, ours, new Set(request.parent ? [] : outer.keys()));
-  // Nobody in line can have a device while we have it open, so adopting it takes nothing from them.
-  for (const id of adoptable) promised.delete(id);
-  const obstacles = new Map<string, Obstacle>([...promised].map(([id, ticket]) => [id, { type: "promised", ticket }]));
-  const likelyTaken = new Set(ours.devices.filter(leaseOn));
-  const preferred = new Set([...outer.keys(), ...adoptable]);
-  const choose = () => {
-    const open = candidates.flatMap(({ id, device }) => (obstacles.has(id) ? [] : { id, numaNode: device.numaNode }));
-    const likelyFree = open.filter(({ id }) => !likelyTaken.has(id));
-    return place({ count, shapes, preferred, free: likelyFree }) ?? place({ count, shapes, preferred, free: open });
-  };
+/** One try for all the devices or none. Records steer the choice and the order; only the kernel's answers grant. */
+export function attempt(request: Request, contender: Contender, claims: Claims): Promise<Won | Blocked> {
+  return new Attempt(request, contender, claims).run();
+}
 
-  for (let ids = choose(); ids; ids = choose()) {
-    const devices = pickDevices(candidates, ids);
-    const locks = new DeviceLocks();
-    let won = false;
-    try {
-      for (const device of devices) {
-        const lock = locks.take(device, outer.get(device.id), ancestorsOf(device.id));
-        if (lock) obstacles.set(device.id, { type: "leased", lock, lease: leaseOn(device.id) });
+class Attempt {
+  readonly #request: Request;
+  readonly #contender: Contender;
+  readonly #claims: Claims;
+  /** Device id → the id of the lease that it would come out of. */
+  readonly #outer: Map<string, string>;
+  readonly #obstacles = new Map<string, Obstacle>();
+  readonly #likelyTaken: Set<string>;
+  readonly #preferred: Set<string>;
+
+  constructor(request: Request, contender: Contender, claims: Claims) {
+    this.#request = request;
+    this.#contender = contender;
+    this.#claims = claims;
+    this.#outer = outerLeases(request, contender.record, claims);
+    this.#likelyTaken = new Set(idsOf(request.candidates).filter((id) => this.#recordedLeaseOn(id)));
+    this.#preferred = new Set(this.#outer.keys());
+  }
+
+  async run(): Promise<Won | Blocked> {
+    this.#yieldToEarlierRequests();
+    if (this.#request.adopt) await this.#preferAdoptable();
+    for (let ids = this.#choose(); ids; ids = this.#choose()) {
+      const locks = new DeviceLocks(this.#request.machine);
+      let won: Won | undefined;
+      try {
+        won = await this.#tryFor(pickDevices(this.#request.candidates, ids), locks);
+      } finally {
+        if (!won) locks.release();
       }
-      if (ids.some((id) => obstacles.has(id))) continue;
+      if (won) return won;
+    }
+    return { obstacles: this.#obstacles };
+  }
 
-      // Looked for under the locks, so that a survivor of the last lease cannot be missed.
-      for (const [id, holders] of (await findHolders(machine, request.all, claims.leases)).byDevice) {
-        if (holders.length === 0 || (request.adopt && isAdoptable(holders))) continue;
-        if (ids.includes(id)) obstacles.set(id, { type: "open", holders, insideLease: outer.has(id) });
-        else likelyTaken.add(id);
-      }
-      // What the scan has shown may make another set the better choice.
-      won = choose()?.join() === ids.join();
-      const enclosing = ids.flatMap((id) => [outer.get(id) ?? [], ancestorsOf(id)].flat());
-      if (won) return { devices, locks, within: [...new Set(enclosing.map(({ id }) => id))] };
-    } finally {
-      if (!won) locks.release();
+  #yieldToEarlierRequests(): void {
+    const held = new Set(this.#request.parent ? [] : this.#outer.keys());
+    for (const [id, ticket] of promisedDevices(this.#claims, this.#contender.record, held)) {
+      this.#obstacles.set(id, { type: "promised", ticket });
     }
   }
-  return {
-    obstacles,
-    decisive: decisiveObstacles(request, obstacles),
-    knownHolds: ownHolds(claims).map(({ id }) => id),
-  };
+
+  /** Nobody in line can have a device while we have it open, so adopting it takes nothing from them. */
+  async #preferAdoptable(): Promise<void> {
+    const { machine, all } = this.#request;
+    for (const [id, holders] of (await findHolders(machine, all, this.#claims.leases)).byDevice) {
+      if (!isAdoptable(holders)) continue;
+      this.#obstacles.delete(id);
+      this.#preferred.add(id);
+    }
+  }
+
+  #choose(): readonly string[] | undefined {
+    const { candidates, count, shapes } = this.#request;
+    const open = candidates.flatMap(({ id, device }) =>
+      this.#obstacles.has(id) ? [] : { id, numaNode: device.numaNode },
+    );
+    const likelyFree = open.filter(({ id }) => !this.#likelyTaken.has(id));
+    const terms = { count, shapes, preferred: this.#preferred };
+    return place({ ...terms, free: likelyFree }) ?? place({ ...terms, free: open });
+  }
+
+  /** Each check comes under the locks, so that what the last lease has left behind cannot be missed. */
+  async #tryFor(devices: FoundDevice[], locks: DeviceLocks): Promise<Won | undefined> {
+    const isBlocked = () => devices.some(({ id }) => this.#obstacles.has(id));
+    for (const device of devices) this.#lock(device, locks);
+    if (isBlocked()) return undefined;
+
+    const leases = readLeases(this.#request.machine);
+    const enclosing = leases.filter(({ id }) => devices.some((device) => locks.depthOf(device, id) !== undefined));
+    this.#checkForSurvivors(
+      devices,
+      leases.filter((lease) => !enclosing.includes(lease)),
+    );
+    if (isBlocked()) return undefined;
+
+    this.#checkForOpeners(devices, await this.#findHolders(leases));
+    // What the scan has shown may also make another set the better choice.
+    if (this.#choose()?.join() !== idsOf(devices).join()) return undefined;
+    const outerIds = devices.flatMap(({ id }) => this.#outer.get(id) ?? []);
+    return { devices, locks, within: [...new Set([...outerIds, ...enclosing.map(({ id }) => id).reverse()])] };
+  }
+
+  #lock(device: FoundDevice, locks: DeviceLocks): void {
+    if (locks.take(device, this.#contender.id, this.#outer.get(device.id))) return;
+    const lease = this.#recordedLeaseOn(device.id);
+    const confirmed = lease && locks.depthOf(device, lease.id) !== undefined;
+    this.#obstacles.set(device.id, { type: "leased", lease, confirmed });
+  }
+
+  /** The innermost that is not one of those which we would take the device out of. */
+  #recordedLeaseOn(deviceId: string): Claim | undefined {
+    const outerId = this.#outer.get(deviceId);
+    return this.#claims.leases.findLast(
+      ({ devices, within }) => devices.includes(deviceId) && (outerId === undefined || within.includes(outerId)),
+    );
+  }
+
+  /** A job keeps its devices while any of its processes lives, even if all that held its locks have been killed. */
+  #checkForSurvivors(devices: FoundDevice[], lockless: Claim[]): void {
+    for (const lease of lockless) {
+      const shared = idsOf(devices).filter((id) => lease.devices.includes(id));
+      if (shared.length === 0 || findLineage(lease.id).length === 0) continue;
+      for (const id of shared) this.#obstacles.set(id, { type: "leased", lease });
+    }
+  }
+
+  #findHolders(leases: Claim[]): Promise<Sightings> {
+    const { machine, all } = this.#request;
+    return this.#contender.hasWaited ? findHoldersAgain(this.#request, leases) : findHolders(machine, all, leases);
+  }
+
+  #checkForOpeners(devices: FoundDevice[], { byDevice }: Sightings): void {
+    const { machine, adopt } = this.#request;
+    for (const [id, holders] of byDevice) {
+      if (adopt && isAdoptable(holders)) continue;
+      const ours = devices.find((device) => device.id === id);
+      if (!ours && holders.length > 0) this.#likelyTaken.add(id);
+      if (ours && (holders.length > 0 || isOpenElsewhere(machine, ours))) {
+        this.#obstacles.set(id, { type: "open", holders, insideLease: this.#outer.has(id) });
+      }
+    }
+  }
 }
 
-function decisiveObstacles({ candidates, count, shapes }: Request, obstacles: Map<string, Obstacle>) {
-  const decisive = new Map(obstacles);
-  // Holders without a lease can only be polled, so they are the first to be dropped.
-  const pollable = ([, { type }]: [string, Obstacle]) => (type === "open" ? 0 : 1);
-  for (const [id, obstacle] of [...obstacles].sort((a, b) => pollable(a) - pollable(b))) {
-    decisive.delete(id);
-    if (place({ count, shapes, free: candidates.filter((device) => !decisive.has(device.id)) }))
-      decisive.set(id, obstacle);
-  }
-  return decisive;
-}
-
-/** Device id → the lease that it would come out of: the one this process runs under, or else this user's holds. */
-function outerLeases({ parent }: Request, ours: ClaimRecord, claims: Claims): Map<string, Claim> {
-  if (parent && !claims.leases.some(({ id }) => id === parent.id)) {
-    throw new ChipmuxError("LEASE_ENDED", `the enclosing lease, ${parent.id}, has ended`, "Run the command again.");
-  }
+/** The lease that this process runs under, or else this user's holds, by the ids of their devices. */
+function outerLeases({ machine, parent, candidates }: Request, ours: ClaimRecord, claims: Claims): Map<string, string> {
   const outer = parent ? [parent] : ours.type === "hold" ? [] : ownHolds(claims);
-  return new Map(outer.flatMap((lease) => lease.devices.map((id) => [id, lease])));
-}
-
-async function adoptableDevices({ machine, all }: Request, { leases }: Claims): Promise<string[]> {
-  const { byDevice } = await findHolders(machine, all, leases);
-  return [...byDevice].flatMap(([id, holders]) => (isAdoptable(holders) ? id : []));
+  const pairs = outer.flatMap(({ id }) =>
+    devicesOfLease(machine, candidates, id).map((device) => [device.id, id] as const),
+  );
+  if (!parent || pairs.length === candidates.length) return new Map(pairs);
+  throw new ChipmuxError("LEASE_ENDED", `the enclosing lease, ${parent.id}, has ended`, "Run the command again.");
 }
 
 export function isAdoptable(holders: readonly Sighting[]): boolean {

@@ -1,18 +1,21 @@
-import { realpathSync } from "node:fs";
+import { closeSync, constants, realpathSync } from "node:fs";
 import { becomesTrue } from "../common/async.js";
 import { ChipmuxError, orUndefined } from "../common/errors.js";
+import { openRegularFile } from "../host/flock.js";
+import { findLineage } from "../host/lineage.js";
 import type { Machine } from "../host/machine.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
-import { askToStop, signalProcess } from "../host/signals.js";
+import { askAllToStop, askToStop, signalProcess } from "../host/signals.js";
 import { ownUid, userName } from "../host/users.js";
-import { type Claim, isLive, readClaims } from "../inventory/claims.js";
+import { type Claim, isLive, listRecords, readClaims } from "../inventory/claims.js";
+import { type Cancellation, DEFAULT_GRACE_MS, readRecord, writeRecord } from "../inventory/record.js";
 
-const AFTER_KILL_MS = 3000;
+/** What a supervisor gets, beyond the grace period, to kill its job by itself; and what a killed process gets to go. */
+const SLACK_MS = 3000;
 
 /** The lease or waiting request with this id, which must be the caller's own unless the caller is root. */
 export function findOwnClaim(machine: Machine, typedId: string): Claim {
-  const { leases, tickets } = readClaims(machine);
-  const claim = [...leases, ...tickets].find(({ id }) => id === typedId.trim().toLowerCase());
+  const claim = findClaim(machine, typedId.trim().toLowerCase());
   if (!claim) {
     const message = `no lease or waiting request has the id "${typedId}"`;
     throw new ChipmuxError("NO_SUCH_LEASE", message, "It may have ended already; see `chipmux queue`.");
@@ -22,38 +25,102 @@ export function findOwnClaim(machine: Machine, typedId: string): Claim {
   throw new ChipmuxError("PERMISSION_DENIED", `${claim.id} belongs to ${owner}`, `Only ${owner} or root can end it.`);
 }
 
-/** Ends a lease or a wait, and returns once it is really over: TERM first, and KILL after `graceMs`. */
-export async function endClaim(claim: Claim, graceMs: number): Promise<void> {
+function findClaim(machine: Machine, id: string): Claim | undefined {
+  const { leases, tickets } = readClaims(
+    machine,
+    listRecords(machine).filter((record) => record.id === id),
+  );
+  return leases[0] ?? tickets[0];
+}
+
+/**
+ * Ends a lease or a wait, and returns once it is really over: TERM first, and KILL after the grace period.
+ * @param graceMs In place of the claim's own.
+ */
+export async function endClaim(machine: Machine, claim: Claim, graceMs?: number): Promise<void> {
+  await endStage(machine, claim, { by: userName(ownUid()), graceMs });
   // A request can be granted while it is being cancelled.
-  const records = [claim.path, claim.path.replace(/\.ticket$/, ".lease")];
-  const isOver = () => !records.some(isLive);
-  const isSupervisor = ({ pid, startTick }: ProcessStat) => pid === claim.pid && startTick === claim.startTick;
+  const granted = claim.stage === "ticket" && findClaim(machine, claim.id);
+  if (granted && granted.stage === "lease") await endClaim(machine, granted, graceMs);
+}
+
+async function endStage(machine: Machine, claim: Claim, cancellation: Cancellation): Promise<void> {
+  const graceMs = cancellation.graceMs ?? claim.graceMs ?? DEFAULT_GRACE_MS;
+  const keepers = findKeepers(claim);
   const findProcesses = () => {
-    const keepers = findKeepers(records);
-    return [...keepers, ...liveProcesses.descendants(keepers.map(({ pid }) => pid))];
+    const lineage = claim.stage === "lease" ? findLineage(claim.id) : [];
+    const pids = [...findKeepers(claim), ...lineage].map(({ pid }) => pid);
+    return liveProcesses.families(pids).filter(({ pid }) => pid !== process.pid);
   };
-
   const first = findProcesses();
-  // A supervisor passes the signal on and cleans up. If it has been killed, that falls to us.
-  const supervisor = first.find(isSupervisor);
-  for (const target of supervisor ? [supervisor] : new Map(first.map((one) => [one.pid, one])).values())
-    askToStop(target);
-  const isFinished = () => isOver() && (supervisor !== undefined || !first.some((one) => liveProcesses.isRunning(one)));
-  if (await becomesTrue(isFinished, first.length > 0 ? graceMs : 0)) return;
+  // A supervisor stops its own tree, and records why. A program has none, and one that has been killed cannot.
+  const supervisor = claim.type === "library" ? undefined : keepers.find((keeper) => isKeeperOf(claim, keeper));
+  noteCancellation(claim, cancellation);
+  if (supervisor) askToStop(supervisor);
+  else askAllToStop(delegateStop(machine, first, { ...cancellation, graceMs }, claim.id));
 
-  for (const spareSupervisor of [true, false]) {
+  // The record may also have been deleted, so its processes are asked about too.
+  const watched = supervisor ? findLineage(claim.id) : first;
+  const isOver = () => !isLive(claim.path) && !watched.some((one) => liveProcesses.isRunning(one));
+  const ifReachable = (ms: number) => (first.length > 0 ? ms : 0);
+  if (await becomesTrue(isOver, ifReachable(graceMs + (supervisor ? SLACK_MS : 0)))) return;
+  for (const spared of [supervisor, undefined]) {
     for (const target of [...first, ...findProcesses()]) {
-      if (!(spareSupervisor && isSupervisor(target))) signalProcess(target, "SIGKILL");
+      if (target.pid !== spared?.pid) signalProcess(target, "SIGKILL");
     }
-    if (await becomesTrue(isFinished, first.length > 0 ? AFTER_KILL_MS : 0)) return;
+    if (await becomesTrue(isOver, ifReachable(SLACK_MS))) return;
   }
   const fix = "Its processes are in another container, belong to another user, or are stuck in a driver.";
   throw new ChipmuxError("STILL_IN_USE", `${claim.id} could not be ended`, fix);
 }
 
+/**
+ * Passes a stop on to the supervisors among `processes`, so that their jobs get one TERM and all of the grace.
+ * @param processes Parents first.
+ * @param order Absent for a bare TERM, which sets no deadline.
+ * @param ownId The lease that is being stopped.
+ * @returns Those that still have to be sent TERM: all but what is below such a supervisor.
+ */
+export function delegateStop(
+  machine: Machine,
+  processes: ProcessStat[],
+  order?: Cancellation,
+  ownId?: string,
+): ProcessStat[] {
+  const { leases, tickets } = orUndefined(() => readClaims(machine)) ?? { leases: [], tickets: [] };
+  const lookedAfter = new Set<number>();
+  for (const claim of [...leases, ...tickets].filter(({ id, type }) => id !== ownId && type === "job")) {
+    const supervisor = processes.find((one) => isKeeperOf(claim, one));
+    if (supervisor && (!order || noteCancellation(claim, order))) lookedAfter.add(supervisor.pid);
+  }
+  return processes.filter(({ pid, parentPid }) => {
+    if (lookedAfter.has(parentPid)) lookedAfter.add(pid);
+    return !lookedAfter.has(parentPid);
+  });
+}
+
+/** A record gives the pid that its keeper has inside its own PID namespace. */
+function isKeeperOf(claim: Claim, { pid, startTick }: ProcessStat): boolean {
+  const ownPid = () => Number(liveProcesses.statusField(pid, "NSpid")?.split("\t").at(-1) ?? pid);
+  return startTick === claim.startTick && (pid === claim.pid || ownPid() === claim.pid);
+}
+
+function noteCancellation({ path }: Claim, cancelled: Cancellation): boolean {
+  const fd = orUndefined(() => openRegularFile(path, constants.O_RDWR));
+  if (fd === undefined) return false;
+  try {
+    writeRecord(fd, { ...readRecord(fd), cancelled });
+    return true;
+  } catch {
+    return false;
+  } finally {
+    closeSync(fd);
+  }
+}
+
 /** The processes that hold a record's lock. The pid inside a record is untrusted, and so is never simply signalled. */
-function findKeepers(records: readonly string[]): ProcessStat[] {
-  const paths = new Set(records.flatMap((path) => orUndefined(() => realpathSync(path)) ?? []));
+function findKeepers({ path }: Claim): ProcessStat[] {
+  const paths = new Set([orUndefined(() => realpathSync(path)) ?? path]);
   const descriptors = [...liveProcesses.openFiles(paths).openers.values()].flat();
   const locking = descriptors.filter(({ pid, fd }) =>
     /^lock:.* WRITE /m.test(liveProcesses.read(`${pid}/fdinfo/${fd}`) ?? ""),

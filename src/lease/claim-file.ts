@@ -1,30 +1,21 @@
 import {
-  chmodSync,
   closeSync,
   constants,
+  existsSync,
   fchmodSync,
+  fstatSync,
+  futimesSync,
   lstatSync,
-  mkdirSync,
-  mkdtempSync,
   renameSync,
-  rmdirSync,
   unlinkSync,
-  writeFileSync,
 } from "node:fs";
-import { dirname } from "node:path";
 import { errnoOf, messageOf, orUndefined } from "../common/errors.js";
+import { hangBell } from "../host/bell.js";
 import { openRegularFile, tryLock } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
-import { ownUid } from "../host/users.js";
-import { type Claim, type ClaimRecord, isLive, listStateFolder, stateFolder } from "../inventory/claims.js";
-
-const ABANDONED_DRAFT_MS = 60_000;
-
-/** A record of ours in the state folder, locked for as long as it is true. */
-export interface ClaimFile {
-  fd: number;
-  withdraw(): void;
-}
+import { type Claim, stateFolder } from "../inventory/claims.js";
+import { type Cancellation, type ClaimRecord, readRecord, writeRecord } from "../inventory/record.js";
+import { createStateFolder } from "./state-folder.js";
 
 /** Short enough to type, and never all digits, so that it cannot be taken for a pid. */
 export function newClaimId(): string {
@@ -33,70 +24,115 @@ export function newClaimId(): string {
   return pick(letters) + Array.from({ length: 6 }, () => pick(`${letters}23456789`)).join("");
 }
 
-/** Undefined, with a warning, if the folder is full or read-only: the device locks work without it. */
-export function publishClaim(
-  machine: Machine,
-  id: string,
-  stage: Claim["stage"],
-  record: ClaimRecord,
-): ClaimFile | undefined {
-  const folder = stateFolder(machine);
-  const path = `${folder}/${id}.${stage}`;
-  // It gets its name only once it is locked and whole, so that nobody takes it for dead or damaged.
-  const draft = `${path}.draft`;
-  let fd: number | undefined;
-  try {
-    createSharedFolder(folder);
-    fd = openRegularFile(draft, constants.O_RDWR | constants.O_CREAT | constants.O_EXCL);
-    if (!tryLock(fd, "exclusive")) throw new Error("another process has locked the new record");
-    fchmodSync(fd, 0o644);
-    writeFileSync(fd, `${JSON.stringify(record)}\n`);
-    renameSync(draft, path);
-  } catch (error) {
-    if (fd !== undefined) discard(draft, fd);
-    machine.warn(
-      `cannot write to ${folder} (${errnoOf(error) ?? messageOf(error)}). Leases stay exclusive, but this one ` +
-        "will have no name in `chipmux queue` and no place in line. Repair the folder or set CHIPMUX_STATE_DIR.",
-    );
-    return undefined;
+/** The bell that rings when the claim with this record is over. */
+export function bellOf(recordPath: string): string {
+  return `${recordPath}.bell`;
+}
+
+/**
+ * A record of ours in the state folder, locked for as long as it is true, and its bell. If the folder is full or
+ * read-only there is a warning instead: the device locks work without it.
+ */
+export class ClaimFile {
+  readonly #machine: Machine;
+  readonly #name: string;
+  #record: ClaimRecord;
+  #file?: { path: string; fd: number; inode: number };
+  /** One that has been deleted stays open, because somebody may be listening to it. */
+  readonly #bells: number[] = [];
+
+  constructor(machine: Machine, id: string, stage: Claim["stage"], record: ClaimRecord) {
+    this.#machine = machine;
+    this.#name = `${id}.${stage}`;
+    this.#record = record;
+    this.#publish();
   }
-  const locked = fd;
-  return { fd, withdraw: () => discard(path, locked) };
-}
 
-function discard(path: string, fd: number): void {
-  orUndefined(() => unlinkSync(path));
-  closeSync(fd);
-}
+  get record(): ClaimRecord {
+    return this.#record;
+  }
 
-function createSharedFolder(folder: string): void {
-  if (!lstatSync(folder, { throwIfNoEntry: false })) {
-    // It gets its name only once it is open to all. If another process is first, either folder will do.
-    mkdirSync(dirname(folder), { recursive: true });
-    const draft = mkdtempSync(`${folder}.`);
-    chmodSync(draft, 0o1777);
-    try {
-      renameSync(draft, folder);
-    } catch {
-      rmdirSync(draft);
+  /** Whoever inherits it keeps the record believed. Absent if it could not be written. */
+  get fd(): number | undefined {
+    return this.#file?.fd;
+  }
+
+  /** What `cancel` has written into it. */
+  cancellation(): Cancellation | undefined {
+    const fd = this.fd;
+    return fd === undefined ? undefined : orUndefined(() => readRecord(fd).cancelled);
+  }
+
+  update(changes: Partial<ClaimRecord>): void {
+    const fd = this.fd;
+    this.#record = { ...this.#record, ...changes };
+    if (fd !== undefined) orUndefined(() => writeRecord(fd, this.#record));
+  }
+
+  /** Unlike `update`, this rings the bell. */
+  replace(record: ClaimRecord): void {
+    this.#record = record;
+    this.#publish();
+    for (const bell of this.#bells.splice(0, this.#bells.length - 1)) closeSync(bell);
+  }
+
+  /** Sets its modification time: for a ticket to a sign of life, and for a lease to the last use of its devices. */
+  touch(when: Date): void {
+    const fd = this.fd;
+    if (fd !== undefined) orUndefined(() => futimesSync(fd, when, when));
+  }
+
+  /** Publishes it again if a clean-up has removed it. Returns whether it had to. */
+  restore(): boolean {
+    const file = this.#file;
+    const isInPlace = file && orUndefined(() => lstatSync(file.path).ino) === file.inode;
+    if (isInPlace && (this.#bells.length === 0 || existsSync(bellOf(file.path)))) return false;
+    this.#publish();
+    return true;
+  }
+
+  /** @param release Runs once the record has gone and before the bell rings, so that those who wake find it done. */
+  withdraw(release?: () => void): void {
+    if (this.#file) {
+      const { path, fd } = this.#file;
+      for (const name of [path, bellOf(path)]) orUndefined(() => unlinkSync(name));
+      closeSync(fd);
     }
+    this.#file = undefined;
+    release?.();
+    for (const bell of this.#bells.splice(0)) closeSync(bell);
   }
-  if (!lstatSync(folder).isDirectory()) throw new Error("it is not a folder");
-}
 
-/** The file whose lock shares out one device among the jobs inside a lease. */
-export function innerLockPath(lease: Claim, deviceId: string): string {
-  return `${lease.path}.${deviceId}`;
-}
-
-/** Removes what this user's dead leases and waiters have left. Other users' files are theirs to remove. */
-export function sweepStateFolder(machine: Machine): void {
-  const folder = stateFolder(machine);
-  for (const name of listStateFolder(machine, folder)) {
-    const [, record, suffix] = name.match(/^([a-z0-9]+\.(?:lease|ticket))(\..+)?$/) ?? [];
-    const stats = record ? orUndefined(() => lstatSync(`${folder}/${name}`)) : undefined;
-    if (stats?.uid !== ownUid()) continue;
-    const dead = suffix === ".draft" ? Date.now() - stats.mtimeMs > ABANDONED_DRAFT_MS : !isLive(`${folder}/${record}`);
-    if (dead) orUndefined(() => unlinkSync(`${folder}/${name}`));
+  #publish(): void {
+    const folder = stateFolder(this.#machine);
+    const path = `${folder}/${this.#name}`;
+    // Each gets its name only once it is held and whole, so that nobody takes it for dead or damaged.
+    const drafts = { record: `${path}.draft`, bell: `${bellOf(path)}.draft` };
+    const opened: number[] = [];
+    try {
+      createStateFolder(folder);
+      const fd = openRegularFile(drafts.record, constants.O_RDWR | constants.O_CREAT | constants.O_EXCL);
+      opened.push(fd);
+      if (!tryLock(fd, "exclusive")) throw new Error("another process has locked the new record");
+      fchmodSync(fd, 0o644);
+      writeRecord(fd, this.#record);
+      // Some file systems have no FIFOs. Waiters then poll.
+      const bell = orUndefined(() => hangBell(drafts.bell));
+      if (bell !== undefined) opened.push(bell);
+      renameSync(drafts.record, path);
+      if (bell !== undefined) renameSync(drafts.bell, bellOf(path));
+      if (this.#file) closeSync(this.#file.fd);
+      this.#file = { path, fd, inode: fstatSync(fd).ino };
+      this.#bells.push(...opened.slice(1));
+    } catch (error) {
+      for (const draft of Object.values(drafts)) orUndefined(() => unlinkSync(draft));
+      for (const fd of opened) closeSync(fd);
+      // A clean-up that is still under way is no news.
+      if (this.#file && errnoOf(error) === "ENOENT") return;
+      this.#machine.warn(
+        `cannot write to ${folder} (${errnoOf(error) ?? messageOf(error)}). Leases stay exclusive, but this one ` +
+          "will have no name in `chipmux queue` and no place in line. Repair the folder or set CHIPMUX_STATE_DIR.",
+      );
+    }
   }
 }

@@ -1,77 +1,142 @@
-import { closeSync, constants, fchmodSync, fstatSync } from "node:fs";
-import { ChipmuxError, errnoOf, messageOf } from "../common/errors.js";
+import { closeSync, fstatSync } from "node:fs";
+import { usageError } from "../common/errors.js";
+import { type Flag, findFlag, LEVELS, raiseFlag } from "../host/flags.js";
 import { openRegularFile, tryLock } from "../host/flock.js";
-import type { AwaitedLock } from "../host/lock-wait.js";
-import { ownUid } from "../host/users.js";
-import { type Claim, isLive } from "../inventory/claims.js";
+import type { Machine } from "../host/machine.js";
 import type { FoundDevice } from "../inventory/discovery.js";
-import { innerLockPath } from "./claim-file.js";
+import { openStateFolder } from "./state-folder.js";
 
 /**
- * The kernel locks behind one lease.
+ * The kernel locks behind one lease. None of them is on a file that a clean-up can delete.
  *
- * A device is won with an exclusive flock: on its sysfs file, or inside another lease on a file of that lease's. The
- * lock is then kept as a shared one. That still refuses every other request, yet lets a job further in add its own share
- * at every level above it. So the device stays taken until the last of them is gone, whichever ends first.
+ * A lease has a device at some depth: 0 from the host, 1 from a lease that has it from the host, and so on. It holds
+ * - a shared flock on the device's sysfs file, which at depth 0 it has first won as an exclusive one;
+ * - a *turn* flag for its own depth and every depth above, so that the device stays taken at each of them until the
+ *   last lease that is further in has gone, whichever ends first;
+ * - a *name* flag, by which others find that this lease has the device, and how deep.
+ *
+ * Flags go on the sysfs file, and on the state folder too, for containers that share that and have their own sysfs.
  */
 export class DeviceLocks {
-  readonly fds: number[] = [];
+  readonly #machine: Machine;
+  readonly #files = new Map<string, number>();
+  /** The state folder, after any that have been deleted, to which a container may still be bound. */
+  readonly #folders: number[] = [];
+  readonly #raised: Flag[];
+
+  /** @param raised The flags of a lease whose descriptors this process has inherited. */
+  constructor(machine: Machine, raised: readonly Flag[] = []) {
+    this.#machine = machine;
+    this.#raised = [...raised];
+    this.followStateFolder();
+  }
+
+  get fds(): number[] {
+    return [...this.#files.values(), ...this.#folders];
+  }
+
+  get raised(): readonly Flag[] {
+    return this.#raised;
+  }
 
   /**
-   * Never waits, so it cannot deadlock.
-   * @param parent The lease of ours that already has the device, if any.
-   * @param ancestors The leases that the parent in turn has it from.
-   * @returns What to wait for, if the device is taken.
+   * Takes a device from the host, or out of the lease `outerId`. It never waits, so it cannot deadlock. Two that
+   * collide may both fail. After a failure, `release` has to be called.
    */
-  take(device: FoundDevice, parent: Claim | undefined, ancestors: readonly Claim[]): AwaitedLock | undefined {
-    const outermost = { path: device.lockPath as string, fd: this.#keep(openRegularFile(device.lockPath as string)) };
-    const inner = (lease: Claim) => {
-      const path = innerLockPath(lease, device.id);
-      return { path, fd: this.#keep(openInnerLock(path, lease)) };
-    };
-    const contested = parent ? inner(parent) : outermost;
-    if (!tryLock(contested.fd, "exclusive") || !tryLock(contested.fd, "shared")) {
-      return { path: contested.path, mode: "exclusive" };
-    }
-    if (!parent) return undefined;
+  take(device: FoundDevice, leaseId: string, outerId?: string): boolean {
+    const depth = outerId === undefined ? this.#winFromHost(device) : this.#enter(device, outerId);
+    if (depth === undefined || !this.#takeTurn(device, depth)) return false;
+    this.#raise(device, this.#nameFlag(device, leaseId, depth, depth));
+    return true;
+  }
 
-    const joined = [outermost, ...ancestors.map(inner)].every(({ fd }) => tryLock(fd, "shared"));
-    // Checked last: if the parent had ended, the shares that we joined could be a stranger's.
-    return joined && isLive(parent.path) ? undefined : { path: parent.path, mode: "shared" };
+  /** Keeps a lease's device taken even if that lease ends. False if it has ended already. */
+  join(device: FoundDevice, leaseId: string): boolean {
+    const depth = this.depthOf(device, leaseId);
+    if (depth === undefined || !tryLock(this.#fileOf(device), "shared")) return false;
+    this.#raise(device, this.#turnFlag(device, 0, depth));
+    // Asked again, because if the lease had ended meanwhile, the locks that we have joined could be a stranger's.
+    return this.depthOf(device, leaseId) !== undefined;
+  }
+
+  /** Undefined unless that lease has the device at this moment. */
+  depthOf(device: FoundDevice, leaseId: string): number | undefined {
+    return this.#find(device, this.#nameFlag(device, leaseId, 0, LEVELS - 1));
+  }
+
+  /** Raises our flags on the state folder, if that is a new one. */
+  followStateFolder(): void {
+    const folder = openStateFolder(this.#machine);
+    if (folder === undefined) return;
+    if (this.#folders.some((known) => fstatSync(known).ino === fstatSync(folder).ino)) {
+      closeSync(folder);
+      return;
+    }
+    this.#folders.push(folder);
+    for (const flag of this.#raised) raiseFlag(folder, flag);
   }
 
   /** By closing: an explicit unlock would also take the lock from any process that has inherited it. */
   release(): void {
-    for (const fd of this.fds.splice(0)) closeSync(fd);
+    for (const fd of this.fds) closeSync(fd);
+    this.#files.clear();
+    this.#folders.length = 0;
   }
 
-  #keep(fd: number): number {
-    this.fds.push(fd);
+  #winFromHost(device: FoundDevice): number | undefined {
+    const file = this.#fileOf(device);
+    return tryLock(file, "exclusive") && tryLock(file, "shared") ? 0 : undefined;
+  }
+
+  #enter(device: FoundDevice, outerId: string): number | undefined {
+    const outerDepth = this.depthOf(device, outerId);
+    if (outerDepth === LEVELS - 1) throw usageError(`leases are nested ${LEVELS} deep`, "Nest fewer of them.");
+    return outerDepth !== undefined && this.join(device, outerId) ? outerDepth + 1 : undefined;
+  }
+
+  /** Each contender raises its flag before it looks for another's, so two cannot both miss each other. */
+  #takeTurn(device: FoundDevice, depth: number): boolean {
+    const turn = this.#turnFlag(device, depth, depth);
+    this.#raise(device, turn);
+    return this.#find(device, turn) === undefined;
+  }
+
+  #turnFlag(device: FoundDevice, from: number, to: number): Flag {
+    return { name: this.#identityOf(device), from, to };
+  }
+
+  #nameFlag(device: FoundDevice, leaseId: string, from: number, to: number): Flag {
+    return { name: `${this.#identityOf(device)} ${leaseId}`, from, to };
+  }
+
+  /** The same in every container, which an index need not be. */
+  #identityOf({ lockPath = "" }: FoundDevice): string {
+    return lockPath.slice(this.#machine.root.length);
+  }
+
+  #raise(device: FoundDevice, flag: Flag): void {
+    for (const fd of [this.#fileOf(device), ...this.#folders]) raiseFlag(fd, flag);
+    this.#raised.push(flag);
+  }
+
+  #find(device: FoundDevice, flag: Flag): number | undefined {
+    const levels = [this.#fileOf(device), ...this.#folders].map((fd) => findFlag(fd, flag));
+    return levels.find((level) => level !== undefined);
+  }
+
+  #fileOf({ id, lockPath }: FoundDevice): number {
+    const fd = this.#files.get(id) ?? openRegularFile(lockPath as string);
+    this.#files.set(id, fd);
     return fd;
   }
 }
 
-function openInnerLock(path: string, lease: Claim): number {
+/** Those of `devices` that a lease has at this moment. The kernel is asked, so this needs no record. */
+export function devicesOfLease(machine: Machine, devices: readonly FoundDevice[], leaseId: string): FoundDevice[] {
+  const locks = new DeviceLocks(machine);
   try {
-    const fd = openOrCreate(path);
-    // The owner of a file can swap it for another while it is locked.
-    if ([0, lease.uid, ownUid()].includes(fstatSync(fd).uid)) return fd;
-    closeSync(fd);
-    throw new Error("it belongs to another user");
-  } catch (error) {
-    const message = `cannot subdivide lease ${lease.id}: ${path}: ${errnoOf(error) ?? messageOf(error)}`;
-    throw new ChipmuxError("SYSTEM_ERROR", message, "Repair the state folder, or take a new lease.", { cause: error });
-  }
-}
-
-/** In two steps, because `fs.protected_regular` refuses a plain O_CREAT on another user's file in a sticky folder. */
-function openOrCreate(path: string): number {
-  try {
-    const fd = openRegularFile(path, constants.O_CREAT | constants.O_EXCL);
-    fchmodSync(fd, 0o644);
-    return fd;
-  } catch (error) {
-    if (errnoOf(error) !== "EEXIST") throw error;
-    return openRegularFile(path);
+    return devices.filter((device) => device.lockPath !== undefined && locks.depthOf(device, leaseId) !== undefined);
+  } finally {
+    locks.release();
   }
 }

@@ -12,6 +12,7 @@ const MOST_NAMED = 4;
 export function explainObstacles({ obstacles }: Blocked): string {
   const groups = [...groupBy(obstacles, ([, obstacle]) => describeObstacle(obstacle))];
   const phrases = groups.slice(0, MOST_NAMED).map(([phrase, entries]) => {
+    if (entries[0]?.[1].type === "promised") return phrase;
     const ids = entries.map(([id]) => id).sort((a, b) => a.length - b.length || (a < b ? -1 : 1));
     return `${ids.length > MOST_NAMED ? plural(ids.length, "device") : ids.join(",")} ${phrase}`;
   });
@@ -21,7 +22,7 @@ export function explainObstacles({ obstacles }: Blocked): string {
 function describeObstacle(obstacle: Obstacle): string {
   switch (obstacle.type) {
     case "promised":
-      return `wanted first by ${userName(obstacle.ticket.uid)}`;
+      return `${plural(obstacle.ticket.count, "device")} wanted first by ${userName(obstacle.ticket.uid)}`;
     case "leased": {
       const { lease } = obstacle;
       return lease ? `${lease.type === "hold" ? "held" : "leased"} by ${userName(lease.uid)}` : "leased";

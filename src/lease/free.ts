@@ -5,7 +5,7 @@ import { shellQuote } from "../common/text.js";
 import type { Machine } from "../host/machine.js";
 import { liveProcesses, type ProcessId } from "../host/processes.js";
 import { askToStop, signalProcess } from "../host/signals.js";
-import { readClaims } from "../inventory/claims.js";
+import { readLeases } from "../inventory/claims.js";
 import { discover, type FoundDevice, idsOf, kindOf, parseDeviceIds, pickDevices } from "../inventory/discovery.js";
 import { describeHolder, findHolders } from "../inventory/holders.js";
 import { describeLease } from "../inventory/queue.js";
@@ -43,7 +43,7 @@ export async function planFree(machine: Machine, typedIds: readonly string[]): P
 }
 
 async function survey(machine: Machine, devices: FoundDevice[], all: FoundDevice[]): Promise<FreePlan> {
-  const { leases } = readClaims(machine);
+  const leases = readLeases(machine);
   const { byDevice, blindSpots } = await findHolders(machine, all, leases);
   const targets = new Map<number, Target>();
   const processes = new Map<number, ProcessId>();

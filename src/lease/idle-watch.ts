@@ -1,7 +1,7 @@
 import { type Backoff, pollWithBackoff } from "../common/async.js";
 import type { FoundDevice } from "../inventory/discovery.js";
-import { recordLastUse } from "../inventory/idleness.js";
 import type { Grant } from "./acquire.js";
+import type { ClaimFile } from "./claim-file.js";
 
 const LOOKS: Backoff = { firstMs: 1000, growth: 1.5, slowestMs: 10_000, inBackground: true };
 
@@ -11,14 +11,14 @@ export function showsUse({ vendor, device }: FoundDevice): boolean {
 }
 
 /** Keeps a lease's record saying when its devices were last in use. Returns a function that stops it. */
-export function watchForIdleness(lease: Pick<Grant, "request" | "devices">, recordFd: number): () => void {
+export function watchForIdleness(lease: Pick<Grant, "request" | "devices">, record: ClaimFile): () => void {
   let lastUse = new Date();
   const look = async (isStopped: () => boolean) => {
     // Loaded only now, since most leases are over before the first look.
     const { lookAtUse } = await import("./use.js");
     const { working, blind } = await lookAtUse(lease);
     if (working || blind) lastUse = new Date();
-    if (!isStopped()) recordLastUse(recordFd, lastUse);
+    if (!isStopped()) record.touch(lastUse);
     return true;
   };
   return pollWithBackoff(LOOKS, (isStopped) => look(isStopped).catch(() => true));

@@ -1,4 +1,4 @@
-import { groupBy } from "../common/collections.js";
+import { groupBy, range } from "../common/collections.js";
 
 export interface Placeable {
   id: string;
@@ -23,9 +23,20 @@ export function place(request: PlacementRequest): readonly string[] | undefined 
   return request.shapes ? placeShape(request, request.shapes) : placeAnywhere(request);
 }
 
+export function validSetsAmong(devices: readonly Placeable[], shapes: Shapes, count: number): (readonly string[])[] {
+  const ids = new Set(devices.map(({ id }) => id));
+  return (shapes.get(count) ?? []).filter((set) => set.every((id) => ids.has(id)));
+}
+
+/** How many of these devices one lease can have, from the fewest. */
+export function possibleCounts(devices: readonly Placeable[], shapes?: Shapes): number[] {
+  const counts = range(devices.length).map((n) => n + 1);
+  return shapes ? counts.filter((count) => validSetsAmong(devices, shapes, count).length > 0) : counts;
+}
+
 function placeShape({ count, free, preferred }: PlacementRequest, shapes: Shapes): readonly string[] | undefined {
   const numaNodes = new Map(free.map(({ id, numaNode }) => [id, numaNode]));
-  const freeSets = (size: number) => (shapes.get(size) ?? []).filter((set) => set.every((id) => numaNodes.has(id)));
+  const freeSets = (size: number) => validSetsAmong(free, shapes, size);
   const largestFirst = [...shapes.keys()].sort((a, b) => b - a).map(freeSets);
   const costs = (set: readonly string[]) => [
     set.filter((id) => !preferred?.has(id)).length,

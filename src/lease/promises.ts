@@ -1,6 +1,7 @@
 import { ownUid } from "../host/users.js";
-import type { Claim, ClaimRecord, Claims } from "../inventory/claims.js";
+import type { Claim, Claims } from "../inventory/claims.js";
 import { competes } from "../inventory/queue.js";
+import type { ClaimRecord } from "../inventory/record.js";
 
 /** The requests that came earlier and want some of the same devices, in order. */
 export function ticketsAhead({ tickets }: Claims, ours: ClaimRecord): Claim[] {
@@ -19,7 +20,7 @@ export function ownHolds({ leases }: Claims): Claim[] {
 export function promisedDevices(claims: Claims, ours: ClaimRecord, held: ReadonlySet<string>): Map<string, Claim> {
   const promised = new Map<string, Claim>();
   let strangerAhead = false;
-  for (const ticket of ticketsAhead(claims, ours)) {
+  for (const ticket of ticketsAhead(claims, ours).filter(({ stalled }) => !stalled)) {
     // Whoever waits for a hold to end must not keep its owner from using it meanwhile. That includes the owner's own
     // request, if it needs more than is held and stands behind such a waiter.
     const canUseHolds = ticket.uid === ownUid() && ticket.type !== "hold";

@@ -1,16 +1,20 @@
 import { ChipmuxError } from "../common/errors.js";
 import { listChoices, plural } from "../common/text.js";
-import type { Claim } from "../inventory/claims.js";
 import { type FoundDevice, idsOf } from "../inventory/discovery.js";
 import type { Pool } from "../inventory/pool.js";
-import { place, type Shapes } from "./placement.js";
+import type { EnclosingLease } from "./enclosing.js";
+import { possibleCounts, type Shapes, validSetsAmong } from "./placement.js";
 
-// Why a request could never be granted, however long it waited.
+// Why a request could never be granted, however long it waited. Each fix names only what would be granted.
 
 const MOST_SETS_SUGGESTED = 4;
 
 /** Undefined if the device could be leased. */
-export function refuseDevice(device: FoundDevice, parent: Claim | undefined, pool: Pool): ChipmuxError | undefined {
+export function refuseDevice(
+  device: FoundDevice,
+  parent: EnclosingLease | undefined,
+  pool: Pool,
+): ChipmuxError | undefined {
   const { id, unusable } = device;
   if (parent && !parent.devices.includes(id)) {
     const message = `${id} is not part of the enclosing lease, ${parent.id}`;
@@ -22,33 +26,51 @@ export function refuseDevice(device: FoundDevice, parent: Claim | undefined, poo
   return setting ? new ChipmuxError("OUTSIDE_POOL", `${id} is kept out of the pool by ${setting}`, fix) : undefined;
 }
 
-export function refuseCount(kind: string, count: number, eligible: number, refused: ChipmuxError[]): ChipmuxError {
+export function requireWholeHost([refusal]: ChipmuxError[]): void {
+  if (!refusal) return;
+  const message = `joining the slice takes every device of this host, but ${refusal.message}`;
+  throw new ChipmuxError("NOT_ENOUGH_DEVICES", message, "Leave out --join-slice to run on this host alone.");
+}
+
+/** What a request has to choose from. */
+interface Choice {
+  leasable: FoundDevice[];
+  shapes?: Shapes;
+}
+
+function suggestCounts({ leasable, shapes }: Choice): string {
+  const counts = possibleCounts(leasable, shapes);
+  if (counts.length === 0) return "See `chipmux ls` for the state of each.";
+  const hasGaps = counts.at(-1) !== counts.length;
+  return `Ask for ${hasGaps || counts.length === 1 ? listChoices(counts) : `${counts.length} or fewer`}.`;
+}
+
+export function refuseCount(kind: string, count: number, choice: Choice, refused: ChipmuxError[]): ChipmuxError {
   const [first] = refused;
-  if (eligible === 0 && !first) {
+  const { length } = choice.leasable;
+  if (length === 0 && !first) {
     return new ChipmuxError("NO_ACCELERATOR", `this host has no ${kind} device`, "See `chipmux ls` for what it has.");
   }
   const others = refused.length > 1 ? `, and ${plural(refused.length - 1, "other")} cannot be leased either` : "";
-  const limit = first ? `only ${eligible} can be leased: ${first.message}${others}` : `this host has ${eligible}`;
-  const fix = eligible > 0 ? `Ask for ${eligible} or fewer.` : "See `chipmux ls` for the state of each.";
-  return new ChipmuxError("NOT_ENOUGH_DEVICES", `${plural(count, `${kind} device`)} asked for, but ${limit}`, fix);
+  const limit = first ? `only ${length} can be leased: ${first.message}${others}` : `this host has ${length}`;
+  const message = `${plural(count, `${kind} device`)} asked for, but ${limit}`;
+  return new ChipmuxError("NOT_ENOUGH_DEVICES", message, suggestCounts(choice));
 }
 
 export function refuseShape(
   kind: string,
   count: number,
-  eligible: FoundDevice[],
-  shapes: Shapes,
-  named: boolean,
+  choice: Required<Choice>,
+  named?: FoundDevice[],
 ): ChipmuxError {
-  const sets = shapes.get(count);
-  if (named && sets) {
-    const message = `${idsOf(eligible).join(",")} cannot work together`;
-    const suggested = sets.slice(0, MOST_SETS_SUGGESTED).map((set) => set.join(","));
+  const others = validSetsAmong(choice.leasable, choice.shapes, count);
+  if (named && others.length > 0) {
+    const message = `${idsOf(named).join(",")} cannot work together`;
+    const suggested = others.slice(0, MOST_SETS_SUGGESTED).map((set) => set.join(","));
     return new ChipmuxError("INVALID_SHAPE", message, `Choose ${listChoices(suggested)}.`);
   }
-  const sizes = [...shapes.keys()].filter((size) => named || place({ count: size, free: eligible, shapes }));
-  const message = sets
+  const message = choice.shapes.has(count)
     ? `every block of ${count} ${kind} devices has one that cannot be leased`
     : `${count} ${kind} devices cannot work together`;
-  return new ChipmuxError("INVALID_SHAPE", message, `Ask for ${listChoices(sizes)}.`);
+  return new ChipmuxError("INVALID_SHAPE", message, suggestCounts(choice));
 }

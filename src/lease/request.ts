@@ -1,36 +1,48 @@
 import * as v from "valibot";
 import { range } from "../common/collections.js";
 import { parseDuration } from "../common/duration.js";
-import { ChipmuxError, usageError } from "../common/errors.js";
+import { usageError } from "../common/errors.js";
 import { plural } from "../common/text.js";
 import type { Machine } from "../host/machine.js";
-import { ownUid, userName } from "../host/users.js";
-import { type Claim, readClaims } from "../inventory/claims.js";
-import { type FoundDevice, idsOf, parseDeviceIds, pickDevices } from "../inventory/discovery.js";
+import { ownUid } from "../host/users.js";
+import { readLeases } from "../inventory/claims.js";
+import { type FoundDevice, parseDeviceIds, pickDevices } from "../inventory/discovery.js";
 import { findHolders } from "../inventory/holders.js";
-import { readPool } from "../inventory/pool.js";
+import { readPool, readPoolFile } from "../inventory/pool.js";
 import { loadVendors } from "../inventory/registry.js";
 import { callVendor } from "../inventory/vendor-call.js";
-import { attach, leaseVariable, UNRECORDED } from "./attach.js";
+import type { Vendor } from "../vendors/vendor.js";
+import { attach } from "./attach.js";
 import { type ChosenKind, chooseKind } from "./choose-kind.js";
+import { checkMaySubdivide, type EnclosingLease, findEnclosingLease } from "./enclosing.js";
 import { checkLeaseOptions, type LeaseOptions } from "./options.js";
-import { place, type Shapes } from "./placement.js";
-import { refuseCount, refuseDevice, refuseShape } from "./refusals.js";
+import { place, possibleCounts, type Shapes, validSetsAmong } from "./placement.js";
+import { refuseCount, refuseDevice, refuseShape, requireWholeHost } from "./refusals.js";
 
-/** What was asked for, checked against this host: it could be granted if the devices were free. */
-export interface Request extends ChosenKind {
+/** What was asked for, and of which devices. */
+interface Wish extends ChosenKind {
   machine: Machine;
-  /** Those that could be part of the grant. */
-  candidates: FoundDevice[];
-  count: number;
+  vendors: readonly Vendor[];
+  chips: number | "all";
+  /** Exactly these, if any were named. */
+  named?: FoundDevice[];
   shapes?: Shapes;
   /** The lease that this process runs under, which the request subdivides. */
-  parent?: Claim;
+  parent?: EnclosingLease;
   adopt: boolean;
   joinSlice: boolean;
   isolated: boolean;
   waitMs: number;
   note?: string;
+}
+
+/** A wish that has been checked against this host: it could be granted if the devices were free. */
+export interface Request extends Wish {
+  /** Those that could be part of the grant. */
+  candidates: FoundDevice[];
+  count: number;
+  /** The text of the host's pool, from which those two follow. */
+  poolFile: string;
 }
 
 /** Throws at once for whatever no amount of waiting would grant. */
@@ -44,55 +56,57 @@ export async function resolveRequest(
   const waitMs = typeof wait === "boolean" ? (wait ? Number.POSITIVE_INFINITY : 0) : parseDuration(wait, "wait");
   const ids = options.devices && parseDeviceIds(options.devices);
   const kind = await chooseKind(machine, options.kind, ids);
-  const { vendor, all } = kind;
-  const enclosing = findParent(machine, vendor.kind);
-  // A hold inside a hold could outlast it, and so pass everyone who is waiting for the first to end.
-  const parent = forHold && enclosing?.type === "hold" ? undefined : enclosing;
-
-  const pool = readPool(machine, await loadVendors(machine));
-  const refusalsOf = (devices: FoundDevice[]) => devices.flatMap((device) => refuseDevice(device, parent, pool) ?? []);
-  const leasable = all.filter((device) => !refuseDevice(device, parent, pool));
-  const adopted = adopt && !ids && !options.chips ? await openedByUser(machine, leasable) : undefined;
-  const named = ids ? pickDevices(all, ids) : adopted;
-  const [refusal] = refusalsOf(named ?? []);
-  if (refusal) throw refusal;
-
-  const eligible = named ?? leasable;
+  const scope = { ...kind, machine, vendors: await loadVendors(machine), parent: findParent(machine, kind, forHold) };
+  const adopted = adopt && !ids && !options.chips ? await openedByUser(scope) : undefined;
+  const named = ids ? pickDevices(kind.all, ids) : adopted;
   const chips = options.chips ?? (named || joinSlice ? "all" : 1);
-  const count = chips === "all" ? Math.max(1, eligible.length) : chips;
-  if (named && count !== named.length) {
-    const message = `${count} chips were asked for, but ${plural(named.length, "device")} named`;
+  if (named && chips !== "all" && chips !== named.length) {
+    const message = `${chips} chips were asked for, but ${plural(named.length, "device")} named`;
     throw usageError(message, "Leave out --chips.");
   }
-  if (count > eligible.length) throw refuseCount(vendor.kind, count, eligible.length, refusalsOf(all));
 
-  const shapes = await shapesOf(kind);
-  const sample = place({ count, free: eligible, shapes });
-  if (!sample) throw refuseShape(vendor.kind, count, eligible, shapes as Shapes, named !== undefined);
-  const usableSets = shapes?.get(count)?.filter((set) => set.every((id) => idsOf(eligible).includes(id)));
-  const candidates = usableSets ? pickDevices(all, usableSets.flat()) : eligible;
-  const request = { ...kind, machine, candidates, count, shapes, parent, adopt, joinSlice, isolated, waitMs, note };
+  const wish = { ...scope, chips, named, shapes: await shapesOf(kind), adopt, joinSlice, isolated, waitMs, note };
+  const request = fitToPool(wish, readPoolFile(machine));
   // Whatever the vendor would refuse, it should refuse before the wait rather than after.
-  await attach(request, pickDevices(all, sample));
+  await attach(request, pickDevices(kind.all, place({ ...request, free: request.candidates }) ?? []));
   return request;
 }
 
-/** A variable left by a lease that has since ended, such as a hold's in a shell, names no parent. */
-function findParent(machine: Machine, kind: string): Claim | undefined {
-  const id = machine.env[leaseVariable(kind)];
-  if (!id) return undefined;
-  if (id === UNRECORDED) {
-    const fix = "Make the state folder writable, or set CHIPMUX_STATE_DIR, and start the outer job again.";
-    throw new ChipmuxError("OUTSIDE_LEASE", "the enclosing lease could not be recorded, so cannot be subdivided", fix);
-  }
-  const parent = readClaims(machine).leases.find((lease) => lease.id === id);
-  if (!parent || parent.uid === ownUid() || ownUid() === 0) return parent;
-  const message = `the enclosing lease, ${id}, belongs to ${userName(parent.uid)}`;
-  throw new ChipmuxError("PERMISSION_DENIED", message, `Unset ${leaseVariable(kind)} to lease devices of your own.`);
+/** The same request under the pool as it is now. Throws if that leaves it no way to be granted. */
+export function obeyPool(request: Request): Request {
+  const poolFile = readPoolFile(request.machine);
+  return poolFile === request.poolFile ? request : fitToPool(request, poolFile);
 }
 
-async function openedByUser(machine: Machine, eligible: FoundDevice[]): Promise<FoundDevice[]> {
-  const { leases } = readClaims(machine);
+function fitToPool(wish: Wish, poolFile: string): Request {
+  const { machine, vendors, vendor, all, chips, named, shapes, parent, joinSlice } = wish;
+  const pool = readPool(machine, vendors, poolFile);
+  const refusalsOf = (devices: FoundDevice[]) => devices.flatMap((device) => refuseDevice(device, parent, pool) ?? []);
+  const [refusal] = refusalsOf(named ?? []);
+  if (refusal) throw refusal;
+  if (joinSlice && !named) requireWholeHost(refusalsOf(all));
+
+  const leasable = all.filter((device) => !refuseDevice(device, parent, pool));
+  const eligible = named ?? leasable;
+  const count = chips === "all" ? (named?.length ?? possibleCounts(leasable, shapes).at(-1) ?? 1) : chips;
+  if (count > eligible.length) throw refuseCount(vendor.kind, count, { leasable, shapes }, refusalsOf(all));
+  if (!shapes) return { ...wish, candidates: eligible, count, poolFile };
+  const sets = validSetsAmong(eligible, shapes, count);
+  if (sets.length === 0) throw refuseShape(vendor.kind, count, { leasable, shapes }, named);
+  return { ...wish, candidates: pickDevices(all, sets.flat()), count, poolFile };
+}
+
+function findParent(machine: Machine, { vendor, all }: ChosenKind, forHold: boolean): EnclosingLease | undefined {
+  const enclosing = findEnclosingLease(machine, vendor.kind, all);
+  if (enclosing) checkMaySubdivide(enclosing, vendor.kind);
+  // A hold inside a hold could outlast it, and so pass everyone who is waiting for the first to end.
+  return forHold && enclosing?.record?.type === "hold" ? undefined : enclosing;
+}
+
+async function openedByUser({ machine, vendors, all, parent }: Pick<Wish, "machine" | "vendors" | "all" | "parent">) {
+  const pool = readPool(machine, vendors);
+  const eligible = all.filter((device) => !refuseDevice(device, parent, pool));
+  const leases = readLeases(machine);
   const { byDevice } = await findHolders(machine, eligible, leases);
   const unleased = eligible.filter(({ id }) => !leases.some(({ devices }) => devices.includes(id)));
   const opened = unleased.filter(({ id }) => byDevice.get(id)?.some(({ process }) => process?.uid === ownUid()));

@@ -1,5 +1,5 @@
 import { Machine } from "../host/machine.js";
-import { readClaims } from "../inventory/claims.js";
+import { readLeases } from "../inventory/claims.js";
 import { findHolders } from "../inventory/holders.js";
 import { isAtWork } from "../inventory/idleness.js";
 import { takeReadings } from "../inventory/readings.js";
@@ -18,7 +18,7 @@ export interface Use {
 export async function lookAtUse({ request, devices }: Pick<Grant, "request" | "devices">): Promise<Use> {
   // Its warnings would only clutter the job's output.
   const machine = new Machine(request.machine.env);
-  const { leases } = readClaims(machine);
+  const leases = readLeases(machine);
   const sightings = await findHolders(machine, devices, leases);
   const readings = await takeReadings(machine, devices, sightings, leases);
   const holders = [...sightings.byDevice.values()].flat().filter(({ presumed }) => !presumed);

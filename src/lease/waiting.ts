@@ -1,109 +1,148 @@
-import { type FSWatcher, type WatchEventType, watch } from "node:fs";
-import { type Backoff, type Deferred, deferred, pollWithBackoff } from "../common/async.js";
+import { statSync } from "node:fs";
+import { deferred, onAbort } from "../common/async.js";
 import { orUndefined } from "../common/errors.js";
-import { type AwaitedLock, waitForAnyLock } from "../host/lock-wait.js";
-import { type ClaimRecord, readClaims, stateFolder } from "../inventory/claims.js";
-import { findHolders } from "../inventory/holders.js";
+import { type Claim, type Claims, HEARTBEAT_MS, hasStalled, stateFolder } from "../inventory/claims.js";
+import { readPoolFile } from "../inventory/pool.js";
+import type { Cancellation, ClaimRecord } from "../inventory/record.js";
 import type { Blocked } from "./attempt.js";
-import { type ClaimFile, publishClaim } from "./claim-file.js";
+import { ClaimFile } from "./claim-file.js";
 import { explainObstacles } from "./explain.js";
 import type { WaitStatus } from "./options.js";
-import { ownHolds, ticketsAhead } from "./promises.js";
+import { ticketsAhead } from "./promises.js";
+import type { QueueView } from "./queue-view.js";
 import type { Request } from "./request.js";
+import { findHoldersAgain } from "./vacancy.js";
+import { arrangeWakeUps, decisiveObstacles } from "./wake-ups.js";
 
-const RECOUNT_DELAY_MS = 300;
-const CLOSE_POLL: Backoff = { firstMs: 25, growth: 2, slowestMs: 1000 };
+const RETRY_MS = { first: 2, slowest: 1000 };
+/** By then, every ticket that a clean-up had removed as we arrived has been restored. */
+const BEATS_TO_SETTLE = 2;
+/** Long enough to stay out of the way of the job that has just been granted. */
+const LOOK_AHEAD_MS = 100;
 
-/** A request's ticket in the queue, and its sleep between attempts. */
+/** One sleep between two attempts. */
+interface Sleep {
+  request: Request;
+  reason: string;
+  /** The ids of the requests ahead, and those of them that it is waiting for. */
+  ahead: string[];
+  awaited: Claim[];
+  wake(): void;
+}
+
+/**
+ * A request's ticket in the queue, and its sleep between attempts. A bell wakes it when what it waits for ends. What
+ * rings none is noticed at its heartbeat: a stopped waiter, a new pool or hold, a deleted ticket.
+ */
 export class PlaceInLine {
-  readonly #request: Request;
   readonly #id: string;
-  readonly #record: ClaimRecord;
+  readonly #view: QueueView;
+  readonly #ticket: ClaimFile;
   readonly #onWait?: (status: WaitStatus) => void;
-  readonly #watcher?: FSWatcher;
-  #ticket?: ClaimFile;
-  #recount?: NodeJS.Timeout;
-  #waiting?: { blocked: Blocked; holdsChanged: Deferred<void> };
+  readonly #heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS);
+  /** When each awaited ticket was last seen to be touched. One that is deleted gets as long to come back. */
+  readonly #signsOfLife = new Map<string, number>();
+  #sleep?: Sleep;
+  #beats = 0;
+  #retryMs = RETRY_MS.first;
+  #folderChangedMs?: number;
+  #hasLookedAhead = false;
   #reported = "";
 
-  constructor(request: Request, id: string, record: ClaimRecord, onWait?: (status: WaitStatus) => void) {
-    this.#request = request;
+  constructor(
+    request: Request,
+    id: string,
+    record: ClaimRecord,
+    view: QueueView,
+    onWait?: (status: WaitStatus) => void,
+  ) {
     this.#id = id;
-    this.#record = record;
+    this.#view = view;
     this.#onWait = onWait;
-    this.stepBackIn();
-    // No lock announces a move up the line or a new hold. Neither is on the way from one job to the next.
-    const scheduleRecount = (event: WatchEventType) => {
-      // Records come and go by name. A mere change is a keeper noting when its devices were last used.
-      if (event === "rename") this.#recount ??= setTimeout(() => this.#review(), RECOUNT_DELAY_MS);
-    };
-    this.#watcher = orUndefined(() => watch(stateFolder(request.machine), scheduleRecount).on("error", () => {}));
+    this.#ticket = new ClaimFile(request.machine, id, "ticket", record);
   }
 
-  /** Lets others pass while this process is stopped. Its place is kept. */
-  stepAside(): void {
-    this.#ticket?.withdraw();
-    this.#ticket = undefined;
+  cancellation(): Cancellation | undefined {
+    return this.#ticket.cancellation();
   }
 
-  stepBackIn(): void {
-    this.#ticket ??= publishClaim(this.#request.machine, this.#id, "ticket", this.#record);
+  /** Keeps the place, and has those who were waiting for us look again. */
+  amend(record: ClaimRecord): void {
+    this.#ticket.replace(record);
   }
 
   leave(): void {
-    this.#watcher?.close();
-    clearTimeout(this.#recount);
-    this.stepAside();
+    clearInterval(this.#heartbeat);
+    this.#ticket.withdraw();
   }
 
-  /** Sleeps until an obstacle may have gone, or `interrupted` resolves. */
-  async waitOut(blocked: Blocked, interrupted: Promise<unknown>): Promise<void> {
-    const holdsChanged = deferred();
-    this.#waiting = { blocked, holdsChanged };
-    this.#review();
-    const locks = new Map<string, AwaitedLock>();
-    for (const obstacle of blocked.decisive.values()) {
-      if (obstacle.type === "leased") locks.set(obstacle.lock.path, obstacle.lock);
-      if (obstacle.type === "promised") locks.set(obstacle.ticket.path, { path: obstacle.ticket.path, mode: "shared" });
-    }
-    const closing = this.#pollForClose(blocked);
-    try {
-      const cue = Promise.race([interrupted, closing.closed, holdsChanged.promise]);
-      await (locks.size > 0 ? waitForAnyLock([...locks.values()], cue) : cue);
-    } finally {
-      closing.stop();
-    }
+  /** Sleeps until an obstacle may have gone, or `interrupted` aborts. */
+  async waitOut(request: Request, blocked: Blocked, claims: Claims, interrupted: AbortSignal): Promise<void> {
+    const { promise: woken, resolve: wake } = deferred();
+    const decisive = decisiveObstacles(request, blocked.obstacles);
+    const awaited = [...new Set([...decisive.values()].flatMap((one) => (one.type === "promised" ? one.ticket : [])))];
+    const ahead = ticketsAhead(claims, this.#ticket.record).map(({ id }) => id);
+    this.#sleep = { request, reason: explainObstacles(blocked), ahead, awaited, wake };
+    this.#report(this.#sleep);
+
+    const wakeUps = arrangeWakeUps(request, decisive, wake);
+    const retry = this.#scheduleRetry(wakeUps.complete, wake);
+    const lookAhead = awaited.length === 0 ? this.#scheduleLookAhead(request, claims) : undefined;
+    const stopListening = onAbort(interrupted, wake);
+    if (!interrupted.aborted) await woken;
+    stopListening();
+    clearTimeout(retry);
+    clearTimeout(lookAhead);
+    wakeUps.cancel();
+    this.#sleep = undefined;
+    this.#signsOfLife.clear();
   }
 
-  /** The kernel announces nothing when a process without a lease closes a device, so those processes are polled. */
-  #pollForClose({ decisive }: Blocked): { closed: Promise<void>; stop(): void } {
-    const { machine, all } = this.#request;
-    const open = [...decisive].flatMap(([id, obstacle]) => (obstacle.type === "open" ? { id, ...obstacle } : []));
-    const pids = [...new Set(open.flatMap(({ holders }) => holders.map(({ pid }) => pid)))];
-    const { promise: closed, resolve } = deferred();
-    if (open.length === 0) return { closed, stop: () => {} };
-    const stop = pollWithBackoff(CLOSE_POLL, async () => {
-      const { byDevice } = await findHolders(machine, all, readClaims(machine).leases, pids);
-      const someClosed = open.some(({ id, holders }) => (byDevice.get(id)?.length ?? 0) < holders.length);
-      if (someClosed) resolve();
-      return !someClosed;
-    });
-    return { closed, stop };
+  /** At random, so that two requests that have collided do not do so again. */
+  #scheduleRetry(needless: boolean, wake: () => void): NodeJS.Timeout | undefined {
+    this.#retryMs = needless ? RETRY_MS.first : Math.min(this.#retryMs * 1.5, RETRY_MS.slowest);
+    return needless ? undefined : setTimeout(wake, this.#retryMs * (0.5 + Math.random() / 2));
   }
 
-  #review(): void {
-    clearTimeout(this.#recount);
-    this.#recount = undefined;
-    if (!this.#waiting) return;
-    const { blocked, holdsChanged } = this.#waiting;
-    const claims = readClaims(this.#request.machine);
-    if (ownHolds(claims).some(({ id }) => !blocked.knownHolds.includes(id))) holdsChanged.resolve();
-
-    const status = {
-      id: this.#id,
-      position: ticketsAhead(claims, this.#record).length + 1,
-      reason: explainObstacles(blocked),
+  /** The next in line looks for holders once while it waits, so that at its turn little is left to look at. */
+  #scheduleLookAhead(request: Request, { leases }: Claims): NodeJS.Timeout | undefined {
+    const look = () => {
+      this.#hasLookedAhead = true;
+      findHoldersAgain(request, leases).catch(() => {});
     };
+    return this.#hasLookedAhead ? undefined : setTimeout(look, LOOK_AHEAD_MS);
+  }
+
+  #beat(): void {
+    this.#ticket.restore();
+    this.#ticket.touch(new Date());
+    const sleep = this.#sleep;
+    // A look that fails is left to the next attempt, which reports it.
+    if (sleep && (orUndefined(() => this.#hasNews(sleep)) ?? true)) sleep.wake();
+  }
+
+  #hasNews(sleep: Sleep): boolean {
+    if (++this.#beats === BEATS_TO_SETTLE) this.#view.close();
+    const { request, awaited } = sleep;
+    if (awaited.some((ticket) => this.#hasStalled(ticket))) return true;
+    if (readPoolFile(request.machine) !== request.poolFile) return true;
+
+    const changedMs = statSync(stateFolder(request.machine), { throwIfNoEntry: false })?.mtimeMs;
+    if (changedMs === this.#folderChangedMs) return false;
+    this.#folderChangedMs = changedMs;
+    const { ticketIds, hasNewHold } = this.#view.glance();
+    this.#report({ ...sleep, ahead: sleep.ahead.filter((id) => ticketIds.has(id)) });
+    return hasNewHold;
+  }
+
+  #hasStalled({ path }: Claim): boolean {
+    const touchedMs = statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? this.#signsOfLife.get(path) ?? Date.now();
+    this.#signsOfLife.set(path, touchedMs);
+    return hasStalled(touchedMs);
+  }
+
+  #report({ ahead, reason }: Sleep): void {
+    const status = { id: this.#id, position: ahead.length + 1, reason };
     const summary = `${status.position} ${status.reason}`;
     if (summary !== this.#reported) this.#onWait?.(status);
     this.#reported = summary;

@@ -16,6 +16,7 @@ export const vendorSchema = v.object({
   sample: v.optional(v.function()),
   sampleAll: v.optional(v.function()),
   holders: v.optional(v.function()),
+  admitsOneOpener: v.optional(v.function()),
   validSets: v.optional(v.function()),
   grid: v.optional(v.function()),
   checks: v.optional(v.function()),

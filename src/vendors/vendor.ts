@@ -126,6 +126,8 @@ export interface Vendor<D extends VendorDevice = VendorDevice> {
   sampleAll?(host: Host, uses: DeviceUse<D>[]): MaybePromise<Readings[]>;
   /** Who is using a device, given the pids that have one of its nodes open. Without this function, they are. */
   holders?(host: Host, device: D, openers: number[]): MaybePromise<VendorHolder[]>;
+  /** Whether opening this node does no harm, and fails with EBUSY while another process has it open. */
+  admitsOneOpener?(node: string): boolean;
   /** The sets of `count` devices that can work together. Without this function, any can. */
   validSets?(all: D[], count: number): D[][];
   /** The rows of the grid in which the devices are wired to their neighbours, for `chipmux top` to draw. */

@@ -14,7 +14,8 @@ import { defineCommand, JSON_FLAG, parseCount } from "../command.js";
 import { pointToDoctor } from "../doctor-hint.js";
 import { followInterrupt } from "../exit.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
-import { print, printJson, say } from "../output.js";
+import { print, printJson, say, sayError } from "../output.js";
+import { describeCancellation } from "../render.js";
 import { printTable } from "../table.js";
 
 const MOST_FAILURES_LISTED = 20;
@@ -25,7 +26,7 @@ const PROGRESS_INTERVAL_MS = 200;
 export const command = defineCommand({
   usage: "[FILE] [OPTIONS]",
   details:
-    "Each line of FILE, or of stdin, is run by sh with --chips devices. Blank lines and # comments are skipped.\n" +
+    "Each line of FILE, or of stdin, is run by bash with --chips devices. Blank lines and # comments are skipped.\n" +
     "The exit code is 0 only if every job succeeded.",
   flags: {
     ...LEASE_FLAGS,
@@ -83,9 +84,9 @@ export const command = defineCommand({
       );
     }
     if (logToExplain) pointToDoctor(logToExplain);
-    if (error) say(error.message, "red");
+    if (error) sayError(error);
     if (interruption.aborted) return followInterrupt(signalExitCode(interruption.reason), interruption.reason);
-    return totals.failed > 0 ? 1 : (error?.exitCode ?? 0);
+    return totals.failed > 0 ? 1 : (error?.exitCode ?? Math.min(1, totals.notRun));
   },
 });
 
@@ -122,8 +123,10 @@ function abortOnSignals(): AbortSignal {
   return controller.signal;
 }
 
-function describeEnd({ status, exitCode, timedOut, unused, error }: SweepOutcome): string {
+function describeEnd(outcome: SweepOutcome): string {
+  const { status, exitCode, timedOut, unused, cancelled, error } = outcome;
   if (status === "succeeded") return "ok";
+  if (cancelled && !error) return describeCancellation(outcome);
   if (unused) return "opened no device";
   return timedOut ? "timed out" : (error ?? `exit ${exitCode}`);
 }

@@ -2,7 +2,6 @@ import { parseDuration } from "../../common/duration.js";
 import { usageError } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
 import { Machine } from "../../host/machine.js";
-import { DEFAULT_GRACE_MS } from "../../job/options.js";
 import { endClaim, findOwnClaim } from "../../lease/cancel.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { print, printJson, warn } from "../output.js";
@@ -21,7 +20,7 @@ export const command = defineCommand({
     const graceMs = grace === undefined ? undefined : parseDuration(grace, "--grace");
     const machine = new Machine(process.env, warn);
     const claims = ids.map((id) => findOwnClaim(machine, id));
-    await Promise.all(claims.map((claim) => endClaim(claim, graceMs ?? claim.graceMs ?? DEFAULT_GRACE_MS)));
+    await Promise.all(claims.map((claim) => endClaim(machine, claim, graceMs)));
     if (json) printJson({ schema: 1, cancelled: claims.map(({ id }) => id) });
     else for (const { id, command } of claims) print(`Cancelled ${id}: ${command}`);
     return 0;

@@ -5,7 +5,7 @@ import { plural } from "../../common/text.js";
 import { Machine } from "../../host/machine.js";
 import { isTerminal } from "../../host/terminal.js";
 import { idsOf } from "../../inventory/discovery.js";
-import { DEFAULT_GRACE_MS } from "../../job/options.js";
+import { DEFAULT_GRACE_MS } from "../../inventory/record.js";
 import { carryOut, checkPlan, type FreePlan, planFree } from "../../lease/free.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { JOB_FLAGS } from "../lease-flags.js";

@@ -7,6 +7,7 @@ import { type DetachedStatus, readStatus } from "../../job/detached-status.js";
 import { defineCommand } from "../command.js";
 import { pointToDoctor } from "../doctor-hint.js";
 import { printJson, STDOUT, say, write } from "../output.js";
+import { describeCancellation } from "../render.js";
 
 const FOLLOW_INTERVAL_MS = 100;
 
@@ -24,8 +25,16 @@ export const command = defineCommand({
     // Asked before each read, so that the last read comes after the job's last write.
     let active = isLive(logPath);
     if (json) {
-      const { exitCode, signal, timedOut, unused, error: reason } = readStatus(statusPath) ?? {};
-      const outcome = { exitCode, signal, timedOut, unused, reason };
+      const {
+        exitCode,
+        signal,
+        timedOut,
+        unused,
+        cancelled,
+        cancelledBy,
+        error: reason,
+      } = readStatus(statusPath) ?? {};
+      const outcome = { exitCode, signal, timedOut, unused, cancelled, cancelledBy, reason };
       printJson({ schema: 1, id, active, ...outcome, log: logPath, output: readFileSync(logPath, "utf8") });
       return 0;
     }
@@ -53,6 +62,7 @@ function copyNewOutput(fd: number): void {
 function describeEnd(status: DetachedStatus | undefined): string {
   if (!status) return "has ended, but its supervisor was killed before it could record how";
   if (status.error) return `never ran: ${status.error}`;
+  if (status.cancelled) return `was ${describeCancellation(status)}`;
   if (status.unused) return "was stopped because it had opened none of its devices";
   if (status.timedOut) return "was stopped at its time limit";
   return status.signal ? `was killed by ${status.signal}` : `exited with code ${status.exitCode}`;

@@ -1,9 +1,8 @@
 import { usageError } from "../../common/errors.js";
 import { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
-import { type Claim, readClaims } from "../../inventory/claims.js";
+import { type Claim, readLeases } from "../../inventory/claims.js";
 import { parseDeviceIds } from "../../inventory/discovery.js";
-import { DEFAULT_GRACE_MS } from "../../job/options.js";
 import { endClaim, findOwnClaim } from "../../lease/cancel.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { print, printJson, warn } from "../output.js";
@@ -15,10 +14,10 @@ export const command = defineCommand({
   mostOperands: Number.POSITIVE_INFINITY,
   async run({ json }, names) {
     const machine = new Machine(process.env, warn);
-    const own = readClaims(machine).leases.filter(({ type, uid }) => type === "hold" && uid === ownUid());
+    const own = readLeases(machine).filter(({ type, uid }) => type === "hold" && uid === ownUid());
     const named = names.flatMap((name) => (name.includes(":") ? holdsOn(own, name) : holdWithId(machine, name)));
     const holds = names.length === 0 ? own : [...new Map(named.map((hold) => [hold.id, hold])).values()];
-    await Promise.all(holds.map((hold) => endClaim(hold, DEFAULT_GRACE_MS)));
+    await Promise.all(holds.map((hold) => endClaim(machine, hold)));
     if (json) printJson({ schema: 1, released: holds.map(({ id, devices }) => ({ id, devices })) });
     else if (holds.length === 0) print("You have no hold.");
     else for (const { id, devices } of holds) print(`Released ${devices.join(",")} (${id}).`);

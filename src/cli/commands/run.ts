@@ -1,4 +1,3 @@
-import { ChipmuxError } from "../../common/errors.js";
 import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
 import { signalExitCode } from "../../host/signals.js";
@@ -8,7 +7,7 @@ import { idsOf } from "../../inventory/discovery.js";
 import { inheritedFds } from "../../job/inherited-fds.js";
 import { checkCommand, type JobOptions } from "../../job/options.js";
 import { Supervisor } from "../../job/supervisor.js";
-import type { Grant } from "../../lease/acquire.js";
+import { AbortedError, type Grant } from "../../lease/acquire.js";
 import type { WaitStatus } from "../../lease/options.js";
 import { defineCommand } from "../command.js";
 import { pointToDoctor } from "../doctor-hint.js";
@@ -54,17 +53,19 @@ async function runHere(argv: string[], options: JobOptions, fds: Map<number, num
     if (!quiet && (waited || isTerminal(STDERR))) say(`leased ${idsOf(devices).join(",")}${where}, as ${id}`, "dim");
   };
   try {
-    const { exitCode, signal, timedOut, unused, needsDiagnosis } = await supervisor.runJob(argv, {
+    const { exitCode, signal, timedOut, unused, cancelledBy, needsDiagnosis } = await supervisor.runJob(argv, {
       fds,
       onWait,
       onStart,
     });
-    if (signal && !timedOut && !unused && !QUIET_SIGNALS.includes(signal)) say(`the command was killed by ${signal}`);
+    if (cancelledBy) say(`the job was cancelled by ${cancelledBy}`);
+    else if (signal && !timedOut && !unused && !QUIET_SIGNALS.includes(signal))
+      say(`the command was killed by ${signal}`);
     if (needsDiagnosis && !quiet) pointToDoctor();
     return followInterrupt(exitCode, signal, relay.received?.signal);
   } catch (error) {
-    if (!(error instanceof ChipmuxError && error.code === "ABORTED" && relay.received)) throw error;
-    say(`left the queue on ${relay.received.signal}`);
+    if (!(error instanceof AbortedError && relay.received)) throw error;
+    say(error.cancelledBy ? error.message : `left the queue on ${relay.received.signal}`);
     return followInterrupt(signalExitCode(relay.received.signal), relay.received.signal);
   }
 }
@@ -84,7 +85,7 @@ async function runDetached(argv: string[], options: JobOptions, { json = false, 
   const { leases, tickets } = readClaims(new Machine());
   const enclosing = leases.find((lease) => lease.id === process.env.CHIPMUX_LEASE);
   if (enclosing?.type === "job")
-    warn(`this is still part of job ${enclosing.id}, and ends with it unless that has --linger`);
+    warn(`this is still part of job ${enclosing.id}, which waits for it if it succeeds, and stops it if not`);
   const unrecorded = warned && ![...leases, ...tickets].some((claim) => claim.id === id);
   const state = devices ? "running" : "waiting";
   if (json) printJson({ schema: 1, id, state, pid, devices, log: logPath, unrecorded: unrecorded || undefined });

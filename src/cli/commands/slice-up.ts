@@ -1,7 +1,7 @@
 import { usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
+import { DEFAULT_GRACE_MS } from "../../inventory/record.js";
 import { ForegroundCommand } from "../../job/foreground.js";
-import { DEFAULT_GRACE_MS } from "../../job/options.js";
 import { SignalRelay } from "../../job/signal-relay.js";
 import { onHead, startSimulatedCluster } from "../../sim/cluster/lifecycle.js";
 import { startInTurn } from "../../slice/ray/remembered.js";

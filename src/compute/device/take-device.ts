@@ -1,15 +1,15 @@
-import { closeSync } from "node:fs";
+import { groupBy } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
-import { plural, splitList } from "../../common/text.js";
-import { openRegularFile, tryLock } from "../../host/flock.js";
+import { plural } from "../../common/text.js";
 import type { Machine } from "../../host/machine.js";
 import { liveProcesses } from "../../host/processes.js";
-import { type Claim, readClaims } from "../../inventory/claims.js";
+import { type Claim, readLeases } from "../../inventory/claims.js";
 import { discover, type FoundDevice, idsOf, kindOf, pickDevices } from "../../inventory/discovery.js";
 import { describeHolder, findHolders } from "../../inventory/holders.js";
-import { loadVendors } from "../../inventory/registry.js";
 import { acquire } from "../../lease/acquire.js";
-import { applyAttachment, attach, leaseVariable, UNRECORDED } from "../../lease/attach.js";
+import { applyAttachment, attach } from "../../lease/attach.js";
+import { DeviceLocks } from "../../lease/device-locks.js";
+import { findEnclosingLease } from "../../lease/enclosing.js";
 import { resolveRequest } from "../../lease/request.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import type { ClaimedDevice } from "./claim.js";
@@ -22,11 +22,10 @@ type Taken = ClaimedDevice & { release(): void };
 
 /** Joins the lease that this process has on the device, or else takes one. It never waits. */
 export async function takeDevice(machine: Machine, id: string, command: string): Promise<Taken> {
-  const { leases, own, inherited } = await readLeases(machine);
-  const ownDevices = own.findLast(({ devices }) => devices.includes(id))?.devices;
-  const covering =
-    ownDevices ?? (inherited.includes(id) ? inherited.filter((other) => kindOf(other) === kindOf(id)) : undefined);
-  const joined = covering && (await joinLease(machine, id, covering, leases, ownDevices === undefined));
+  const all = await discover(machine, [kindOf(id)]);
+  const own = ownLeases(machine).findLast(({ devices }) => devices.includes(id));
+  const covering = own ?? findEnclosingLease(machine, kindOf(id), all);
+  const joined = covering?.devices.includes(id) && (await joinLease(machine, all, id, covering, own === undefined));
   if (joined) return joined;
   const request = await resolveRequest(machine, { devices: [id], wait: false, note: NOTE });
   const { env, devices, release } = await acquire(request, { type: "library", command });
@@ -36,43 +35,36 @@ export async function takeDevice(machine: Machine, id: string, command: string):
 /** Undefined if the lease has just ended. An inherited lease has already set up the environment. */
 async function joinLease(
   machine: Machine,
+  all: FoundDevice[],
   id: string,
-  ids: string[],
-  leases: readonly Claim[],
+  lease: Pick<Claim, "id" | "devices">,
   isInherited: boolean,
 ): Promise<Taken | undefined> {
-  const all = await discover(machine, [kindOf(id)]);
-  const [{ vendor, device, lockPath }] = pickDevices(all, [id]) as [FoundDevice];
-  const request = { machine, vendor, all, isolated: false, joinSlice: false };
-  const env = isInherited ? machine.env : applyAttachment(machine.env, await attach(request, pickDevices(all, ids)));
-  const { byDevice } = await findHolders(machine, pickDevices(all, ids), leases);
+  const [found] = pickDevices(all, [id]) as [FoundDevice];
+  const leased = pickDevices(all, lease.devices);
+  const request = { machine, vendor: found.vendor, all, isolated: false, joinSlice: false };
+  const env = isInherited ? machine.env : applyAttachment(machine.env, await attach(request, leased));
+  const { byDevice } = await findHolders(machine, leased, readLeases(machine));
   const holders = [...byDevice].flatMap(([where, sightings]) =>
     sightings
       .filter(({ pid }) => pid !== process.pid)
       .map((holder) => ({ device: where, ...describeHolder(machine, holder) })),
   );
-  // A share of our own keeps the device taken for as long as it is open, should that lease end first.
-  const fd = openRegularFile(lockPath as string);
-  if (tryLock(fd, "shared"))
-    return { id, env, lease: { pci: device.pci, devices: ids, holders }, release: () => closeSync(fd) };
-  closeSync(fd);
-  return undefined;
+  const locks = new DeviceLocks(machine);
+  const release = () => locks.release();
+  if (!locks.join(found, lease.id)) return void release();
+  return { id, env, lease: { pci: found.device.pci, devices: lease.devices, holders }, release };
 }
 
-async function readLeases(machine: Machine): Promise<{ leases: Claim[]; own: Claim[]; inherited: string[] }> {
-  const { leases } = readClaims(machine);
+function ownLeases(machine: Machine): Claim[] {
   const startTick = liveProcesses.stat(process.pid)?.startTick;
-  const own = leases.filter((lease) => lease.pid === process.pid && lease.startTick === startTick);
-  return { leases, own, inherited: await inheritedDevices(machine, leases) };
+  return readLeases(machine).filter((lease) => lease.pid === process.pid && lease.startTick === startTick);
 }
 
 /** The devices of the leases that this process runs under. */
-async function inheritedDevices(machine: Machine, leases: readonly Claim[]): Promise<string[]> {
-  return (await loadVendors(machine)).flatMap(({ kind }) => {
-    const id = machine.env[leaseVariable(kind)];
-    if (id === UNRECORDED) return splitList(machine.env.CHIPMUX_DEVICES).filter((device) => kindOf(device) === kind);
-    return leases.find((lease) => lease.id === id)?.devices ?? [];
-  });
+function inheritedDevices(machine: Machine, found: FoundDevice[]): string[] {
+  const byKind = [...groupBy(found, ({ vendor }) => vendor.kind)];
+  return byKind.flatMap(([kind, all]) => findEnclosingLease(machine, kind, all)?.devices ?? []);
 }
 
 /**
@@ -80,11 +72,10 @@ async function inheritedDevices(machine: Machine, leases: readonly Claim[]): Pro
  * A host's go by the numbers of their nodes, where the vendor's own API does.
  */
 export async function nthAccelerator(machine: Machine, n: number): Promise<string> {
-  const { own, inherited } = await readLeases(machine);
-  const asked = own.flatMap(({ note, devices }) => (note === NOTE ? [] : devices));
+  const asked = ownLeases(machine).flatMap(({ note, devices }) => (note === NOTE ? [] : devices));
   const found = await discover(machine);
   const present = idsOf(found);
-  const ours = [asked, inherited]
+  const ours = [asked, inheritedDevices(machine, found)]
     .map((ids) => present.filter((id) => ids.includes(id)))
     .find(({ length }) => length > 0);
   const ids = ours ?? present;

@@ -17,7 +17,7 @@ import { handOverLease } from "./handover.js";
 
 export interface ContainerOutcome {
   lease: Started;
-  /** The engine's own. */
+  /** The engine's own, or 143 for a cancelled container that has exited with 0. */
   exitCode: number;
   timedOut: boolean;
   /** The container is still running, and the lease lasts until it ends. */
@@ -54,7 +54,8 @@ export async function runContainer(
     relay.forwardTo(() => (running ? [running] : []));
     const [[code, signal], end] = await Promise.all([once(client, "exit"), helper.until("detached", "released")]);
     relay.stopForwarding();
-    const exitCode = code ?? signalExitCode(signal);
+    const cancelled = end.type === "released" && end.cancelled;
+    const exitCode = code === 0 && cancelled ? signalExitCode("SIGTERM") : (code ?? signalExitCode(signal));
     return { lease, exitCode, timedOut: end.type === "released" && end.timedOut, detached: end.type === "detached" };
   } finally {
     helper.abandon();

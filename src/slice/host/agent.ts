@@ -61,7 +61,7 @@ export class Agent {
     if (program !== undefined) requireExecutable(program, env);
 
     const [versions, ports] = await Promise.all([frameworkVersions(program, env), freePorts()]);
-    const terms = { locks: grant.fds, graceMs };
+    const terms = { locks: grant.lease.fds, graceMs };
     this.#ranks = range(perChip ? this.#chips : 1).map((local) => new Rank(this.#firstRank + local, terms, this.#send));
     await this.#send({ type: "ready", pid: process.pid, ranks: this.#ranks.length, versions, ports });
   }
@@ -112,7 +112,7 @@ export class Agent {
     return this.#grant;
   }
 
-  async #runSetup(workspace: Workspace, { fds }: Grant, env: Environment): Promise<void> {
+  async #runSetup(workspace: Workspace, { lease: { fds } }: Grant, env: Environment): Promise<void> {
     const { id, setup, graceMs } = this.#plan;
     if (!setup || [setup.hash, id].includes(workspace.recall("setup") ?? "")) return;
     const uploaded = await workspace.hashUpload();

@@ -11,6 +11,7 @@ export const tpu: Vendor<Chip> = {
   runtimeLock: { name: "libtpu", path: "/tmp/libtpu_lockfile" },
   discover: discoverChips,
   sampleAll: sampleChips,
+  admitsOneOpener: (node) => node.startsWith("/dev/vfio/"),
   validSets: validBlocks,
   grid: chipGrid,
   attach: attachChips,

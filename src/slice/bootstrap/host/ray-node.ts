@@ -8,7 +8,7 @@ import { lastLine } from "../../../common/text.js";
 import type { Environment } from "../../../host/host.js";
 import { liveProcesses } from "../../../host/processes.js";
 import { askToStop, signalProcess } from "../../../host/signals.js";
-import { DEFAULT_GRACE_MS } from "../../../job/options.js";
+import { DEFAULT_GRACE_MS } from "../../../inventory/record.js";
 
 export const NODE_FORMAT = 1;
 const LONGEST_START_MS = 180_000;

@@ -1,0 +1,66 @@
+import { fstatSync, readSync, writeSync } from "node:fs";
+import * as v from "valibot";
+import { orUndefined } from "../common/errors.js";
+import { validate } from "../common/validate.js";
+
+export const RECORD_FORMAT = 1;
+/** Between TERM and KILL. */
+export const DEFAULT_GRACE_MS = 10_000;
+const LARGEST_RECORD_BYTES = 128 * 1024;
+const LATEST_DATE_MS = 8.64e15;
+
+const time = v.pipe(v.number(), v.minValue(0), v.maxValue(LATEST_DATE_MS));
+const cancellationSchema = v.object({
+  /** A user's name. Absent where the job that this one runs under has been stopped for another reason. */
+  by: v.optional(v.string()),
+  /** In place of the job's own. */
+  graceMs: v.optional(time),
+});
+const recordSchema = v.object({
+  format: v.literal(RECORD_FORMAT),
+  type: v.picklist(["job", "hold", "library"]),
+  /** What a lease has, or every device that could serve a ticket. */
+  devices: v.array(v.pipe(v.string(), v.regex(/^[a-z][a-z0-9]*:\d+$/))),
+  count: v.pipe(v.number(), v.integer()),
+  /** The leases that it subdivides: for a lease at any depth, and for a ticket only the nearest. */
+  within: v.array(v.string()),
+  command: v.string(),
+  note: v.optional(v.string()),
+  sinceMs: time,
+  untilMs: v.optional(time),
+  /** How long its owner has asked for between TERM and KILL. */
+  graceMs: v.optional(time),
+  /** Microseconds on the monotonic clock at which the request was made: its place in line. */
+  order: v.number(),
+  pid: v.number(),
+  startTick: v.number(),
+  /** Written by whoever is about to send its keeper TERM. Only the owner and root can write to a record. */
+  cancelled: v.optional(cancellationSchema),
+});
+
+export type ClaimRecord = v.InferOutput<typeof recordSchema>;
+export type Cancellation = v.InferOutput<typeof cancellationSchema>;
+
+/** Throws for anything that is not a record. */
+export function readRecord(fd: number): ClaimRecord {
+  // A read can overlap a rewrite.
+  const json = orUndefined(() => readJson(fd)) ?? readJson(fd);
+  if (json?.format > RECORD_FORMAT) throw new Error("a newer chipmux wrote it");
+  return validate(recordSchema, json, () => new Error("it is not a record"));
+}
+
+function readJson(fd: number) {
+  const { size } = fstatSync(fd);
+  if (size > LARGEST_RECORD_BYTES) throw new Error("it is too large");
+  const bytes = Buffer.allocUnsafe(size);
+  const text = bytes.toString("utf8", 0, readSync(fd, bytes, 0, size, 0));
+  return orUndefined(() => JSON.parse(text));
+}
+
+/** In one write, over all that was there, because the file has to keep its lock. */
+export function writeRecord(fd: number, record: ClaimRecord): void {
+  const text = `${JSON.stringify(record)}\n`;
+  const bytes = Buffer.alloc(Math.max(Buffer.byteLength(text), fstatSync(fd).size), " ");
+  bytes.write(text);
+  if (writeSync(fd, bytes, 0, bytes.length, 0) < bytes.length) throw new Error("the disk is full");
+}

@@ -1,0 +1,42 @@
+import { sleep } from "../common/async.js";
+import { findLineage } from "../host/lineage.js";
+import { Machine } from "../host/machine.js";
+import { exitProcess } from "../host/native.js";
+import { liveProcesses } from "../host/processes.js";
+import { askAllToStop, signalProcess } from "../host/signals.js";
+import { type Cancellation, DEFAULT_GRACE_MS } from "../inventory/record.js";
+import { delegateStop } from "../lease/cancel.js";
+import { KeptLease } from "../lease/kept-lease.js";
+import type { Will } from "./heir.js";
+
+// Keeps the lease of a job whose supervisor has been killed. The job is not its child, so it can only poll for its end.
+
+const POLL_MS = 100;
+
+const { killsJob, ...estate }: Will = JSON.parse(process.env.HEIR_WILL ?? "");
+const { id, record } = estate;
+const machine = new Machine();
+let killAtMs = killsJob ? 0 : Number.POSITIVE_INFINITY;
+
+function stop({ by, graceMs = record.graceMs ?? DEFAULT_GRACE_MS }: Cancellation = {}): void {
+  if (killAtMs === Number.POSITIVE_INFINITY) askAllToStop(delegateStop(machine, findLineage(id), { by, graceMs }, id));
+  killAtMs = Date.now() + graceMs;
+}
+
+async function keepUntilTheJobEnds(): Promise<void> {
+  process.on("SIGTERM", () => stop(lease.file.cancellation()));
+  const self = { pid: process.pid, startTick: liveProcesses.stat(process.pid)?.startTick ?? 0 };
+  const lease = KeptLease.inherit(machine, { ...estate, record: { ...record, ...self } });
+  if (record.untilMs !== undefined) setTimeout(stop, record.untilMs - Date.now());
+
+  // While one that we know of lives, there is no need to look for others.
+  for (let survivors = findLineage(id); survivors.length > 0; survivors = findLineage(id)) {
+    do {
+      if (Date.now() >= killAtMs) for (const survivor of findLineage(id)) signalProcess(survivor, "SIGKILL");
+      await sleep(POLL_MS);
+    } while (survivors.some((survivor) => liveProcesses.isRunning(survivor)));
+  }
+  lease.release();
+}
+
+void keepUntilTheJobEnds().then(() => exitProcess(0));

@@ -1,0 +1,43 @@
+import { packagePath } from "../common/package.js";
+import type { Grant } from "../lease/acquire.js";
+import type { Estate } from "../lease/kept-lease.js";
+import { Companion } from "./companion.js";
+import { withoutNodeSettings } from "./node-settings.js";
+
+/** Shorter jobs do without. If their supervisor is killed, their record still keeps others from their survivors. */
+const APPOINT_AFTER_MS = 10;
+/** It names nothing that a `pkill -f` for the job, for chipmux or for Node would match. */
+const STANDBY = 'read -r _; exec "$HEIR_RUNTIME" "$HEIR_PROGRAM"';
+
+export interface Will extends Estate {
+  /** The job is to end with its supervisor. */
+  killsJob: boolean;
+}
+
+/**
+ * Has a shell stand by with copies of the lease's locks. If this process is killed, the shell becomes heir-main.ts,
+ * which keeps the lease for as long as any of the job lives.
+ * @returns A function that dismisses it.
+ */
+export function appointHeir({ request, lease }: Grant, killsJob: boolean): () => void {
+  const describe = () => ({
+    file: "/bin/sh",
+    argv: ["sh", "-c", STANDBY],
+    env: {
+      ...withoutNodeSettings(request.machine.env),
+      HEIR_RUNTIME: process.execPath,
+      HEIR_PROGRAM: packagePath("dist", "heir.cjs"),
+      HEIR_WILL: JSON.stringify({ ...lease.estate, killsJob } satisfies Will),
+    },
+    fds: new Map(lease.fds.map((fd) => [fd, fd])),
+    ownGroup: true,
+  });
+  let heir = killsJob ? new Companion(describe) : undefined;
+  const timer = setTimeout(() => {
+    heir ??= new Companion(describe);
+  }, APPOINT_AFTER_MS);
+  return () => {
+    clearTimeout(timer);
+    heir?.dismiss();
+  };
+}

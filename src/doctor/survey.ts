@@ -15,7 +15,7 @@ export interface Subject {
   vendor: Vendor;
   checkup: Checkup;
   exam: Exam;
-  /** Those that a job would have: the enclosing lease's, or else all. Empty if the kind is not being examined. */
+  /** Those that a job would have: the enclosing lease's, or else a scheduler's, or else all. Empty if the kind is not being examined. */
   devices: (FoundDevice & { listed: Device })[];
 }
 
@@ -42,12 +42,13 @@ export async function takeSurvey(machine: Machine, options: { kind?: string; pyt
   const subjects = (await loadVendors(machine)).map((vendor): Subject => {
     const all = byVendor.get(vendor) ?? [];
     const ours = all.filter(({ id }) => leased.includes(id));
+    const shown = all.filter(({ device }) => !device.hiddenBy);
     const { slice } = listing;
     return {
       vendor,
       checkup: BUILT_IN_CHECKUPS.get(vendor.kind) ?? { noun: vendor.kind, frameworks: [], checks: [], symptoms: [] },
       exam: { host: machine, all: all.map(({ device }) => device), slice, inContainer, python: interpreter.python },
-      devices: (ours.length > 0 ? ours : all).flatMap((device) => {
+      devices: ([ours, shown].find(({ length }) => length > 0) ?? all).flatMap((device) => {
         const listed = listing.devices.find(({ id }) => id === device.id);
         return listed ? { ...device, listed } : [];
       }),

@@ -110,6 +110,7 @@ const RULES: Record<string, (subject: Subject) => Promise<void>> = {
     for (const { device } of uses) {
       validate(readingsSchema, (await vendor.sample?.(machine, device)) ?? {});
       validate(holdersSchema, (await vendor.holders?.(machine, device, [])) ?? []);
+      if (vendor.monitorsKeepNodesOpen) continue;
       for (const [node, pids] of findOpeners(machine, device.nodes, [process.pid]).byNode)
         ok(pids.size === 0, `${node} is open`);
     }

@@ -21,6 +21,7 @@ export const vendorSchema = v.object({
   checks: v.optional(v.function()),
   slice: v.optional(v.function()),
   timeoutMs: v.optional(v.pipe(count, v.minValue(1))),
+  monitorsKeepNodesOpen: v.optional(v.boolean()),
   runtimeLock: v.optional(v.object({ name: v.string(), path: absolutePath })),
 });
 
@@ -28,12 +29,14 @@ export const devicesSchema = v.array(
   v.object({
     model: v.string(),
     nodes: v.array(absolutePath),
+    commonNode: v.optional(absolutePath),
     pci: v.optional(v.string()),
     lockFile: v.optional(absolutePath),
     numaNode: v.optional(count),
     memoryTotalBytes: v.optional(amount),
     unusable: v.optional(v.string()),
     hiddenBy: v.optional(v.string()),
+    blindSpot: v.optional(v.string()),
     details: v.optional(v.record(v.string(), v.union([v.string(), v.number(), v.boolean()]))),
   }),
 );
@@ -56,6 +59,7 @@ export const holdersSchema = v.array(
 
 export const attachmentSchema = v.object({
   env: v.record(variableName, v.string()),
+  envAmongOthers: v.optional(v.record(variableName, v.string())),
   unset: v.optional(v.array(v.string())),
   sharedNodes: v.optional(v.array(absolutePath)),
   nodeAliases: v.optional(v.record(absolutePath, absolutePath)),

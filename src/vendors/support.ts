@@ -31,7 +31,11 @@ export function numberAfter(prefix: string, name: string): number | undefined {
  * so it is believed only if that process has the device open.
  */
 export function inOwnNamespace(host: Host, reported: VendorHolder[], openers: readonly number[]): VendorHolder[] {
-  if (!host.inPidNamespace) return reported;
+  return host.inPidNamespace ? believedIfOpen(reported, openers) : reported;
+}
+
+/** Gives the pid 0 to each holder that is not among the openers. */
+export function believedIfOpen(reported: VendorHolder[], openers: readonly number[]): VendorHolder[] {
   return reported.flatMap((holder) => {
     if (openers.includes(holder.pid)) return holder;
     // An idle stranger cannot be told from this very process under its other pid.

@@ -10,10 +10,12 @@ export interface VendorDevice {
   model: string;
   /** The nodes that belong to this device alone. A process with one of them open is using the device. */
   nodes: string[];
+  /** For a device with no node of its own: the one that it shares. `holders` is told who has it open. */
+  commonNode?: string;
   pci?: string;
   /** The number in its node's name, if its runtime selects it by that. `new Accelerator(n)` then does too. */
   number?: number;
-  /** The sysfs file that a lease locks. It is needed only without `pci`, and must be the same for every user. */
+  /** The sysfs file that a lease locks. The default is the `vendor` file of `pci`. It must be the same for every user. */
   lockFile?: string;
   numaNode?: number;
   memoryTotalBytes?: number;
@@ -21,6 +23,8 @@ export interface VendorDevice {
   unusable?: string;
   /** The inherited variable that leaves it out, as when a scheduler has given it to somebody else. It is not leased. */
   hiddenBy?: string;
+  /** Why it may have users that `holders` cannot name, if it may. */
+  blindSpot?: string;
   /** Anything else worth showing in `ls --json`. */
   details?: Record<string, string | number | boolean>;
 }
@@ -69,6 +73,8 @@ export interface AttachRequest<D extends VendorDevice = VendorDevice> {
 /** What a job needs in order to use its devices and no others. */
 export interface Attachment {
   env: Record<string, string>;
+  /** Replaces entries of `env` in a container whose engine may add other devices of the kind, and so renumber them. */
+  envAmongOthers?: Record<string, string>;
   /** Inherited variables that would contradict the lease. */
   unset?: string[];
   /** Control nodes that all jobs share, such as `/dev/vfio/vfio`. A container must be given these too. */
@@ -115,6 +121,8 @@ export interface Vendor<D extends VendorDevice = VendorDevice> {
   onRequest?: boolean;
   /** How long one of these functions may take before it is given up. The default is 3000. */
   timeoutMs?: number;
+  /** An open node is no sign of use, so its openers are not taken for holders even when `holders` fails. */
+  monitorsKeepNodesOpen?: boolean;
   /** A file on which the vendor's runtime takes a POSIX lock when it claims the host's devices. */
   runtimeLock?: { name: string; path: string };
 

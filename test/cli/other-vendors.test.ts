@@ -19,7 +19,7 @@ describe("Vector Engines", () => {
       "/dev/ve3",
     ]);
     const env = await host.jobEnv("--devices ve:3 --devices ve:1", {
-      env: { VEDA_VISIBLE_DEVICES: "0", _VENODELIST: "0" },
+      env: { VEDA_VISIBLE_DEVICES: "3,1", VE_NODE_NUMBER: "0" },
     });
     expect(env).toMatchObject({ _VENODELIST: "1 3", VE_NODE_NUMBER: "1" });
     expect(env).not.toHaveProperty("VEDA_VISIBLE_DEVICES");
@@ -147,7 +147,7 @@ describe("Mobilint NPUs", () => {
 });
 
 describe("NVIDIA GPUs", () => {
-  test("are read through NVML and selected by UUID", async () => {
+  test("are read through NVML", async () => {
     const host = simulate("cpu");
     addGpus(host, 2);
     const { devices } = await host.ls({ env: NVML_STAND_IN });
@@ -160,8 +160,6 @@ describe("NVIDIA GPUs", () => {
       powerWatts: 123.5,
     });
     expect(devices[1]?.readings).not.toHaveProperty("powerWatts");
-    const env = await host.jobEnv("--devices cuda:1", { env: { ...NVML_STAND_IN, CUDA_VISIBLE_DEVICES: "0" } });
-    expect(env.CUDA_VISIBLE_DEVICES).toBe("GPU-00000000-0000-0000-0000-000000000002");
   });
 
   test("a process that computes makes a GPU busy; one that only has it open does not", async () => {
@@ -169,13 +167,13 @@ describe("NVIDIA GPUs", () => {
     addGpus(host, 2);
     const worker = await host.open("/dev/nvidia3");
     await host.open("/dev/nvidia2");
-    const env = { ...NVML_STAND_IN, STAND_IN_NVML_PID: String(worker.pid) };
+    const env = { ...NVML_STAND_IN, STAND_IN_NVML_PROCESSES: `C:0:${worker.pid}:1024` };
     expect((await host.ls({ env })).devices).toMatchObject([
       { state: "busy", holders: [{ pid: worker.pid, memoryUsedBytes: GIB }] },
       { state: "free" },
     ]);
     // In a PID namespace, a driver's pid that has no node open is somebody else's number.
-    const stranger = await host.ls({ env: { ...env, STAND_IN_NVML_PID: String(process.pid) } });
+    const stranger = await host.ls({ env: { ...env, STAND_IN_NVML_PROCESSES: `C:0:${process.pid}:1` } });
     expect(stranger.devices[0]?.holders[0]?.pid).toBe(inRootPidNamespace() ? process.pid : 0);
   });
 

@@ -50,6 +50,13 @@ test.each(["", " --isolate"])("PyTorch gets the leased GPU and no other, with ru
   expect((await firstGpu()).state).toBe("free");
 });
 
+test("the job's number is the GPU that was leased, and an inherited selection is obeyed", async () => {
+  const [uuid] = nvidiaSmi("gpu=uuid");
+  const print = ["printenv", "CUDA_VISIBLE_DEVICES"];
+  expect(await chipmux(RUN, print, { CUDA_VISIBLE_DEVICES: uuid }).finish()).toMatchObject({ code: 0, stdout: "0\n" });
+  expectRefusal(await chipmux(RUN, print, { CUDA_VISIBLE_DEVICES: "" }).finish(), 2, /CUDA_VISIBLE_DEVICES/);
+});
+
 test("JAX computes on it under a lease, though the shell asks for the CPU", async () => {
   const script = "import jax; print(jax.numpy.ones(3).sum().device)";
   const job = chipmux(RUN, [PYTHON, "-c", script], { JAX_PLATFORMS: "cpu" });

@@ -131,7 +131,7 @@ describe("which chip opens", () => {
     const host = enter("aries");
     vi.stubEnv("QBRUNTIME_VISIBLE_DEVICES", "3,1");
     expect([opened("mblt:1"), opened("mblt:3")]).toEqual(["mblt:1 aries1", "mblt:3 aries3"]);
-    await expectError(() => opened("mblt:0"), "NO_SUCH_DEVICE", /aries0, which QBRUNTIME_VISIBLE_DEVICES=3,1 hides/);
+    await expectError(() => opened("mblt:0"), "OUTSIDE_POOL", /QBRUNTIME_VISIBLE_DEVICES/);
     expect(await host.states()).not.toContain("leased");
   });
 

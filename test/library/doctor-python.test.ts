@@ -195,7 +195,7 @@ describe("on a GPU host", () => {
   const plugin = (venv: Venv, version = "0.10.2") => venv.addJax().add("jax-cuda12-plugin", version);
 
   test.each<[string, (venv: Venv) => unknown, Record<string, string>, Alarm?]>([
-    ["sound frameworks", (venv) => plugin(venv).addTorch(), { CUDA_VISIBLE_DEVICES: "1,GPU-00000000" }],
+    ["sound frameworks", (venv) => plugin(venv).addTorch(), { CUDA_VISIBLE_DEVICES: "GPU-abcdef01,GPU-abcdef00" }],
     [
       "PyTorch for the CPU",
       (venv) => venv.addTorch("2.9.0+cpu", "None"),

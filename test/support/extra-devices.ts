@@ -17,6 +17,11 @@ export function addGpus({ tree }: TestHost, count: number): void {
   }
 }
 
+/** What the NVML stand-in calls a GPU, or from 10 up, a MIG instance. */
+export function uuidOf(place: number): string {
+  return `${place < 10 ? "GPU" : "MIG"}-abcdef${String(place).padStart(2, "0")}-0000-0000-0000-000000000000`;
+}
+
 /** The cards of examples/fpga-vendor.mjs. */
 export function addFpgas({ tree }: TestHost, count: number): void {
   for (const card of range(count)) {

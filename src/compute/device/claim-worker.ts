@@ -3,6 +3,7 @@ import { workerData } from "node:worker_threads";
 import { toChipmuxError } from "../../common/errors.js";
 import { shellJoin } from "../../common/text.js";
 import { Machine } from "../../host/machine.js";
+import { withoutSavedSelections } from "../../vendors/inherited.js";
 import type { ClaimAnswer, ClaimOrder } from "./claim.js";
 import { nthAccelerator, takeDevice } from "./take-device.js";
 
@@ -16,7 +17,7 @@ function answer(message?: ClaimAnswer): void {
 
 let id: string | undefined;
 try {
-  const machine = new Machine(env);
+  const machine = new Machine(withoutSavedSelections(env));
   id = typeof device === "string" ? device : await nthAccelerator(machine, device);
   const { release, ...claimed } = await takeDevice(machine, id, shellJoin([process.title, ...argv.slice(1)]));
   answer(claimed);

@@ -43,7 +43,7 @@ function judgeDriver({ machine, inContainer }: Survey, { devices, checkup, exam 
 
 async function judgeNodes(survey: Survey, { devices, checkup }: Subject): Promise<Finding | undefined> {
   const { machine, inContainer } = survey;
-  const bound = devices.filter(({ device }) => device.nodes.length > 0);
+  const bound = devices.filter(({ device }) => device.nodes.length > 0 || device.commonNode);
   const passedIn = bound.filter(({ device }) => device.nodes.some((node) => machine.access(node) !== "missing"));
   const wanted = inContainer && passedIn.length > 0 ? passedIn : bound;
   const nodes = [

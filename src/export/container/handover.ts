@@ -13,6 +13,8 @@ import { type ContainerNeeds, containerNeeds } from "./needs.js";
 
 export interface HandoverOptions {
   joinSlice?: boolean;
+  /** The container is known to get no other devices. */
+  sealed?: boolean;
 }
 
 /** Refuses what a lease would be refused, but takes none. */

@@ -54,11 +54,12 @@ class ContainerView extends Machine {
 /**
  * Takes no lock, and does not ask whether the devices are usable or can work together. So it also answers inside a
  * container that lacks their nodes. Unless `isolated`, nodes keep their names on the host.
+ * `sealed` says that the container is known to get no other devices.
  */
 export async function containerNeeds(
   machine: Machine,
   ids: readonly string[],
-  { joinSlice = false, isolated = true } = {},
+  { joinSlice = false, isolated = true, sealed = false } = {},
 ): Promise<ContainerNeeds> {
   if (ids.length === 0) throw usageError("the list of devices is empty", "Name at least one, such as tpu:0.");
   const known = await loadVendors(machine);
@@ -75,7 +76,8 @@ export async function containerNeeds(
         ids.filter((id) => kindOf(id) === vendor.kind),
       );
       const attachment = await attach({ machine: view, vendor, all, isolated, joinSlice }, picked);
-      return { ...attachment, nodes: nodesOf(machine, picked, attachment) };
+      const env = { ...attachment.env, ...(sealed ? {} : attachment.envAmongOthers) };
+      return { ...attachment, env, nodes: nodesOf(machine, picked, attachment) };
     }),
   );
   const nodes = parts.flatMap((part) => part.nodes);

@@ -15,6 +15,8 @@ import { warnThrough } from "../../lease/options.js";
 import { containerArguments, engineTraits } from "./arguments.js";
 import { handOverLease } from "./handover.js";
 
+const OPTIONS_THAT_ADD_DEVICES = ["gpus", "device", "device-cgroup-rule", "privileged", "pod", "env-file", "env-host"];
+
 export interface ContainerOutcome {
   lease: Started;
   /** The engine's own. */
@@ -62,8 +64,10 @@ export async function runContainer(
 }
 
 /** Ours go first, so that the user's own `--env` and `--ulimit` count. */
-async function leasedCommand({ engine, rest, options }: ContainerLine, lease: Started, job: JobOptions) {
-  const needs = await handOverLease(new Machine({ ...process.env, ...lease.env }, warnThrough(job)), job);
+async function leasedCommand(line: ContainerLine, lease: Started, job: JobOptions) {
+  const { engine, rest, options } = line;
+  const machine = new Machine({ ...process.env, ...lease.env }, warnThrough(job));
+  const needs = await handOverLease(machine, { joinSlice: job.joinSlice, sealed: !mayAddDevices(line) });
   // An engine refuses two networks, even if they are the same.
   const hasNetwork = ["network", "net", "pod"].some((name) => options.has(name));
   const ours = containerArguments(
@@ -71,4 +75,11 @@ async function leasedCommand({ engine, rest, options }: ContainerLine, lease: St
     engineTraits(engine[0] as string),
   );
   return [...engine, "run", `--label=${leaseLabel(lease.id)}`, ...ours, ...rest];
+}
+
+/** Through an option, or through a variable such as `NVIDIA_VISIBLE_DEVICES`, which a vendor's runtime acts on. */
+function mayAddDevices({ options, rest }: ContainerLine): boolean {
+  return (
+    OPTIONS_THAT_ADD_DEVICES.some((name) => options.has(name)) || rest.some((word) => word.includes("_VISIBLE_DEVICES"))
+  );
 }

@@ -3,17 +3,27 @@ import { orUndefined } from "../../common/errors.js";
 import type { Host, NativeLibrary } from "../../host/host.js";
 import type { Readings, VendorHolder } from "../vendor.js";
 
+const LIBRARY = "libnvidia-ml.so.1";
+/** Not every distribution adds this folder to the loader's. */
+const WSL_LIBRARY = `/usr/lib/wsl/lib/${LIBRARY}`;
 const SUCCESS = 0;
+const NOT_SUPPORTED = 3;
+const NO_PERMISSION = 4;
+const NOT_FOUND = 6;
+const MIG_ENABLED = 1;
+const PCI_INFO_BYTES = 68;
+const PCI_INFO_BUS_ID = 36;
 const TEXT_BYTES = 96;
 const TEMPERATURE_GPU = 0;
 const PROCESS_INFO_BYTES = 24;
+const EARLY_R535_PROCESS_INFO_BYTES = 32;
 const MEMORY_INFO_BYTES = 40;
 const MEMORY_INFO_VERSION = (2 << 24) | MEMORY_INFO_BYTES;
 const MOST_PROCESSES = 1024;
 const VALUE_NOT_AVAILABLE = 2n ** 64n - 1n;
 const STATUS_TEXTS: Record<number, string> = {
-  4: "no permission",
-  6: "not found",
+  [NO_PERMISSION]: "no permission",
+  [NOT_FOUND]: "not found",
   9: "the driver is not loaded",
   15: "the GPU has fallen off the bus",
   18: "the driver and library versions differ",
@@ -22,13 +32,23 @@ const STATUS_TEXTS: Record<number, string> = {
 const sessions = new WeakMap<NativeLibrary, Promise<void>>();
 
 function check(status: number, doing: string): void {
-  if (status !== SUCCESS) throw new Error(`NVML could not ${doing}: ${STATUS_TEXTS[status] ?? `status ${status}`}`);
+  if (status === SUCCESS) return;
+  throw new Error(`NVML could not ${doing}: ${STATUS_TEXTS[status] ?? `status ${status}`}`, { cause: status });
+}
+
+/** Whether the error says that a container or a device cgroup keeps the GPU from us, rather than that it has failed. */
+export function isOutOfReach(error: unknown): boolean {
+  return error instanceof Error && (error.cause === NOT_FOUND || error.cause === NO_PERMISSION);
+}
+
+export function loadNvml(host: Host): NativeLibrary | undefined {
+  return orUndefined(() => host.library(LIBRARY)) ?? orUndefined(() => host.library(WSL_LIBRARY));
 }
 
 /** Starts NVML once in a process. It creates no CUDA context, so it takes nothing from a job. */
 export async function openNvml(host: Host): Promise<NativeLibrary> {
-  const library = orUndefined(() => host.library("libnvidia-ml.so.1"));
-  if (!library) throw new Error("libnvidia-ml.so.1 cannot be loaded; it comes with the NVIDIA driver's utilities");
+  const library = loadNvml(host);
+  if (!library) throw new Error(`${LIBRARY} cannot be loaded; it comes with the NVIDIA driver's utilities`);
   const session = sessions.get(library) ?? library.call("int nvmlInit_v2()").then((status) => check(status, "start"));
   sessions.set(library, session);
   await session.catch((error) => {
@@ -38,7 +58,19 @@ export async function openNvml(host: Host): Promise<NativeLibrary> {
   return library;
 }
 
-/** One GPU's getters. Each gives undefined for what this GPU or driver does not support. */
+/** Early R535 drivers write longer records under the same function names. Only their exports tell them apart. */
+async function processInfoBytes(library: NativeLibrary): Promise<number> {
+  // Given no device, a getter only returns an error.
+  const has = (getter: string) =>
+    library.call(`int nvmlDeviceGet${getter}(uint64_t, void *)`, 0, null).then(
+      () => true,
+      () => false,
+    );
+  const isEarlyR535 = (await has("ConfComputeMemSizeInfo")) && !(await has("RunningProcessDetailList"));
+  return isEarlyR535 ? EARLY_R535_PROCESS_INFO_BYTES : PROCESS_INFO_BYTES;
+}
+
+/** The getters of one GPU or MIG instance. Each gives undefined for what this GPU or driver does not support. */
 export class NvmlDevice {
   readonly #library: NativeLibrary;
   readonly #handle: bigint;
@@ -53,6 +85,46 @@ export class NvmlDevice {
     const prototype = "int nvmlDeviceGetHandleByPciBusId_v2(const char *address, void *device)";
     check(await library.call(prototype, pciAddress, handle), "reach this GPU");
     return new NvmlDevice(library, handle.readBigUInt64LE());
+  }
+
+  /** Those that this process may use, in no particular order. */
+  static async all(library: NativeLibrary): Promise<NvmlDevice[]> {
+    const count = new Uint32Array(1);
+    check(await library.call("int nvmlDeviceGetCount_v2(void *count)", count), "count the GPUs");
+    const prototype = "int nvmlDeviceGetHandleByIndex_v2(uint32_t index, void *device)";
+    return NvmlDevice.#collect(library, count[0] ?? 0, (index, handle) => library.call(prototype, index, handle));
+  }
+
+  static async #collect(
+    library: NativeLibrary,
+    count: number,
+    find: (index: number, handle: Buffer) => Promise<number>,
+  ) {
+    const devices: NvmlDevice[] = [];
+    for (const index of range(count)) {
+      const handle = Buffer.alloc(8);
+      const status = await find(index, handle);
+      if (status === NOT_FOUND || status === NO_PERMISSION) continue;
+      check(status, "reach a GPU");
+      devices.push(new NvmlDevice(library, handle.readBigUInt64LE()));
+    }
+    return devices;
+  }
+
+  /** The instances that this process may use, if the GPU is in MIG mode. */
+  async migDevices(): Promise<NvmlDevice[] | undefined> {
+    const library = this.#library;
+    const [current, pending] = [new Uint32Array(1), new Uint32Array(1)];
+    const status = await library.call(
+      "int nvmlDeviceGetMigMode(uint64_t, void *, void *)",
+      this.#handle,
+      current,
+      pending,
+    );
+    if (status !== SUCCESS || current[0] !== MIG_ENABLED) return undefined;
+    const prototype = "int nvmlDeviceGetMigDeviceHandleByIndex(uint64_t, uint32_t index, void *device)";
+    const most = (await this.number("MaxMigDeviceCount")) ?? 0;
+    return NvmlDevice.#collect(library, most, (index, handle) => library.call(prototype, this.#handle, index, handle));
   }
 
   /** @param version What a versioned structure must start with. */
@@ -70,8 +142,20 @@ export class NvmlDevice {
     return status === SUCCESS ? result.toString("utf8", 0, result.indexOf(0)) : undefined;
   }
 
-  async minorNumber(): Promise<number | undefined> {
-    return (await this.#get("MinorNumber", 4))?.readUInt32LE();
+  async number(
+    getter: "MinorNumber" | "MaxMigDeviceCount" | "GpuInstanceId" | "ComputeInstanceId",
+  ): Promise<number | undefined> {
+    return (await this.#get(getter, 4))?.readUInt32LE();
+  }
+
+  /** As sysfs writes it: NVML's domain has eight digits. */
+  async pciAddress(): Promise<string> {
+    const info = await this.#get("PciInfo_v3", PCI_INFO_BYTES);
+    if (!info) throw new Error("NVML does not give a GPU's PCI address");
+    return info
+      .toString("utf8", PCI_INFO_BUS_ID, info.indexOf(0, PCI_INFO_BUS_ID))
+      .toLowerCase()
+      .replace(/^0{4}(?=\w{4}:)/, "");
   }
 
   /** The call's first version counts what the driver reserves as used, which nvidia-smi does not. */
@@ -94,16 +178,25 @@ export class NvmlDevice {
     };
   }
 
-  /** The processes with a compute context. Those that only draw a desktop leave the GPU free for a job. */
-  async computeProcesses(): Promise<VendorHolder[]> {
+  /**
+   * The processes with a compute context, or with one through MPS. Those that only draw a desktop leave the GPU free
+   * for a job. Undefined if this GPU keeps no such list, or none for this user.
+   */
+  async processes(list: "Compute" | "MPSCompute"): Promise<VendorHolder[] | undefined> {
     const count = Uint32Array.of(MOST_PROCESSES);
-    const entries = Buffer.alloc(MOST_PROCESSES * PROCESS_INFO_BYTES);
-    const prototype = "int nvmlDeviceGetComputeRunningProcesses_v3(uint64_t, void *, void *)";
-    check(await this.#library.call(prototype, this.#handle, count, entries), "list processes");
-    return range(count[0] ?? 0).map((index) => {
-      const bytes = entries.readBigUInt64LE(index * PROCESS_INFO_BYTES + 8);
+    const entries = Buffer.alloc(MOST_PROCESSES * EARLY_R535_PROCESS_INFO_BYTES);
+    const prototype = `int nvmlDeviceGet${list}RunningProcesses_v3(uint64_t, void *, void *)`;
+    const status = await this.#library.call(prototype, this.#handle, count, entries);
+    if (status === NOT_SUPPORTED || status === NO_PERMISSION) return undefined;
+    // The MPS server is a compute process too, so its clients are never missed for want of their own list.
+    if (status !== SUCCESS && list === "MPSCompute") return undefined;
+    check(status, "list processes");
+    const [length = 0] = count;
+    const stride = length > 1 ? await processInfoBytes(this.#library) : PROCESS_INFO_BYTES;
+    return range(length).map((index) => {
+      const bytes = entries.readBigUInt64LE(index * stride + 8);
       const memoryUsedBytes = bytes === VALUE_NOT_AVAILABLE ? undefined : Number(bytes);
-      return { pid: entries.readUInt32LE(index * PROCESS_INFO_BYTES), memoryUsedBytes };
+      return { pid: entries.readUInt32LE(index * stride), memoryUsedBytes };
     });
   }
 }

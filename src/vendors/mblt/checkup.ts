@@ -42,7 +42,7 @@ const selection: Check<Npu> = {
   after: ["mblt.driver", "mblt.nodes", "mblt.numbering"],
   run(exam) {
     const text = exam.host.env.QBRUNTIME_VISIBLE_DEVICES;
-    const fix = "unset QBRUNTIME_VISIBLE_DEVICES\nOr let chipmux select: chipmux run --chips N -- COMMAND";
+    const fix = "unset QBRUNTIME_VISIBLE_DEVICES\nIf a scheduler has set it, ask that for the NPUs instead.";
     if (text === undefined) return undefined;
     if (text === "")
       return warn("QBRUNTIME_VISIBLE_DEVICES is empty, which shows every NPU, or none in release 1.0", fix);

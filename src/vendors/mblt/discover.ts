@@ -2,6 +2,7 @@ import { splitList } from "../../common/text.js";
 import type { Host, PciFunction } from "../../host/host.js";
 import { driverProblem, GIB, nodeProblem, numberAfter } from "../support.js";
 import type { VendorDevice } from "../vendor.js";
+import { SELECTION, variableThatHides } from "./selection.js";
 
 export const MOBILINT_PCI_VENDOR = 0x209f;
 const ARIES_DEVICE_ID = 0x0000;
@@ -23,13 +24,21 @@ export const RENUMBERED_VARIABLE = "CHIPMUX_MBLT_NODES";
 
 /** ARIES chips in PCI order, then REGULUS on the SoC, then REGULUS over USB. */
 export function discoverNpus(host: Host): Npu[] {
+  const { values, describe } = SELECTION.inherited(host.env);
+  return asNumberedHere(host, [...discoverAries(host), ...discoverRegulus(host)]).map((npu) => {
+    const variable = variableThatHides(npu.number, values);
+    return variable ? { ...npu, hiddenBy: describe(variable) } : npu;
+  });
+}
+
+function asNumberedHere(host: Host, npus: Npu[]): Npu[] {
   const renumbered = splitList(host.env[RENUMBERED_VARIABLE]).map(Number);
-  return [...discoverAries(host), ...discoverRegulus(host)].map((npu) => {
+  return npus.map((npu) => {
     const [node] = npu.nodes;
     if (node === undefined || npu.number === undefined) return npu;
     const isRenumbered = renumbered.length > 0 && host.env.CHIPMUX_MBLT_TARGET === targetName(npu);
     const number = isRenumbered ? renumbered.indexOf(npu.number) : npu.number;
-    if (number < 0) return { ...npu, nodes: [], unusable: "it is hidden by --isolate" };
+    if (number < 0) return { ...npu, nodes: [], number: undefined, unusable: "it is hidden by --isolate" };
     const nodes = [renameNode(node, number)];
     return { ...npu, nodes, number, hostNumber: npu.number, unusable: nodeProblem(host, nodes) };
   });

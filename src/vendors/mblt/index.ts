@@ -4,6 +4,7 @@ import { inOwnNamespace } from "../support.js";
 import type { Attachment, AttachRequest, Vendor, VendorHolder } from "../vendor.js";
 import { type AriesStatus, queryAries } from "./aries-driver.js";
 import { discoverNpus, type Npu, RENUMBERED_VARIABLE, renameNode, targetName } from "./discover.js";
+import { SELECTION } from "./selection.js";
 
 /** Beyond this many of a family, their combinations are too many to list. */
 const MOST_COMBINED = 8;
@@ -41,7 +42,7 @@ function combinations(npus: Npu[], count: number): Npu[][] {
   return npus.flatMap((first, index) => combinations(npus.slice(index + 1), count - 1).map((rest) => [first, ...rest]));
 }
 
-function attachNpus(_host: Host, { devices, isolated }: AttachRequest<Npu>): Attachment {
+function selectNpus({ devices, isolated }: AttachRequest<Npu>): Attachment {
   const numbers = devices.map(({ number }) => number ?? 0);
   const env = (visible: number[]) => ({
     QBRUNTIME_VISIBLE_DEVICES: visible.join(","),
@@ -64,5 +65,5 @@ export const mblt: Vendor<Npu> = {
   sample: async (host, npu) => (await statusOf(host, npu))?.readings ?? {},
   holders: npuHolders,
   validSets: setsWithinFamilies,
-  attach: attachNpus,
+  attach: (host, request) => SELECTION.saveIn(selectNpus(request), host.env, request.isolated),
 };

@@ -3,6 +3,7 @@ import { splitList } from "../../common/text.js";
 import type { Host, PciFunction } from "../../host/host.js";
 import { driverProblem, GIB, nodeProblem, numberAfter } from "../support.js";
 import type { VendorDevice } from "../vendor.js";
+import { SELECTION, variableThatHides } from "./selection.js";
 
 export const NEC_PCI_VENDOR = 0x1bcf;
 /** VE1 and VE2 share the first; the others are VE3 and its emulator. */
@@ -24,9 +25,12 @@ export function discoverCards(host: Host): Card[] {
   if (functions.length === 0) return [];
   const names = new Map(host.list("/sys/class/ve").map((name) => [host.pciAddressOf(`/sys/class/ve/${name}`), name]));
   const slots = slotsByName(host);
+  const { values, describe } = SELECTION.inherited(host.env);
   const cards = functions.map((pci) => {
     const name = names.get(pci.address);
-    return name === undefined ? unboundCard(pci) : readCard(host, pci, name, slots.get(name));
+    const card = name === undefined ? unboundCard(pci) : readCard(host, pci, name, slots.get(name));
+    const variable = variableThatHides(card.slot, values);
+    return variable ? { ...card, hiddenBy: describe(variable) } : card;
   });
   return cards.sort((a, b) => (a.slot ?? Number.MAX_SAFE_INTEGER) - (b.slot ?? Number.MAX_SAFE_INTEGER));
 }

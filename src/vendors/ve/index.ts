@@ -2,6 +2,7 @@ import { splitList } from "../../common/text.js";
 import type { Host } from "../../host/host.js";
 import type { Attachment, AttachRequest, Vendor, VendorHolder } from "../vendor.js";
 import { type Card, discoverCards, slotVariables } from "./discover.js";
+import { SELECTION } from "./selection.js";
 import { readSensors } from "./sensors.js";
 
 /** The programs that run a host program's offloaded half on the card. */
@@ -29,21 +30,30 @@ function cardHolders(host: Host, { folder }: Card): VendorHolder[] {
   return [...holders.values()];
 }
 
-function attachCards(_host: Host, { devices, all, isolated }: AttachRequest<Card>): Attachment {
+function attachCards(host: Host, { devices, all, isolated }: AttachRequest<Card>): Attachment {
   const slots = devices.map(({ slot }) => String(slot));
-  return {
-    // The list gives a job both halves of a partitioned card.
-    env: { _VENODELIST: slots.join(" "), VE_NODE_NUMBER: slots[0] as string, ...(isolated ? slotVariables(all) : {}) },
+  // Beside a scheduler's list it names the half of a partitioned card that was granted.
+  const half = SELECTION.inherited(host.env).values._VENODELIST === undefined ? undefined : host.env._VENUMALIST;
+  const attachment = {
+    env: {
+      // The list gives a job both halves of a partitioned card.
+      _VENODELIST: slots.join(" "),
+      VE_NODE_NUMBER: slots[0] as string,
+      ...(half === undefined ? {} : { _VENUMALIST: half }),
+      ...(isolated ? slotVariables(all) : {}),
+    },
     // Once the list is set, VEDA reads its own variable as positions in it, and may find no card.
-    unset: ["VEDA_VISIBLE_DEVICES", "_VENUMALIST"],
+    unset: ["VEDA_VISIBLE_DEVICES", ...(half === undefined ? ["_VENUMALIST"] : [])],
     mounts: ["/var/opt/nec/ve/veos"],
     locksMemory: true,
   };
+  return SELECTION.saveIn(attachment, host.env, isolated);
 }
 
 export const ve: Vendor<Card> = {
   apiVersion: 1,
   kind: "ve",
+  monitorsKeepNodesOpen: true,
   discover: discoverCards,
   sample: readSensors,
   holders: cardHolders,

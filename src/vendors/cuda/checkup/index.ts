@@ -1,39 +1,24 @@
-import { splitList } from "../../../common/text.js";
 import { type Check, type Checkup, fail, fallsBack, pass, type Symptom, warn } from "../../checkup.js";
+import { CONTROL_NODE, type Gpu } from "../gpu.js";
+import { findMpsDaemon } from "../mps.js";
+import { select } from "../selection.js";
 import { FRAMEWORK_CHECKS, FRAMEWORKS } from "./frameworks.js";
 
-const OR_LEASE = "Or let chipmux select, by UUID: chipmux run --chips N -- COMMAND";
 const HOST = ["cuda.driver", "cuda.nodes"];
 
-const selection: Check = {
+const selection: Check<Gpu> = {
   id: "env.cuda-selection",
   after: HOST,
-  run({ host: { env }, all }) {
-    const text = env.CUDA_VISIBLE_DEVICES;
+  run({ host, all }) {
+    const text = host.env.CUDA_VISIBLE_DEVICES;
     if (text === undefined) return undefined;
-    const fix = `unset CUDA_VISIBLE_DEVICES\n${OR_LEASE}`;
-    const usable = all.filter(({ unusable }) => !unusable);
-    const isIndex = (item: string) => /^\d+$/.test(item);
-    const exists = (item: string) =>
-      isIndex(item)
-        ? Number(item) < usable.length
-        : item.startsWith("MIG-") ||
-          usable.some(({ details }) => item.length > 4 && `${details?.uuid}`.startsWith(item));
-    // CUDA stops at the first item that it does not know.
-    const items = splitList(text);
-    const unknown = items.findIndex((item) => !exists(item));
-    if (items.length === 0 || unknown === 0)
-      return fallsBack(`CUDA_VISIBLE_DEVICES is "${text}", which hides every GPU`, fix);
-    if (unknown > 0)
-      return warn(`CUDA_VISIBLE_DEVICES names ${items[unknown]}, which is no GPU and hides those after it`, fix);
-    const isMixed = new Set(usable.map(({ model }) => model)).size > 1;
-    if (isMixed && items.some(isIndex) && env.CUDA_DEVICE_ORDER !== "PCI_BUS_ID") {
-      return warn(
-        "The GPUs differ, and CUDA numbers them fastest first, so CUDA_VISIBLE_DEVICES does not count as nvidia-smi does",
-        `export CUDA_DEVICE_ORDER=PCI_BUS_ID\n${OR_LEASE}`,
-      );
-    }
-    return pass(`CUDA_VISIBLE_DEVICES=${text} selects GPUs that exist`);
+    const fix = "unset CUDA_VISIBLE_DEVICES\nIf a scheduler has set it, ask that for the GPUs instead.";
+    const { targets, badEntry, doubt } = select(all, host.env, findMpsDaemon(host));
+    if (doubt)
+      return warn(`It is not certain which GPUs CUDA_VISIBLE_DEVICES=${text} means. ${doubt.reason}`, doubt.fix);
+    if (targets.length === 0) return fallsBack(`CUDA_VISIBLE_DEVICES is "${text}", which hides every GPU`, fix);
+    if (badEntry === undefined) return pass(`CUDA_VISIBLE_DEVICES=${text} selects GPUs that exist`);
+    return warn(`CUDA_VISIBLE_DEVICES names ${badEntry || "nothing"}, where CUDA stops reading it`, fix);
   },
 };
 
@@ -78,12 +63,12 @@ const SYMPTOMS: Symptom[] = [
   },
 ];
 
-export const cudaCheckup: Checkup = {
+export const cudaCheckup: Checkup<Gpu> = {
   noun: "GPU",
   frameworks: FRAMEWORKS,
   checks: [selection, ...FRAMEWORK_CHECKS],
   symptoms: SYMPTOMS,
-  sharedNodes: () => ["/dev/nvidiactl"],
+  sharedNodes: ({ commonNode }) => [commonNode ?? CONTROL_NODE],
   driverFix({ host, inContainer }, { pci, unusable }) {
     const isBound = host.linkName(`/sys/bus/pci/devices/${pci}/driver`) === "nvidia";
     if (isBound && inContainer)

@@ -2,12 +2,12 @@ import { splitList } from "../../../common/text.js";
 import { type Check, type Finding, fail, pass, warn } from "../../checkup.js";
 import type { Card } from "../discover.js";
 
-const OR_LEASE = "Or let chipmux select: chipmux run --chips N -- COMMAND";
+const OR_ASK = "If a scheduler has set it, ask that for the cards instead.";
 
 /** Slots with spaces between them. */
 function nodeListProblem(text: string, slots: string[]): Finding | undefined {
   const listed = splitList(text);
-  const fix = `unset _VENODELIST\n${OR_LEASE}`;
+  const fix = `unset _VENODELIST\n${OR_ASK}`;
   if (listed.length === 0) return fail("_VENODELIST is empty, which hides every card", fix);
   if (text.includes(","))
     return fail("_VENODELIST takes spaces, not commas", `export _VENODELIST='${listed.join(" ")}'`);
@@ -18,7 +18,7 @@ function nodeListProblem(text: string, slots: string[]): Finding | undefined {
 /** Numbers with commas between them, each with a `.0` or `.1` for a half. They are positions in a node list, if any. */
 function vedaProblem(text: string, cards: (Card | undefined)[], byPosition: boolean): Finding | undefined {
   const items = splitList(text);
-  const fix = `unset VEDA_VISIBLE_DEVICES\n${OR_LEASE}`;
+  const fix = `unset VEDA_VISIBLE_DEVICES\n${OR_ASK}`;
   if (items.length === 0 || text.trim() === "-1")
     return warn(`VEDA_VISIBLE_DEVICES is "${text}", which gives VEDA every card, the opposite of CUDA's rule`, fix);
   if (/\d\s+\d/.test(text))

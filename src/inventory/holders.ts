@@ -36,7 +36,7 @@ export async function findHolders(
   leases: readonly Claim[],
   pids?: readonly number[],
 ): Promise<Sightings> {
-  const nodes = devices.flatMap(({ device }) => device.nodes);
+  const nodes = devices.flatMap(nodesToWatch);
   const { byNode, unreadable } = findOpeners(machine, nodes, pids);
   const blindSpots = new Set<string>();
   if (unreadable.size > 0) blindSpots.add("the open files of some processes are hidden from this user");
@@ -46,13 +46,15 @@ export async function findHolders(
 
   const byDevice = new Map<string, Sighting[]>();
   let driverFailed = false;
-  const lookAt = async ({ id, vendor, device }: FoundDevice, presumed: Sighting[]) => {
-    const openers = [...new Set(device.nodes.flatMap((node) => [...(byNode.get(node) ?? [])]))];
+  const lookAt = async (found: FoundDevice, presumed: Sighting[]) => {
+    const { id, vendor, device } = found;
+    if (device.blindSpot) blindSpots.add(device.blindSpot);
+    const openers = [...new Set(nodesToWatch(found).flatMap((node) => [...(byNode.get(node) ?? [])]))];
     const ask = () => vendor.holders?.(machine, device, openers) ?? openers.map((pid) => ({ pid }));
     const reported = await orWarning(machine, callVendor(vendor, "listing holders", holdersSchema, ask));
     if (!reported) blindSpots.add(`the ${vendor.kind} driver would not list its users`);
     driverFailed ||= !reported;
-    const holders = reported ?? openers.map((pid) => ({ pid }));
+    const holders = reported ?? (vendor.monitorsKeepNodesOpen ? [0] : openers).map((pid) => ({ pid }));
     const seen = holders.map((holder) => ({ ...holder, process: machine.processes.describe(holder.pid) }));
     // An opener with no process has exited since the scan, whereas a driver may know of processes that we cannot see.
     byDevice.set(id, [...seen.filter(({ pid, process }) => process || !openers.includes(pid)), ...presumed]);
@@ -63,6 +65,10 @@ export async function findHolders(
   });
   await Promise.all(lookups);
   return { byDevice, blindSpots: [...blindSpots], unreadable, driverFailed };
+}
+
+function nodesToWatch({ device }: FoundDevice): string[] {
+  return device.commonNode ? [device.commonNode] : device.nodes;
 }
 
 /** Another user's open files are hidden, but the runtime's lock is not. Jobs under a lease never take that lock. */

@@ -32,5 +32,6 @@ export async function lookAtUse({ request, devices }: Pick<Grant, "request" | "d
     holders.some(({ pid, idle }) => !idle || ours.includes(pid)) ||
     (request.vendor.sampleAll !== undefined && [...readings.values()].some((read) => Object.keys(read).length > 0));
   const hidden = !request.vendor.holders && ours.some((pid) => sightings.unreadable.has(pid));
-  return { open, working: false, blind: !open && (hidden || sightings.driverFailed) };
+  const unlisted = devices.some(({ device }) => device.blindSpot);
+  return { open, working: false, blind: !open && (hidden || unlisted || sightings.driverFailed) };
 }

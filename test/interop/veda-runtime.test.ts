@@ -22,13 +22,21 @@ describe("opening", () => {
     const host = simulate("ve");
     const script = `for (const id of [0, "ve:2", "ve:3", "ve:2"]) { const ve = new Accelerator(id); show(ve.arange(4).sum()); ve.dispose() }
       new Accelerator("ve:1").ones([9]).exp();`;
-    expect(await outputOf(script, { host, env: { VE_NODE_NUMBER: "1", VEDA_VISIBLE_DEVICES: "1" } })).toEqual([
+    expect(await outputOf(script, { host, env: { VE_NODE_NUMBER: "1", VEDA_VISIBLE_DEVICES: "3,2,1,0" } })).toEqual([
       6, 6, 6, 6,
     ]);
     const events = [0, 2, 3, 2, 1].flatMap((slot) =>
       ["started", "ended"].map((event) => `${event} node ${slot} on another thread\n`),
     );
     expect(readFileSync(logOf(host), "utf8")).toBe(events.join(""));
+  });
+
+  test("cards count within a scheduler's list, and no other is opened", async () => {
+    const script = `const ve = new Accelerator(0); show([ve.id, ve.ones([3]).sum()]); show(await failure(() => new Accelerator("ve:0")));`;
+    expect(await outputOf(script, { env: { _VENODELIST: "2" } })).toEqual([
+      ["ve:2", 3],
+      like(/^OUTSIDE_POOL.*_VENODELIST/),
+    ]);
   });
 
   test("under a lease, cards count within it", async () => {
@@ -72,7 +80,6 @@ describe("opening", () => {
       /VEDA_ERROR_INITIALIZING_DEVICE/,
       /among the 0 devices/,
     ],
-    ["a scheduler has kept it back", { _VENODELIST: "2" }, /among the 1 devices.*_VENODELIST="2"/, /_VENODELIST/],
     ["no process starts on it", { VEO_STAND_IN_OFFLINE: "1" }, /CANNOT_CREATE_CONTEXT.*VEOS/, /CANNOT_CREATE_CONTEXT/],
   ])("it is unusable if %s", async (_, env, first, second) => {
     const errors = await outputOf(TWICE, { env });

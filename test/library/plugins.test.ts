@@ -1,4 +1,4 @@
-import { cpSync, readdirSync, readFileSync, truncateSync, utimesSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, rmSync, truncateSync, utimesSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { DiskCache } from "../../src/compute/drivers/pjrt/disk-cache.js";
 import { formatProgramFile, parseProgramFile } from "../../src/compute/drivers/pjrt/program-file.js";
@@ -168,6 +168,28 @@ test("a GPU is found by its PCI address, reserves no memory, and is released wit
     "free,free",
     expect.stringMatching(/^DEVICE_UNUSABLE cuda:0 cannot be reached.*CUDA_VISIBLE_DEVICES/),
   ]);
+});
+
+test("a number counts the GPUs that CUDA shows to this process", async () => {
+  const host = simulate("cpu");
+  addGpus(host, 3);
+  const env = {
+    ...NVML_STAND_IN,
+    CHIPMUX_CUDA_PLUGIN: PLUGIN,
+    PLUGIN_PLATFORM: "cuda",
+    CUDA_ORDER: "0000:a1:00.0,0000:a2:00.0",
+  };
+  const opened = async (script: string, more = {}) =>
+    (await linesOf(host, script, { ...env, ...more })).filter((line) => !/^(start|stop)/.test(line));
+  expect(await opened('open(0); open("cuda:1")', { CUDA_VISIBLE_DEVICES: "2" })).toEqual([
+    "cuda:2 chip 0",
+    expect.stringMatching(/^OUTSIDE_POOL .*CUDA_VISIBLE_DEVICES/),
+  ]);
+  // What an ended lease has left still binds CUDA.
+  expect(await opened("open(0)", await host.jobEnv("--devices cuda:2", { env }))).toEqual(["cuda:2 chip 0"]);
+  // As in a container that was not given the first.
+  rmSync(`${host.root}/dev/nvidia3`);
+  expect(await opened("open()")).toEqual(["cuda:1 chip 0"]);
 });
 
 describe("compiled programs on disk", () => {

@@ -87,7 +87,9 @@ export async function nthAccelerator(machine: Machine, n: number): Promise<strin
   const ours = [asked, inherited]
     .map((ids) => present.filter((id) => ids.includes(id)))
     .find(({ length }) => length > 0);
-  const ids = ours ?? present;
+  // As the runtimes do, this skips what a scheduler's variable hides and what a container was not given.
+  const shown = found.filter(({ device, unusable }) => !device.hiddenBy && !(unusable && device.nodes.length === 0));
+  const ids = ours ?? (shown.length > 0 ? idsOf(shown) : present);
   if (ids.length === 0) throw new ChipmuxError("NO_ACCELERATOR", "this host has no accelerator", USE_THE_CPU);
   const kinds = [...new Set(ids.map(kindOf))];
   if (kinds.length > 1) {
@@ -96,7 +98,10 @@ export async function nthAccelerator(machine: Machine, n: number): Promise<strin
       `Give an id, such as "${ids[0]}".`,
     );
   }
-  const numbered = ours ? undefined : found.find(({ device }) => "number" in device && device.number === n);
+  const numbered =
+    ours || found.some(({ device }) => device.hiddenBy)
+      ? undefined
+      : found.find(({ device }) => "number" in device && device.number === n);
   const id = numbered?.id ?? ids[n];
   if (id) return id;
   const have = `${ours ? "this process has leased" : "this host has"} ${plural(ids.length, "accelerator")}`;

@@ -9,6 +9,7 @@ import { readClaims } from "../inventory/claims.js";
 import { discover, type FoundDevice } from "../inventory/discovery.js";
 import type { Grant } from "../lease/acquire.js";
 import { leaseVariable } from "../lease/attach.js";
+import { changesUnderIsolation } from "./enclosing-leases.js";
 
 /** The kernel ends a PID namespace with its first process, and that process ends with us: no survivor is possible. */
 export const SANDBOX = ["--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--die-with-parent"];
@@ -33,14 +34,20 @@ export async function prepareIsolation(machine: Machine): Promise<Isolation> {
     throw new ChipmuxError("CANNOT_ISOLATE", `bubblewrap does not work here: ${trial.stderr?.trim()}`, fix);
   }
   const accelerators = await discover(machine);
+  const changes = await changesUnderIsolation(machine, accelerators);
   return {
     wrap: (command, grant, signals) => {
+      const enclosing = [...changes].flatMap(([vendor, change]) => (vendor === grant.request.vendor ? [] : change));
+      const variables = enclosing.flatMap(({ env, unset = [] }) => [
+        ...unset.flatMap((name) => ["--unsetenv", name]),
+        ...Object.entries(env).flatMap((entry) => ["--setenv", ...entry]),
+      ]);
       const mounts = hidingMounts(
         machine,
         foreignNodes(machine, accelerators, grant),
-        grant.attachment.nodeAliases ?? {},
+        Object.assign({}, ...[...enclosing, grant.attachment].map(({ nodeAliases }) => nodeAliases)),
       );
-      return [bwrap, ...SANDBOX, ...mounts, "--", ...withSignalsRestored(command, signals)];
+      return [bwrap, ...SANDBOX, ...mounts, ...variables, "--", ...withSignalsRestored(command, signals)];
     },
   };
 }

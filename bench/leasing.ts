@@ -1,8 +1,8 @@
-import { spawnSync } from "node:child_process";
+import { type ChildProcess, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { sleep } from "../src/common/async.js";
-import { sum } from "../src/common/collections.js";
+import { range, sum } from "../src/common/collections.js";
 import { liveProcesses } from "../src/host/processes.js";
 import { type Command, median, nextOutput, race, report, start } from "./measure.js";
 
@@ -31,39 +31,59 @@ function measureBatch(): void {
   const { batch, startUp, xargs } = race(9, {
     batch: sweepOf(1000),
     startUp: sweepOf(8),
-    xargs: ["xargs", "-a", "/tmp/sweep-1000", "-P", "8", "-d", "\\n", "-n", "1", "sh", "-c"],
+    xargs: ["xargs", "-a", "/tmp/sweep-1000", "-P", "8", "-d", "\\n", "-n", "1", "bash", "-c"],
   });
   const basis = `${ms(batch)}, of which ${ms(startUp)} to start 8 slots, against ${ms(xargs)} for xargs -P 8`;
   report({ measure: "batch of 1,000 on 8 chips", value: batch / xargs, unit: "×", basis, target: { atMost: 3 } });
 }
 
-/** From the last instruction of one command to the first of the command that was waiting for its lock. */
-async function handover(prefix: Command): Promise<number> {
-  const first = start([...prefix, "sh", "-c", "echo; read _; exec date +%s%N"]);
+const HAND_OVERS = 21;
+
+/**
+ * The median time from the last instruction of one command to the first of the next in line, while at least `behind`
+ * more are waiting. Each runs for `seconds`.
+ */
+async function handOver(prefix: Command, behind: number, seconds: number): Promise<number> {
+  const stamps = "/tmp/hand-overs";
+  rmSync(stamps, { force: true });
+  const stamp = `echo $EPOCHREALTIME >>${stamps}`;
+  const first = start([...prefix, "bash", "-c", `echo; read _; ${stamp}`]);
   await nextOutput(first.stdout);
-  const second = start([...prefix, "date", "+%s%N"]);
-  const exits = Promise.all([once(first, "exit"), once(second, "exit")]);
-  await sleep(400);
+  const waiters: ChildProcess[] = [];
+  while (waiters.length < HAND_OVERS + behind) {
+    const work = waiters.length < HAND_OVERS ? `${stamp}; ${seconds ? `sleep ${seconds};` : ""} ${stamp}` : "read _";
+    waiters.push(start([...prefix, "bash", "-c", work]));
+    // Long enough for each to take its place before the next.
+    await sleep(120);
+  }
+  const exits = waiters.map((waiter) => once(waiter, "exit"));
+  await sleep(5000);
   first.stdin?.end();
-  const [ended, began] = await Promise.all([nextOutput(first.stdout), nextOutput(second.stdout)]);
-  await exits;
-  return Number(BigInt(began) - BigInt(ended)) / 1e6;
+  await Promise.all(exits.slice(0, HAND_OVERS));
+  const times = readFileSync(stamps, "utf8").split("\n").map(Number);
+  for (const waiter of waiters) waiter.stdin?.end();
+  await Promise.all(exits);
+  return median(range(HAND_OVERS).map((n) => ((times[2 * n + 1] ?? 0) - (times[2 * n] ?? 0)) * 1000));
 }
 
-async function measureHandover(): Promise<void> {
-  const ours: number[] = [];
-  const floor: number[] = [];
-  for (let round = 0; round < 15; round++) {
-    ours.push(await handover(chipmux("run", "--chips", "all", "--")));
-    floor.push(await handover(["flock", "/tmp/handover.lock"]));
-  }
-  const basis = `${(median(ours) / median(floor)).toFixed(1)} × the ${median(floor).toFixed(1)} ms of flock(1)`;
+async function measureHandOver(jobs: string, seconds: number): Promise<void> {
+  const run = chipmux("run", "--quiet", "--chips", "all", "--");
+  const floor = await handOver(["flock", "/tmp/hand-over.lock"], 0, seconds);
+  const [short, long] = [await handOver(run, 10, seconds), await handOver(run, 300, seconds)];
   report({
-    measure: "exit to next start, 500 processes",
-    value: median(ours),
+    measure: `hand-over, ${jobs}, 10 behind, 500 processes`,
+    value: short,
     unit: "ms",
+    basis: `${(short / floor).toFixed(1)} × the ${floor.toFixed(1)} ms of flock(1)`,
+    target: { atMost: 15 },
+  });
+  const basis = `${long.toFixed(1)} ms, with the waiters on top of the 500 processes`;
+  report({
+    measure: `hand-over, ${jobs}, 300 behind against 10`,
+    value: long / short,
+    unit: "×",
     basis,
-    target: { atMost: 50 },
+    target: { atMost: 1.5 },
   });
 }
 
@@ -137,6 +157,7 @@ measureBatch();
 growTo(500);
 measureRun("500 processes");
 const listingCost = measureListing();
-await measureHandover();
+await measureHandOver("jobs of 0.3 s", 0.3);
+await measureHandOver("empty jobs", 0);
 await measureIdle();
 measureGrowth(listingCost);

@@ -59,6 +59,7 @@ async function runProbe(probe: Probe, earlier: Results): Promise<Finding | undef
       wait: false,
       timeout: timeoutMs,
       grace: GRACE_MS,
+      linger: false,
       capture: true,
       note: "doctor --probe",
       onWarning: (message) => machine.warn(message),

@@ -6,42 +6,49 @@ import { liveProcesses, type ProcessStat } from "./processes.js";
 // but every process inherits its limits, and anybody may read them. Linux has ignored the limit on file locks since
 // 2.4.25, so its value is free to say which lease a process descends from.
 
-const RLIMIT_LOCKS = 10;
+/** gVisor refuses the first. The second is just as idle, but schedulers set it, so it is only a reserve. */
+const RLIMITS = { "Max file locks": 10, "Max resident set": 5 };
 
 function limitFor(lineage: string): bigint {
   return (1n << 48n) | BigInt.asUintN(48, hashOf(lineage));
 }
 
-function prlimit(pid: number, set: BigUint64Array | null, get: BigUint64Array | null): boolean {
-  return libc("int prlimit(int pid, int resource, void *set, void *get)")(pid, RLIMIT_LOCKS, set, get) === 0;
+function prlimit(pid: number, resource: number, set: BigUint64Array | null, get: BigUint64Array | null): boolean {
+  return libc("int prlimit(int pid, int resource, void *set, void *get)")(pid, resource, set, get) === 0;
 }
 
-/** A child that `start` creates belongs to the lineage, with all that comes of it, unless the hard limit is too low. */
+/** A child that `start` creates belongs to the lineage, and so does all that comes of it. */
 export function withLineage<T>(lineage: string | undefined, start: () => T): T {
+  if (lineage === undefined) return start();
   const own = new BigUint64Array(2);
-  if (lineage === undefined || !prlimit(0, null, own)) return start();
-  prlimit(0, own.with(0, limitFor(lineage)), null);
+  const changed = Object.values(RLIMITS).find(
+    (resource) => prlimit(0, resource, null, own) && prlimit(0, resource, own.with(0, limitFor(lineage)), null),
+  );
   try {
     return start();
   } finally {
-    prlimit(0, own, null);
+    if (changed !== undefined) prlimit(0, changed, own, null);
   }
 }
 
 /** The running processes of a lineage, and whatever is below them. */
 export function findLineage(lineage: string): ProcessStat[] {
   const wanted = limitFor(lineage);
-  const look = () => liveProcesses.pids().filter((pid) => limitOf(pid) === wanted);
+  const look = () => liveProcesses.pids().filter((pid) => hasLimit(pid, wanted));
   // A process can fork and exit between being listed and being read, so finding nothing takes two looks.
   const first = look();
   const pids = first.length > 0 ? first : look();
   return pids.length > 0 ? liveProcesses.families(pids).filter(({ zombie }) => !zombie) : [];
 }
 
+const limit = new BigUint64Array(2);
+
 /** The call is ten times as fast as the file, but is refused for another user's process. */
-function limitOf(pid: number): bigint | undefined {
-  const limit = new BigUint64Array(2);
-  if (prlimit(pid, null, limit)) return limit[0];
-  const text = liveProcesses.read(`${pid}/limits`)?.match(/^Max file locks +(\d+)/m)?.[1];
-  return text === undefined ? undefined : BigInt(text);
+function hasLimit(pid: number, wanted: bigint): boolean {
+  let table: string | undefined;
+  return Object.entries(RLIMITS).some(([title, resource]) => {
+    if (table === undefined && prlimit(pid, resource, null, limit)) return limit[0] === wanted;
+    table ??= liveProcesses.read(`${pid}/limits`) ?? "";
+    return new RegExp(`^${title} +${wanted} `, "m").test(table);
+  });
 }

@@ -5,9 +5,9 @@ import { ChipmuxError, orUndefined } from "../common/errors.js";
 import { findExecutable } from "../host/executables.js";
 import type { Environment } from "../host/host.js";
 import type { Machine } from "../host/machine.js";
-import { discover, type FoundDevice } from "../inventory/discovery.js";
+import { discover, type FoundDevice, idsOf } from "../inventory/discovery.js";
 import type { Grant } from "../lease/acquire.js";
-import { findEnclosingLease } from "../lease/enclosing.js";
+import { changesUnderIsolation, type Enclosure } from "./enclosing-leases.js";
 
 /** bubblewrap exits with the command. The namespace lasts until its last process has gone, or its init is killed. */
 const NAMESPACE = ["--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc"];
@@ -34,14 +34,20 @@ export async function prepareIsolation(machine: Machine): Promise<Isolation> {
     throw new ChipmuxError("CANNOT_ISOLATE", `bubblewrap does not work here: ${trial.stderr?.trim()}`, fix);
   }
   const accelerators = await discover(machine);
+  const changes = await changesUnderIsolation(machine, accelerators);
   return {
     wrap: (command, grant, signals) => {
+      const enclosing = [...changes].flatMap(([vendor, change]) => (vendor === grant.request.vendor ? [] : change));
+      const variables = enclosing.flatMap(({ env, unset = [] }) => [
+        ...unset.flatMap((name) => ["--unsetenv", name]),
+        ...Object.entries(env).flatMap((entry) => ["--setenv", ...entry]),
+      ]);
       const mounts = hidingMounts(
         machine,
-        foreignNodes(machine, accelerators, grant),
-        grant.attachment.nodeAliases ?? {},
+        foreignNodes(accelerators, grant, enclosing),
+        Object.assign({}, ...[...enclosing, grant.attachment].map(({ nodeAliases }) => nodeAliases)),
       );
-      return [bwrap, ...NAMESPACE, ...mounts, "--", ...withSignalsRestored(command, signals)];
+      return [bwrap, ...NAMESPACE, ...mounts, ...variables, "--", ...withSignalsRestored(command, signals)];
     },
   };
 }
@@ -60,18 +66,9 @@ export function withSignalsRestored(command: readonly string[], signals: readonl
 }
 
 /** Devices of another kind stay if an enclosing lease has them. */
-function foreignNodes(machine: Machine, accelerators: FoundDevice[], { request, devices }: Grant): string[] {
-  const enclosed = (kind: string) =>
-    findEnclosingLease(
-      machine,
-      kind,
-      accelerators.filter(({ vendor }) => vendor.kind === kind),
-    );
-  const isOurs = ({ id, vendor }: FoundDevice) =>
-    vendor.kind === request.vendor.kind
-      ? devices.some((leased) => leased.id === id)
-      : enclosed(vendor.kind)?.devices.includes(id);
-  return [...accelerators, ...request.all].filter((device) => !isOurs(device)).flatMap(({ device }) => device.nodes);
+function foreignNodes(accelerators: FoundDevice[], grant: Grant, enclosing: Enclosure[]): string[] {
+  const ours = idsOf([grant, ...enclosing].flatMap(({ devices }) => devices));
+  return [...accelerators, ...grant.request.all].flatMap(({ id, device }) => (ours.includes(id) ? [] : device.nodes));
 }
 
 /** Rebuilds each folder without the hidden nodes. Masking them is not enough: libtpu would still count them. */

@@ -24,7 +24,8 @@ export type Obstacle =
   /** `confirmed` is whether the locks bear the record out, so that its end is worth waiting for. */
   | { type: "leased"; lease?: Claim; confirmed?: boolean }
   /** With no holders, the kernel says that it is open but not by whom. */
-  | { type: "open"; holders: Sighting[]; insideLease: boolean };
+  | { type: "open"; holders: Sighting[]; insideLease: boolean }
+  | { type: "unchecked" };
 
 export interface Blocked {
   /** By device id. Every valid set has at least one. */
@@ -155,10 +156,11 @@ class Attempt {
     return this.#contender.hasWaited ? findHoldersAgain(this.#request, leases) : findHolders(machine, all, leases);
   }
 
-  #checkForOpeners(devices: FoundDevice[], { byDevice }: Sightings): void {
+  #checkForOpeners(devices: FoundDevice[], { byDevice, unchecked }: Sightings): void {
     const { machine, adopt } = this.#request;
     for (const [id, holders] of byDevice) {
-      if (adopt && isAdoptable(holders)) continue;
+      if (unchecked.has(id)) this.#obstacles.set(id, { type: "unchecked" });
+      if (unchecked.has(id) || (adopt && isAdoptable(holders))) continue;
       const ours = devices.find((device) => device.id === id);
       if (!ours && holders.length > 0) this.#likelyTaken.add(id);
       if (ours && (holders.length > 0 || isOpenElsewhere(machine, ours))) {

@@ -27,6 +27,8 @@ function describeObstacle(obstacle: Obstacle): string {
       const { lease } = obstacle;
       return lease ? `${lease.type === "hold" ? "held" : "leased"} by ${userName(lease.uid)}` : "leased";
     }
+    case "unchecked":
+      return "not known to be free, since the driver would not list its users";
     case "open": {
       const { pid, process, presumed } = obstacle.holders[0] ?? {};
       const who = process

@@ -4,14 +4,14 @@ import { ClearedProcesses } from "../host/cleared-processes.js";
 import type { Machine } from "../host/machine.js";
 import type { Claim } from "../inventory/claims.js";
 import type { FoundDevice } from "../inventory/discovery.js";
-import { findHolders, type Sightings } from "../inventory/holders.js";
+import { findHolders, nodesToWatch, type Sightings } from "../inventory/holders.js";
 import type { Request } from "./request.js";
 
 // Whether a device that has no lease is in use all the same.
 
 /** Like `findHolders`, but looks only at the processes that have run since one of this user's waiters last looked. */
 export async function findHoldersAgain({ machine, all }: Request, leases: readonly Claim[]): Promise<Sightings> {
-  const nodes = all.flatMap(({ device }) => device.nodes);
+  const nodes = all.flatMap(nodesToWatch);
   if (!machine.processes.live || nodes.length === 0) return findHolders(machine, all, leases);
   const cleared = new ClearedProcesses(machine, nodes);
   const sightings = await findHolders(machine, all, leases, cleared.suspects);

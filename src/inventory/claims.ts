@@ -4,11 +4,14 @@ import { errnoOf, messageOf, orUndefined, rethrowShortage } from "../common/erro
 import { isLocked, openRegularFile, tryLock } from "../host/flock.js";
 import { findLineage } from "../host/lineage.js";
 import type { Machine } from "../host/machine.js";
+import { liveProcesses, type ProcessId } from "../host/processes.js";
 import { type Lull, lullOf } from "./idleness.js";
 import { type ClaimRecord, readRecord } from "./record.js";
 
 /** How often a claim's owner checks that its record is in place, and a waiter touches its ticket. */
 export const HEARTBEAT_MS = 1500;
+/** How long a waiter that is ready to run may miss its heartbeats, as on an overloaded host. */
+const STARVED_MS = 30_000;
 const RECORD_NAME = /^([a-z0-9]+)\.(lease|ticket)$/;
 
 /**
@@ -98,16 +101,22 @@ function readIfLive({ id, stage, path }: RecordName): Claim | undefined {
     const record = readRecord(fd);
     const orphaned = tryLock(fd, "shared");
     if (orphaned && !(stage === "lease" && findLineage(id).length > 0)) return undefined;
-    const stalled = stage === "ticket" && hasStalled(stats.mtimeMs);
+    const stalled = stage === "ticket" && hasStalled(record, stats.mtimeMs);
     return { ...record, id, stage, path, uid: stats.uid, lull: lullOf(stats, record.sinceMs), stalled, orphaned };
   } finally {
     closeSync(fd);
   }
 }
 
-/** A time far ahead counts too, since the clock may have been set back. */
-export function hasStalled(touchedMs: number): boolean {
-  return Math.abs(Date.now() - touchedMs) > 2 * HEARTBEAT_MS;
+export function hasStalled(waiter: ProcessId, touchedMs: number): boolean {
+  // A time far ahead counts too, since the clock may have been set back.
+  const silentMs = Math.abs(Date.now() - touchedMs);
+  if (silentMs <= 2 * HEARTBEAT_MS) return false;
+  return (
+    silentMs > STARVED_MS ||
+    !liveProcesses.isRunning(waiter) ||
+    liveProcesses.statusField(waiter.pid, "State")?.[0] !== "R"
+  );
 }
 
 /** Whether the owner of the file at `path`, or a process that inherited it, still has it locked. */

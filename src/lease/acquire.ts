@@ -99,7 +99,7 @@ class Acquisition {
       pid: process.pid,
       startTick: liveProcesses.stat(process.pid)?.startTick ?? 0,
     };
-    this.#view = new QueueView(request.machine, this.#record.order);
+    this.#view = new QueueView(request.machine);
   }
 
   async run(): Promise<Grant> {
@@ -163,7 +163,7 @@ class Acquisition {
     const request = obeyPool(this.#request);
     if (request !== this.#request) this.#record = { ...this.#record, ...describeWish(request) };
     this.#request = request;
-    this.#claims = this.#view.read();
+    this.#claims = this.#view.read(this.#record);
   }
 
   #attempt(hasWaited: boolean): Promise<Won | Blocked> {

@@ -1,50 +1,72 @@
 import type { Machine } from "../host/machine.js";
-import { type Claims, listRecords, readClaims } from "../inventory/claims.js";
+import { type Claim, type Claims, listRecords, readClaims } from "../inventory/claims.js";
+import { competes } from "../inventory/queue.js";
+import type { ClaimRecord } from "../inventory/record.js";
 import { ownHolds } from "./promises.js";
 
-/** The state folder as one request sees it. It leaves the tickets behind it unread, so a long queue costs it nothing. */
+/**
+ * The state folder as one request sees it. It reads each ticket once, and after that only those just ahead of it, so
+ * that a hand-over costs the same however long the queue is.
+ */
 export class QueueView {
   readonly #machine: Machine;
-  readonly #order: number;
-  /** By the id of each ticket that has been read. */
-  readonly #isAhead = new Map<string, boolean>();
-  readonly #knownLeases = new Set<string>();
+  /** By id, as each was last read. */
+  readonly #tickets = new Map<string, Claim>();
+  #leaseIds = new Set<string>();
   #closed = false;
 
-  /** @param order The request's place in line. */
-  constructor(machine: Machine, order: number) {
+  constructor(machine: Machine) {
     this.#machine = machine;
-    this.#order = order;
   }
 
-  /** Every lease, and at least the tickets ahead. */
-  read(): Claims {
-    const wanted = listRecords(this.#machine).filter(
-      ({ id, stage }) => stage === "lease" || (this.#isAhead.get(id) ?? !this.#closed),
-    );
-    return this.#learn(readClaims(this.#machine, wanted));
+  /** Every lease, and the tickets ahead. Those of them that cannot matter to this request may be out of date. */
+  read(ours: ClaimRecord): Claims {
+    const records = listRecords(this.#machine);
+    const wanted = records.filter(({ id, stage }) => stage === "lease" || !(this.#closed || this.#tickets.has(id)));
+    const fresh = readClaims(this.#machine, wanted);
+    const { leases } = fresh;
+    this.#leaseIds = new Set(leases.map(({ id }) => id));
+    for (const ticket of fresh.tickets) this.#tickets.set(ticket.id, ticket);
+
+    const listed = records.flatMap(({ id, stage }) => (stage === "ticket" && this.#tickets.get(id)) || []);
+    const ahead = listed.filter(({ id, order }) => order < ours.order && !this.#leaseIds.has(id));
+    // Whether a ticket has a right to a held device depends on all those before it.
+    const needsAll = ownHolds(fresh).length > 0;
+    const unpromised = new Set(ours.devices);
+    const tickets = ahead
+      .sort((a, b) => b.order - a.order)
+      .flatMap((known) => {
+        const matters = needsAll || unpromised.size > 0;
+        const ticket = matters && !fresh.tickets.includes(known) ? this.#readAgain(known) : known;
+        if (ticket && !ticket.stalled && competes(ticket, ours)) for (const id of ticket.devices) unpromised.delete(id);
+        return ticket ?? [];
+      });
+    return { leases, tickets: tickets.reverse() };
   }
 
   /** From now on, a ticket that appears is taken to be behind us. */
   close(): void {
-    const unread = listRecords(this.#machine).filter(({ id, stage }) => stage === "ticket" && !this.#isAhead.has(id));
-    this.#learn(readClaims(this.#machine, unread));
+    const unread = listRecords(this.#machine).filter(({ id, stage }) => stage === "ticket" && !this.#tickets.has(id));
+    for (const ticket of readClaims(this.#machine, unread).tickets) this.#tickets.set(ticket.id, ticket);
     this.#closed = true;
   }
 
   /** Opens only the leases that are new. */
   glance(): { ticketIds: Set<string>; hasNewHold: boolean } {
     const records = listRecords(this.#machine);
-    const unread = records.filter(({ id, stage }) => stage === "lease" && !this.#knownLeases.has(id));
-    const hasNewHold = ownHolds(this.#learn(readClaims(this.#machine, unread))).length > 0;
-    // A hold that is deleted and then restored is news again.
-    for (const id of this.#knownLeases) if (!records.some((record) => record.id === id)) this.#knownLeases.delete(id);
-    return { ticketIds: new Set(records.flatMap(({ id, stage }) => (stage === "ticket" ? id : []))), hasNewHold };
+    const leases = records.filter(({ stage }) => stage === "lease");
+    const added = readClaims(
+      this.#machine,
+      leases.filter(({ id }) => !this.#leaseIds.has(id)),
+    );
+    this.#leaseIds = new Set(leases.map(({ id }) => id));
+    const ticketIds = new Set(records.flatMap(({ id, stage }) => (stage === "ticket" ? id : [])));
+    return { ticketIds, hasNewHold: ownHolds(added).length > 0 };
   }
 
-  #learn(claims: Claims): Claims {
-    for (const { id, order } of claims.tickets) this.#isAhead.set(id, order < this.#order);
-    for (const { id } of claims.leases) this.#knownLeases.add(id);
-    return claims;
+  #readAgain(known: Claim): Claim | undefined {
+    const [ticket] = readClaims(this.#machine, [known]).tickets;
+    if (ticket) this.#tickets.set(ticket.id, ticket);
+    return ticket;
   }
 }

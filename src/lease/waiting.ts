@@ -17,6 +17,8 @@ import { arrangeWakeUps, decisiveObstacles } from "./wake-ups.js";
 const RETRY_MS = { first: 2, slowest: 1000 };
 /** By then, every ticket that a clean-up had removed as we arrived has been restored. */
 const BEATS_TO_SETTLE = 2;
+/** The further back a waiter is, the less often it recounts its place, or a long queue would keep the host busy. */
+const PLACES_PER_BEAT = 20;
 /** Long enough to stay out of the way of the job that has just been granted. */
 const LOOK_AHEAD_MS = 100;
 
@@ -127,18 +129,21 @@ export class PlaceInLine {
     if (awaited.some((ticket) => this.#hasStalled(ticket))) return true;
     if (readPoolFile(request.machine) !== request.poolFile) return true;
 
+    if (this.#beats % Math.ceil((sleep.ahead.length + 1) / PLACES_PER_BEAT) !== 0) return false;
     const changedMs = statSync(stateFolder(request.machine), { throwIfNoEntry: false })?.mtimeMs;
     if (changedMs === this.#folderChangedMs) return false;
     this.#folderChangedMs = changedMs;
     const { ticketIds, hasNewHold } = this.#view.glance();
-    this.#report({ ...sleep, ahead: sleep.ahead.filter((id) => ticketIds.has(id)) });
+    sleep.ahead = sleep.ahead.filter((id) => ticketIds.has(id));
+    this.#report(sleep);
     return hasNewHold;
   }
 
-  #hasStalled({ path }: Claim): boolean {
+  #hasStalled(ticket: Claim): boolean {
+    const { path } = ticket;
     const touchedMs = statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? this.#signsOfLife.get(path) ?? Date.now();
     this.#signsOfLife.set(path, touchedMs);
-    return hasStalled(touchedMs);
+    return hasStalled(ticket, touchedMs);
   }
 
   #report({ ahead, reason }: Sleep): void {

@@ -14,6 +14,7 @@ export default defineConfig({
       { test: { ...shared, name: "core", include: ["test/{unit,cli,library}/*.test.ts"], testTimeout: 60_000 } },
       { test: { ...shared, name: "interop", include: ["test/interop/*.test.ts"], testTimeout: 300_000 } },
       { test: { ...shared, name: "libtpu", include: ["test/libtpu/*.test.ts"], testTimeout: 300_000 } },
+      { test: { ...shared, name: "soak", include: ["test/soak/*.test.ts"], testTimeout: 4 * 3_600_000 } },
       // Each of its files wants the GPU to itself.
       {
         test: { ...shared, name: "gpu", include: ["test/gpu/*.test.ts"], testTimeout: 900_000, fileParallelism: false },

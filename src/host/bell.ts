@@ -9,7 +9,7 @@ const { O_RDONLY, O_RDWR, O_NONBLOCK, O_NOFOLLOW } = constants;
 
 /** @returns The descriptor whose closing rings it. */
 export function hangBell(path: string): number {
-  if (libc("int mkfifo(const char *path, unsigned mode)")(path, 0o644) !== 0) throw systemError("mkfifo");
+  if (libc("int mkfifo(const char *path, uint32_t mode)")(path, 0o644) !== 0) throw systemError("mkfifo");
   const fd = openSync(path, O_RDWR | O_NONBLOCK | O_NOFOLLOW);
   fchmodSync(fd, 0o644);
   return fd;

@@ -1,7 +1,7 @@
 import type * as v from "valibot";
 import { settlesWithin } from "../common/async.js";
 import { formatDuration } from "../common/duration.js";
-import { ChipmuxError, messageOf } from "../common/errors.js";
+import { ChipmuxError, isShortage, messageOf, toChipmuxError } from "../common/errors.js";
 import { validate } from "../common/validate.js";
 import type { Host } from "../host/host.js";
 import { BUILT_IN_VENDORS } from "../vendors/built-in.js";
@@ -23,7 +23,7 @@ export async function callVendor<T>(
     validate(schema, result);
     return result;
   } catch (error) {
-    if (error instanceof ChipmuxError) throw error;
+    if (error instanceof ChipmuxError || isShortage(error)) throw toChipmuxError(error);
     const message = `${vendor.kind}: ${doing} failed: ${messageOf(error)}`;
     const fix = "Check that kind's driver, or its entry in CHIPMUX_PLUGINS.";
     throw new ChipmuxError("VENDOR_FAILED", message, fix, { cause: error });

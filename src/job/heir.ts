@@ -4,10 +4,8 @@ import type { Estate } from "../lease/kept-lease.js";
 import { Companion } from "./companion.js";
 import { withoutNodeSettings } from "./node-settings.js";
 
-/** Shorter jobs do without. If their supervisor is killed, their record still keeps others from their survivors. */
-const APPOINT_AFTER_MS = 10;
 /** It names nothing that a `pkill -f` for the job, for chipmux or for Node would match. */
-const STANDBY = 'read -r _; exec "$HEIR_RUNTIME" "$HEIR_PROGRAM"';
+const STANDBY = 'trap "" HUP; read -r _; exec "$HEIR_RUNTIME" "$HEIR_PROGRAM"';
 
 export interface Will extends Estate {
   /** The job is to end with its supervisor. */
@@ -17,9 +15,10 @@ export interface Will extends Estate {
 /**
  * Has a shell stand by with copies of the lease's locks. If this process is killed, the shell becomes heir-main.ts,
  * which keeps the lease for as long as any of the job lives.
+ * @param afterMs A job that is over sooner does without. Meanwhile only its record keeps others from its survivors.
  * @returns A function that dismisses it.
  */
-export function appointHeir({ request, lease }: Grant, killsJob: boolean): () => void {
+export function appointHeir({ request, lease }: Grant, killsJob: boolean, afterMs = 0): () => void {
   const describe = () => ({
     file: "/bin/sh",
     argv: ["sh", "-c", STANDBY],
@@ -32,10 +31,11 @@ export function appointHeir({ request, lease }: Grant, killsJob: boolean): () =>
     fds: new Map(lease.fds.map((fd) => [fd, fd])),
     ownGroup: true,
   });
-  let heir = killsJob ? new Companion(describe) : undefined;
-  const timer = setTimeout(() => {
-    heir ??= new Companion(describe);
-  }, APPOINT_AFTER_MS);
+  let heir: Companion | undefined;
+  const appoint = () => {
+    heir = new Companion(describe);
+  };
+  const timer = afterMs > 0 && !killsJob ? setTimeout(appoint, afterMs) : void appoint();
   return () => {
     clearTimeout(timer);
     heir?.dismiss();

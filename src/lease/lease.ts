@@ -1,5 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
+import { toChipmuxError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import { shellJoin } from "../common/text.js";
 import { Machine } from "../host/machine.js";
@@ -25,7 +26,11 @@ export interface Lease extends AsyncDisposable, Disposable {
 }
 
 /** Leases devices for this process, waiting in line if need be. To run a command under a lease, prefer `run`. */
-export async function lease(options: LeaseOptions = {}): Promise<Lease> {
+export function lease(options: LeaseOptions = {}): Promise<Lease> {
+  return takeLease(options).catch((error) => Promise.reject(toChipmuxError(error)));
+}
+
+async function takeLease(options: LeaseOptions): Promise<Lease> {
   checkOptionNames(options, LEASE_OPTION_NAMES);
   const machine = new Machine(options.env, warnThrough(options));
   const request = await resolveRequest(machine, options);

@@ -1,7 +1,8 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { expectRefusal, simulate } from "../support/host.js";
+import { canSwitchUser } from "../support/abilities.js";
+import { CHIPMUX, expectRefusal, simulate } from "../support/host.js";
 
 test("every line runs once on devices of its own, with a log", async () => {
   const host = simulate("v6e-8");
@@ -81,4 +82,57 @@ test("a batch that is stopped keeps no device", async () => {
 
 test("endless input is refused", async () => {
   expectRefusal(await simulate("v5e-1").chipmux("batch /dev/zero"), 2, /larger than 16 MiB/);
+});
+
+test("lines are bash, and are judged by the work that they start", async () => {
+  const host = simulate("v6e-8");
+  host.write("fit", "#!/bin/sh\nsleep 0.7; echo fitted; exit $1\n", 0o755);
+  host.write("settings", "export CODE=4\n");
+  const lines = {
+    "./fit 0 &> fit.log": 0,
+    "source settings && exit $CODE": 4,
+    "./fit 5 &": 5,
+    "./missing &": 127,
+    "./fit 6 & ./fit 0 &": 6,
+    "nohup ./fit 7 & echo started": 7,
+    "sleep 600 & sleep 0.1; kill $!": 0,
+  };
+  const { jobs } = await host.json(`batch ${host.write("sweep.txt", Object.keys(lines).join("\n"))}`);
+  expect(jobs.map(({ exitCode }: { exitCode: number }) => exitCode)).toEqual(Object.values(lines));
+  expect(readFileSync(`${host.root}/home/fit.log`, "utf8")).toBe("fitted\n");
+});
+
+test("a line that cannot be started is not run, and the others are", async () => {
+  const host = simulate("v5e-1");
+  host.write("logs/1.log/in-the-way", "");
+  const { code, stdout } = await host.chipmux(
+    `batch ${host.write("sweep.txt", "true\n".repeat(3))} --logs logs --json`,
+  );
+  expect(code).toBe(1);
+  expect(JSON.parse(stdout)).toMatchObject({
+    succeeded: 2,
+    failed: 0,
+    notRun: 1,
+    jobs: [{ error: expect.stringContaining("EISDIR") }, {}, {}],
+  });
+});
+
+test("a slot that has run out of descriptors fails no line", async () => {
+  const host = simulate("v5e-4");
+  const lines = ["prlimit --pid=$PPID --nofile=20:", ...range(12).map(() => "sleep 0.05")];
+  const result = await host.json(`batch ${host.write("sweep.txt", lines.join("\n"))} --jobs 2`);
+  expect(result).toMatchObject({ succeeded: 13 });
+});
+
+test.runIf(canSwitchUser)("under a low limit on processes it runs fewer lines at once", async () => {
+  const host = simulate("v6e-8");
+  const sweep = host.write("sweep.txt", "sleep 0.02; true\n".repeat(16));
+  const limited = host.spawn(["prlimit", "--nproc=30", ...CHIPMUX, "batch", sweep, "--json"], { uid: 60_104 });
+  expect(JSON.parse((await limited.finish()).stdout)).toMatchObject({ succeeded: 16 });
+});
+
+test("queue shows the line that is running", async () => {
+  const host = simulate("v5e-1");
+  const { jobs } = await host.json(`batch ${host.write("sweep.txt", "true\nchipmux queue")}`);
+  expect(readFileSync(`${host.root}/home/${jobs[1].log}`, "utf8")).toMatch(/running .* chipmux queue\n/);
 });

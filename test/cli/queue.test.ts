@@ -1,12 +1,12 @@
 import { execFileSync } from "node:child_process";
-import { chmodSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, readFileSync, readlinkSync, symlinkSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
-import { sleep } from "../../src/common/async.js";
 import { range } from "../../src/common/collections.js";
+import { orUndefined } from "../../src/common/errors.js";
 import { liveProcesses } from "../../src/host/processes.js";
 import { ADA, BOB, canIsolate, canSwitchUser } from "../support/abilities.js";
 import { CHIPMUX, expectRefusal, simulate, WAIT_FOR_INPUT } from "../support/host.js";
-import { isRunning, stateOf } from "../support/process.js";
+import { isRunning, stateOf, type TestProcess } from "../support/process.js";
 
 describe("grants", () => {
   test("two people each get four chips, and a third waits", async () => {
@@ -108,17 +108,49 @@ describe("the queue", () => {
     expect((await host.jobEnv("--no-wait")).CHIPMUX_DEVICES).toBe("tpu:1");
   });
 
-  test("a waiter sleeps until something happens", async () => {
+  test("a waiter has no helper process, and is woken by a bell rather than by polling", async () => {
     const host = simulate("v5e-1");
     await host.occupy("");
-    const { pid } = await host.enqueue("");
-    const wakeups = () => liveProcesses.statusField(pid, "voluntary_ctxt_switches");
-    const sleepsThroughASecond = async () => {
-      const before = wakeups();
-      await sleep(1200);
-      return wakeups() === before;
-    };
-    await expect.poll(sleepsThroughASecond).toBe(true);
+    const waiters = [await host.enqueue(""), await host.enqueue("")];
+    expect(liveProcesses.descendants(waiters.map(({ pid }) => pid))).toEqual([]);
+    const bellsOf = ({ pid }: TestProcess) =>
+      readdirSync(`/proc/${pid}/fd`)
+        .flatMap((fd) => orUndefined(() => readlinkSync(`/proc/${pid}/fd/${fd}`).match(/\w+\.bell$/)?.[0]) ?? [])
+        .sort();
+    await expect
+      .poll(() => waiters.map(bellsOf))
+      .toEqual([
+        ["lease.bell", "ticket.bell"],
+        ["ticket.bell", "ticket.bell"],
+      ]);
+  });
+
+  test("waiters under SIGSTOP are passed, and have their places back when they are continued", async () => {
+    const host = simulate("v5e-1");
+    const running = await host.occupy("");
+    const [first, second, third, fourth] = [
+      await host.enqueue(""),
+      await host.enqueue(""),
+      await host.enqueue(""),
+      await host.enqueue(""),
+    ];
+    for (const { child } of [first, second]) child.kill("SIGSTOP");
+    await running.finish();
+    await third.shows(/started on/);
+    expect((await host.queue()).waiting.map(({ stopped }) => stopped)).toEqual([true, true, undefined]);
+
+    second.child.kill("SIGCONT");
+    await expect.poll(async () => (await host.queue()).waiting[1]?.stopped).toBeUndefined();
+    await third.finish();
+    await second.shows(/started on/);
+    expect(fourth.stdout).toBe("");
+  });
+
+  test("says how many devices the request ahead wants", async () => {
+    const host = simulate("v6e-8");
+    await host.occupy("--chips 8");
+    await host.enqueue("");
+    expect((await host.enqueue("--chips 2")).stderr).toMatch(/: 1 device wanted first by \w+\n/);
   });
 
   test.each(["SIGKILL", "SIGINT"] as const)("a waiter that gets %s leaves nothing in the way", async (signal) => {
@@ -132,19 +164,6 @@ describe("the queue", () => {
     await expect.poll(() => helpers.filter(({ pid }) => isRunning(pid))).toEqual([]);
     await running.finish();
     await next.shows(/started on/);
-  });
-
-  test.each(["flock", "sh"])("a waiter outlives the death of its %s", async (name) => {
-    const host = simulate("v5e-1");
-    const running = await host.occupy("");
-    const waiter = await host.enqueue("");
-    const helpers = () => liveProcesses.descendants([waiter.pid]);
-    await expect.poll(() => helpers().map((helper) => helper.name)).toContain("flock");
-    const before = helpers();
-    process.kill(before.find((helper) => helper.name === name)?.pid ?? Number.NaN, "SIGKILL");
-    await expect.poll(() => before.filter(({ pid }) => isRunning(pid))).toEqual([]);
-    await running.finish();
-    await waiter.shows(/started on/);
   });
 
   test("Ctrl-C in line leaves a shell's loop", async () => {
@@ -171,7 +190,8 @@ describe("the queue", () => {
     await second.shows(/started on/);
 
     shell.type("fg\n");
-    await expect.poll(async () => (await host.queue()).waiting.map((waiter) => waiter.pid)).toEqual([pid, third.pid]);
+    const inLine = async () => (await host.queue()).waiting.flatMap((waiter) => (waiter.stopped ? [] : waiter.pid));
+    await expect.poll(inLine).toEqual([pid, third.pid]);
     await second.finish();
     await shell.shows(/^my turn/m);
   });
@@ -189,14 +209,6 @@ describe("cancel", () => {
     expect((await host.chipmux(`cancel ${leases[0]?.id} --grace 300ms`)).code).toBe(0);
     expect((await job.done).code).toBe(137);
     expect(await host.states()).toEqual(["free"]);
-  });
-
-  test("gives a job the grace that it asked for", async () => {
-    const host = simulate("v5e-1");
-    const job = host.start("run --grace 5m", ["sh", "-c", "trap 'sleep 11; exit 0' TERM; echo started; read _"]);
-    await job.shows(/started/);
-    await host.chipmux(`cancel ${(await host.queue()).leases[0]?.id}`);
-    expect((await job.done).code).toBe(0);
   });
 
   test("ends a job whose supervisor has been killed", async () => {
@@ -254,8 +266,7 @@ describe("the state folder", () => {
     execFileSync("mkfifo", [`${host.stateFolder}/pipe.ticket`]);
     symlinkSync("/dev/zero", `${host.stateFolder}/link.lease`);
     mkdirSync(`${host.stateFolder}/folder.lease`);
-    const { devices, warnings } = await host.ls();
-    expect([devices[0]?.state, warnings.length]).toEqual(["free", 6]);
+    expect([await host.states(), (await host.queue()).warnings.length]).toEqual([["free"], 6]);
     await host.occupy("--no-wait");
     expectRefusal(await host.chipmux("run --no-wait", ["true"]), 75, /leased/);
   });
@@ -285,7 +296,7 @@ describe("the state folder", () => {
     await waiter.shows(/started on/);
     await waiter.finish();
     expectRefusal(await host.chipmux("hold", [], as), 1, /without a record/);
-    expectRefusal(await host.chipmux("run", [...CHIPMUX, "run", "true"], as), 2, /cannot be subdivided/);
+    expect((await host.chipmux("run", [...CHIPMUX, "run", "--no-wait", "true"], as)).code).toBe(0);
   });
 
   test.runIf(canIsolate)("when it is full, a job runs with a warning", async () => {

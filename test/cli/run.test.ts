@@ -140,26 +140,26 @@ describe("as if run directly", () => {
 });
 
 describe("the lease and the process tree", () => {
-  test("a detached child is stopped before the lease ends", async () => {
+  test("with --no-linger, a detached child is stopped before the lease ends", async () => {
     const host = simulate("v5e-1");
-    const job = host.start("run --grace 500ms", detachChild("trap '' TERM; echo deaf; exec sleep 600"));
+    const job = host.start("run --no-linger --grace 500ms", detachChild("trap '' TERM; echo deaf; exec sleep 600"));
     const [, child] = await job.shows(/child (\d+)/);
     await job.shows(/deaf/);
     const next = host.start("run", ["sh", "-c", `test ! -e /proc/${child}`]);
     await next.shows(/waiting/);
     expect(await job.finish()).toMatchObject({
       code: 0,
-      stderr: expect.stringMatching(/stopping 1 process \(sleep\)/),
+      stderr: expect.stringMatching(/stopping 1 process \(sleep; pid \d+\)/),
     });
     expect((await next.finish()).code).toBe(0);
   });
 
-  test("with --linger it runs on, under the lease", async () => {
+  test("by default it runs on, under the lease", async () => {
     const host = simulate("v5e-1");
-    const job = host.start("run --linger", detachChild("exec sleep 600"));
+    const job = host.start("run", detachChild("exec sleep 600"));
     const [, child] = await job.shows(/child (\d+)/);
     void job.finish();
-    await job.shows(/the lease lasts until/);
+    await job.shows(new RegExp(`waiting for 1 process \\(sleep; pid ${child}\\)`));
     expect(await host.states()).toEqual(["leased"]);
     process.kill(Number(child));
     expect((await job.done).code).toBe(0);
@@ -174,24 +174,7 @@ describe("the lease and the process tree", () => {
     ]);
     await job.shows(/started/);
     job.child.kill("SIGUSR1");
-    await job.shows(/the lease lasts until/);
-  });
-
-  test("when the supervisor is killed, the job keeps the lease, and then a survivor keeps the chip busy", async () => {
-    const host = simulate("v5e-1");
-    const job = host.start("run", detachChild("exec 3<$CHIPMUX_ROOT/dev/vfio/9; echo opened; exec sleep 600"));
-    const [, child] = await job.shows(/child (\d+)/);
-    await job.shows(/opened/);
-    // Node closes a child's input once the child has gone, so the job is frozen until this test has looked.
-    const leader =
-      host.processes().find(({ parentPid, name }) => parentPid === job.pid && name !== "cat")?.pid ?? Number.NaN;
-    process.kill(leader, "SIGSTOP");
-    job.child.kill("SIGKILL");
-    await job.exited;
-    expect(await host.states()).toEqual(["leased"]);
-    process.kill(leader, "SIGKILL");
-    await expect.poll(() => host.states()).toEqual(["busy"]);
-    expectRefusal(await host.chipmux("run --no-wait", ["true"]), 75, new RegExp(`pid ${child}`));
+    await job.shows(/waiting for 1 process/);
   });
 
   test.runIf(canIsolate)("under --isolate nothing survives the supervisor", async () => {
@@ -318,7 +301,7 @@ describe("--detach", () => {
     const pid = (await host.queue()).leases[0]?.pid ?? 0;
     await host.chipmux(`cancel ${waiting.id}`);
     await host.chipmux(`cancel ${running.id}`);
-    expectRefusal(await host.chipmux(`logs -f ${running.id}`), 143, /killed by SIGTERM/);
+    expectRefusal(await host.chipmux(`logs -f ${running.id}`), 143, /was cancelled by \w+/);
     expectRefusal(await host.chipmux(`logs -f ${waiting.id}`), 1, /never ran/);
     await expect.poll(() => isRunning(pid)).toBe(false);
     expect(readFileSync(running.log, "utf8")).toBe("");

@@ -53,16 +53,16 @@ describe("discovery", () => {
     expectRefusal(await host.chipmux("run --kind tpu --chips 4", ["true"]), 2, /can be leased: tpu:1 is unusable/);
   });
 
-  test("neither looking nor leasing opens a node", async () => {
+  test("looking opens no node, and leasing only those that it has locked", async () => {
     const host = simulate("v6e-8");
     const script = `
-import ctypes, os, subprocess, sys
+import ctypes, os, re, subprocess, sys
 libc = ctypes.CDLL(None)
 events = libc.inotify_init1(os.O_NONBLOCK)
 libc.inotify_add_watch(events, os.fsencode(os.environ["CHIPMUX_ROOT"] + "/dev/vfio"), 0x20)
-subprocess.run("chipmux ls; chipmux who; chipmux capture; chipmux run true; cat $CHIPMUX_ROOT/dev/vfio/5", shell=True, stdout=sys.stderr)
-print(os.read(events, 4096)[16:].rstrip(b"\\0").decode())`;
-    expect((await host.spawn(["python3", "-c", script]).finish()).stdout).toBe("5\n");
+subprocess.run("chipmux ls; chipmux who; chipmux capture; cat $CHIPMUX_ROOT/dev/vfio/5; chipmux run true", shell=True, stdout=sys.stderr)
+print(*re.findall(r"\\d+", os.read(events, 4096).decode().replace(" ", "")))`;
+    expect((await host.spawn(["python3", "-c", script]).finish()).stdout).toBe("5 9\n");
   });
 });
 

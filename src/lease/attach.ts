@@ -3,6 +3,7 @@ import type { FoundDevice } from "../inventory/discovery.js";
 import { callVendor } from "../inventory/vendor-call.js";
 import { attachmentSchema } from "../vendors/contract.js";
 import type { Attachment } from "../vendors/vendor.js";
+import { rendezvousFor } from "./rendezvous.js";
 import type { Request } from "./request.js";
 
 /** Stands for the id of a lease whose record could not be written. */
@@ -13,15 +14,20 @@ export function leaseVariable(kind: string): string {
   return `CHIPMUX_LEASE_${kind.toUpperCase()}`;
 }
 
-export function attach(
+/** @param command What will run under the lease, if that is known. It may show that the job spans hosts. */
+export async function attach(
   request: Pick<Request, "machine" | "vendor" | "all" | "isolated" | "joinSlice">,
   leased: readonly FoundDevice[],
+  command = "",
 ): Promise<Attachment> {
   const { machine, vendor, isolated, joinSlice } = request;
   const devices = leased.map(({ device }) => device);
   const all = request.all.map(({ device }) => device);
   const ask = () => vendor.attach(machine, { devices, all, isolated, joinSlice });
-  return callVendor(vendor, "preparing the job's environment", attachmentSchema, ask);
+  const vendors = await callVendor(vendor, "preparing the job's environment", attachmentSchema, ask);
+  const rendezvous = await rendezvousFor(request, leased[0] as FoundDevice, command);
+  const env = { ...rendezvous.env, ...vendors.env };
+  return { ...vendors, env, unset: [...(vendors.unset ?? []), ...rendezvous.unset.filter((name) => !(name in env))] };
 }
 
 /** `inherited`, changed as the attachment asks. */

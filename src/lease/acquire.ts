@@ -133,7 +133,7 @@ async function grant(request: Request, purpose: Purpose, id: string, ticket: Cla
     locks.release();
   };
   try {
-    const vendors = await attach(request, devices);
+    const vendors = await attach(request, devices, purpose.command);
     throwIfAborted(purpose.signal);
     const attachment = { ...vendors, env: { ...vendors.env, ...own } };
     const env = applyAttachment(request.machine.env, attachment);

@@ -1,8 +1,10 @@
 import { range } from "../common/collections.js";
 import type { Environment } from "../host/host.js";
+import { sliceRendezvous } from "../lease/rendezvous.js";
 import { parseAcceleratorType } from "../vendors/tpu/accelerator-type.js";
 import { boundsVariables, metricsPorts, type SelectedChip, selectionVariables } from "../vendors/tpu/selection.js";
 import { parseSides } from "../vendors/tpu/shapes.js";
+import { parseHosts } from "../vendors/tpu/slice-settings.js";
 import type { Coordinator, Place, Plan } from "./protocol.js";
 
 /** As ray-tpu and Levanter have it. */
@@ -19,7 +21,10 @@ export function firstRank({ perChip }: Layout, { sliceId, worker, addresses }: P
 
 /** @param inherited On GKE it names the slice's hosts already. */
 export function workerVariables({ worker, addresses }: Pick<Place, "worker" | "addresses">, inherited: Environment) {
-  return { TPU_WORKER_ID: String(worker), TPU_WORKER_HOSTNAMES: inherited.TPU_WORKER_HOSTNAMES || addresses.join(",") };
+  const named = parseHosts(inherited.TPU_WORKER_HOSTNAMES) ?? [];
+  const fits = [named.length, new Set(named).size].includes(addresses.length);
+  const hosts = fits ? (inherited.TPU_WORKER_HOSTNAMES as string) : addresses.join(",");
+  return { TPU_WORKER_ID: String(worker), TPU_WORKER_HOSTNAMES: hosts };
 }
 
 /** What tells each rank of a host its place, on top of the lease's environment. An undefined value unsets. */
@@ -36,14 +41,13 @@ export function rankVariables(
   const hostIndex = (joined > 1 ? sliceId * addresses.length : 0) + worker;
   const worldSize = String(joined * addresses.length * perHost);
   const inMultislice = (value: string | number) => (joined > 1 ? String(value) : undefined);
+  const master = { MASTER_ADDR: coordinator.address, MASTER_PORT: String(coordinator.torch) };
   const shared = {
     CHIPMUX_WORLD_SIZE: worldSize,
     CHIPMUX_SLICE_ID: String(sliceId),
     CHIPMUX_COORDINATOR: `${coordinator.address}:${coordinator.jax}`,
     CHIPMUX_ATTEMPT: String(attempt),
     JAX_COORDINATOR_ADDRESS: `${coordinator.address}:${coordinator.jax}`,
-    MASTER_ADDR: coordinator.address,
-    MASTER_PORT: String(coordinator.torch),
     // With these set, a job on one slice waits for ever.
     MEGASCALE_COORDINATOR_ADDRESS: inMultislice(`${coordinator.address}:${MEGASCALE_PORT}`),
     MEGASCALE_PORT: inMultislice(MEGASCALE_PORT),
@@ -54,11 +58,14 @@ export function rankVariables(
     const wholeHost = {
       CHIPMUX_RANK: String(hostIndex),
       ...workerVariables(place, inherited),
-      // torchrun's.
-      PET_NNODES: worldSize,
-      PET_NODE_RANK: String(hostIndex),
-      PET_MASTER_ADDR: shared.MASTER_ADDR,
-      PET_MASTER_PORT: shared.MASTER_PORT,
+      ...sliceRendezvous({
+        ...master,
+        // torchrun's.
+        PET_NNODES: worldSize,
+        PET_NODE_RANK: String(hostIndex),
+        PET_MASTER_ADDR: master.MASTER_ADDR,
+        PET_MASTER_PORT: master.MASTER_PORT,
+      }),
     };
     return [{ ...shared, ...wholeHost }];
   }
@@ -72,7 +79,6 @@ export function rankVariables(
     TPU_PROCESS_ADDRESSES: processes.map(({ address, port }) => `${address}:${port}`).join(","),
     // Each process counts as a worker, as where GKE puts several containers on a host. JAX takes its id from that.
     TPU_WORKER_HOSTNAMES: processes.map(({ address }) => address).join(","),
-    WORLD_SIZE: worldSize,
     LOCAL_WORLD_SIZE: String(perHost),
     PJRT_LOCAL_PROCESS_COUNT: String(perHost),
   };
@@ -81,7 +87,7 @@ export function rankVariables(
     ...peers,
     ...selectionVariables([chip]),
     CHIPMUX_RANK: String(hostIndex * perHost + local),
-    RANK: String(hostIndex * perHost + local),
+    ...sliceRendezvous({ ...master, WORLD_SIZE: worldSize, RANK: String(hostIndex * perHost + local) }),
     LOCAL_RANK: String(local),
     PJRT_LOCAL_PROCESS_RANK: String(local),
     CLOUD_TPU_TASK_ID: String(worker * perHost + local),

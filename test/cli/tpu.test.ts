@@ -134,6 +134,57 @@ describe("slice identity", () => {
     ]);
   });
 
+  // What libtpu leaves in the variable when it cannot work it out.
+  const SENTENCE = "WARNING: could not determine TPU worker hostnames or IP addresses, please set it manually, or else";
+
+  test.each([SENTENCE, "<html>", "404", "a,b,c,Error:timeout", "a;b", ",,"])(
+    "is not taken from the host list %j, which costs a warning",
+    async (text) => {
+      const { slice, warnings } = await simulate("slice").ls({ env: { TPU_WORKER_HOSTNAMES: text } });
+      expect([slice?.hosts, warnings]).toEqual([
+        4,
+        [expect.stringMatching(/^TPU_WORKER_HOSTNAMES=.* not a list of hosts/)],
+      ]);
+    },
+  );
+
+  test.each([
+    "w-0.pod, w-1.pod",
+    "w-0:8471,w-0:8472,w-1:8471",
+    "unknown:unknown:10.0.0.2,::10.0.0.1",
+    "fd00::1,[fd00::2]:1",
+  ])("has two hosts in %j", async (text) => {
+    const listing = await simulate("slice").ls({ env: { TPU_WORKER_HOSTNAMES: text } });
+    expect(listing).toMatchObject({ slice: { hosts: 2 }, warnings: [] });
+  });
+
+  test("passes over a malformed host list in a file or from the metadata server", async () => {
+    const host = simulate("v4-8");
+    const tpuEnv = `ACCELERATOR_TYPE: 'v4-16'\nWORKER_HOSTNAMES: '${SENTENCE}'`;
+    const { env } = await serveMetadata(
+      host,
+      attributes({ "tpu-env": tpuEnv, "worker-network-endpoints": "Not, found!" }),
+    );
+    const ignored = expect.stringMatching(/^ignoring the TPU host list/);
+    expect(await host.ls({ env })).toMatchObject({ slice: { hosts: 2 }, warnings: [ignored, ignored] });
+    host.tree.file("/etc/tpu/tpu-env", tpuEnv);
+    expect(await host.ls()).toMatchObject({ slice: { hosts: 2 }, warnings: [ignored] });
+  });
+
+  test("in malformed variables fails the doctor, and does not reach a job that joins the slice", async () => {
+    const host = simulate("slice");
+    const names = ["TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES", "MEGASCALE_COORDINATOR_ADDRESS", "TPU_WORKER_ID"];
+    const env = Object.fromEntries(names.map((name) => [name, SENTENCE]));
+    const { checks } = await host.json("doctor --only env", { env });
+    const fix = expect.stringContaining(`unset ${names.join(" ")}`);
+    expect(checks).toContainEqual(expect.objectContaining({ id: "env.tpu-identity", status: "fail", fix }));
+
+    const { stdout, stderr } = await host.chipmux("run --join-slice", ["env"], { env });
+    expect(stdout).toContain("CHIPMUX_DEVICES=");
+    expect(stdout).not.toContain("WARNING");
+    for (const name of names) expect(stderr).toContain(`warning: ${name}=WARNING`);
+  });
+
   test("comes from the metadata server when nothing local has it", async () => {
     const host = simulate("v4-8");
     const { requests, env } = await serveMetadata(
@@ -219,7 +270,9 @@ describe("a job's environment", () => {
       JAX_PLATFORMS: "tpu,cpu",
       PJRT_DEVICE: "TPU",
     });
-    expect(Object.keys(env).filter((name) => /MEGASCALE|COORDINATOR|TOPOLOGY|VISIBLE_DEVICES/.test(name))).toEqual([]);
+    expect(
+      Object.keys(env).filter((name) => /MEGASCALE|COORDINATOR_ADDRESS|TOPOLOGY|VISIBLE_DEVICES/.test(name)),
+    ).toEqual([]);
   });
 
   test("with --join-slice, keeps the slice and drops only what contradicts a whole host", async () => {

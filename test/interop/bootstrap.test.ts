@@ -83,10 +83,12 @@ test("up goes through gcloud, for hosts that do not know their place, and down s
 
 test("what is wrong with a host is named, before anything starts", async () => {
   const network = new SshNetwork();
-  const good = await network.addHost("v4-16", 0);
+  const good = await network.addHost("v4-16", 0, { TPU_WORKER_HOSTNAMES: "WARNING: could not determine them" });
   const bare = await network.addHost("v4-16", 1, { PATH: "/usr/bin:/bin" });
   const up = (...hosts: string[]) => network.chipmux("slice", "up", "--ssh", network.ssh, "--hosts", hosts.join());
-  expectRefusal(await up(good.address), 2, /v4-16 of 2 hosts, whose worker 1 was not named/);
+  const alone = await up(good.address);
+  expectRefusal(alone, 2, /v4-16 of 2 hosts, whose worker 1 was not named/);
+  expect(alone.stderr).toMatch(/warning: 192.0.2.10: TPU_WORKER_HOSTNAMES=WARNING.* is not a list of hosts/);
   expectRefusal(await up(good.address, bare.address), 1, /192.0.2.11: ray\[default\]\S+ could not be installed/);
   expectRefusal(await up(good.address, `nobody@${bare.address}`), 1, /nobody@192.0.2.11: .*Permission denied/);
   await expect.poll(() => network.hosts.map(extras)).toEqual([[], []]);

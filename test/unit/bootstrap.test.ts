@@ -22,6 +22,7 @@ function host(number: number, workerId?: number, changes: Partial<Inspected> = {
     python: "python3",
     slice,
     versions,
+    warnings: [],
     ...changes,
   };
 }

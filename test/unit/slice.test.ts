@@ -7,7 +7,7 @@ import { LineMerger } from "../../src/slice/lines.js";
 import { chooseShape, describeSlices } from "../../src/slice/list.js";
 import { shapeOf } from "../../src/slice/plan.js";
 import type { LogRecord } from "../../src/slice/protocol.js";
-import { firstRank, rankVariables } from "../../src/slice/rank-variables.js";
+import { firstRank, rankVariables, workerVariables } from "../../src/slice/rank-variables.js";
 import { parseAddress } from "../../src/slice/ray/settings.js";
 import { Results } from "../../src/slice/results.js";
 import type { Chip } from "../../src/vendors/tpu/discover.js";
@@ -92,6 +92,15 @@ test("every rank has one number and one place, and only a multislice job is told
     }),
     { numRuns: 60 },
   );
+});
+
+test.each([
+  ["w-0,w-1", "w-0,w-1"],
+  ["WARNING: no names, sorry", "192.0.2.1,192.0.2.2"],
+  ["localhost", "192.0.2.1,192.0.2.2"],
+])("a rank on a host whose list of hosts is %j is told %j", (inherited, told) => {
+  const place = { worker: 1, addresses: ["192.0.2.1", "192.0.2.2"] };
+  expect(workerVariables(place, { TPU_WORKER_HOSTNAMES: inherited }).TPU_WORKER_HOSTNAMES).toBe(told);
 });
 
 describe("a cluster's slices", () => {

@@ -1,8 +1,8 @@
-"""Keeps torch_xla's and TorchTPU's launchers on the chips that their job has leased.
+"""Keeps JAX, Ray, torch_xla and TorchTPU on the chips that their job has leased.
 
-chipmux puts this folder on PYTHONPATH when a job leases part of a TPU host, and gives each
-rank's variables in CHIPMUX_TPU_LAUNCH (see src/vendors/tpu/launchers.ts). Every Python program
-in the job runs this file, so it does nothing more until one of the two frameworks is imported.
+chipmux puts this folder on a TPU job's PYTHONPATH, and says in CHIPMUX_TPU_LAUNCH what to do about
+each framework (see src/vendors/tpu/launch-hook.ts). Every Python program in the job runs this file,
+so it does nothing more until one of them is imported.
 """
 
 from __future__ import annotations
@@ -17,35 +17,85 @@ if TYPE_CHECKING:
     from typing import Any
 
 PLAN_VARIABLE = "CHIPMUX_TPU_LAUNCH"
+#: In a Ray worker and its children, the key of its chips in Ray's plan.
+WORKER_VARIABLE = "CHIPMUX_TPU_RAY_WORKER"
+
+
+def read_plans() -> Any:
+    import json
+
+    return json.loads(os.environ.get(PLAN_VARIABLE, "{}"))
 
 
 class Plan:
-    """What chipmux worked out for one framework."""
+    """What chipmux worked out for one of torch's launchers."""
 
     def __init__(self, framework: str) -> None:
-        import json
-
-        plan = json.loads(os.environ[PLAN_VARIABLE])[framework]
         self.framework = framework
-        self.alone: dict[str, str] = plan["alone"]
-        self.ranks: list[dict[str, str]] = plan["ranks"]
-        self._refusal: str | None = plan.get("refusal")
+        self._plans = read_plans()
+
+    @property
+    def own(self) -> Any:
+        """Looked up each time, since Ray may narrow a worker after the import."""
+        worker = self._plans["ray"]["workers"].get(os.environ.get(WORKER_VARIABLE), {})
+        return worker.get(self.framework, self._plans[self.framework])
 
     def size(self) -> int:
-        if self._refusal:
-            raise RuntimeError(f"chipmux: {self._refusal}")
-        return len(self.ranks)
+        if "refusal" in self.own:
+            raise RuntimeError(f"chipmux: {self.own['refusal']}")
+        return len(self.own["ranks"])
 
     def enter_rank(self, rank: int, processes: int) -> None:
+        # Ray workers may also be the ranks of one job on the whole lease.
+        whole = self._plans[self.framework]["ranks"]
         if processes == 1:
-            os.environ.update(self.alone)
-        elif processes == self.size() and rank < processes:
-            os.environ.update(self.ranks[rank])
+            os.environ.update(self.own["alone"])
+        elif rank < processes == len(whole):
+            os.environ.update(whole[rank])
+        elif rank < processes == self.size():
+            os.environ.update(self.own["ranks"][rank])
         else:
             raise RuntimeError(
                 f"chipmux: this lease takes {self.size()} {self.framework} processes, "
                 f"not {max(processes, rank + 1)}. Change --chips or the number of processes."
             )
+
+
+def adapt_jax(cluster: Any) -> None:
+    look_up = cluster.get_tpu_env_value
+
+    def get_tpu_env_value(key: str) -> Any:
+        return os.environ.get(key) if key.startswith("MEGASCALE_") else look_up(key)
+
+    cluster.get_tpu_env_value = get_tpu_env_value
+
+
+def adapt_ray(tpu: Any) -> None:
+    plan, manager = read_plans()["ray"], tpu.TPUAcceleratorManager
+    list_chips = manager.get_current_process_visible_accelerator_ids
+    narrow = manager.set_current_process_visible_accelerator_ids
+
+    def list_in_wiring_order() -> Any:
+        # Ray hands out neighbours in this list, and libtpu's numbers say nothing about the wiring.
+        chips, order = list_chips(), plan["wiringOrder"]
+        return sorted(chips, key=order.index) if chips and set(chips) <= set(order) else chips
+
+    def narrow_fully(visible_tpu_chips: list[str]) -> None:
+        narrow(visible_tpu_chips)
+        # Ray leaves it unset for a worker that has every chip in sight.
+        chips = os.environ.get("TPU_VISIBLE_CHIPS", ",".join(plan["wiringOrder"]))
+        if not chips:
+            return
+        key = ",".join(sorted(chips.split(","), key=int))
+        if key not in plan["workers"]:
+            raise RuntimeError(
+                f"chipmux: Ray gave this worker chips {key}, which are not wired as one block of "
+                "the lease. Have every worker ask for the same number of chips."
+            )
+        os.environ.update({**plan["workers"][key]["variables"], WORKER_VARIABLE: key})
+
+    manager.get_current_process_visible_accelerator_ids = staticmethod(list_in_wiring_order)
+    manager.set_current_process_visible_accelerator_ids = staticmethod(narrow_fully)
 
 
 def adapt_torch_xla(tpu: Any) -> None:
@@ -65,7 +115,7 @@ def adapt_torch_tpu(hardware: Any) -> None:
 
     def scan_lease() -> tuple[int, dict[int, str]]:
         # TorchTPU's own topologies, by number of devices, lack some leases, such as a pair of v6e.
-        leased = {plan.size(): plan.ranks[0]["TORCH_TPU_TOPOLOGY"]}
+        leased = {plan.size(): plan.own["ranks"][0]["TORCH_TPU_TOPOLOGY"]}
         return plan.size(), {**leased, **(scan_pci()[1] or {})}
 
     hardware._scan_pci_tpus = scan_lease
@@ -74,7 +124,7 @@ def adapt_torch_tpu(hardware: Any) -> None:
         processes = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE")
         plan.enter_rank(int(rank), int(processes or plan.size()))
 
-    os.environ.update(plan.alone)
+    os.environ.update(plan.own["alone"])
     if "LOCAL_RANK" in os.environ:
         enter_rank(os.environ["LOCAL_RANK"])
 
@@ -91,6 +141,8 @@ def adapt_torch_tpu(hardware: Any) -> None:
 
 
 ADAPTERS = {
+    "jax._src.clusters.cloud_tpu_cluster": adapt_jax,
+    "ray._private.accelerators.tpu": adapt_ray,
     "torch_xla._internal.tpu": adapt_torch_xla,
     "torch_tpu._internal.utils.hardware": adapt_torch_tpu,
 }
@@ -102,7 +154,7 @@ class AdaptingFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        if name not in ADAPTERS or PLAN_VARIABLE not in os.environ:
+        if name not in ADAPTERS or name.partition(".")[0] not in read_plans():
             return None
         spec = PathFinder.find_spec(name, path)
         if spec is not None:
@@ -129,4 +181,5 @@ def run_shadowed_sitecustomize() -> None:
 
 
 sys.meta_path.insert(0, AdaptingFinder())
-run_shadowed_sitecustomize()
+if __name__ == "sitecustomize":
+    run_shadowed_sitecustomize()

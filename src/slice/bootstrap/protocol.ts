@@ -18,6 +18,8 @@ export interface HostReport {
   python: string;
   /** Ray refuses a node on which either differs from the head's. */
   versions: { ray: string; python: string };
+  /** Such as of a setting that was ignored. */
+  warnings: string[];
 }
 
 export interface NodeSettings {

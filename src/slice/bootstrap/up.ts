@@ -79,7 +79,11 @@ export async function startOnHosts(options: UpOptions): Promise<ClusterUp> {
 }
 
 async function survey(archive: StandaloneArchive, { groups, head: named, python, say }: UpOptions) {
-  const inspect = async (remote: Remote) => ({ ...(await callHost(remote, archive, "inspect", { python })), remote });
+  const inspect = async (remote: Remote) => {
+    const report = await callHost(remote, archive, "inspect", { python });
+    for (const warning of report.warnings) say(`warning: ${remote.name}: ${warning}`);
+    return { ...report, remote };
+  };
   const remotes = groups.flatMap((group) => group.remotes);
   say(`checking ${plural(remotes.length, "host")}; one that lacks chipmux or Ray is given them`);
   // One host alone at first: gcloud may have a key to make, and a mistake that all share is then made once.

@@ -6,17 +6,12 @@ import { typeName } from "./accelerator-type.js";
 import { type Chip, sharedNodesOf } from "./discover.js";
 import type { Generation } from "./generations.js";
 import { localSlice } from "./identity.js";
-import { HOOK_FOLDER, launcherVariables, undoEarlierSplit } from "./launchers.js";
+import { HOOK_FOLDER, hookVariables, undoEarlierHook } from "./launch-hook.js";
+import { blockVariables, planLaunchers } from "./launchers.js";
 import { PLATFORM_VARIABLE, placementVariables, platformVariables } from "./platform.js";
-import {
-  boundsVariables,
-  metricsPorts,
-  processVariables,
-  type SelectedChip,
-  selectChips,
-  selectionVariables,
-} from "./selection.js";
+import { metricsPorts, type SelectedChip, selectChips } from "./selection.js";
 import { blockBounds, parseSides } from "./shapes.js";
+import { withoutMalformed } from "./slice-settings.js";
 
 type Variables = Record<string, string>;
 
@@ -30,12 +25,13 @@ const SELECTION = [
 ];
 
 export function attachChips(host: Host, request: AttachRequest<Chip>): Attachment {
-  const { restored, obsolete } = undoEarlierSplit(host);
-  const platform = platformVariables(host.env);
+  const { restored, obsolete } = undoEarlierHook(host.env);
+  const platform = withoutMalformed(host, platformVariables(host.env));
   const placement = request.joinSlice
-    ? sliceVariables(platform, request)
+    ? // Inside a rank of `slice run`, the run says which slices there are.
+      { ...sliceVariables(platform, request), ...(host.env.CHIPMUX_WORLD_SIZE && hookVariables(host.env)) }
     : { ...standaloneVariables(host, request), [PLATFORM_VARIABLE]: JSON.stringify(platform) };
-  const env = { ...restored, ...frameworkVariables(host), ...placement };
+  const env: Variables = { ...restored, ...frameworkVariables(host), ...placement };
   // Whatever else places a job would make it wait for processes that will never come.
   const contradicting = [...SELECTION, ...obsolete, ...Object.keys(placementVariables(host.env)), PLATFORM_VARIABLE];
   return {
@@ -70,8 +66,7 @@ function logFolder(host: Host): string {
 /** Describes the leased chips as a slice of their own, on one host, so that the job waits for nobody. */
 function standaloneVariables(host: Host, request: AttachRequest<Chip>): Variables {
   const selected = selectChips(request);
-  const first = selected[0] as SelectedChip;
-  const { generation } = first.chip;
+  const { generation } = (selected[0] as SelectedChip).chip;
   const bounds = chipBounds(host, generation, selected.length);
   const type = generation.types ? typeName(generation.types, request.all.length) : localSlice(host, request.all)?.type;
   const singleHost = {
@@ -85,14 +80,9 @@ function standaloneVariables(host: Host, request: AttachRequest<Chip>): Variable
     TPU_RUNTIME_METRICS_PORTS: request.devices.flatMap(metricsPorts).join(","),
   };
   // With every chip there is nothing to select, and launchers fill in the per-process variables as they always do.
-  if (selected.length === request.all.length) return singleHost;
-  return {
-    ...singleHost,
-    ...selectionVariables(selected),
-    ...boundsVariables(bounds, "1,1,1"),
-    ...processVariables([{ selected: first, core: 0 }], 0),
-    ...launcherVariables(host, selected, bounds),
-  };
+  if (selected.length === request.all.length) return { ...singleHost, ...hookVariables(host.env) };
+  const launchers = planLaunchers(selected, (count) => chipBounds(host, generation, count));
+  return { ...singleHost, ...blockVariables(selected, bounds), ...hookVariables(host.env, launchers) };
 }
 
 function chipBounds(host: Host, generation: Generation, count: number): string {

@@ -1,12 +1,13 @@
 import { product, withoutUndefined } from "../../common/collections.js";
 import { messageOf } from "../../common/errors.js";
-import { plural, splitList, truncate } from "../../common/text.js";
+import { plural, truncate } from "../../common/text.js";
 import type { Host } from "../../host/host.js";
 import type { Slice } from "../vendor.js";
 import { type AcceleratorType, parseAcceleratorType } from "./accelerator-type.js";
 import type { Chip } from "./discover.js";
 import { platformVariables } from "./platform.js";
 import { parseSides } from "./shapes.js";
+import { parseHosts, parseIndex, parseTopology, parseTypeName, withoutMalformed } from "./slice-settings.js";
 import { parseTpuEnv } from "./tpu-env.js";
 
 export const TPU_ENV_FILES = ["/etc/tpu/tpu-env", "/home/tpu-runtime/tpu-env"] as const;
@@ -26,7 +27,8 @@ export function localSlice(host: Host, chips: Chip[]): Slice | undefined {
 /** Like `localSlice`, but turns to Compute Engine's metadata server when nothing here names the type. */
 export async function findSlice(host: Host, chips: Chip[]): Promise<Slice | undefined> {
   const statements = localStatements(host);
-  if (!statements.some(({ type }) => type) && mayAskMetadata(host)) statements.push(...(await askMetadata(host)));
+  const isNamed = statements.some(({ type = "" }) => parseTypeName(type.trim()));
+  if (!isNamed && mayAskMetadata(host)) statements.push(...(await askMetadata(host)));
   return interpret(host, statements, chips);
 }
 
@@ -35,7 +37,7 @@ function localStatements(host: Host): Statement[] {
     const text = host.read(path);
     return text === undefined ? [] : fromTpuEnv(host, text, path);
   });
-  const platform = platformVariables(host.env);
+  const platform = withoutMalformed(host, platformVariables(host.env));
   return [fromSettings((name) => platform[`TPU_${name}`]), ...fromFiles];
 }
 
@@ -92,27 +94,28 @@ async function askMetadata(host: Host): Promise<Statement[]> {
 }
 
 function interpret(host: Host, statements: Statement[], chips: Chip[]): Slice | undefined {
-  const stated = (key: keyof Statement) => statements.map((statement) => statement[key]?.trim()).find(Boolean);
+  /** The first that is well formed. */
   const parsed = <T>(key: keyof Statement, what: string, parse: (text: string) => T | undefined) => {
-    const text = stated(key);
-    const value = text === undefined ? undefined : parse(text);
-    if (text !== undefined && value === undefined) host.warn(`ignoring the TPU ${what} "${truncate(text, 60)}"`);
-    return value;
+    for (const text of statements.flatMap((statement) => statement[key]?.trim() || [])) {
+      const value = parse(text);
+      if (value !== undefined) return value;
+      host.warn(`ignoring the TPU ${what} "${truncate(text, 60)}"`);
+    }
+    return undefined;
   };
 
-  const type = parsed("type", "type", (text) => text.toLowerCase().match(/^[a-z0-9]+-[\dx]+(?:_twisted)?$/)?.[0]);
+  const type = parsed("type", "type", parseTypeName);
   if (type === undefined) return undefined;
   const known = describeType(host, type);
-  const topology =
-    parsed("topology", "topology", (text) => parseSides(text.replace(/_twisted$/, ""))) ?? known?.topology;
+  const topology = parsed("topology", "topology", parseTopology) ?? known?.topology;
   const hostBounds = parsed("hostBounds", "host bounds", parseSides);
   // On 7x a host can be listed once for each of its containers.
-  const listedHosts = new Set(splitList(stated("workers"))).size;
+  const listedHosts = new Set(parsed("workers", "host list", parseHosts)).size;
   const slice = withoutUndefined({
     type,
     topology: topology?.join("x"),
     hosts: listedHosts || (hostBounds ? product(hostBounds) : known && countHosts(known, chips.length)),
-    workerId: parsed("workerId", "worker id", (text) => (/^\d+$/.test(text) ? Number(text) : undefined)),
+    workerId: parsed("workerId", "worker id", parseIndex),
   });
   if (known && known.generation !== chips[0]?.generation)
     host.warn(`the TPU type is given as ${type}, but the chips are ${chips[0]?.model}`);

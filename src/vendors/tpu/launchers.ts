@@ -1,17 +1,14 @@
 import { range } from "../../common/collections.js";
-import { packagePath } from "../../common/package.js";
-import type { Host } from "../../host/host.js";
 import {
   boundsVariables,
+  metricsPorts,
   type Peer,
   processAddresses,
   processVariables,
   type SelectedChip,
   selectionVariables,
 } from "./selection.js";
-
-const LAUNCH_PLAN_VARIABLE = "CHIPMUX_TPU_LAUNCH";
-export const HOOK_FOLDER = packagePath("python", "chipmux", "launch_hook");
+import { validBlocks } from "./shapes.js";
 
 /** Variables to set in one process. An empty value makes libtpu pass over a selection variable. */
 type Variables = Record<string, string>;
@@ -24,41 +21,41 @@ interface LauncherPlan {
   refusal?: string;
 }
 
+/** For one process that has these chips, which are part of a host, to itself. */
+export function blockVariables(selected: SelectedChip[], bounds: string): Variables {
+  return {
+    ...selectionVariables(selected),
+    ...boundsVariables(bounds, "1,1,1"),
+    ...processVariables([{ selected: selected[0] as SelectedChip, core: 0 }], 0),
+    TPU_RUNTIME_METRICS_PORTS: selected.flatMap(({ chip }) => metricsPorts(chip)).join(","),
+  };
+}
+
+/** What the start-up hook gives each process that a framework starts on part of a host. */
+export function planLaunchers(selected: SelectedChip[], boundsOf: (count: number) => string): object {
+  return { ...planTorch(selected, boundsOf(selected.length)), ray: planRay(selected, boundsOf) };
+}
+
+/** torch_xla and TorchTPU start a process per device, count those devices on the PCI bus, and give rank N chip N. */
+function planTorch(selected: SelectedChip[], bounds: string): Record<string, LauncherPlan> {
+  return { torch_xla: planTorchXla(selected, bounds), torch_tpu: planTorchTpu(selected, bounds) };
+}
+
 /**
- * torch_xla and TorchTPU start a process per device, count those devices on the PCI bus, and give rank N chip N.
- * No inherited environment can correct that, since each rank needs its own. So the job's Python gets a start-up hook
- * that applies these per-rank variables when one of the two is imported, and does nothing otherwise.
+ * Ray narrows a worker with `TPU_VISIBLE_CHIPS` and the older bounds, which the lease's paths and newer bounds outrank.
+ * So a worker gets all that a lease of its chips would have.
  */
-export function launcherVariables(host: Host, selected: SelectedChip[], bounds: string): Variables {
-  const port = String(selected[0]?.port("rendezvous"));
-  return {
-    // torch.distributed and torchrun each default to one port for the whole host.
-    ...(usersOwnPort(host) ? {} : { MASTER_PORT: port, PET_MASTER_PORT: port }),
-    PYTHONPATH: [HOOK_FOLDER, ...usersOwnPythonPath(host)].join(":"),
-    [LAUNCH_PLAN_VARIABLE]: JSON.stringify({
-      torch_xla: planTorchXla(selected, bounds),
-      torch_tpu: planTorchTpu(selected, bounds),
-    }),
-  };
-}
-
-/** Takes back what `launcherVariables` has added to an environment that is now being inherited. */
-export function undoEarlierSplit(host: Host): { restored: Variables; obsolete: string[] } {
-  if (!host.env[LAUNCH_PLAN_VARIABLE]) return { restored: {}, obsolete: [] };
-  const pythonPath = usersOwnPythonPath(host).join(":");
-  return {
-    restored: pythonPath ? { PYTHONPATH: pythonPath } : {},
-    obsolete: [LAUNCH_PLAN_VARIABLE, "PYTHONPATH", ...(usersOwnPort(host) ? [] : ["MASTER_PORT", "PET_MASTER_PORT"])],
-  };
-}
-
-function usersOwnPythonPath({ env }: Host): string[] {
-  return env.PYTHONPATH ? env.PYTHONPATH.split(":").filter((entry) => entry !== HOOK_FOLDER) : [];
-}
-
-function usersOwnPort({ env }: Host): boolean {
-  if (env[LAUNCH_PLAN_VARIABLE]) return env.MASTER_PORT !== env.PET_MASTER_PORT;
-  return Boolean(env.MASTER_PORT || env.PET_MASTER_PORT);
+function planRay(selected: SelectedChip[], boundsOf: (count: number) => string): object {
+  const chips = selected.map(({ chip }) => chip);
+  const blocks = range(chips.length)
+    .flatMap((fewer) => validBlocks(chips, fewer + 1))
+    .map((block) => selected.filter(({ chip }) => block.includes(chip)));
+  const workers = blocks.map((block) => {
+    const bounds = boundsOf(block.length);
+    const variables = blockVariables(block, bounds);
+    return [variables.TPU_VISIBLE_CHIPS, { variables, ...(block.length < chips.length && planTorch(block, bounds)) }];
+  });
+  return { wiringOrder: selected.map(({ libtpuIndex }) => String(libtpuIndex)), workers: Object.fromEntries(workers) };
 }
 
 function planTorchXla(selected: SelectedChip[], bounds: string): LauncherPlan {

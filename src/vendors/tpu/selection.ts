@@ -3,7 +3,7 @@ import type { AttachRequest } from "../vendor.js";
 import type { Chip } from "./discover.js";
 
 /** The first port of each range. A job's ports follow from its chips, so no two leases share one. */
-export const FIRST_PORTS = { metrics: 8431, process: 8600, mesh: 8700, rendezvous: 8800 } as const;
+export const FIRST_PORTS = { metrics: 8431, process: 8600, mesh: 8700 } as const;
 
 /** A leased chip, as libtpu will know it. */
 export interface SelectedChip {

@@ -21,7 +21,8 @@ export async function inspect(machine: Machine, { python: named }: RequestOf<"in
       : checkRayPython(named.replace(/^~\//, "./"), env);
   const [ray = "", version = ""] = execFileSync(python, ["-c", VERSIONS], { env, encoding: "utf8" }).trim().split(" ");
   const slice = chips.length > 0 ? await findSlice(machine, chips) : undefined;
-  return { address: ownAddress(machine), chips: chips.length, slice, python, versions: { ray, python: version } };
+  const versions = { ray, python: version };
+  return { address: ownAddress(machine), chips: chips.length, slice, python, versions, warnings: machine.warnings };
 }
 
 /** The one that ssh came in by, unless that is loopback or IPv6. Behind a cloud's NAT it is the internal one. */

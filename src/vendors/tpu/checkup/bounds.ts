@@ -1,9 +1,10 @@
 import { product } from "../../../common/collections.js";
-import { plural, splitList } from "../../../common/text.js";
+import { plural } from "../../../common/text.js";
 import type { Environment } from "../../../host/host.js";
 import { type Check, type Finding, fail, pass, warn } from "../../checkup.js";
 import type { Chip } from "../discover.js";
 import { blockBounds, parseSides } from "../shapes.js";
+import { parseHosts } from "../slice-settings.js";
 import { LET_CHIPMUX_SET, selectedChips, selections } from "./selection.js";
 
 /** In each, the newer name wins. */
@@ -34,7 +35,7 @@ function malformed(env: Environment): Finding | undefined {
 /** Several processes on a host must be told where the others are. */
 function withoutPeers(env: Environment, hosts: number): Finding | undefined {
   const processes = processBoundsOf(env);
-  const addresses = splitList(env.TPU_PROCESS_ADDRESSES).length;
+  const addresses = parseHosts(env.TPU_PROCESS_ADDRESSES)?.length ?? 0;
   if (processes?.variable !== "TPU_PROCESS_BOUNDS" || processes.count <= Math.max(hosts, addresses)) return undefined;
   const summary = `TPU_PROCESS_BOUNDS=${processes.text} makes a program wait for ${processes.count} processes, but TPU_PROCESS_ADDRESSES lists ${addresses}`;
   return { ...fail(summary, `export TPU_PROCESS_BOUNDS=1,1,1\n${LET_CHIPMUX_SET}`), outcome: "waits" };

@@ -3,6 +3,7 @@ import { plural } from "../../../common/text.js";
 import { type Check, fail, pass, warn } from "../../checkup.js";
 import { parseAcceleratorType, typeName } from "../accelerator-type.js";
 import type { Chip } from "../discover.js";
+import { malformedVariables } from "../slice-settings.js";
 import { processBoundsOf } from "./bounds.js";
 
 const MULTISLICE = ["MEGASCALE_COORDINATOR_ADDRESS", "MEGASCALE_NUM_SLICES", "MEGASCALE_SLICE_ID"];
@@ -18,11 +19,15 @@ const identity: Check<Chip> = {
     const { generation } = all[0] as Chip;
     const example = generation.types ? typeName(generation.types, all.length) : "TYPE";
     const setType = `export TPU_ACCELERATOR_TYPE=${example}\nOn a larger slice, give that type instead.`;
+    // The check of the bounds has better advice for those.
+    const malformed = malformedVariables(env).filter(({ name }) => !name.endsWith("_BOUNDS"));
+    if (malformed.length > 0) {
+      const names = malformed.map(({ name }) => name).join(" ");
+      return fail(malformed.map(({ problem }) => problem).join("; "), `unset ${names}\nOr correct what sets it.`);
+    }
     if (env.TPU_SKIP_MDS_QUERY && !env.TPU_ACCELERATOR_TYPE) {
       return warn("TPU_SKIP_MDS_QUERY is set without TPU_ACCELERATOR_TYPE, which torch_xla then needs", setType);
     }
-    if (env.TPU_WORKER_ID && !/^\d+$/.test(env.TPU_WORKER_ID))
-      return fail(`TPU_WORKER_ID=${env.TPU_WORKER_ID} is not a number`, "Set it to this host's index, from 0.");
     if (!slice) return undefined;
     const { type, hosts = 1, workerId } = slice;
     const stated = orUndefined(() => parseAcceleratorType(type));

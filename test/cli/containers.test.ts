@@ -17,7 +17,7 @@ test("the arguments survive a shell, and bring nothing of the caller's", async (
   expect(needs.arguments).toEqual(
     expect.arrayContaining(["--env=_VENODELIST=0 1", "--ulimit=memlock=-1:-1", "--network=host"]),
   );
-  expect(needs.env).toMatchObject({ MASTER_PORT: "8800", TPU_LOG_DIR: "/tmp/tpu_logs" });
+  expect(needs.env).toMatchObject({ MASTER_PORT: "20000", TPU_LOG_DIR: "/tmp/tpu_logs" });
   expect(needs.mounts).toContainEqual({
     hostPath: needs.env.PYTHONPATH,
     containerPath: needs.env.PYTHONPATH,

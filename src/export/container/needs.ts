@@ -5,7 +5,8 @@ import { orUndefined, usageError } from "../../common/errors.js";
 import { Machine } from "../../host/machine.js";
 import { discoverKind, type FoundDevice, kindOf, pickDevices } from "../../inventory/discovery.js";
 import { loadVendors, vendorOfKind } from "../../inventory/registry.js";
-import { attach } from "../../lease/attach.js";
+import { attach, leaseVariable } from "../../lease/attach.js";
+import { PORT_VARIABLES, RECORD_VARIABLE } from "../../lease/rendezvous.js";
 import type { Attachment } from "../../vendors/vendor.js";
 
 export interface ContainerPath {
@@ -33,7 +34,7 @@ export interface ContainerNeeds {
 }
 
 /** Vendors add to these, but the caller's values mean nothing to another image's programs. */
-const NOT_INHERITED = ["PYTHONPATH", "MASTER_PORT", "PET_MASTER_PORT"];
+const NOT_INHERITED = ["PYTHONPATH", ...PORT_VARIABLES];
 
 /** The host's devices, with a container's folders. */
 class ContainerView extends Machine {
@@ -75,6 +76,9 @@ export async function containerNeeds(
         ids.filter((id) => kindOf(id) === vendor.kind),
       );
       const attachment = await attach({ machine: view, vendor, all, isolated, joinSlice }, picked);
+      // With no lease and a network of its own, ports of ours could only set it at odds with peers on other hosts.
+      if (!attachment.hostNetwork && !machine.env[leaseVariable(vendor.kind)])
+        for (const name of [...PORT_VARIABLES, RECORD_VARIABLE]) delete attachment.env[name];
       return { ...attachment, nodes: nodesOf(machine, picked, attachment) };
     }),
   );

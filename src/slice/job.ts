@@ -102,7 +102,10 @@ export class SliceJob {
     const job = {
       submission_id: SUBMISSION_PREFIX + this.id,
       entrypoint: `exec ${shellJoin(["python3", "-c", boot, `gcs://${this.#channel.keyOf("plan")}`])}`,
-      metadata: runMetadata("doctor" in this.#plan ? DOCTOR_COMMAND : describeTask(this.#plan.task)),
+      metadata: runMetadata(
+        "doctor" in this.#plan ? DOCTOR_COMMAND : describeTask(this.#plan.task),
+        this.#plan.graceMs,
+      ),
     };
     await this.#client.text("api/jobs/", { method: "POST", body: JSON.stringify(job) });
     // Not part of the job's record, where everybody would see the values of its variables.

@@ -8,14 +8,16 @@ import { Channel, SUBMISSION_PREFIX } from "./ray/channel.js";
 import type { RayClient } from "./ray/client.js";
 import { allJobs, hasEnded, type RayJob, readJob } from "./ray/state.js";
 
+/** Beyond the run's own grace period. */
 const ORDERLY_STOP_MS = 60_000;
 /** For about this long after a run has ended, Ray still lists its job as running. */
 const DRIVER_EXIT_MS = 3000;
 export const DOCTOR_COMMAND = "slice doctor";
 
 /** What marks a Ray job as a run. */
-export function runMetadata(command: string): Record<string, string> {
-  return { chipmux: String(LOG_FORMAT), user: userName(ownUid()), command: truncate(command, 1000) };
+export function runMetadata(command: string, graceMs: number): Record<string, string> {
+  const user = userName(ownUid());
+  return { chipmux: String(LOG_FORMAT), user, command: truncate(command, 1000), graceMs: String(graceMs) };
 }
 
 /** The latest first. */
@@ -52,7 +54,8 @@ export async function findRun(client: RayClient, typedId: string | undefined, ac
 export async function stopRun(client: RayClient, id: string): Promise<void> {
   await new Channel(client, id).send("stop", "1");
   const submission = SUBMISSION_PREFIX + id;
-  const deadline = performance.now() + ORDERLY_STOP_MS;
+  const graceMs = Number((await readJob(client, submission)).metadata.graceMs) || 0;
+  const deadline = performance.now() + graceMs + ORDERLY_STOP_MS;
   while (!hasEnded(await readJob(client, submission))) {
     if (performance.now() > deadline) await client.text(`api/jobs/${submission}/stop`, { method: "POST" });
     await sleep(200);

@@ -65,6 +65,7 @@ export class Channel {
   async *records(follow = true): AsyncGenerator<LogRecord> {
     const outage = new Outage(this.#onNote);
     let job: RayJob | undefined;
+    let hasJustAnswered = false;
     for (;;) {
       try {
         if (!job?.driver_node_id || performance.now() - this.#statusAt > STATUS_EVERY_MS) {
@@ -73,12 +74,16 @@ export class Channel {
         }
         for await (const record of job.driver_node_id ? this.#catchUp(job) : []) {
           this.#activeAt = performance.now();
+          hasJustAnswered = true;
+          outage.end();
           yield record;
           if (record.type === "ended") return;
         }
         outage.end();
       } catch (error) {
-        await outage.endure(error);
+        // While a reader such as a pager holds us up, Ray cuts an answer after 30 s and closes idle connections.
+        if (!hasJustAnswered) await outage.endure(error);
+        hasJustAnswered = false;
         continue;
       }
       if (hasEnded(job)) return yield { type: "ended", error: this.#explainDeath(job).toJSON() };

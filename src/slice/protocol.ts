@@ -26,7 +26,7 @@ export type Task =
   | { type: "command"; command: readonly string[] }
   /** `args` and the result are V8's serialization, in base64. */
   | { type: "function"; module: string; name: string; args: string }
-  /** For ranks that Ray starts: the result is the variables to set, and as null those to unset. */
+  /** For ranks that Ray starts: the result has the variables to set, as null those to unset, and a `Guardianship`. */
   | { type: "environment" };
 
 export interface RetryPolicy {
@@ -108,7 +108,7 @@ type Relayed =
 
 export type FromAgent =
   | Relayed
-  | { type: "ready"; pid: number; ranks: number; ports: Ports; versions?: Record<string, string> }
+  | { type: "ready"; ranks: number; ports: Ports; versions?: Record<string, string> }
   | { type: "examined"; diagnosis: Diagnosis }
   /** Sent at once, while the rank's leftovers may still be ending. `what` follows the rank's name in a sentence. */
   | ({ type: "failing"; rank: number; what: string } & RankEnding)

@@ -15,7 +15,8 @@ test("a simulated cluster runs decorated functions and classes, mends itself, an
   try {
     const { folder } = await machine.json(up, as);
     expectRefusal(await machine.chipmux("slice up --sim v4-8"), 2, /another cluster is up/);
-    await expectToPass("Decorated");
+    // Ray reports a system error for each worker that its own handler ends.
+    expect(await expectToPass("Decorated")).not.toContain("The process receives a SIGTERM");
 
     // Its last test has killed a raylet.
     expect((await machine.chipmux(up)).code).toBe(0);

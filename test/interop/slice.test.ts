@@ -164,8 +164,9 @@ describe("a run", () => {
     expect(code).toBe(0);
   });
 
-  test("outlives its client when detached, keeps others waiting, and ends on `slice stop`", async () => {
-    const id = (await run("--slices 2 --detach", LINGER).finish()).stdout.trim();
+  test("outlives its client when detached, keeps others waiting, and is no success after `slice stop`", async () => {
+    const script = `trap "echo saved; exit 0" TERM; ${LINGER}`;
+    const id = (await run("--slices 2 --detach", script).finish()).stdout.trim();
     const follower = cluster.start("slice logs -f --ranks 2-3");
     expect(await running(follower)).toBe(1);
     expect((await cluster.chipmux("slice ls")).stdout).toMatch(new RegExp(`in use +${id}\n[^]*\n${id} .* running`));
@@ -174,7 +175,7 @@ describe("a run", () => {
     expect(await cluster.chipmux("slice stop", [])).toMatchObject({ code: 0, stdout: `Stopped ${id}.\n` });
     expect(await cluster.leftovers()).toEqual([]);
     expectRefusal(await follower.finish(), 1, /the run was stopped/);
-    expect(sortedLines((await cluster.chipmux(`slice logs ${id}`)).stdout)).toHaveLength(4);
+    expect((await cluster.chipmux(`slice logs ${id}`)).stdout.match(/\] (up|saved)/g)).toHaveLength(8);
   });
 });
 

@@ -25,6 +25,8 @@ from .rank import Rank, Sealed
 #: A process reads these as it starts, which is before a rank can be told anything.
 READ_AT_START = ("LD_", "PYTHON")
 PING_SECONDS = 1
+#: Beyond the grace period, for a guard's KILL to be heard of.
+KILL_SECONDS = 2
 
 
 @dataclass
@@ -45,6 +47,8 @@ class CallDriver(Driver):
         self.emit = print_note
         self.call = call
         self.ranks: list[Any] = []
+        #: An object ref for each rank, which resolves once it is under its guard.
+        self.entered: list[Any] = []
         self.results: list[Any] = []
         self.started = asyncio.Event()
         #: What the user's own code raised in the latest attempt.
@@ -52,27 +56,28 @@ class CallDriver(Driver):
         #: From when an instance is made until its owner lets it go.
         self.takes_calls = False
         self.has_notice = False
+        #: Whether the ranks have done all that was asked of them, so that nothing is cut short.
+        self.is_finished = False
 
     def read_upload(self, name: str) -> bytes:
         return Path(self.plan["runtime"]["path"]).read_bytes()
 
     async def attempt(self, number: int, wait: float | None, avoid: dict[str, float]) -> None:
-        self.raised, self.results = None, []
+        self.raised, self.results, self.entered = None, [], []
         reservation = await self.reserve(wait, avoid)
         async with Attempt(self.plan, number, reservation, self.read_upload, self.emit) as attempt:
             try:
                 self._start_ranks(attempt)
                 await attempt.prepare()
-                pids = await self._enter_leases(attempt)
+                await self._enter_leases(attempt)
                 await race(self._perform(attempt), until_notice(attempt))
                 if (loss := attempt.gang.loss) and not self.results:
                     self.note(f"{loss.host} is being preempted; sent SIGTERM to every rank")
                     self.has_notice = True
-                    await race(self._let_ranks_save(attempt, pids), until_trouble(attempt))
+                    await race(self._let_ranks_save(attempt), until_trouble(attempt))
                     raise loss
             finally:
-                for rank in self.ranks:
-                    ray.kill(rank)
+                await self._end_ranks(attempt)
 
     def _start_ranks(self, attempt: Attempt) -> None:
         env = self.plan["env"]
@@ -88,39 +93,70 @@ class CallDriver(Driver):
     def _host_index(self, attempt: Attempt, rank: int) -> int:
         return rank * len(attempt.hosts) // len(self.ranks)
 
-    async def _enter_leases(self, attempt: Attempt) -> dict[int, Any]:
-        """Returns an object ref for the process id of each rank."""
+    async def _enter_leases(self, attempt: Attempt) -> None:
         places: list[Any] = []
         await attempt.perform({"type": "environment"}, places.append)
-        pids = {}
-        for place in places:
-            rank = place["rank"]
-            agent = attempt.ready[self._host_index(attempt, rank)]["pid"]
-            pids[rank] = self.ranks[rank].enter.remote(agent, place["value"], self.plan["env"])
-        return pids
+        self.entered = [
+            self.ranks[place["rank"]].enter.remote(place["value"], self.plan["env"])
+            for place in places
+        ]
 
-    async def _let_ranks_save(self, attempt: Attempt, pids: dict[int, Any]) -> None:
+    async def _end_ranks(self, attempt: Attempt) -> None:
+        """Ray's kill gives no grace, to a rank or to its children, so it comes last."""
+
+        async def end(rank: Any) -> None:
+            with contextlib.suppress(RayError):
+                # An instance that is cut short may save in its handler, even between calls.
+                while self.call.makes_instance and not self.is_finished:
+                    await rank.ping.remote()
+                    await asyncio.sleep(PING_SECONDS / 10)
+                await rank.leave.remote()
+            ray.kill(rank)
+
+        try:
+            if self.entered:
+                if not self.is_finished:
+                    attempt.gang.broadcast({"type": "stop"})
+                seconds = self.plan["graceMs"] / 1000 + KILL_SECONDS
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(asyncio.gather(*map(end, self.ranks)), seconds)
+        finally:
+            for rank in self.ranks:
+                ray.kill(rank)
+
+    async def _let_ranks_save(self, attempt: Attempt) -> None:
         """One rank's end does not stop the others now."""
 
-        async def until_done(rank: int) -> None:
+        async def until_done(rank: Any) -> None:
             with contextlib.suppress(RayError):
-                await attempt.gang.terminate(self._host_index(attempt, rank), pids[rank])
-                await self.ranks[rank].ping.remote()
+                await rank.ping.remote()
                 # An instance may save in a later call.
                 while self.takes_calls:
                     await asyncio.sleep(PING_SECONDS)
-                    await self.ranks[rank].ping.remote()
+                    await rank.ping.remote()
+
+        async def save() -> None:
+            # A guard finds only a rank that has entered.
+            await asyncio.gather(*self.entered, return_exceptions=True)
+            attempt.gang.broadcast({"type": "notice"})
+            await asyncio.gather(*map(until_done, self.ranks))
 
         with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*map(until_done, pids)), NOTICE_SECONDS)
+            await asyncio.wait_for(save(), NOTICE_SECONDS)
 
     async def _perform(self, attempt: Attempt) -> None:
+        # A rank that has died is named below. One that could not enter must run nothing.
+        for outcome in await asyncio.gather(*self.entered, return_exceptions=True):
+            if isinstance(outcome, RayTaskError):
+                message = f"a rank could not be put under its guard: {outcome.cause}"
+                raise SliceError("CLUSTER_FAILED", message, "Start Ray with `ulimit -x unlimited`.")
         call = self.call
         if not call.makes_instance:
             self.started.set()
             self.results = await self._on_every_rank(
                 attempt, "run", call.target, *call.args, **call.kwargs
             )
+            self.is_finished = True
             return
         await self._on_every_rank(attempt, "construct", call.target, *call.args, **call.kwargs)
         self.takes_calls = True
@@ -158,6 +194,7 @@ class Conductor:
         self._driver = CallDriver(plan, call)
         self._work = asyncio.create_task(self._run())
         self._awaited = asyncio.Semaphore(0)
+        self._is_cancelled = False
         await race(self._driver.started.wait(), self._work_ends())
         if not self._driver.started.is_set():
             await self._work
@@ -166,7 +203,12 @@ class Conductor:
     async def result(self, rank: int) -> Sealed:
         """It waits until the slices are free. Cancelling it stops every rank."""
         self._awaited.release()
-        await self._work
+        try:
+            await asyncio.shield(self._work)
+        except asyncio.CancelledError:
+            self._cancel()
+            await self._work_ends()
+            raise
         return Sealed(self._driver.results[rank])
 
     async def until_all_awaited(self) -> None:
@@ -186,11 +228,18 @@ class Conductor:
         """`after` has object refs to wait for first, whose failure is no reason to stay."""
         await asyncio.gather(*after, return_exceptions=True)
         self._driver.takes_calls = False
+        self._driver.is_finished |= bool(after)
         # A rank that ends at the notice raises in the caller, whose exit must not cut short the
         # saving of the others. An instance is not retried, so the work then ends by itself.
         if not (self._driver.has_notice and self._driver.call.makes_instance):
-            self._work.cancel()
+            self._cancel()
         await self._work_ends()
+
+    def _cancel(self) -> None:
+        # A second time would cut the grace period short.
+        if not self._is_cancelled:
+            self._is_cancelled = True
+            self._work.cancel()
 
     async def _work_ends(self) -> None:
         await asyncio.wait([self._work])

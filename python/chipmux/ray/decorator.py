@@ -40,6 +40,7 @@ def remote(
     wait: float | None = None,
     retries: int = 0,
     host_retries: int = 10,
+    grace: float | None = None,
 ) -> Callable[[Any], Callable[..., Any]]:
     """Runs a function, or keeps an instance of a class, on every host of whole TPU slices.
 
@@ -54,6 +55,7 @@ def remote(
             if the cluster lacks them.
         retries: How often a function starts again after a rank has failed.
         host_retries: How often a function starts again after a host is lost.
+        grace: Seconds between TERM and KILL, when ranks are stopped. The default is 3.
     """
     slice_type, slices = parse_topology(topology)
     flags = [
@@ -64,6 +66,7 @@ def remote(
         *([] if multislice else ["--replicas"]),
         *(["--per-chip"] if device_mode else []),
         *([] if wait is None else [f"--wait={min(wait, LONGEST_WAIT_SECONDS)}s"]),
+        *([] if grace is None else [f"--grace={grace}s"]),
     ]
     request = Request(flags, parse_variables(env or {}))
 

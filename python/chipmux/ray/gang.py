@@ -61,10 +61,6 @@ class Gang:
         for index in self._started:
             self.send(index, message)
 
-    async def terminate(self, index: int, pid: Any) -> None:
-        """Sends TERM to a process that the host's agent has not started."""
-        await self._actors[index].terminate.remote(pid)
-
     async def close(self) -> None:
         """Returns once every host that still answers has ended its ranks and its lease."""
         self._closing = True

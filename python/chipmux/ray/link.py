@@ -10,7 +10,6 @@ import contextlib
 import fcntl
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import tempfile
@@ -96,10 +95,6 @@ class Link:
     async def send(self, line: bytes) -> None:
         if not self.writer.is_closing():
             self.writer.write(line)
-
-    async def terminate(self, pid: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGTERM)
 
     async def read(self) -> bytes | str:
         """What the agent has written, which may be nothing. At its end, text that says why."""

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
+import importlib.util
 import inspect
 import os
 import pickle
-import signal
-import threading
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ray
+
+from .tree import GuardedTree
 
 
 @dataclass
@@ -28,13 +26,14 @@ class Sealed:
         return pickle.loads, (self.pickled,)
 
 
-def end_with(agent: int) -> None:
-    """The agent's end is the lease's. On a host that is lost or cut off, Ray would be too late."""
-    stat = Path(f"/proc/{agent}/stat")
-    with contextlib.suppress(OSError):
-        while stat.read_text().rpartition(") ")[2][0] != "Z":
-            time.sleep(0.2)
-    os.kill(os.getpid(), signal.SIGKILL)
+def load_hook(path: str) -> None:
+    spec: Any = importlib.util.spec_from_file_location("chipmux_launch_hook", path)
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+def join_folders(*lists: str | None) -> str:
+    folders = ":".join(filter(None, lists)).split(":")
+    return ":".join(dict.fromkeys(filter(None, folders)))
 
 
 class Rank:
@@ -43,18 +42,24 @@ class Rank:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
 
-    def enter(self, agent: int, changes: Mapping[str, str | None], own: Mapping[str, str]) -> int:
-        """Returns its process id, for a signal: no call gets through while it is busy."""
-        threading.Thread(target=end_with, args=[agent], daemon=True).start()
-        # Ray may have put a runtime environment's folders on this one, which stay ahead.
-        folders = f"{os.environ.get('PATH')}:{changes.get('PATH') or ''}".split(":")
-        path = ":".join(dict.fromkeys(filter(None, folders)))
-        for name, value in {**changes, "PATH": path, **own}.items():
+    def enter(self, place: Mapping[str, Any], own: Mapping[str, str]) -> None:
+        self._tree = GuardedTree(place["guard"], place["mark"])
+        changes = place["changes"]
+        # Ray may have put a runtime environment's folders on these, which stay ahead of the host's.
+        path = join_folders(os.environ.get("PATH"), changes.get("PATH"))
+        hook, _, others = changes["PYTHONPATH"].partition(":")
+        python_path = join_folders(hook, os.environ.get("PYTHONPATH"), others)
+        for name, value in {**changes, "PATH": path, **own, "PYTHONPATH": python_path}.items():
             if value is None:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-        return os.getpid()
+        # This interpreter started before the hook was on its path.
+        load_hook(f"{hook}/sitecustomize.py")
+
+    def leave(self) -> None:
+        """Returns once all that the user's code has left running has ended."""
+        self._tree.stop_the_others()
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bytes:
         pickled: bytes = ray.cloudpickle.dumps(self._finish(function(*args, **kwargs)))

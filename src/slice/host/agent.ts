@@ -8,6 +8,7 @@ import { raiseMemlockLimit } from "../../host/spawn.js";
 import { acquire, type Grant, throwIfAborted } from "../../lease/acquire.js";
 import { resolveRequest } from "../../lease/request.js";
 import type { Chip } from "../../vendors/tpu/discover.js";
+import { hookVariables } from "../../vendors/tpu/launch-hook.js";
 import { selectChips } from "../../vendors/tpu/selection.js";
 import type { Coordinator, Place, Plan, Task } from "../protocol.js";
 import { firstRank, rankVariables } from "../rank-variables.js";
@@ -63,7 +64,7 @@ export class Agent {
     const [versions, ports] = await Promise.all([frameworkVersions(program, env), freePorts()]);
     const terms = { locks: grant.fds, graceMs };
     this.#ranks = range(perChip ? this.#chips : 1).map((local) => new Rank(this.#firstRank + local, terms, this.#send));
-    await this.#send({ type: "ready", pid: process.pid, ranks: this.#ranks.length, versions, ports });
+    await this.#send({ type: "ready", ranks: this.#ranks.length, versions, ports });
   }
 
   async start(task: Task, coordinator: Coordinator): Promise<void> {
@@ -77,7 +78,7 @@ export class Agent {
       const env = this.#environment(grant, { ...places[local], ...own });
       if (task.type === "command") return rank.runCommand(task.command, env);
       if (task.type === "function") return rank.callFunction(task, env);
-      return this.#send({ type: "result", rank: this.#firstRank + local, exitCode: 0, value: this.#changesIn(env) });
+      return rank.guardActor(this.#changesIn(env));
     };
     await Promise.all(this.#ranks.map(perform));
   }
@@ -144,7 +145,8 @@ export class Agent {
   #environment({ env }: Grant, place: Environment = {}): Environment {
     // Python holds back what it prints to a pipe.
     const ours = { PATH: `${env.PATH}:${packagePath("bin")}`, PWD: process.cwd(), PYTHONUNBUFFERED: "1" };
-    return { ...env, ...ours, ...place, ...this.#plan.env };
+    const whole = { ...env, ...ours, ...place, ...this.#plan.env };
+    return { ...whole, ...hookVariables(whole) };
   }
 
   #changesIn(env: Environment): Record<string, string | null> {

@@ -1,4 +1,5 @@
 import { writeSync } from "node:fs";
+import { Socket } from "node:net";
 import { orUndefined, toChipmuxError } from "../../common/errors.js";
 import { requireExecutable } from "../../host/executables.js";
 import { exitProcess } from "../../host/native.js";
@@ -7,7 +8,7 @@ import { ForegroundCommand } from "../../job/foreground.js";
 import { SignalRelay } from "../../job/signal-relay.js";
 import type { RankEnding } from "../protocol.js";
 import type { GuardOrder } from "./guarded.js";
-import { giveNotice } from "./notice.js";
+import { firstToBeTold, giveNotice } from "./notice.js";
 
 // Supervises one rank's process tree, as `chipmux run` does a job's. The other side is guarded.ts.
 
@@ -23,7 +24,12 @@ function report(ending: RankEnding): Promise<unknown> {
   return new Promise((resolve) => process.send?.(ending, resolve));
 }
 
-async function guard({ command, env, fds, graceMs }: Extract<GuardOrder, { type: "run" }>): Promise<void> {
+async function guard({ command, env, fds, outputFds, graceMs }: Extract<GuardOrder, { type: "run" }>): Promise<void> {
+  process.once("disconnect", () => {
+    // With the agent dead and nobody reading, a rank that prints as it saves would die of a broken pipe.
+    for (const fd of outputFds) new Socket({ fd, writable: false }).on("error", () => {}).resume();
+    void running?.stop();
+  });
   try {
     const spawn = {
       file: requireExecutable(command[0] as string, env),
@@ -46,7 +52,5 @@ async function guard({ command, env, fds, graceMs }: Extract<GuardOrder, { type:
 process.on("message", (order: GuardOrder) => {
   if (order.type === "run") void guard(order);
   else if (order.type === "stop") void running?.stop();
-  else running?.spare(giveNotice(running.tree, order.signal));
+  else running?.spare(giveNotice(firstToBeTold(running.tree.members(), order.signal), order.signal));
 });
-
-process.once("disconnect", () => running?.stop());

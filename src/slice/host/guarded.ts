@@ -11,7 +11,7 @@ import { createPipe } from "../../host/spawn.js";
 import type { RankEnding, Stream } from "../protocol.js";
 
 export type GuardOrder =
-  | { type: "run"; command: readonly string[]; env: Environment; fds: number[]; graceMs: number }
+  | { type: "run"; command: readonly string[]; env: Environment; fds: number[]; outputFds: number[]; graceMs: number }
   | { type: "notice"; signal: NodeJS.Signals }
   | { type: "stop" };
 
@@ -40,8 +40,9 @@ export class GuardedCommand {
   constructor({ command, env, locks, graceMs, takesCalls, onOutput }: Launch) {
     // Node's own "pipes" are sockets, through which a script cannot write to /dev/stderr.
     const pipes = { stdout: createPipe(), stderr: createPipe() };
+    const passed = [...locks, pipes.stdout.readEnd, pipes.stderr.readEnd];
     const guard = spawn(process.execPath, [packagePath("dist", "slice-guard.cjs")], {
-      stdio: ["ignore", pipes.stdout.writeEnd, pipes.stderr.writeEnd, "ipc", takesCalls ? "pipe" : "ignore", ...locks],
+      stdio: ["ignore", pipes.stdout.writeEnd, pipes.stderr.writeEnd, "ipc", takesCalls ? "pipe" : "ignore", ...passed],
       env: {},
       detached: true,
     });
@@ -51,8 +52,9 @@ export class GuardedCommand {
       for await (const text of new Socket({ fd: readEnd, writable: false }).setEncoding("utf8"))
         await onOutput(stream as Stream, text);
     });
-    const fds = [...(takesCalls ? [CALLS_FD] : []), ...locks.map((_, index) => CALLS_FD + 1 + index)];
-    this.#order({ type: "run", command, env, fds, graceMs });
+    const numbers = passed.map((_, index) => CALLS_FD + 1 + index);
+    const fds = [...(takesCalls ? [CALLS_FD] : []), ...numbers.slice(0, locks.length)];
+    this.#order({ type: "run", command, env, fds, outputFds: numbers.slice(locks.length), graceMs });
 
     const exit = deferred<RankEnding>();
     const gone = deferred();

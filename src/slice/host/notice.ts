@@ -3,25 +3,46 @@ import { basename } from "node:path";
 import { orUndefined } from "../../common/errors.js";
 import { liveProcesses, type ProcessStat } from "../../host/processes.js";
 import { maskIncludes, signalProcess } from "../../host/signals.js";
-import type { ProcessTree } from "../../job/process-tree.js";
 
 const SHELL = /^((ba|da|z|k|a)?sh|busybox)$/;
 
 /**
- * Tells a rank of a preemption, although a script may stand between its first process and the program that can save.
- * Shells get the signal so that they go no further. What a program that handles it has started is its own to tell:
- * a data loader's workers would die of it, and fail the save.
- * @returns The processes that handle the signal.
+ * Those of a rank's processes that are told of a preemption at once. It is all of them but two sorts, whose death would
+ * fail the save: what a program that handles the signal has started, such as a data loader's workers, and what such a
+ * program writes to, such as `tee`. Those get TERM when it has ended, or when the rank is stopped.
+ * @param members Parents first.
  */
-export function giveNotice(tree: ProcessTree, signal: NodeJS.Signals): ProcessStat[] {
-  const lookedAfter = new Set<number>();
-  const recipients = tree.members().flatMap((member) => {
-    const { pid, parentPid } = member;
-    const handles = maskIncludes(liveProcesses.statusField(pid, "SigCgt"), signal);
-    const isShell = SHELL.test(basename(orUndefined(() => readlinkSync(`/proc/${pid}/exe`)) ?? ""));
-    if (lookedAfter.has(parentPid) || (handles && !isShell)) lookedAfter.add(pid);
-    return !lookedAfter.has(parentPid) && (handles || isShell || pid === tree.leaderPid) ? { member, handles } : [];
-  });
-  for (const { member } of recipients) signalProcess(member, signal);
-  return recipients.filter(({ handles }) => handles).map(({ member }) => member);
+export function firstToBeTold(members: readonly ProcessStat[], signal: NodeJS.Signals): ProcessStat[] {
+  const savers = new Set<number>();
+  const helpers = new Set<number>();
+  for (const member of members) {
+    if (savers.has(member.parentPid) || helpers.has(member.parentPid)) helpers.add(member.pid);
+    else if (handles(member, signal) && !isShell(member)) savers.add(member.pid);
+  }
+  const carriesOutput = (member: ProcessStat) =>
+    savers.size > 0 && !handles(member, signal) && !isShell(member) && linkOf(member, "fd/0").startsWith("pipe:");
+  return members.filter((member) => !helpers.has(member.pid) && !carriesOutput(member));
+}
+
+/** @returns Those that handle the signal. */
+export function giveNotice(recipients: readonly ProcessStat[], signal: NodeJS.Signals): ProcessStat[] {
+  const handlers = recipients.filter((recipient) => handles(recipient, signal));
+  for (const recipient of recipients) {
+    signalProcess(recipient, signal);
+    // A suspended process acts on nothing until it is continued.
+    signalProcess(recipient, "SIGCONT");
+  }
+  return handlers;
+}
+
+function handles({ pid }: ProcessStat, signal: NodeJS.Signals): boolean {
+  return maskIncludes(liveProcesses.statusField(pid, "SigCgt"), signal);
+}
+
+function isShell(member: ProcessStat): boolean {
+  return SHELL.test(basename(linkOf(member, "exe")));
+}
+
+function linkOf({ pid }: ProcessStat, name: string): string {
+  return orUndefined(() => readlinkSync(`/proc/${pid}/${name}`)) ?? "";
 }

@@ -3,6 +3,7 @@ import { settlesWithin } from "../../common/async.js";
 import { packagePath } from "../../common/package.js";
 import type { Environment } from "../../host/host.js";
 import type { FromAgent, RankEnding, Task } from "../protocol.js";
+import { ActorGuard } from "./actor-guard.js";
 import { describeEnding, GuardedCommand, type Launch } from "./guarded.js";
 
 export type Send = (message: FromAgent) => Promise<void>;
@@ -22,6 +23,7 @@ export class Rank {
   /** Kept between calls, for its state. */
   #caller?: Caller;
   #call?: Promise<void>;
+  #actor?: ActorGuard;
 
   constructor(rank: number, terms: Pick<Launch, "locks" | "graceMs">, send: Send) {
     this.#rank = rank;
@@ -43,18 +45,30 @@ export class Rank {
     return this.#call;
   }
 
+  /** For a rank that Ray starts. Its result says which variables to change, and how to come under its guard. */
+  async guardActor(changes: Record<string, string | null>): Promise<void> {
+    this.#actor = new ActorGuard(this.#terms);
+    await this.#send({
+      type: "result",
+      rank: this.#rank,
+      exitCode: 0,
+      value: { changes, ...(await this.#actor.ready) },
+    });
+  }
+
   giveNotice(signal: NodeJS.Signals): void {
-    for (const process of [this.#command, this.#caller?.process]) process?.giveNotice(signal);
+    for (const process of [this.#command, this.#caller?.process, this.#actor]) process?.giveNotice(signal);
   }
 
   /** Ends the task. A function gets the grace period to return, since stopping it costs the rank its state. */
   async stop(): Promise<void> {
     void this.#command?.stop();
+    void this.#actor?.stop();
     if (this.#call && !(await settlesWithin(this.#call, this.#terms.graceMs))) await this.#caller?.process.stop();
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.#command?.stop(), this.#caller?.process.stop()]);
+    await Promise.all([this.#command?.stop(), this.#caller?.process.stop(), this.#actor?.stop()]);
   }
 
   #launch(command: readonly string[], env: Environment, takesCalls = false): GuardedCommand {

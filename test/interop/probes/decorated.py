@@ -16,7 +16,32 @@ import ray
 from chipmux.ray import SliceError, remote
 
 ONE, BOTH = {"v4-16": 1}, {"v4-16": 2}
+NO_METADATA = {"GCE_METADATA_IP": "127.0.0.1:1"}
 ROOTS = sorted(Path(os.environ["RAY_TMPDIR"]).glob("slice-*/*"))
+
+
+#: Takes longer to save than Ray would allow it, or the default grace period.
+SAVER = """import pathlib, signal, sys, time
+def save(*_):
+    time.sleep(4)
+    pathlib.Path(sys.argv[1]).write_text("saved")
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+pathlib.Path(sys.argv[1]).write_text("started")
+time.sleep(900)"""
+
+
+def litter() -> None:
+    """Leaves an orphan in a session of its own, which has no environment to be known by."""
+    subprocess.run(["env", "-i", "sh", "-c", "setsid sleep 900 &"], check=True)
+
+
+def start_saver(file: Path) -> subprocess.Popen:
+    script = 'trap : TERM; "$0" -c "$1" "$2"'
+    saver = subprocess.Popen(["sh", "-c", script, sys.executable, SAVER, file])
+    while not file.exists():
+        time.sleep(0.1)
+    return saver
 
 
 def chipmux(root: Path, *args: str) -> list[str]:
@@ -40,7 +65,7 @@ def leftovers() -> list[str]:
             titles.append(f"{path.parent.name} {path.read_text()}".replace("\0", " ").strip())
         except OSError:
             pass
-    ours = ("ray::Rank", "ray::Link", "ray::Conductor", "slice-agent.cjs")
+    ours = ("ray::Rank", "ray::Link", "ray::Conductor", "slice-agent.cjs", "-guard.js", "sleep 900")
     return [
         *(group["name"] for group in groups if group["state"] != "REMOVED"),
         *(title for title in titles if any(name in title for name in ours)),
@@ -91,6 +116,7 @@ class Decorated(LeavesNothing):
     def test_each_call_runs_once_on_each_leased_host(self) -> None:
         @remote(topology=ONE, env={"STEPS": 3, "LD_LIBRARY_PATH": "/early"})
         def where(first: int, second: str, *, timeout: int) -> tuple:
+            litter()
             at_start = Path("/proc/self/environ").read_bytes()
             return (
                 (first, second, timeout),
@@ -108,7 +134,7 @@ class Decorated(LeavesNothing):
         self.assertEqual([states(root) for root in ROOTS], [{"free"}] * 4)
 
     def test_multislice_ranks_join_in_one_psum(self) -> None:
-        @remote(topology=BOTH, multislice=True, env={"JAX_PLATFORMS": "cpu"})
+        @remote(topology=BOTH, multislice=True, env={"JAX_PLATFORMS": "cpu", **NO_METADATA})
         def total() -> tuple:
             import jax
 
@@ -116,6 +142,8 @@ class Decorated(LeavesNothing):
             jax.distributed.initialize(num_processes=size, process_id=rank)
             summed = jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(jax.numpy.array([rank + 1]))
             names = "MEGASCALE_SLICE_ID", "MEGASCALE_NUM_SLICES", "MEGASCALE_COORDINATOR_ADDRESS"
+            # On a TPU it would ask the metadata server for this, which has no answer here.
+            assert jax._src.clusters.cloud_tpu_cluster.get_tpu_env_value("MEGASCALE_OTHER") is None
             return int(summed[0]), *variables(*names)
 
         self.assertEqual(ray.get(total()), [(10, n, "2", "127.0.1.1:8081") for n in "0011"])
@@ -142,6 +170,25 @@ class Decorated(LeavesNothing):
             with self.assertRaisesRegex(ValueError, "ValueError: attempt 1"):
                 ray.get(ref, timeout=120)
 
+    def test_a_failure_gives_the_other_ranks_and_their_children_the_grace_period(self) -> None:
+        @remote(topology=BOTH, multislice=True, grace=30)
+        def fail(folder: Path) -> None:
+            rank = os.environ["CHIPMUX_RANK"]
+            if rank == "0":
+                while len(list(folder.iterdir())) < 3:
+                    time.sleep(0.1)
+                raise ValueError("failed")
+            if rank == "1":
+                sys.argv[1:] = [folder / rank]
+                exec(SAVER, {})
+            start_saver(folder / rank).wait()
+
+        folder = Path("graceful").resolve()
+        folder.mkdir()
+        with self.assertRaisesRegex(ValueError, "failed"):
+            ray.get(fail(folder), timeout=120)
+        self.assertEqual([file.read_text() for file in folder.iterdir()], ["saved"] * 3)
+
     def test_instances_keep_their_state_and_their_slices_to_themselves(self) -> None:
         @remote(topology=ONE)
         class Counter:
@@ -156,6 +203,7 @@ class Decorated(LeavesNothing):
                 return os.environ["TPU_NAME"]
 
             def crash(self) -> None:
+                litter()
                 if os.environ["CHIPMUX_RANK"] == "1":
                     os.kill(os.getpid(), signal.SIGSEGV)
                 time.sleep(600)
@@ -189,7 +237,13 @@ class Decorated(LeavesNothing):
 
     def test_a_killed_caller_leaves_nothing(self) -> None:
         script = """import chipmux.ray, os, time
-chipmux.ray.remote("v4-16")(lambda: time.sleep(600))()
+def work():
+    os.system(f"setsid sleep 900 & touch {littered}")
+    time.sleep(600)
+littered = os.path.abspath("littered")
+refs = chipmux.ray.remote("v4-16")(work)()
+while not os.path.exists(littered):
+    time.sleep(0.1)
 os.kill(os.getpid(), 9)"""
         self.assertEqual(subprocess.run([sys.executable, "-c", script]).returncode, -9)
 
@@ -229,7 +283,11 @@ class Preempted(LeavesNothing):
         @remote(topology=ONE)
         def train(started: Path, saved: Path) -> str:
             if os.environ["CHIPMUX_ATTEMPT"] == "1":
-                return saved.read_text()
+                return f"{saved.read_text()}, child {saved.with_name('child').read_text()}"
+            if os.environ["CHIPMUX_RANK"] == "0":
+                start_saver(saved.with_name("child"))
+            while not saved.with_name("child").exists():
+                time.sleep(0.1)
             work_until_notice(started)
             time.sleep(5)
             saved.write_text("saved")
@@ -239,7 +297,7 @@ class Preempted(LeavesNothing):
         started.touch()
         refs = train(started, saved)
         preempt_once_started(self, started)
-        self.assertEqual(ray.get(refs, timeout=120), ["saved"] * 2)
+        self.assertEqual(ray.get(refs, timeout=120), ["saved, child saved"] * 2)
 
     def test_an_instance_takes_calls_after_the_notice_until_its_time_is_up(self) -> None:
         @remote(topology=ONE)

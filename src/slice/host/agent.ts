@@ -154,6 +154,7 @@ export class Agent {
     const changed = Object.keys({ ...inherited, ...env }).filter(
       (name) => env[name] !== inherited[name] && name !== "PWD",
     );
-    return Object.fromEntries([...changed, ...SET_BY_RAY].map((name) => [name, env[name] ?? null]));
+    // The rank finds the start-up hook by PYTHONPATH, even if Ray was started with the same.
+    return Object.fromEntries([...changed, ...SET_BY_RAY, "PYTHONPATH"].map((name) => [name, env[name] ?? null]));
   }
 }

@@ -181,7 +181,12 @@ class Acquisition {
       lease.release();
     };
     try {
-      const attachment = withLeaseVariables(await attach(request, devices), request, id, record.devices);
+      const attachment = withLeaseVariables(
+        await attach(request, devices, purpose.command),
+        request,
+        id,
+        record.devices,
+      );
       throwIfAborted(purpose.signal, lease.file);
       return {
         id,

@@ -1,6 +1,9 @@
+import { becomesTrue } from "../common/async.js";
 import { hashOf } from "../common/hash.js";
 import { libc } from "./native.js";
 import { liveProcesses, type ProcessStat } from "./processes.js";
+import { signalProcess } from "./signals.js";
+import { askAllToStop } from "./stopping.js";
 
 // Finds what a job has started once no parent is left to go by. Descriptors can be closed and environments cleared,
 // but every process inherits its limits, and anybody may read them. Linux has ignored the limit on file locks since
@@ -9,7 +12,10 @@ import { liveProcesses, type ProcessStat } from "./processes.js";
 /** gVisor refuses the first. The second is just as idle, but schedulers set it, so it is only a reserve. */
 const RLIMITS = { "Max file locks": 10, "Max resident set": 5 };
 
-function limitFor(lineage: string): bigint {
+const KILL_INTERVAL_MS = 50;
+
+/** For a process that joins a lineage by setting its own limit on file locks. */
+export function limitFor(lineage: string): bigint {
   return (1n << 48n) | BigInt.asUintN(48, hashOf(lineage));
 }
 
@@ -31,7 +37,7 @@ export function withLineage<T>(lineage: string | undefined, start: () => T): T {
   }
 }
 
-/** The running processes of a lineage, and whatever is below them. */
+/** The running processes of a lineage, and whatever is below them, parents first. */
 export function findLineage(lineage: string): ProcessStat[] {
   const wanted = limitFor(lineage);
   const look = () => liveProcesses.pids().filter((pid) => hasLimit(pid, wanted));
@@ -39,6 +45,15 @@ export function findLineage(lineage: string): ProcessStat[] {
   const first = look();
   const pids = first.length > 0 ? first : look();
   return pids.length > 0 ? liveProcesses.families(pids).filter(({ zombie }) => !zombie) : [];
+}
+
+/** TERM, then KILL after `graceMs`. Returns only when none of it is left. */
+export async function stopLineage(lineage: string, graceMs: number): Promise<void> {
+  askAllToStop(findLineage(lineage));
+  const isOver = () => findLineage(lineage).length === 0;
+  for (let patienceMs = graceMs; !(await becomesTrue(isOver, patienceMs)); patienceMs = KILL_INTERVAL_MS) {
+    for (const member of findLineage(lineage)) signalProcess(member, "SIGKILL");
+  }
 }
 
 const limit = new BigUint64Array(2);

@@ -2,7 +2,7 @@ import { closeSync } from "node:fs";
 import { constants } from "node:os";
 import { errnoOf } from "../common/errors.js";
 import { libc, systemError } from "./native.js";
-import { liveProcesses, type ProcessId, type ProcessStat } from "./processes.js";
+import { liveProcesses, type ProcessId } from "./processes.js";
 
 const SYS_PIDFD_SEND_SIGNAL = 424;
 const SYS_PIDFD_OPEN = 434;
@@ -51,18 +51,6 @@ export function signalProcess(target: ProcessId, signal: NodeJS.Signals | 0): De
 export function askToStop(target: ProcessId): void {
   signalProcess(target, "SIGTERM");
   signalProcess(target, "SIGCONT");
-}
-
-/**
- * Asks each of a tree's processes to stop. PyTorch's data loaders are left to the program that has started them: it
- * fails when one of them dies, which would cost it the checkpoint that it is saving.
- */
-export function askAllToStop(processes: readonly ProcessStat[]): void {
-  const pids = new Set(processes.map(({ pid }) => pid));
-  for (const member of processes) {
-    if (member.name === "pt_data_worker" && pids.has(member.parentPid)) signalProcess(member, "SIGCONT");
-    else askToStop(member);
-  }
 }
 
 /** Takes a signal's default action although this process listens for it. Returns if it survives or is continued. */

@@ -3,8 +3,9 @@ import { formatDuration } from "../common/duration.js";
 import { ChipmuxError, errnoOf, isShortage } from "../common/errors.js";
 import { plural, truncate } from "../common/text.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
-import { askAllToStop, signalExitCode } from "../host/signals.js";
+import { signalExitCode } from "../host/signals.js";
 import type { ReapedChild, SpawnOptions } from "../host/spawn.js";
+import { askAllToStop } from "../host/stopping.js";
 import type { Cancellation } from "../inventory/record.js";
 import type { Limits } from "./options.js";
 import { ProcessTree } from "./process-tree.js";
@@ -150,8 +151,7 @@ export class ForegroundCommand {
         `the command has ended; waiting for ${this.#describeLeftovers()} that it left running, which --no-linger would stop`,
       );
     } else if (!hasSettled && this.#phase === "settling") {
-      const hint = linger === "afterSuccess" && !toldToEnd ? "; --linger would wait for them" : "";
-      this.#warn(`stopping ${this.#describeLeftovers()} that the command left behind${hint}`);
+      this.#warn(`stopping ${this.#describeLeftovers()} that the command left behind`);
       // They have had their TERM, and a second would cut a save short.
       if (toldToEnd && received.signal === "SIGTERM") this.#killAfter(graceMs);
       else void this.stop();

@@ -1,7 +1,8 @@
 import { deferred } from "../common/async.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
-import { askAllToStop, signalProcess } from "../host/signals.js";
+import { signalProcess } from "../host/signals.js";
 import { becomeSubreaper, type ReapedChild, reapChild, type SpawnOptions, spawnProcess } from "../host/spawn.js";
+import { askAllToStop } from "../host/stopping.js";
 import { companions } from "./companion.js";
 
 const KILL_INTERVAL_MS = 50;

@@ -32,6 +32,8 @@ export interface ReserveOptions extends ClusterOptions {
   wait?: Duration;
   /** How long processes get between TERM and KILL. The default is 3 s. */
   grace?: Duration;
+  /** `false` stops what a successful command leaves running. By default it is waited for. */
+  linger?: boolean;
   /** How long a host may stay silent before it counts as lost. The default is 12 s. */
   hostTimeout?: Duration;
   /** What every rank is sent when a host has notice of preemption. The default is `SIGTERM`. */
@@ -79,6 +81,7 @@ const reserveSchema = v.object({
   setup: v.optional(withoutNul),
   wait: duration,
   grace: duration,
+  linger: v.optional(v.boolean()),
   hostTimeout: duration,
   preemptSignal: v.optional(v.string()),
   capture: v.optional(v.boolean()),

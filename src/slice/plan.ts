@@ -42,7 +42,17 @@ export class Draft {
   /** A reservation has no `retries`, as its state cannot be made again. */
   constructor(options: SliceRunOptions, { retries = true } = {}) {
     checkSliceOptions(options, retries);
-    const { type, slices = 1, replicas = false, perChip = false, env = {}, upload = ".", setup, wait } = options;
+    const {
+      type,
+      slices = 1,
+      replicas = false,
+      perChip = false,
+      linger = true,
+      env = {},
+      upload = ".",
+      setup,
+      wait,
+    } = options;
     this.options = options;
     this.shape = type === undefined ? undefined : shapeOf(type);
     const policies = {
@@ -59,7 +69,7 @@ export class Draft {
     const project = digest(hostname(), String(ownUid()), folder?.path ?? "");
     this.#settled = {
       ...policies,
-      ...{ slices, replicas, perChip, env, project },
+      ...{ slices, replicas, perChip, linger, env, project },
       folder: folder && { hash: folder.hash(), files: folder.files.length, bytes: folder.bytes },
       setup: setup ? { command: setup, hash: digest(project, ...inputsOf(setup, folder, env)) } : undefined,
     };

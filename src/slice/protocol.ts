@@ -47,6 +47,7 @@ export interface Plan extends AgentPlan {
   slices: number;
   replicas: boolean;
   perChip: boolean;
+  linger: boolean;
   env: Record<string, string>;
   /** Names the folder on each host in which this project's runs work. */
   project: string;

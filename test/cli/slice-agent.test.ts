@@ -56,7 +56,7 @@ async function startRank(script: string, graceMs = 30_000) {
 
   const plan: Plan = {
     ...{ id: "test", runtime: { hash: "" }, graceMs, hostTimeoutMs: 60_000, preemptSignal: "SIGTERM", retries: {} },
-    ...{ shape: shapeOf("v4-8"), slices: 1, replicas: false, perChip: false, env: {}, project: "test" },
+    ...{ shape: shapeOf("v4-8"), slices: 1, replicas: false, perChip: false, linger: true, env: {}, project: "test" },
   };
   order({
     type: "prepare",
@@ -119,4 +119,24 @@ test("a Python that outlasts the grace period is killed, and what it had printed
   await rank.awaitMessage("result");
   expect(rank.messages().at(-1)).toMatchObject({ type: "result", signal: "SIGKILL" });
   expect([rank.output(), rank.hasSaved()]).toEqual(["up\nsaving\n", false]);
+});
+
+test("what a successful rank leaves running is waited for", async () => {
+  const rank = await startRank("echo up; (sleep 0.8; touch saved) &");
+  await rank.awaitMessage("result");
+  expect([rank.output(), rank.hasSaved()]).toEqual([expect.stringContaining("waiting for 2 processes"), true]);
+});
+
+test("cancel on a host gives its rank the grace that it asks for", async () => {
+  const rank = await startRank("exec python3 saver.py", 100);
+  await rank.host.chipmux(`cancel ${(await rank.host.queue()).leases[0]?.id} --grace 30s`);
+  expect(rank.hasSaved()).toBe(true);
+});
+
+test("a rank whose guard is killed leaves nothing, even in a session of its own", async () => {
+  const rank = await startRank("setsid python3 saver.py & wait");
+  const shell = rank.host.processes().find(({ name, command }) => name === "sh" && command.includes("setsid"));
+  process.kill(shell?.parentPid ?? Number.NaN, "SIGKILL");
+  await rank.awaitMessage("result");
+  expect([rank.hasSaved(), rank.host.processes().map(({ pid }) => pid)]).toEqual([true, [rank.agent.pid]]);
 });

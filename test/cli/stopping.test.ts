@@ -69,6 +69,14 @@ describe.each(Object.entries(SCRIPTS))("Python under %s", (_name, prelude) => {
   });
 });
 
+test("a program that prints as it saves keeps the `tee` that it prints through", async () => {
+  const host = simulate("v5e-1");
+  const job = host.start("run", ["sh", "-c", `python3 ${host.write("train.py", TRAINER)} 0.2 | cat | tee log`]);
+  await job.shows(/training/);
+  await cancel(host);
+  expect((await job.done).stdout).toBe(SAVED_ONCE);
+});
+
 test("a job gets its own grace, which may be longer than cancel's slack", async () => {
   const host = simulate("v5e-1");
   const job = host.start("run --grace 5m", ["sh", "-c", trainUnder(host, "", 3.5)]);

@@ -11,6 +11,7 @@ import type { Task } from "../../slice/protocol.js";
 import { commandTask } from "../../slice/tasks.js";
 import { defineCommand, parseCount, type Values } from "../command.js";
 import { followInterrupt } from "../exit.js";
+import { JOB_FLAGS } from "../lease-flags.js";
 import { print, printJson, say } from "../output.js";
 import { ADDRESS_FLAG, parseRanks, parseVariables, RANKS_FLAG } from "../slice/flags.js";
 import { Outlet } from "../slice/outlet.js";
@@ -42,6 +43,7 @@ const FLAGS = {
   "host-timeout": { value: "TIME", help: "how long a host may stay silent before it counts as lost (default 12s)" },
   "preempt-signal": { value: "SIGNAL", help: "what every rank gets on a preemption notice (default TERM)" },
   grace: { value: "TIME", help: "how long processes get between TERM and KILL (default 3s)" },
+  "no-linger": JOB_FLAGS["no-linger"],
   ...RANKS_FLAG,
   detach: { short: "d", help: "return once it is submitted, and print its id; see `slice logs` and `slice stop`" },
   "dry-run": { help: "say what would be run and uploaded, without a cluster" },
@@ -90,6 +92,7 @@ function runOptions(values: Values<typeof FLAGS>): SliceRunOptions {
     setup: setup?.map((step) => `( ${step}\n)`).join(" && "),
     slices: count("slices", 1),
     perChip: values["per-chip"],
+    linger: !values["no-linger"],
     env: parseVariables(values.env),
     upload: values["no-upload"] ? false : undefined,
     wait: values["no-wait"] ? 0 : wait,

@@ -1,9 +1,10 @@
 import { type ChildProcess, spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { deferred } from "../../common/async.js";
 import { ChipmuxError } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
+import { limitFor, stopLineage } from "../../host/lineage.js";
 import type { GuardOrder, Launch } from "./guarded.js";
-import { MarkedTree, newMark } from "./marked-tree.js";
 
 /** What a rank that Ray has started needs in order to put itself under its guard. */
 export interface Guardianship {
@@ -18,8 +19,10 @@ export class ActorGuard {
   readonly #ended = deferred();
 
   constructor({ locks, graceMs }: Pick<Launch, "locks" | "graceMs">) {
-    const mark = newMark();
-    const args = [packagePath("dist", "slice-actor-guard.js"), String(mark), String(graceMs)];
+    // No process of ours is the rank's ancestor, so it joins a lineage by itself.
+    const lineage = randomUUID();
+    const mark = Number(limitFor(lineage));
+    const args = [packagePath("dist", "slice-actor-guard.js"), lineage, String(graceMs)];
     const guard = spawn(process.execPath, args, {
       stdio: ["ignore", "ignore", "ignore", "ipc", ...locks],
       env: {},
@@ -31,7 +34,7 @@ export class ActorGuard {
     guard.once("message", () => ready.resolve({ guard: guard.pid as number, mark })).on("error", ready.reject);
     guard.once("close", async (code) => {
       ready.reject(new ChipmuxError("CLUSTER_FAILED", "a rank's guard did not start", "See `chipmux slice doctor`."));
-      if (code !== 0) await new MarkedTree(mark).stop(graceMs);
+      if (code !== 0) await stopLineage(lineage, graceMs);
       this.#ended.resolve();
     });
   }
@@ -41,8 +44,8 @@ export class ActorGuard {
   }
 
   /** TERM to the rank and all that it has started, and KILL after the grace period. */
-  stop(): Promise<void> {
-    this.#order({ type: "stop" });
+  stop(graceMs?: number): Promise<void> {
+    this.#order({ type: "stop", graceMs });
     return this.#ended.promise;
   }
 

@@ -14,7 +14,7 @@ import type { Coordinator, Place, Plan, Task } from "../protocol.js";
 import { firstRank, rankVariables } from "../rank-variables.js";
 import { describeTask } from "../tasks.js";
 import { frameworkVersions, freePorts } from "./checks.js";
-import { describeEnding, GuardedCommand } from "./guarded.js";
+import { describeEnding, GuardedCommand, type Terms } from "./guarded.js";
 import { Rank, type Send } from "./rank.js";
 import { Workspace } from "./workspace.js";
 
@@ -51,7 +51,7 @@ export class Agent {
   }
 
   async prepare(): Promise<void> {
-    const { task, graceMs, perChip } = this.#plan;
+    const { task, perChip } = this.#plan;
     const program = task?.type === "command" ? task.command[0] : undefined;
     const grant = await this.#lease(describeTask(task));
     const workspace = new Workspace(this.#machine, this.#plan);
@@ -62,7 +62,7 @@ export class Agent {
     if (program !== undefined) requireExecutable(program, env);
 
     const [versions, ports] = await Promise.all([frameworkVersions(program, env), freePorts()]);
-    const terms = { locks: grant.lease.fds, graceMs };
+    const terms = this.#termsOf(grant);
     this.#ranks = range(perChip ? this.#chips : 1).map((local) => new Rank(this.#firstRank + local, terms, this.#send));
     await this.#send({ type: "ready", ranks: this.#ranks.length, versions, ports });
   }
@@ -94,7 +94,8 @@ export class Agent {
   /** Ends everything that it has started, and then the lease. */
   async close(): Promise<void> {
     this.#closing.abort();
-    await Promise.allSettled([this.#setup?.stop(), ...this.#ranks.map((rank) => rank.close())]);
+    const graceMs = this.#grant?.lease.file.cancellation()?.graceMs;
+    await Promise.allSettled([this.#setup?.stop(graceMs), ...this.#ranks.map((rank) => rank.close(graceMs))]);
     this.#grant?.release();
   }
 
@@ -113,15 +114,28 @@ export class Agent {
     return this.#grant;
   }
 
-  async #runSetup(workspace: Workspace, { lease: { fds } }: Grant, env: Environment): Promise<void> {
-    const { id, setup, graceMs } = this.#plan;
+  #termsOf({ id, lease }: Grant): Terms {
+    const { graceMs, linger } = this.#plan;
+    return {
+      leaseId: id,
+      graceMs,
+      linger,
+      // They change when a record that has been deleted is restored.
+      get locks() {
+        return lease.fds;
+      },
+    };
+  }
+
+  async #runSetup(workspace: Workspace, grant: Grant, env: Environment): Promise<void> {
+    const { id, setup } = this.#plan;
     if (!setup || [setup.hash, id].includes(workspace.recall("setup") ?? "")) return;
     const uploaded = await workspace.hashUpload();
     throwIfAborted(this.#closing.signal);
     workspace.remember("setup", "");
     let lastOutput = "";
     this.#setup = new GuardedCommand({
-      ...{ command: ["sh", "-c", setup.command], env, locks: fds, graceMs },
+      ...{ command: ["sh", "-c", setup.command], env, ...this.#termsOf(grant) },
       onOutput: (_stream, text) => {
         lastOutput = (lastOutput + text).slice(-LAST_WORDS_LENGTH);
         // None of it is the run's result.

@@ -24,7 +24,8 @@ function report(ending: RankEnding): Promise<unknown> {
   return new Promise((resolve) => process.send?.(ending, resolve));
 }
 
-async function guard({ command, env, fds, outputFds, graceMs }: Extract<GuardOrder, { type: "run" }>): Promise<void> {
+async function guard(order: Extract<GuardOrder, { type: "run" }>): Promise<void> {
+  const { command, env, fds, outputFds, leaseId, graceMs, linger } = order;
   process.once("disconnect", () => {
     // With the agent dead and nobody reading, a rank that prints as it saves would die of a broken pipe.
     for (const fd of outputFds) new Socket({ fd, writable: false }).on("error", () => {}).resume();
@@ -36,8 +37,9 @@ async function guard({ command, env, fds, outputFds, graceMs }: Extract<GuardOrd
       argv: command,
       env,
       fds: new Map(fds.map((fd) => [fd, fd])),
+      lineage: leaseId,
     };
-    running = new ForegroundCommand(spawn, { graceMs }, relay, complain);
+    running = new ForegroundCommand(spawn, { graceMs, linger: linger ? "afterSuccess" : "never" }, relay, complain);
     const { exitCode, signal } = await running.tree.leaderExit;
     await report({ exitCode, signal: signal === undefined ? undefined : signalName(signal) });
     await running.ended;
@@ -51,6 +53,6 @@ async function guard({ command, env, fds, outputFds, graceMs }: Extract<GuardOrd
 
 process.on("message", (order: GuardOrder) => {
   if (order.type === "run") void guard(order);
-  else if (order.type === "stop") void running?.stop();
+  else if (order.type === "stop") void running?.stop({ graceMs: order.graceMs });
   else running?.spare(giveNotice(firstToBeTold(running.tree.members(), order.signal), order.signal));
 });

@@ -3,17 +3,20 @@ import { closeSync } from "node:fs";
 import { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { deferred } from "../../common/async.js";
-import { orUndefined } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
 import type { Environment } from "../../host/host.js";
+import { stopLineage } from "../../host/lineage.js";
 import { signalExitCode } from "../../host/signals.js";
 import { createPipe } from "../../host/spawn.js";
 import type { RankEnding, Stream } from "../protocol.js";
 
 export type GuardOrder =
-  | { type: "run"; command: readonly string[]; env: Environment; fds: number[]; outputFds: number[]; graceMs: number }
+  | ({ type: "run"; fds: number[]; outputFds: number[] } & Pick<
+      Launch,
+      "command" | "env" | "leaseId" | "graceMs" | "linger"
+    >)
   | { type: "notice"; signal: NodeJS.Signals }
-  | { type: "stop" };
+  | { type: "stop"; graceMs?: number };
 
 /** Where a command that takes calls finds them. The guard's own channel comes before it, and the locks after. */
 export const CALLS_FD = 4;
@@ -23,11 +26,17 @@ export interface Launch {
   env: Environment;
   /** The lease's. The command has copies, so that its chips stay taken for as long as any of it lives. */
   locks: readonly number[];
+  leaseId: string;
   graceMs: number;
+  /** Whether what a successful command leaves running is waited for. */
+  linger: boolean;
   takesCalls?: boolean;
   /** No more is read until it resolves, so a rank that floods is slowed down and loses nothing. */
   onOutput(stream: Stream, text: string): Promise<void>;
 }
+
+/** What all the commands under one lease have in common. */
+export type Terms = Pick<Launch, "locks" | "leaseId" | "graceMs" | "linger">;
 
 /** A command under a guard, which is a process of its own because one process can supervise only one tree. */
 export class GuardedCommand {
@@ -37,7 +46,7 @@ export class GuardedCommand {
   readonly ended: Promise<RankEnding>;
   readonly #guard: ChildProcess;
 
-  constructor({ command, env, locks, graceMs, takesCalls, onOutput }: Launch) {
+  constructor({ command, env, locks, leaseId, graceMs, linger, takesCalls, onOutput }: Launch) {
     // Node's own "pipes" are sockets, through which a script cannot write to /dev/stderr.
     const pipes = { stdout: createPipe(), stderr: createPipe() };
     const passed = [...locks, pipes.stdout.readEnd, pipes.stderr.readEnd];
@@ -54,16 +63,15 @@ export class GuardedCommand {
     });
     const numbers = passed.map((_, index) => CALLS_FD + 1 + index);
     const fds = [...(takesCalls ? [CALLS_FD] : []), ...numbers.slice(0, locks.length)];
-    this.#order({ type: "run", command, env, fds, outputFds: numbers.slice(locks.length), graceMs });
+    this.#order({ type: "run", command, env, fds, outputFds: numbers.slice(locks.length), leaseId, graceMs, linger });
 
     const exit = deferred<RankEnding>();
     const gone = deferred();
     guard.once("message", exit.resolve).once("error", exit.reject);
     guard.once("close", (code, signal) => {
-      // With its guard killed, the process group is all that is left to go by.
-      if (code !== 0) orUndefined(() => process.kill(-(guard.pid as number), "SIGKILL"));
       exit.resolve(signal ? { exitCode: signalExitCode(signal), signal } : { exitCode: code || 1 });
-      gone.resolve();
+      // With its guard killed, the lease's lineage is all that is left to go by.
+      void (code === 0 ? Promise.resolve() : stopLineage(leaseId, graceMs)).then(gone.resolve, gone.reject);
     });
     this.exited = exit.promise;
     this.ended = Promise.all([exit.promise, gone.promise, ...relayed]).then(([ending]) => ending);
@@ -78,8 +86,8 @@ export class GuardedCommand {
   }
 
   /** TERM to the whole tree, and KILL after the grace period. */
-  stop(): Promise<RankEnding> {
-    this.#order({ type: "stop" });
+  stop(graceMs?: number): Promise<RankEnding> {
+    this.#order({ type: "stop", graceMs });
     return this.ended;
   }
 

@@ -1,8 +1,7 @@
-import { readlinkSync } from "node:fs";
 import { basename } from "node:path";
-import { orUndefined } from "../../common/errors.js";
-import { liveProcesses, type ProcessStat } from "../../host/processes.js";
-import { maskIncludes, signalProcess } from "../../host/signals.js";
+import type { ProcessStat } from "../../host/processes.js";
+import { signalProcess } from "../../host/signals.js";
+import { handles, linkOf } from "../../host/stopping.js";
 
 const SHELL = /^((ba|da|z|k|a)?sh|busybox)$/;
 
@@ -35,14 +34,6 @@ export function giveNotice(recipients: readonly ProcessStat[], signal: NodeJS.Si
   return handlers;
 }
 
-function handles({ pid }: ProcessStat, signal: NodeJS.Signals): boolean {
-  return maskIncludes(liveProcesses.statusField(pid, "SigCgt"), signal);
-}
-
 function isShell(member: ProcessStat): boolean {
   return SHELL.test(basename(linkOf(member, "exe")));
-}
-
-function linkOf({ pid }: ProcessStat, name: string): string {
-  return orUndefined(() => readlinkSync(`/proc/${pid}/${name}`)) ?? "";
 }

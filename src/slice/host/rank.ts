@@ -4,7 +4,7 @@ import { packagePath } from "../../common/package.js";
 import type { Environment } from "../../host/host.js";
 import type { FromAgent, RankEnding, Task } from "../protocol.js";
 import { ActorGuard } from "./actor-guard.js";
-import { describeEnding, GuardedCommand, type Launch } from "./guarded.js";
+import { describeEnding, GuardedCommand, type Terms } from "./guarded.js";
 
 export type Send = (message: FromAgent) => Promise<void>;
 export type Reply = { value: string } | { thrown: string };
@@ -17,7 +17,7 @@ interface Caller {
 /** One rank of a host, which does one task at a time. */
 export class Rank {
   readonly #rank: number;
-  readonly #terms: Pick<Launch, "locks" | "graceMs">;
+  readonly #terms: Terms;
   readonly #send: Send;
   #command?: GuardedCommand;
   /** Kept between calls, for its state. */
@@ -25,7 +25,7 @@ export class Rank {
   #call?: Promise<void>;
   #actor?: ActorGuard;
 
-  constructor(rank: number, terms: Pick<Launch, "locks" | "graceMs">, send: Send) {
+  constructor(rank: number, terms: Terms, send: Send) {
     this.#rank = rank;
     this.#terms = terms;
     this.#send = send;
@@ -67,13 +67,14 @@ export class Rank {
     if (this.#call && !(await settlesWithin(this.#call, this.#terms.graceMs))) await this.#caller?.process.stop();
   }
 
-  async close(): Promise<void> {
-    await Promise.all([this.#command?.stop(), this.#caller?.process.stop(), this.#actor?.stop()]);
+  /** @param graceMs In place of the run's own. */
+  async close(graceMs?: number): Promise<void> {
+    await Promise.all([this.#command, this.#caller?.process, this.#actor].map((process) => process?.stop(graceMs)));
   }
 
   #launch(command: readonly string[], env: Environment, takesCalls = false): GuardedCommand {
     return new GuardedCommand({
-      ...{ ...this.#terms, command, env, takesCalls },
+      ...{ ...this.#terms, command, env, takesCalls, linger: this.#terms.linger && !takesCalls },
       onOutput: (stream, text) => this.#send({ type: "output", rank: this.#rank, stream, text }),
     });
   }

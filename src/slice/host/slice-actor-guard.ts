@@ -1,19 +1,19 @@
+import { findLineage, stopLineage } from "../../host/lineage.js";
 import { exitProcess } from "../../host/native.js";
 import type { ProcessStat } from "../../host/processes.js";
 import type { GuardOrder } from "./guarded.js";
-import { MarkedTree } from "./marked-tree.js";
 import { firstToBeTold, giveNotice } from "./notice.js";
 
 // Ends the processes of one rank that is a Ray actor, even if the agent has died. It takes orders from actor-guard.ts,
 // and signals from python/chipmux/ray/tree.py.
 
-const [mark = 0, graceMs = 0] = process.argv.slice(2).map(Number);
-const tree = new MarkedTree(mark);
+const [lineage = "", ownGraceMs] = process.argv.slice(2);
+const oldestFirst = () => findLineage(lineage).sort((a, b) => a.startTick - b.startTick || a.pid - b.pid);
 const told = new Set<number>();
 let stopping: Promise<void> | undefined;
 
-function stop(): void {
-  stopping ??= tree.stop(graceMs).then(() => exitProcess(0));
+function stop(graceMs = Number(ownGraceMs)): void {
+  stopping ??= stopLineage(lineage, graceMs).then(() => exitProcess(0));
 }
 
 function tell(members: readonly ProcessStat[], signal: NodeJS.Signals): void {
@@ -23,9 +23,11 @@ function tell(members: readonly ProcessStat[], signal: NodeJS.Signals): void {
   giveNotice(recipients, signal);
 }
 
-process.on("message", (order: GuardOrder) => (order.type === "notice" ? tell(tree.members(), order.signal) : stop()));
-process.on("disconnect", stop).on("SIGTERM", stop);
+process.on("message", (order: GuardOrder) =>
+  order.type === "notice" ? tell(oldestFirst(), order.signal) : stop(order.type === "stop" ? order.graceMs : undefined),
+);
+process.on("disconnect", () => stop()).on("SIGTERM", () => stop());
 // The rank, which is the oldest, has had TERM and has no handler of the user's. So it passes nothing on by itself.
-process.on("SIGUSR2", () => tell(tree.members().slice(1), "SIGTERM"));
+process.on("SIGUSR2", () => tell(oldestFirst().slice(1), "SIGTERM"));
 process.send?.("ready", () => {});
 if (!process.connected) stop();

@@ -1,4 +1,4 @@
-import { type ChildProcess, spawnSync } from "node:child_process";
+import { type ChildProcess, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { sleep } from "../src/common/async.js";
@@ -51,8 +51,9 @@ async function handOver(prefix: Command, behind: number, seconds: number): Promi
   await nextOutput(first.stdout);
   const waiters: ChildProcess[] = [];
   while (waiters.length < HAND_OVERS + behind) {
-    const work = waiters.length < HAND_OVERS ? `${stamp}; ${seconds ? `sleep ${seconds};` : ""} ${stamp}` : "read _";
-    waiters.push(start([...prefix, "bash", "-c", work]));
+    const work = waiters.length < HAND_OVERS ? `${stamp}; ${seconds ? `sleep ${seconds};` : ""} ${stamp}` : "";
+    // With no pipes, or this process would have a thousand open files for every hand-over to look at.
+    waiters.push(spawn(prefix[0], [...prefix.slice(1), "bash", "-c", work], { stdio: "ignore" }));
     // Long enough for each to take its place before the next.
     await sleep(120);
   }
@@ -61,7 +62,7 @@ async function handOver(prefix: Command, behind: number, seconds: number): Promi
   first.stdin?.end();
   await Promise.all(exits.slice(0, HAND_OVERS));
   const times = readFileSync(stamps, "utf8").split("\n").map(Number);
-  for (const waiter of waiters) waiter.stdin?.end();
+  for (const waiter of waiters.toReversed()) waiter.kill();
   await Promise.all(exits);
   return median(range(HAND_OVERS).map((n) => ((times[2 * n + 1] ?? 0) - (times[2 * n] ?? 0)) * 1000));
 }

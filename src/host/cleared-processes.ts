@@ -1,14 +1,17 @@
 import { closeSync, constants, ftruncateSync, openSync, readFileSync, writeSync } from "node:fs";
 import { orUndefined } from "../common/errors.js";
 import { hashOf } from "../common/hash.js";
+import { prlimit, setSoftLimit } from "./limits.js";
 import type { Machine } from "./machine.js";
-import { libc, O_CLOEXEC } from "./native.js";
+import { libc } from "./native.js";
 
-/** What a supervisor calls itself while it is in line. It wakes now and then, but opens no device. */
-const WAITER_NAME = "chipmux-waiter";
-const PR_SET_NAME = 15;
-const PR_GET_NAME = 16;
-const NAME_BYTES = 16;
+/**
+ * A supervisor that is in line wakes now and then, but opens no device. It says so with this limit on real-time CPU use,
+ * of some years, since a limit is far quicker to read than a name or a variable.
+ */
+const WAITER_LIMIT = 0x7761_6974_6572n;
+const RLIMIT_RTTIME = 15;
+const CPUCLOCK_SCHED = 2;
 
 /**
  * The processes that were found to have none of some files open, each with the CPU time that it had used by then. One
@@ -26,13 +29,18 @@ export class ClearedProcesses {
     const folder = machine.scratchFolder("cleared");
     this.#path = folder && `${folder}/${hashOf(files.join())}`;
     const cleared = this.#load();
+    const getTime = libc("int clock_gettime(int clock, void *time)");
+    const time = new Uint32Array(4);
+    const limit = new BigUint64Array(2);
     for (const pid of machine.processes.pids()) {
-      const cpuTime = cpuTimeOf(pid);
-      if (cpuTime !== undefined && cleared.get(pid) === cpuTime) this.#cpuTimes.set(pid, cpuTime);
-      else if (!isWaiter(pid)) {
+      // Where time is counted in ticks, as under gVisor, a short run may not show.
+      const isExact = getTime((~pid << 3) | CPUCLOCK_SCHED, time) === 0 && (time[2] as number) % 1000 !== 0;
+      const cpuTime = isExact ? (time[0] as number) * 1e9 + (time[2] as number) : Number.NaN;
+      if (cleared.get(pid) !== cpuTime) {
+        if (prlimit(pid, RLIMIT_RTTIME, null, limit) && limit[0] === WAITER_LIMIT) continue;
         this.suspects.push(pid);
-        if (cpuTime !== undefined) this.#cpuTimes.set(pid, cpuTime);
       }
+      this.#cpuTimes.set(pid, cpuTime);
     }
   }
 
@@ -56,30 +64,7 @@ export class ClearedProcesses {
   }
 }
 
-const timespec = new Uint32Array(4);
-const name = Buffer.alloc(NAME_BYTES);
-
-/** In nanoseconds. Undefined where time is counted in ticks, as under gVisor, because a short run may then not show. */
-function cpuTimeOf(pid: number): number | undefined {
-  const CPUCLOCK_SCHED = 2;
-  if (libc("int clock_gettime(int clock, void *time)")((~pid << 3) | CPUCLOCK_SCHED, timespec) !== 0) return undefined;
-  const nanoseconds = timespec[2] as number;
-  return nanoseconds % 1000 === 0 ? undefined : (timespec[0] as number) * 1e9 + nanoseconds;
-}
-
-function isWaiter(pid: number): boolean {
-  const fd: number = libc("int open(const char *path, int flags)")(`/proc/${pid}/comm`, O_CLOEXEC);
-  if (fd < 0) return false;
-  const bytes: number = libc("long read(int fd, void *buffer, size_t bytes)")(fd, name, NAME_BYTES);
-  libc("int close(int fd)")(fd);
-  return bytes === WAITER_NAME.length + 1 && name.toString("latin1", 0, bytes - 1) === WAITER_NAME;
-}
-
-/** Spares every hand-over a look at this process. Returns a function that gives it its own name back. */
+/** Spares every hand-over a look at this process. Returns a function that ends that, before it starts any child. */
 export function passAsWaiter(): () => void {
-  const prctl = libc("int prctl(int option, void *name, long a, long b, long c)");
-  const own = Buffer.alloc(NAME_BYTES);
-  prctl(PR_GET_NAME, own, 0, 0, 0);
-  prctl(PR_SET_NAME, Buffer.from(`${WAITER_NAME}\0`), 0, 0, 0);
-  return () => void prctl(PR_SET_NAME, own, 0, 0, 0);
+  return setSoftLimit(RLIMIT_RTTIME, WAITER_LIMIT) ?? (() => {});
 }

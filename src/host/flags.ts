@@ -14,8 +14,12 @@ export interface Flag {
   to: number;
 }
 
+/** One name is used several times in a row, on the way from one job to the next. */
+let latest = { name: "", offset: 0n };
+
 function offsetOf(name: string): bigint {
-  return BigInt.asUintN(56, hashOf(name)) * BigInt(LEVELS);
+  if (name !== latest.name) latest = { name, offset: BigInt.asUintN(56, hashOf(name)) * BigInt(LEVELS) };
+  return latest.offset;
 }
 
 export function raiseFlag(fd: number, { name, from, to }: Flag): void {

@@ -1,6 +1,6 @@
 import { becomesTrue } from "../common/async.js";
 import { hashOf } from "../common/hash.js";
-import { libc } from "./native.js";
+import { prlimit, setSoftLimit } from "./limits.js";
 import { liveProcesses, type ProcessStat } from "./processes.js";
 import { signalProcess } from "./signals.js";
 import { askAllToStop } from "./stopping.js";
@@ -19,21 +19,15 @@ export function limitFor(lineage: string): bigint {
   return (1n << 48n) | BigInt.asUintN(48, hashOf(lineage));
 }
 
-function prlimit(pid: number, resource: number, set: BigUint64Array | null, get: BigUint64Array | null): boolean {
-  return libc("int prlimit(int pid, int resource, void *set, void *get)")(pid, resource, set, get) === 0;
-}
-
 /** A child that `start` creates belongs to the lineage, and so does all that comes of it. */
 export function withLineage<T>(lineage: string | undefined, start: () => T): T {
-  if (lineage === undefined) return start();
-  const own = new BigUint64Array(2);
-  const changed = Object.values(RLIMITS).find(
-    (resource) => prlimit(0, resource, null, own) && prlimit(0, resource, own.with(0, limitFor(lineage)), null),
-  );
+  let restore: (() => void) | undefined;
+  if (lineage !== undefined)
+    for (const resource of Object.values(RLIMITS)) restore ??= setSoftLimit(resource, limitFor(lineage));
   try {
     return start();
   } finally {
-    if (changed !== undefined) prlimit(0, changed, own, null);
+    restore?.();
   }
 }
 

@@ -16,14 +16,15 @@ const F_UNLCK = 2;
 /** Closing any descriptor of a file drops this process's own record locks on it, so these stay open. */
 const ownLockedFiles = new Map<number, number>();
 
-/** fcntl(2) with a `struct flock`, which it returns. A length of 0 runs to the end of any file. */
-function lockCommand(fd: number, command: number, type: number, start: bigint, length: number): Buffer {
-  const flock = Buffer.alloc(32);
-  flock.writeInt16LE(type, 0);
-  flock.writeBigInt64LE(start, 8);
-  flock.writeInt32LE(length, 16);
+/** A `struct flock`: the type, the start, the length and the pid, at 8 bytes each. */
+const flock = new BigInt64Array(4);
+const words = new Int32Array(flock.buffer);
+
+/** fcntl(2) with `flock`. A length of 0 runs to the end of any file. */
+function lockCommand(fd: number, command: number, type: number, start: bigint, length: number): void {
+  words.set([type, 0, 0, 0, length, 0, 0, 0]);
+  flock[1] = start;
   if (libc("int fcntl(int fd, int command, void *argument)")(fd, command, flock) !== 0) throw systemError("fcntl");
-  return flock;
 }
 
 /** Like flock(2), it lasts until the last copy of `fd` is closed. */
@@ -33,8 +34,8 @@ export function takeReadLock(fd: number, start: bigint, length: number): void {
 
 /** A lock on any of these bytes, other than those taken through `fd`. */
 export function queryRangeLock(fd: number, start = 0n, length = 0): { start: bigint; pid: number } | undefined {
-  const flock = lockCommand(fd, F_OFD_GETLK, F_WRLCK, start, length);
-  return flock.readInt16LE(0) === F_UNLCK ? undefined : { start: flock.readBigInt64LE(8), pid: flock.readInt32LE(24) };
+  lockCommand(fd, F_OFD_GETLK, F_WRLCK, start, length);
+  return words[0] === F_UNLCK ? undefined : { start: flock[1] as bigint, pid: words[6] as number };
 }
 
 /** Asks who has locked a file, without taking the lock. */

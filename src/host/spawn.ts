@@ -1,3 +1,4 @@
+import { prlimit } from "./limits.js";
 import { withLineage } from "./lineage.js";
 import { libc, O_CLOEXEC, systemError } from "./native.js";
 import { asGiven } from "./raw-strings.js";
@@ -137,6 +138,5 @@ export function createPipe(): { readEnd: number; writeEnd: number } {
 /** Raises the limit on locked memory as far as needs no privilege, for this process and its later children. */
 export function raiseMemlockLimit(): void {
   const limit = new BigUint64Array(2);
-  if (libc("int getrlimit(int resource, void *limit)")(RLIMIT_MEMLOCK, limit) !== 0) return;
-  libc("int setrlimit(int resource, void *limit)")(RLIMIT_MEMLOCK, limit.copyWithin(0, 1));
+  if (prlimit(0, RLIMIT_MEMLOCK, null, limit)) prlimit(0, RLIMIT_MEMLOCK, limit.copyWithin(0, 1), null);
 }

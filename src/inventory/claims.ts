@@ -60,12 +60,15 @@ export function listStateFolder(machine: Machine, folder: string): string[] {
   }
 }
 
-export function listRecords(machine: Machine): RecordName[] {
+/** @param isWanted Is asked first, because a long queue has hundreds of names, of which few matter. */
+export function listRecords(machine: Machine, isWanted: (name: string) => boolean = () => true): RecordName[] {
   const folder = stateFolder(machine);
-  return listStateFolder(machine, folder).flatMap((name) => {
-    const [, id, stage] = RECORD_NAME.exec(name) ?? [];
-    return id === undefined ? [] : { id, stage: stage as Claim["stage"], path: `${folder}/${name}` };
-  });
+  return listStateFolder(machine, folder)
+    .filter(isWanted)
+    .flatMap((name) => {
+      const [, id, stage] = RECORD_NAME.exec(name) ?? [];
+      return id === undefined ? [] : { id, stage: stage as Claim["stage"], path: `${folder}/${name}` };
+    });
 }
 
 export function readClaims(machine: Machine, records = listRecords(machine)): Claims {
@@ -88,10 +91,7 @@ export function readClaims(machine: Machine, records = listRecords(machine)): Cl
 
 /** Takes no longer for a long queue. */
 export function readLeases(machine: Machine): Claim[] {
-  return readClaims(
-    machine,
-    listRecords(machine).filter(({ stage }) => stage === "lease"),
-  ).leases;
+  return readClaims(machine, listRecords(machine, isLeaseName)).leases;
 }
 
 function readIfLive({ id, stage, path }: RecordName): Claim | undefined {
@@ -127,4 +127,8 @@ export function isLive(path: string): boolean {
     // A link or a special file is no record. A want of descriptors or memory says nothing about one that is.
     return !["ENOENT", "ELOOP", undefined].includes(errnoOf(error));
   }
+}
+
+export function isLeaseName(name: string): boolean {
+  return name.endsWith(".lease");
 }

@@ -95,9 +95,9 @@ export class Supervisor {
   }
 
   async acquire(purpose: Omit<Purpose, "signal">): Promise<Grant> {
-    let resumeOwnName: (() => void) | undefined;
+    let stopPassingAsWaiter: (() => void) | undefined;
     const onWait = (status: WaitStatus) => {
-      resumeOwnName ??= passAsWaiter();
+      stopPassingAsWaiter ??= passAsWaiter();
       purpose.onWait?.(status);
     };
     try {
@@ -105,7 +105,7 @@ export class Supervisor {
       const signal = this.relay.abortSignal;
       return await acquire(this.#request, { durationMs, graceMs, reportsIdleness: true, ...purpose, onWait, signal });
     } finally {
-      resumeOwnName?.();
+      stopPassingAsWaiter?.();
     }
   }
 

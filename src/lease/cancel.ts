@@ -29,7 +29,7 @@ export function findOwnClaim(machine: Machine, typedId: string): Claim {
 function findClaim(machine: Machine, id: string): Claim | undefined {
   const { leases, tickets } = readClaims(
     machine,
-    listRecords(machine).filter((record) => record.id === id),
+    listRecords(machine, (name) => name.startsWith(`${id}.`)),
   );
   return leases[0] ?? tickets[0];
 }

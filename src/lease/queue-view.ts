@@ -1,5 +1,6 @@
+import { basename } from "node:path";
 import type { Machine } from "../host/machine.js";
-import { type Claim, type Claims, listRecords, readClaims } from "../inventory/claims.js";
+import { type Claim, type Claims, isLeaseName, listRecords, type RecordName, readClaims } from "../inventory/claims.js";
 import { competes } from "../inventory/queue.js";
 import type { ClaimRecord } from "../inventory/record.js";
 import { ownHolds } from "./promises.js";
@@ -13,7 +14,8 @@ export class QueueView {
   /** By id, as each was last read. */
   readonly #tickets = new Map<string, Claim>();
   #leaseIds = new Set<string>();
-  #closed = false;
+  /** The names of the tickets ahead, once no more of those can appear. */
+  #allAhead?: Set<string>;
 
   constructor(machine: Machine) {
     this.#machine = machine;
@@ -21,8 +23,8 @@ export class QueueView {
 
   /** Every lease, and the tickets ahead. Those of them that cannot matter to this request may be out of date. */
   read(ours: ClaimRecord): Claims {
-    const records = listRecords(this.#machine);
-    const wanted = records.filter(({ id, stage }) => stage === "lease" || !(this.#closed || this.#tickets.has(id)));
+    const records = this.#listWithoutThoseBehind();
+    const wanted = records.filter(({ id, stage }) => stage === "lease" || !this.#tickets.has(id));
     const fresh = readClaims(this.#machine, wanted);
     const { leases } = fresh;
     this.#leaseIds = new Set(leases.map(({ id }) => id));
@@ -45,15 +47,16 @@ export class QueueView {
   }
 
   /** From now on, a ticket that appears is taken to be behind us. */
-  close(): void {
+  close(ours: ClaimRecord): void {
     const unread = listRecords(this.#machine).filter(({ id, stage }) => stage === "ticket" && !this.#tickets.has(id));
     for (const ticket of readClaims(this.#machine, unread).tickets) this.#tickets.set(ticket.id, ticket);
-    this.#closed = true;
+    const ahead = [...this.#tickets.values()].filter(({ order }) => order < ours.order);
+    this.#allAhead = new Set(ahead.map(({ path }) => basename(path)));
   }
 
   /** Opens only the leases that are new. */
   glance(): { ticketIds: Set<string>; hasNewHold: boolean } {
-    const records = listRecords(this.#machine);
+    const records = this.#listWithoutThoseBehind();
     const leases = records.filter(({ stage }) => stage === "lease");
     const added = readClaims(
       this.#machine,
@@ -62,6 +65,11 @@ export class QueueView {
     this.#leaseIds = new Set(leases.map(({ id }) => id));
     const ticketIds = new Set(records.flatMap(({ id, stage }) => (stage === "ticket" ? id : [])));
     return { ticketIds, hasNewHold: ownHolds(added).length > 0 };
+  }
+
+  #listWithoutThoseBehind(): RecordName[] {
+    const ahead = this.#allAhead;
+    return listRecords(this.#machine, ahead && ((name) => ahead.has(name) || isLeaseName(name)));
   }
 
   #readAgain(known: Claim): Claim | undefined {

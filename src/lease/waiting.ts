@@ -124,7 +124,7 @@ export class PlaceInLine {
   }
 
   #hasNews(sleep: Sleep): boolean {
-    if (++this.#beats === BEATS_TO_SETTLE) this.#view.close();
+    if (++this.#beats === BEATS_TO_SETTLE) this.#view.close(this.#ticket.record);
     const { request, awaited } = sleep;
     if (awaited.some((ticket) => this.#hasStalled(ticket))) return true;
     if (readPoolFile(request.machine) !== request.poolFile) return true;

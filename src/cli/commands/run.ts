@@ -40,7 +40,8 @@ export const command = defineCommand({
 });
 
 async function runHere(argv: string[], options: JobOptions, fds: Map<number, number>, quiet = false): Promise<number> {
-  const machine = new Machine(process.env, warn);
+  // A copy, because going through `process.env` itself is slow, and a grant does that several times.
+  const machine = new Machine({ ...process.env }, warn);
   const supervisor = await Supervisor.create(machine, options, { sharesGroup: true });
   const { relay } = supervisor;
   let waited = false;

@@ -4,7 +4,10 @@
 const { existsSync, readFileSync } = require("node:fs");
 const { Script } = require("node:vm");
 
-const bundle = __filename.replace(/\.cjs$/, ".bundle");
+const program = __filename.replace(/\.cjs$/, "");
+// A command that has to start quickly has a smaller bundle of its own.
+const quick = `${program}.${process.argv[2]?.match(/^\w+$/) ?? (process.argv[2] ? "" : "ls")}.bundle`;
+const bundle = existsSync(`${quick}.js`) ? quick : `${program}.bundle`;
 const cache = `${bundle}.${process.version}-${process.arch}.cache`;
 const script = new Script(readFileSync(`${bundle}.js`, "latin1"), {
   filename: `${bundle}.js`,

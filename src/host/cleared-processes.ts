@@ -16,7 +16,7 @@ const CPUCLOCK_SCHED = 2;
 /**
  * The processes that were found to have none of some files open, each with the CPU time that it had used by then. One
  * that has not run since cannot have opened anything, and its clock is read in a twentieth of the time of its files.
- * That stays true whoever found it, so a user's waiters share the list.
+ * That stays true whoever found it, so a user's requests share the list.
  */
 export class ClearedProcesses {
   /** The pids that have to be looked at. */
@@ -47,7 +47,12 @@ export class ClearedProcesses {
   /** Clears all but these. Failing to store the list only costs time. */
   saveWithout(notCleared: Iterable<number>): void {
     for (const pid of notCleared) this.#cpuTimes.delete(pid);
-    const pairs = Float64Array.from([...this.#cpuTimes].flat());
+    const pairs = new Float64Array(2 * this.#cpuTimes.size);
+    let at = 0;
+    this.#cpuTimes.forEach((cpuTime, pid) => {
+      pairs[at++] = pid;
+      pairs[at++] = cpuTime;
+    });
     // Overwritten in place, because ext4 flushes a file that is replaced.
     const fd = orUndefined(() => openSync(this.#path ?? "", constants.O_WRONLY | constants.O_CREAT, 0o600));
     if (fd === undefined) return;

@@ -60,7 +60,6 @@ function readJson(fd: number) {
 /** In one write, over all that was there, because the file has to keep its lock. */
 export function writeRecord(fd: number, record: ClaimRecord): void {
   const text = `${JSON.stringify(record)}\n`;
-  const bytes = Buffer.alloc(Math.max(Buffer.byteLength(text), fstatSync(fd).size), " ");
-  bytes.write(text);
-  if (writeSync(fd, bytes, 0, bytes.length, 0) < bytes.length) throw new Error("the disk is full");
+  const padded = text + " ".repeat(Math.max(0, fstatSync(fd).size - Buffer.byteLength(text)));
+  if (writeSync(fd, padded, 0) < Buffer.byteLength(padded)) throw new Error("the disk is full");
 }

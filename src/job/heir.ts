@@ -4,6 +4,8 @@ import type { Estate } from "../lease/kept-lease.js";
 import { Companion } from "./companion.js";
 import { withoutNodeSettings } from "./node-settings.js";
 
+/** A job that is over sooner does without. Until then, only its record keeps others from its survivors. */
+const APPOINT_AFTER_MS = 20;
 /** It names nothing that a `pkill -f` for the job, for chipmux or for Node would match. */
 const STANDBY = 'trap "" HUP; read -r _; exec "$HEIR_RUNTIME" "$HEIR_PROGRAM"';
 
@@ -15,10 +17,9 @@ export interface Will extends Estate {
 /**
  * Has a shell stand by with copies of the lease's locks. If this process is killed, the shell becomes heir-main.ts,
  * which keeps the lease for as long as any of the job lives.
- * @param afterMs A job that is over sooner does without. Meanwhile only its record keeps others from its survivors.
  * @returns A function that dismisses it.
  */
-export function appointHeir({ request, lease }: Grant, killsJob: boolean, afterMs = 0): () => void {
+export function appointHeir({ request, lease }: Grant, killsJob: boolean): () => void {
   const describe = () => ({
     file: "/bin/sh",
     argv: ["sh", "-c", STANDBY],
@@ -35,7 +36,7 @@ export function appointHeir({ request, lease }: Grant, killsJob: boolean, afterM
   const appoint = () => {
     heir = new Companion(describe);
   };
-  const timer = afterMs > 0 && !killsJob ? setTimeout(appoint, afterMs) : void appoint();
+  const timer = killsJob ? void appoint() : setTimeout(appoint, APPOINT_AFTER_MS);
   return () => {
     clearTimeout(timer);
     heir?.dismiss();

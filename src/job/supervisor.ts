@@ -40,8 +40,6 @@ export interface Launch {
   /** The job's descriptor → ours. */
   fds?: ReadonlyMap<number, number>;
   env?: Environment;
-  /** Spares the shortest jobs the cost of an heir. */
-  heirAfterMs?: number;
 }
 
 /** Turns this process into the keeper of one request: it waits in line, and runs jobs under what it is granted. */
@@ -118,7 +116,7 @@ export class Supervisor {
   async execute(grant: Grant, command: readonly string[], launch: Launch): Promise<JobOutcome> {
     const job = this.#start(grant, command, launch);
     this.#running = { job, grant };
-    const dismissHeir = appointHeir(grant, this.#isolation !== undefined, launch.heirAfterMs);
+    const dismissHeir = appointHeir(grant, this.#isolation !== undefined);
     const stopWatching = this.#isolation ? undefined : watchForTrespass(grant, job.tree);
     const unused = await this.#stopsForDisuse(grant, job);
     const ending = await job.ended;

@@ -13,7 +13,6 @@ import type { Supervisor } from "./supervisor.js";
 const SHARED_LEASE_MS = 1000;
 /** The next job comes at once, unless the sweep has been stopped with Ctrl-Z. */
 const IDLE_MS = 200;
-const HEIR_AFTER_MS = 20;
 /** A shell drops the status of a background job that has ended before it does, unless it is asked for it. */
 const WAIT_FOR_BACKGROUND = "\nstatus=0; for job in $(jobs -p) $!; do wait $job || status=$?; done; exit $status";
 
@@ -65,7 +64,6 @@ export class SweepWorker {
       const outcome = await this.#supervisor.execute(grant, [...this.#shell, script], {
         fds,
         env,
-        heirAfterMs: HEIR_AFTER_MS,
       });
       // A line's work may all be in the background.
       return { ...outcome, exitCode: outcome.exitCode || (outcome.leftoverExitCode ?? 0) };

@@ -121,7 +121,7 @@ class Acquisition {
     this.#lookAround();
     sweepStateFolder(machine, this.#claims);
     for (let retries = waitMs === 0 ? COLLISION_RETRIES : 0; ; retries--) {
-      const outcome = await this.#attempt(false);
+      const outcome = await this.#attempt();
       if ("locks" in outcome || retries === 0) return outcome;
       const mayBePassing = [...outcome.obstacles.values()].some((obstacle) =>
         obstacle.type === "open"
@@ -147,7 +147,7 @@ class Acquisition {
         const before = this.#record;
         this.#lookAround();
         if (this.#record !== before) place.amend(this.#record);
-        outcome = await this.#attempt(true);
+        outcome = await this.#attempt();
         if (patience.signal.aborted && !signal?.aborted && !("locks" in outcome))
           throw busyError(this.#request, outcome);
       }
@@ -166,8 +166,8 @@ class Acquisition {
     this.#claims = this.#view.read(this.#record);
   }
 
-  #attempt(hasWaited: boolean): Promise<Won | Blocked> {
-    return attempt(this.#request, { id: this.#id, record: this.#record, hasWaited }, this.#claims);
+  #attempt(): Promise<Won | Blocked> {
+    return attempt(this.#request, { id: this.#id, record: this.#record }, this.#claims);
   }
 
   async #grant({ devices, locks, within }: Won): Promise<Grant> {

@@ -11,17 +11,20 @@ export function leaseVariable(kind: string): string {
   return `CHIPMUX_LEASE_${kind.toUpperCase()}`;
 }
 
-/** @param command What will run under the lease, if that is known. It may show that the job spans hosts. */
-export async function attach(
-  request: Pick<Request, "machine" | "vendor" | "all" | "isolated" | "joinSlice">,
-  leased: readonly FoundDevice[],
-  command = "",
-): Promise<Attachment> {
+type AttachTerms = Pick<Request, "machine" | "vendor" | "all" | "isolated" | "joinSlice">;
+
+/** The vendor's own part of an attachment. */
+export function askVendor(request: AttachTerms, leased: readonly FoundDevice[]): Promise<Attachment> {
   const { machine, vendor, isolated, joinSlice } = request;
   const devices = leased.map(({ device }) => device);
   const all = request.all.map(({ device }) => device);
   const ask = () => vendor.attach(machine, { devices, all, isolated, joinSlice });
-  const vendors = await callVendor(vendor, "preparing the job's environment", attachmentSchema, ask);
+  return callVendor(vendor, "preparing the job's environment", attachmentSchema, ask);
+}
+
+/** @param command What will run under the lease, if that is known. It may show that the job spans hosts. */
+export async function attach(request: AttachTerms, leased: readonly FoundDevice[], command = ""): Promise<Attachment> {
+  const vendors = await askVendor(request, leased);
   const rendezvous = await rendezvousFor(request, leased[0] as FoundDevice, command);
   const env = { ...rendezvous.env, ...vendors.env };
   return { ...vendors, env, unset: [...(vendors.unset ?? []), ...rendezvous.unset.filter((name) => !(name in env))] };

@@ -36,7 +36,6 @@ export interface Contender {
   /** The id that its lease will have. */
   id: string;
   record: ClaimRecord;
-  hasWaited: boolean;
 }
 
 /** One try for all the devices or none. Records steer the choice and the order; only the kernel's answers grant. */
@@ -120,7 +119,7 @@ class Attempt {
     );
     if (isBlocked()) return undefined;
 
-    this.#checkForOpeners(devices, await this.#findHolders(leases));
+    this.#checkForOpeners(devices, await findHoldersAgain(this.#request, leases));
     // What the scan has shown may also make another set the better choice.
     if (this.#choose()?.join() !== idsOf(devices).join()) return undefined;
     const outerIds = devices.flatMap(({ id }) => this.#outer.get(id) ?? []);
@@ -149,11 +148,6 @@ class Attempt {
       if (shared.length === 0 || findLineage(lease.id).length === 0) continue;
       for (const id of shared) this.#obstacles.set(id, { type: "leased", lease });
     }
-  }
-
-  #findHolders(leases: Claim[]): Promise<Sightings> {
-    const { machine, all } = this.#request;
-    return this.#contender.hasWaited ? findHoldersAgain(this.#request, leases) : findHolders(machine, all, leases);
   }
 
   #checkForOpeners(devices: FoundDevice[], { byDevice, unchecked }: Sightings): void {

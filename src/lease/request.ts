@@ -12,7 +12,7 @@ import { readPool, readPoolFile } from "../inventory/pool.js";
 import { loadVendors } from "../inventory/registry.js";
 import { callVendor } from "../inventory/vendor-call.js";
 import type { Vendor } from "../vendors/vendor.js";
-import { attach } from "./attach.js";
+import { askVendor } from "./attach.js";
 import { type ChosenKind, chooseKind } from "./choose-kind.js";
 import { checkMaySubdivide, type EnclosingLease, findEnclosingLease } from "./enclosing.js";
 import { checkLeaseOptions, type LeaseOptions } from "./options.js";
@@ -68,7 +68,7 @@ export async function resolveRequest(
   const wish = { ...scope, chips, named, shapes: await shapesOf(kind), adopt, joinSlice, isolated, waitMs, note };
   const request = fitToPool(wish, readPoolFile(machine));
   // Whatever the vendor would refuse, it should refuse before the wait rather than after.
-  await attach(request, pickDevices(kind.all, place({ ...request, free: request.candidates }) ?? []));
+  await askVendor(request, pickDevices(kind.all, place({ ...request, free: request.candidates }) ?? []));
   return request;
 }
 

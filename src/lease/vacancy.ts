@@ -9,14 +9,14 @@ import type { Request } from "./request.js";
 
 // Whether a device that has no lease is in use all the same.
 
-/** Like `findHolders`, but looks only at the processes that have run since one of this user's waiters last looked. */
+/** Like `findHolders`, but looks only at the processes that have run since one of this user's requests last looked. */
 export async function findHoldersAgain({ machine, all }: Request, leases: readonly Claim[]): Promise<Sightings> {
   const nodes = all.flatMap(nodesToWatch);
   if (!machine.processes.live || nodes.length === 0) return findHolders(machine, all, leases);
   const cleared = new ClearedProcesses(machine, nodes);
   const sightings = await findHolders(machine, all, leases, cleared.suspects);
-  // A job is about to start, and should not wait for this.
-  setImmediate(() => cleared.saveWithout([...sightings.openers, ...sightings.unreadable]));
+  // A job is about to start, and should not wait for this. A tick comes once the promises that lead there have run.
+  process.nextTick(() => cleared.saveWithout([...sightings.openers, ...sightings.unreadable]));
   return sightings;
 }
 

@@ -136,7 +136,12 @@ class Stress {
       launcher.child.stdout?.on("data", () => launcher.stdout.includes(cue) && resolve(true)),
     );
     await Promise.race([launcher.exited, running, ...(victim === "job" ? [] : [sleep(afterMs)])]);
-    // Killing a shell in the middle of a nested run is reported by its parent, which is no fault of chipmux's.
+    // See `#helpers`: a job has no stand-by in its first moments.
+    const hasStandBy = () =>
+      liveProcesses
+        .descendants([launcher.pid])
+        .some(({ pid }) => liveProcesses.read(`${pid}/cmdline`)?.includes("HEIR"));
+    if (how === "escape" && !(launcher.stdout.includes(cue) && hasStandBy())) return;
     const isLeader = ({ name, parentPid }: ProcessStat) => name === "bash" && parentPid === launcher.pid;
     const leaders =
       victim === "launcher" || launcher.child.exitCode !== null

@@ -42,7 +42,7 @@ function suggestCounts({ leasable, shapes }: Choice): string {
   const counts = possibleCounts(leasable, shapes);
   if (counts.length === 0) return "See `chipmux ls` for the state of each.";
   const hasGaps = counts.at(-1) !== counts.length;
-  return `Ask for ${hasGaps || counts.length === 1 ? listChoices(counts) : `${counts.length} or fewer`}.`;
+  return `Ask for ${hasGaps || counts.length <= 2 ? listChoices(counts) : `${counts.length} or fewer`}.`;
 }
 
 export function refuseCount(kind: string, count: number, choice: Choice, refused: ChipmuxError[]): ChipmuxError {

@@ -84,7 +84,7 @@ function fitToPool(wish: Wish, poolFile: string): Request {
   const refusalsOf = (devices: FoundDevice[]) => devices.flatMap((device) => refuseDevice(device, parent, pool) ?? []);
   const [refusal] = refusalsOf(named ?? []);
   if (refusal) throw refusal;
-  if (joinSlice && !named) requireWholeHost(refusalsOf(all));
+  if (joinSlice && vendor.slice && !named) requireWholeHost(refusalsOf(all));
 
   const leasable = all.filter((device) => !refuseDevice(device, parent, pool));
   const eligible = named ?? leasable;

@@ -19,7 +19,7 @@ exec "$top/node/bin/node" "$top/dist/chipmux.cjs" "$@"
 /** Relative to Node's prefix: as nodejs.org ships it, and as packagers move it. */
 const NODE_LICENCES = ["LICENSE", "share/doc/nodejs/copyright", "share/licenses/nodejs/LICENSE"];
 
-const ONLY_FOR_PEOPLE = /^(dist\/types\/|docs\/|examples\/|README\.md$)/;
+const ONLY_FOR_PEOPLE = /^(dist\/types\/|docs\/|examples\/|(README|CHANGELOG)\.md$)/;
 
 export function standaloneContents(lean: boolean): Entry[] {
   return [

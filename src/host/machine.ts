@@ -1,5 +1,5 @@
 import * as fs from "node:fs";
-import { basename, dirname } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { errnoOf, orAbsent, orUndefined, usageError } from "../common/errors.js";
 import type { Environment, Host, Ioctl, Listener, NativeLibrary, PciFunction } from "./host.js";
 import { findListeners } from "./listeners.js";
@@ -22,6 +22,8 @@ export class Machine implements Host {
   readonly warnings: string[] = [];
   /** Empty on a real host. */
   readonly root: string;
+  /** `CHIPMUX_STATE_DIR` as an absolute path, since the keeper of a lease may change its working directory. */
+  readonly chosenStateFolder?: string;
   readonly #onWarning?: (message: string) => void;
   #pciVendors?: Map<number, string[]>;
 
@@ -29,6 +31,7 @@ export class Machine implements Host {
     this.env = env;
     this.simulated = Boolean(env.CHIPMUX_ROOT);
     this.root = env.CHIPMUX_ROOT ? resolveRoot(env.CHIPMUX_ROOT) : "";
+    this.chosenStateFolder = env.CHIPMUX_STATE_DIR && resolve(env.CHIPMUX_STATE_DIR);
     const captured = this.root !== "" && fs.existsSync(`${this.root}/proc`);
     this.processes = captured ? new ProcessTable(`${this.root}/proc`) : liveProcesses;
     this.#onWarning = onWarning;

@@ -1,5 +1,4 @@
 import { closeSync, fstatSync, lstatSync, readdirSync, statSync } from "node:fs";
-import { resolve } from "node:path";
 import { errnoOf, messageOf, orUndefined, rethrowShortage } from "../common/errors.js";
 import { isLocked, openRegularFile, tryLock } from "../host/flock.js";
 import { findLineage } from "../host/lineage.js";
@@ -41,7 +40,7 @@ export type RecordName = Pick<Claim, "id" | "stage" | "path">;
 
 /** The same folder for every user of a host, or they would not share a queue. */
 export function stateFolder(machine: Machine): string {
-  if (machine.env.CHIPMUX_STATE_DIR) return resolve(machine.env.CHIPMUX_STATE_DIR);
+  if (machine.chosenStateFolder) return machine.chosenStateFolder;
   const usual = `${machine.root}/run/lock/chipmux`;
   const parent = orUndefined(() => statSync(`${machine.root}/run/lock`));
   // On Red Hat systems only root may create anything there, and small containers have no such folder.

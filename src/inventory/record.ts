@@ -3,7 +3,11 @@ import * as v from "valibot";
 import { orUndefined } from "../common/errors.js";
 import { validate } from "../common/validate.js";
 
-export const RECORD_FORMAT = 1;
+/**
+ * The fields are those of format 1. The number keeps a release that subdivides leases by other locks from drawing on
+ * these, which would give one device to two jobs.
+ */
+export const RECORD_FORMAT = 2;
 /** Between TERM and KILL. */
 export const DEFAULT_GRACE_MS = 10_000;
 const LARGEST_RECORD_BYTES = 128 * 1024;
@@ -17,7 +21,7 @@ const cancellationSchema = v.object({
   graceMs: v.optional(time),
 });
 const recordSchema = v.object({
-  format: v.literal(RECORD_FORMAT),
+  format: v.picklist([1, RECORD_FORMAT]),
   type: v.picklist(["job", "hold", "library"]),
   /** What a lease has, or every device that could serve a ticket. */
   devices: v.array(v.pipe(v.string(), v.regex(/^[a-z][a-z0-9]*:\d+$/))),

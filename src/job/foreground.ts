@@ -13,8 +13,8 @@ import type { SignalRelay } from "./signal-relay.js";
 
 /** Long enough for a `tee` or a worker pool to finish by itself once the command has gone. */
 const SETTLE_MS = 500;
-/** A leftover that ends by one of these as the command does has been dismissed by it, as with `kill $!`. */
-const DISMISSED = (["SIGHUP", "SIGINT", "SIGKILL", "SIGPIPE", "SIGTERM"] as const).map(signalExitCode);
+/** A leftover that ends by one of these has been dismissed, as with `kill $!`, and has not failed. */
+const DISMISSED = (["SIGHUP", "SIGINT", "SIGPIPE", "SIGTERM"] as const).map(signalExitCode);
 const MOST_PIDS_NAMED = 4;
 
 export interface Ending extends ReapedChild {
@@ -60,7 +60,7 @@ export class ForegroundCommand {
     this.#sandboxed = command.blockedSignals !== undefined;
     this.tree = startTree(command);
     // In a sandbox its init collects them, and exits with the command's own code.
-    if (!this.#sandboxed) this.tree.onLeftoverExit = (child) => this.#noteLeftover(child);
+    if (!this.#sandboxed) this.tree.onLeftoverExit = (child) => this.#noteLeftover(child, relay);
     relay.forwardTo(
       () => this.#recipients(),
       (signal, toGroup) => this.#intercept(signal, toGroup),
@@ -159,9 +159,10 @@ export class ForegroundCommand {
     await this.tree.empty;
   }
 
-  #noteLeftover({ exitCode }: ReapedChild): void {
-    const wasDismissed = !this.#hasSettled && DISMISSED.includes(exitCode);
-    if (exitCode !== 0 && !wasDismissed && !this.isEnding) this.#findings.leftoverExitCode ??= exitCode;
+  #noteLeftover({ exitCode }: ReapedChild, { received }: SignalRelay): void {
+    // KILL counts only as the command ends. Later, it is more likely to come from a want of memory.
+    const isDismissal = DISMISSED.includes(exitCode) || (exitCode === signalExitCode("SIGKILL") && !this.#hasSettled);
+    if (exitCode !== 0 && (received || !isDismissal) && !this.isEnding) this.#findings.leftoverExitCode ??= exitCode;
   }
 
   #describeLeftovers(): string {

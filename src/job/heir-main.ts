@@ -19,9 +19,12 @@ const { id, record } = estate;
 const machine = new Machine();
 let killAtMs = killsJob ? 0 : Number.POSITIVE_INFINITY;
 
-function stop({ by, graceMs = record.graceMs ?? DEFAULT_GRACE_MS }: Cancellation = {}): void {
-  if (killAtMs === Number.POSITIVE_INFINITY) askAllToStop(delegateStop(machine, findLineage(id), { by, graceMs }, id));
-  killAtMs = Date.now() + graceMs;
+/** Asking again changes only a grace period that is given. */
+function stop({ by, graceMs }: Cancellation = {}): void {
+  const order = { by, graceMs: graceMs ?? record.graceMs ?? DEFAULT_GRACE_MS };
+  const isFirst = killAtMs === Number.POSITIVE_INFINITY;
+  if (isFirst) askAllToStop(delegateStop(machine, findLineage(id), order, id));
+  if (isFirst || (graceMs !== undefined && !killsJob)) killAtMs = Date.now() + order.graceMs;
 }
 
 async function keepUntilTheJobEnds(): Promise<void> {

@@ -72,6 +72,11 @@ export class Supervisor {
     return new Supervisor(request, limits, isolation, sharesGroup);
   }
 
+  /** Whether what a successful command leaves running is waited for. */
+  get lingers(): boolean {
+    return this.#limits.linger !== "never";
+  }
+
   /** Leases, runs the command, and releases. */
   async runJob(
     command: readonly string[],
@@ -166,8 +171,9 @@ export class Supervisor {
   ): JobOutcome {
     const { received } = this.relay;
     // The sender of a signal to a job in the foreground sees it end. Nobody else would know that it was cut short.
-    const cancelled = ending.cancelled ?? (!this.#sharesGroup && received?.signal === "SIGTERM" ? {} : undefined);
-    const cutShort = cancelled ? signalExitCode(received?.signal ?? "SIGTERM") : received && leftoverExitCode;
+    const cancelled = ending.cancelled ?? (!this.#sharesGroup && received ? {} : undefined);
+    const killedLeftover = leftoverExitCode !== undefined && leftoverExitCode > 128 ? leftoverExitCode : undefined;
+    const cutShort = cancelled ? signalExitCode(received?.signal ?? "SIGTERM") : killedLeftover;
     const failedByItself = exitCode !== 0 && !timedOut && !cancelled && !received && !INTERRUPTED.includes(exitCode);
     if (leftoverExitCode && exitCode === 0) {
       this.#request.machine.warn(

@@ -13,9 +13,6 @@ import type { Supervisor } from "./supervisor.js";
 const SHARED_LEASE_MS = 1000;
 /** The next job comes at once, unless the sweep has been stopped with Ctrl-Z. */
 const IDLE_MS = 200;
-/** A shell drops the status of a background job that has ended before it does, unless it is asked for it. */
-const WAIT_FOR_BACKGROUND = "\nstatus=0; for job in $(jobs -p) $!; do wait $job || status=$?; done; exit $status";
-
 export interface SweepListeners {
   onWait(status: WaitStatus): void;
   /** Called just before a line's shell is started. */
@@ -58,7 +55,7 @@ export class SweepWorker {
     try {
       const fds = new Map([1, 2].map((fd) => [fd, log]));
       const env = { CHIPMUX_BATCH_LINE: String(line) };
-      const script = /(?<![&\\])&$/.test(command) ? command + WAIT_FOR_BACKGROUND : command;
+      const script = this.#supervisor.lingers ? withBackgroundCollected(command, grant.request.isolated) : command;
       this.#shell ??= shellIn(grant);
       this.#listeners.onLaunch();
       const outcome = await this.#supervisor.execute(grant, [...this.#shell, script], {
@@ -101,4 +98,20 @@ export class SweepWorker {
 function shellIn({ env }: Grant): string[] {
   const bash = findExecutable("bash", env) ?? findExecutable("bash", {});
   return bash ? [bash, "--norc", "-c"] : ["/bin/sh", "-c"];
+}
+
+/**
+ * The supervisor hears how a background job ends, unless that is before the shell has gone, or in a sandbox. In those
+ * cases the shell is made to ask. The codes that it passes over are those of a job that the line has dismissed.
+ */
+function withBackgroundCollected(line: string, isolated: boolean): string {
+  const endsInBackground = /(?<![&\\])&$/.test(line);
+  if (!endsInBackground && !(isolated && line.includes("&"))) return line;
+  return `${line}
+status=$?; [ $status = 0 ] || exit $status
+for job in $(jobs -p) ${endsInBackground ? "$!" : ""}; do
+  wait $job; code=$?
+  case $code in 0|129|130|141|143) ;; *) status=$code ;; esac
+done
+exit $status`;
 }

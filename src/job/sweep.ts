@@ -16,6 +16,8 @@ import { type SlotResult, SweepSlot } from "./sweep-slot.js";
 const TASKS_PER_SLOT = 10;
 /** A slot closes when this many lines in a row could not be started. It pauses for longer after each. */
 const MOST_MISSES = 3;
+/** With this many lines that cannot be started, the fault is the host's, and the rest are not tried. */
+const MOST_UNSTARTABLE = 12;
 const PAUSE_AFTER_MISS_MS = 200;
 /** Any other error says that the slot will get no devices, whichever line it tries. */
 const LAUNCH_ERRORS: ErrorCode[] = ["SYSTEM_ERROR", "NOT_EXECUTABLE", "COMMAND_NOT_FOUND"];
@@ -82,8 +84,8 @@ class Sweep {
       for (const slot of this.#slots.keys()) slot.stop();
     });
     // A line can be handed back after the working slots have closed, so go round again while that gets anywhere.
-    for (let done = -1; this.#hasWork() && this.#outcomes.size > done; ) {
-      done = this.#outcomes.size;
+    for (let done = -1; this.#hasWork() && this.#progress() > done; ) {
+      done = this.#progress();
       await this.#runRound();
     }
     stopListening();
@@ -93,6 +95,12 @@ class Sweep {
       outcomes: this.#lines.map((job) => this.#outcomes.get(job.line) ?? notRun(job)),
       error: this.#hasWork() ? [...this.#misses.values()].at(-1) : undefined,
     };
+  }
+
+  /** Finding that a line cannot be started counts too, the first time, since the next may be different. */
+  #progress(): number {
+    const unstartable = [...this.#misses.values()].filter(({ code }) => LAUNCH_ERRORS.includes(code)).length;
+    return 2 * this.#outcomes.size + Math.min(unstartable, MOST_UNSTARTABLE);
   }
 
   #hasWork(): boolean {

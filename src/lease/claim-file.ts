@@ -66,7 +66,7 @@ export class ClaimFile {
   update(changes: Partial<ClaimRecord>): void {
     const fd = this.fd;
     this.#record = { ...this.#record, ...changes };
-    if (fd !== undefined) orUndefined(() => writeRecord(fd, this.#record));
+    if (fd !== undefined) orUndefined(() => writeRecord(fd, this.#withCancellation()));
   }
 
   /** Unlike `update`, this rings the bell. */
@@ -103,6 +103,11 @@ export class ClaimFile {
     for (const bell of this.#bells.splice(0)) closeSync(bell);
   }
 
+  /** A rewrite must not lose what `cancel` has just written. */
+  #withCancellation(): ClaimRecord {
+    return { ...this.#record, cancelled: this.cancellation() };
+  }
+
   #publish(): void {
     const folder = stateFolder(this.#machine);
     const path = `${folder}/${this.#name}`;
@@ -115,7 +120,7 @@ export class ClaimFile {
       opened.push(fd);
       if (!tryLock(fd, "exclusive")) throw new Error("another process has locked the new record");
       fchmodSync(fd, 0o644);
-      writeRecord(fd, this.#record);
+      writeRecord(fd, this.#withCancellation());
       // Some file systems have no FIFOs. Waiters then poll.
       const bell = orUndefined(() => hangBell(drafts.bell));
       if (bell !== undefined) opened.push(bell);

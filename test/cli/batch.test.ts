@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { canSwitchUser } from "../support/abilities.js";
+import { canIsolate, canSwitchUser } from "../support/abilities.js";
 import { CHIPMUX, expectRefusal, simulate } from "../support/host.js";
 
 test("every line runs once on devices of its own, with a log", async () => {
@@ -84,36 +84,40 @@ test("endless input is refused", async () => {
   expectRefusal(await simulate("v5e-1").chipmux("batch /dev/zero"), 2, /larger than 16 MiB/);
 });
 
-test("lines are bash, and are judged by the work that they start", async () => {
-  const host = simulate("v6e-8");
-  host.write("fit", "#!/bin/sh\nsleep 0.7; echo fitted; exit $1\n", 0o755);
-  host.write("settings", "export CODE=4\n");
-  const lines = {
-    "./fit 0 &> fit.log": 0,
-    "source settings && exit $CODE": 4,
-    "./fit 5 &": 5,
-    "./missing &": 127,
-    "./fit 6 & ./fit 0 &": 6,
-    "nohup ./fit 7 & echo started": 7,
-    "sleep 600 & sleep 0.1; kill $!": 0,
-  };
-  const { jobs } = await host.json(`batch ${host.write("sweep.txt", Object.keys(lines).join("\n"))}`);
-  expect(jobs.map(({ exitCode }: { exitCode: number }) => exitCode)).toEqual(Object.values(lines));
-  expect(readFileSync(`${host.root}/home/fit.log`, "utf8")).toBe("fitted\n");
-});
+test.each(canIsolate ? ["", "--isolate"] : [""])(
+  "lines are bash, and are judged by the work that they start %s",
+  async (flags) => {
+    const host = simulate("v6e-8");
+    host.write("fit", "#!/bin/sh\nsleep 0.7; echo fitted; exit $1\n", 0o755);
+    host.write("settings", "export CODE=4\n");
+    const lines = {
+      "./fit 0 &> fit.log": 0,
+      "source settings && exit $CODE": 4,
+      "./fit 5 &": 5,
+      "./missing &": 127,
+      "./fit 6 & ./fit 0 &": 6,
+      "nohup ./fit 7 & echo started": 7,
+      "sleep 600 & sleep 0.1; kill $!": 0,
+      "(trap 'sleep 0.7; exit 143' TERM; sleep 0.4) & sleep 0.2; kill $!": 0,
+    };
+    const { jobs } = await host.json(`batch ${host.write("sweep.txt", Object.keys(lines).join("\n"))} ${flags}`);
+    expect(jobs.map(({ exitCode }: { exitCode: number }) => exitCode)).toEqual(Object.values(lines));
+    expect(readFileSync(`${host.root}/home/fit.log`, "utf8")).toBe("fitted\n");
+  },
+);
 
 test("a line that cannot be started is not run, and the others are", async () => {
   const host = simulate("v5e-1");
-  host.write("logs/1.log/in-the-way", "");
+  for (const line of [1, 2, 3]) host.write(`logs/${line}.log/in-the-way`, "");
   const { code, stdout } = await host.chipmux(
-    `batch ${host.write("sweep.txt", "true\n".repeat(3))} --logs logs --json`,
+    `batch ${host.write("sweep.txt", "true\n".repeat(5))} --logs logs --json`,
   );
   expect(code).toBe(1);
   expect(JSON.parse(stdout)).toMatchObject({
     succeeded: 2,
     failed: 0,
-    notRun: 1,
-    jobs: [{ error: expect.stringContaining("EISDIR") }, {}, {}],
+    notRun: 3,
+    jobs: [{ error: expect.stringContaining("EISDIR") }, {}, {}, {}, {}],
   });
 });
 

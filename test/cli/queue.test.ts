@@ -242,9 +242,9 @@ describe("the state folder", () => {
     await keeper.shows(/started/);
   }
 
-  test("a record in format 1 is read whole", async () => {
+  test.each([1, 2])("a record in format %i is read whole", async (format) => {
     const host = simulate("v5e-4");
-    await plant(host, "abc.lease", RECORD);
+    await plant(host, "abc.lease", readFileSync(`test/fixtures/lease-record-${format}.json`, "utf8"));
     expect((await host.queue()).leases).toMatchObject([
       {
         id: "abc",
@@ -262,7 +262,7 @@ describe("the state folder", () => {
     await plant(host, "liar.lease", RECORD);
     await plant(host, "junk.ticket", "{ not json");
     await plant(host, "huge.lease", " ".repeat(1e6));
-    await plant(host, "future.lease", '{ "format": 2 }');
+    await plant(host, "future.lease", '{ "format": 3 }');
     execFileSync("mkfifo", [`${host.stateFolder}/pipe.ticket`]);
     symlinkSync("/dev/zero", `${host.stateFolder}/link.lease`);
     mkdirSync(`${host.stateFolder}/folder.lease`);

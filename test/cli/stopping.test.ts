@@ -77,6 +77,40 @@ test("a program that prints as it saves keeps the `tee` that it prints through",
   expect((await job.done).stdout).toBe(SAVED_ONCE);
 });
 
+test("a program under a script that passes TERM on gets it once", async () => {
+  const host = simulate("v5e-1");
+  const script = `python3 ${host.write("train.py", TRAINER)} 0.5 & trap 'sleep 0.02; kill $!; wait' TERM; wait`;
+  const job = host.start("run", ["bash", "-c", script]);
+  await job.shows(/training/);
+  await cancel(host);
+  expect((await job.done).stdout).toBe(SAVED_ONCE);
+});
+
+test.each(["fork", "spawn"])("a program can save what a manager holds, started by %s", async (method) => {
+  const host = simulate("v5e-1");
+  const program = `
+import multiprocessing, os, signal, time
+def save(*_):
+    time.sleep(0.3)
+    print("saved", state["step"])
+    os._exit(0)
+state = multiprocessing.get_context("${method}").Manager().dict(step=7)
+signal.signal(signal.SIGTERM, save)
+print("training")
+time.sleep(600)`;
+  const job = host.start("run --grace 5m", ["python3", "-c", program]);
+  await job.shows(/training/);
+  await cancel(host);
+  expect((await job.done).stdout).toBe("training\nsaved 7\n");
+});
+
+test("a job is no success if what it left running is killed", async () => {
+  const job = simulate("v5e-1").start("run", ["sh", "-c", "sleep 600 &"]);
+  const [, pid] = await job.shows(/pid (\d+)\)/);
+  process.kill(Number(pid), "SIGKILL");
+  expect((await job.done).code).toBe(137);
+});
+
 test("a job gets its own grace, which may be longer than cancel's slack", async () => {
   const host = simulate("v5e-1");
   const job = host.start("run --grace 5m", ["sh", "-c", trainUnder(host, "", 3.5)]);

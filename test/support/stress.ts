@@ -76,6 +76,7 @@ class Stress {
   readonly #launchers = new Map<TestProcess, Plan>();
   readonly #pools: { sinceMs: number; excluded: string[] }[] = [];
   readonly #resumptions = new Set<Promise<unknown>>();
+  #startCount = 0;
   #nextLongStopMs = 0;
   #finished = false;
 
@@ -91,7 +92,7 @@ class Stress {
   async run(jobs: number): Promise<void> {
     const plans = fc.sample(plan, jobs * 3);
     const faults = Promise.all([this.#injectFaults(fc.sample(fault, jobs)), this.#changePool()]);
-    const contend = async (_: number) => {
+    const contend = async () => {
       while (this.#startCount < jobs && this.problems.length === 0) await this.#launch(plans.pop() as Plan);
     };
     await Promise.all(range(CONTENDERS).map(contend));
@@ -102,8 +103,6 @@ class Stress {
     this.#checkStarts();
     this.problems.push(...["faults", "errors"].flatMap((log) => this.#linesOf(log)));
   }
-
-  #startCount = 0;
 
   async #launch(next: Plan): Promise<void> {
     const { how, chips, seconds } = next;
@@ -156,7 +155,7 @@ class Stress {
     for (let n = 0; !this.#finished; n++) {
       await sleep(150);
       this.#inject(faults[n % faults.length] as Fault);
-      this.#startCount = this.#countStarts();
+      this.#startCount = this.#linesOf("starts").length;
     }
   }
 
@@ -192,8 +191,7 @@ class Stress {
   /** Now and then a waiter stays stopped for so long that the detector would notice if others did not pass it. */
   #stopLauncher(launcher: TestProcess | undefined): boolean {
     const target = launcher && liveProcesses.stat(launcher.pid);
-    if (!target || !this.#stopFor(target, 0, () => this.#mayStayStopped(target))) return false;
-    return true;
+    return target !== undefined && this.#stopFor(target, 0, () => this.#mayStayStopped(target));
   }
 
   #mayStayStopped({ pid }: ProcessStat): boolean {
@@ -252,10 +250,6 @@ class Stress {
     }
     this.tally["longest silence, ms"] = Math.round(longestMs);
     if (longestMs > LONGEST_SILENCE_MS) this.problems.push(`no job started for ${longestMs} ms`);
-  }
-
-  #countStarts(): number {
-    return this.#linesOf("starts").length;
   }
 
   #linesOf(log: string): string[] {

@@ -52,8 +52,13 @@ async function joinLease(
   );
   const locks = new DeviceLocks(machine);
   const release = () => locks.release();
-  if (!locks.join(found, lease.id)) return void release();
-  return { id, env, lease: { pci: found.device.pci, devices: lease.devices, holders }, release };
+  let joined = false;
+  try {
+    joined = locks.join(found, lease.id);
+  } finally {
+    if (!joined) release();
+  }
+  return joined ? { id, env, lease: { pci: found.device.pci, devices: lease.devices, holders }, release } : undefined;
 }
 
 function ownLeases(machine: Machine): Claim[] {

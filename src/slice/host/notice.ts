@@ -1,9 +1,6 @@
-import { basename } from "node:path";
 import type { ProcessStat } from "../../host/processes.js";
 import { signalProcess } from "../../host/signals.js";
-import { handles, linkOf } from "../../host/stopping.js";
-
-const SHELL = /^((ba|da|z|k|a)?sh|busybox)$/;
+import { handles, isShell, linkOf } from "../../host/stopping.js";
 
 /**
  * Those of a rank's processes that are told of a preemption at once. It is all of them but two sorts, whose death would
@@ -32,8 +29,4 @@ export function giveNotice(recipients: readonly ProcessStat[], signal: NodeJS.Si
     signalProcess(recipient, "SIGCONT");
   }
   return handlers;
-}
-
-function isShell(member: ProcessStat): boolean {
-  return SHELL.test(basename(linkOf(member, "exe")));
 }

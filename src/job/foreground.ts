@@ -1,6 +1,5 @@
 import { becomesTrue, settlesWithin } from "../common/async.js";
 import { formatDuration } from "../common/duration.js";
-import { ChipmuxError, errnoOf, isShortage } from "../common/errors.js";
 import { plural, truncate } from "../common/text.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
 import { signalExitCode } from "../host/signals.js";
@@ -8,8 +7,9 @@ import type { ReapedChild, SpawnOptions } from "../host/spawn.js";
 import { askAllToStop } from "../host/stopping.js";
 import type { Cancellation } from "../inventory/record.js";
 import type { Limits } from "./options.js";
-import { ProcessTree } from "./process-tree.js";
+import type { ProcessTree } from "./process-tree.js";
 import type { SignalRelay } from "./signal-relay.js";
+import { startTree } from "./start-tree.js";
 
 /** Long enough for a `tee` or a worker pool to finish by itself once the command has gone. */
 const SETTLE_MS = 500;
@@ -23,6 +23,11 @@ export interface Ending extends ReapedChild {
   cancelled?: Cancellation;
   /** That of the first process which the command had left running, and which then failed. */
   leftoverExitCode?: number;
+}
+
+/** The command's own exit code, unless that is 0 and a signal has cut short something that it left running. */
+export function exitCodeOf({ exitCode, leftoverExitCode = 0 }: Ending): number {
+  return exitCode || (leftoverExitCode > 128 ? leftoverExitCode : 0);
 }
 
 /** How a command that runs under a lease learns of a stop, and passes it on. */
@@ -181,28 +186,6 @@ export class ForegroundCommand {
       .filter(({ parentPid }) => parentPid === init?.pid)
       .sort((a, b) => a.startTick - b.startTick)
       .slice(0, 1);
-  }
-}
-
-function startTree(command: SpawnOptions): ProcessTree {
-  try {
-    return new ProcessTree(command);
-  } catch (error) {
-    const { file, argv } = command;
-    if (isShortage(error)) throw error;
-    switch (errnoOf(error)) {
-      // Like a shell, take a file with no #! line for a shell script.
-      case "ENOEXEC":
-        return new ProcessTree({ ...command, file: "/bin/sh", argv: ["sh", file, ...argv.slice(1)] });
-      case "ENOENT": {
-        const fix = "Check its #! line, which must not end in a carriage return.";
-        throw new ChipmuxError("COMMAND_NOT_FOUND", `the interpreter of ${file} was not found`, fix, { cause: error });
-      }
-      default: {
-        const fix = "Check its permissions, and this user's limits.";
-        throw new ChipmuxError("NOT_EXECUTABLE", `${(error as Error).message}`, fix, { cause: error });
-      }
-    }
   }
 }
 

@@ -15,7 +15,7 @@ import { delegateStop } from "../lease/cancel.js";
 import { showsUse } from "../lease/idle-watch.js";
 import type { WaitStatus } from "../lease/options.js";
 import { type Request, resolveRequest } from "../lease/request.js";
-import { type Ending, ForegroundCommand } from "./foreground.js";
+import { type Ending, exitCodeOf, ForegroundCommand } from "./foreground.js";
 import { appointHeir } from "./heir.js";
 import type { Isolation } from "./isolate.js";
 import {
@@ -164,16 +164,12 @@ export class Supervisor {
     return limitMs !== undefined && (await import("./require-use.js")).requireUse(grant, job, limitMs);
   }
 
-  #judge(
-    grant: Grant,
-    { exitCode, signal, timedOut, leftoverExitCode, ...ending }: Ending,
-    unused: boolean,
-  ): JobOutcome {
+  #judge(grant: Grant, ending: Ending, unused: boolean): JobOutcome {
+    const { exitCode, signal, timedOut, leftoverExitCode } = ending;
     const { received } = this.relay;
     // The sender of a signal to a job in the foreground sees it end. Nobody else would know that it was cut short.
     const cancelled = ending.cancelled ?? (!this.#sharesGroup && received ? {} : undefined);
-    const killedLeftover = leftoverExitCode !== undefined && leftoverExitCode > 128 ? leftoverExitCode : undefined;
-    const cutShort = cancelled ? signalExitCode(received?.signal ?? "SIGTERM") : killedLeftover;
+    const cutShort = cancelled && signalExitCode(received?.signal ?? "SIGTERM");
     const failedByItself = exitCode !== 0 && !timedOut && !cancelled && !received && !INTERRUPTED.includes(exitCode);
     if (leftoverExitCode && exitCode === 0) {
       this.#request.machine.warn(
@@ -183,7 +179,7 @@ export class Supervisor {
     return withoutUndefined({
       id: grant.id,
       devices: idsOf(grant.devices),
-      exitCode: unused ? UNUSED : timedOut ? TIMED_OUT : exitCode || (cutShort ?? 0),
+      exitCode: unused ? UNUSED : timedOut ? TIMED_OUT : exitCode || (cutShort ?? exitCodeOf(ending)),
       signal: signal === undefined ? undefined : signalName(signal),
       timedOut: timedOut && !unused,
       unused: unused || undefined,

@@ -4,7 +4,7 @@ import { orUndefined, toChipmuxError } from "../../common/errors.js";
 import { requireExecutable } from "../../host/executables.js";
 import { exitProcess } from "../../host/native.js";
 import { signalName } from "../../host/signals.js";
-import { ForegroundCommand } from "../../job/foreground.js";
+import { exitCodeOf, ForegroundCommand } from "../../job/foreground.js";
 import { SignalRelay } from "../../job/signal-relay.js";
 import type { RankEnding } from "../protocol.js";
 import type { GuardOrder } from "./guarded.js";
@@ -41,7 +41,9 @@ async function guard(order: Extract<GuardOrder, { type: "run" }>): Promise<void>
     };
     running = new ForegroundCommand(spawn, { graceMs, linger: linger ? "afterSuccess" : "never" }, relay, complain);
     const { exitCode, signal } = await running.tree.leaderExit;
-    await report({ exitCode, signal: signal === undefined ? undefined : signalName(signal) });
+    // The other ranks must hear of a failure at once, whereas a success is one only when its leftovers have ended.
+    if (exitCode === 0) await report({ exitCode: exitCodeOf(await running.ended) });
+    else await report({ exitCode, signal: signal === undefined ? undefined : signalName(signal) });
     await running.ended;
   } catch (thrown) {
     const { message, exitCode } = toChipmuxError(thrown);

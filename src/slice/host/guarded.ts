@@ -40,7 +40,7 @@ export type Terms = Pick<Launch, "locks" | "leaseId" | "graceMs" | "linger">;
 
 /** A command under a guard, which is a process of its own because one process can supervise only one tree. */
 export class GuardedCommand {
-  /** Resolves when its first process ends. */
+  /** Resolves when its first process fails, or else when its whole tree has ended. */
   readonly exited: Promise<RankEnding>;
   /** Resolves when its whole tree has ended, and its output has been passed on. */
   readonly ended: Promise<RankEnding>;

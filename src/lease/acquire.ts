@@ -15,7 +15,7 @@ import { showsUse, watchForIdleness } from "./idle-watch.js";
 import { KeptLease } from "./kept-lease.js";
 import type { LeaseOptions } from "./options.js";
 import { QueueView } from "./queue-view.js";
-import { obeyPool, type Request } from "./request.js";
+import { avoidUnusable, obeyPool, type Request } from "./request.js";
 import { sweepStateFolder } from "./state-folder.js";
 
 const LONGEST_COMMAND = 1000;
@@ -77,7 +77,7 @@ class Acquisition {
   readonly #purpose: Purpose;
   readonly #id: string;
   readonly #view: QueueView;
-  /** These two change with the pool. */
+  /** These two change with the pool, and when a device turns out unusable. */
   #request: Request;
   #record: ClaimRecord;
   /** As the latest attempt saw them. */
@@ -146,8 +146,8 @@ class Acquisition {
         throwIfAborted(signal, place);
         const before = this.#record;
         this.#lookAround();
-        if (this.#record !== before) place.amend(this.#record);
         outcome = await this.#attempt();
+        if (this.#record !== before) place.amend(this.#record);
         if (patience.signal.aborted && !signal?.aborted && !("locks" in outcome))
           throw busyError(this.#request, outcome);
       }
@@ -160,14 +160,21 @@ class Acquisition {
   }
 
   #lookAround(): void {
-    const request = obeyPool(this.#request);
-    if (request !== this.#request) this.#record = { ...this.#record, ...describeWish(request) };
-    this.#request = request;
+    this.#revise(obeyPool(this.#request));
     this.#claims = this.#view.read(this.#record);
   }
 
-  #attempt(): Promise<Won | Blocked> {
-    return attempt(this.#request, { id: this.#id, record: this.#record }, this.#claims);
+  #revise(request: Request): void {
+    if (request !== this.#request) this.#record = { ...this.#record, ...describeWish(request) };
+    this.#request = request;
+  }
+
+  async #attempt(): Promise<Won | Blocked> {
+    const outcome = await attempt(this.#request, { id: this.#id, record: this.#record }, this.#claims);
+    const unusable = "locks" in outcome ? undefined : unusableDevices(outcome);
+    if (!unusable?.size) return outcome;
+    this.#revise(avoidUnusable(this.#request, unusable));
+    return this.#attempt();
   }
 
   async #grant({ devices, locks, within }: Won): Promise<Grant> {
@@ -206,6 +213,11 @@ class Acquisition {
 
 function describeWish({ candidates, count }: Request): Pick<ClaimRecord, "devices" | "count"> {
   return { devices: idsOf(candidates), count };
+}
+
+/** Device id → why. */
+function unusableDevices({ obstacles }: Blocked): Map<string, string> {
+  return new Map([...obstacles].flatMap(([id, one]) => (one.type === "unusable" ? [[id, one.reason] as const] : [])));
 }
 
 function withLeaseVariables(attachment: Attachment, request: Request, id: string, devices: string[]): Attachment {

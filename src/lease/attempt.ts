@@ -9,7 +9,7 @@ import { DeviceLocks, devicesOfLease } from "./device-locks.js";
 import { place } from "./placement.js";
 import { ownHolds, promisedDevices } from "./promises.js";
 import type { Request } from "./request.js";
-import { findHoldersAgain, isOpenElsewhere } from "./vacancy.js";
+import { findHoldersAgain, probeNodes } from "./vacancy.js";
 
 export interface Won {
   devices: FoundDevice[];
@@ -25,7 +25,9 @@ export type Obstacle =
   | { type: "leased"; lease?: Claim; confirmed?: boolean }
   /** With no holders, the kernel says that it is open but not by whom. */
   | { type: "open"; holders: Sighting[]; insideLease: boolean }
-  | { type: "unchecked" };
+  | { type: "unchecked" }
+  /** Found only on opening it. No wait would help. */
+  | { type: "unusable"; reason: string };
 
 export interface Blocked {
   /** By device id. Every valid set has at least one. */
@@ -157,9 +159,10 @@ class Attempt {
       if (unchecked.has(id) || (adopt && isAdoptable(holders))) continue;
       const ours = devices.find((device) => device.id === id);
       if (!ours && holders.length > 0) this.#likelyTaken.add(id);
-      if (ours && (holders.length > 0 || isOpenElsewhere(machine, ours))) {
-        this.#obstacles.set(id, { type: "open", holders, insideLease: this.#outer.has(id) });
-      }
+      if (!ours) continue;
+      const state = holders.length > 0 ? ({ type: "open" } as const) : probeNodes(machine, ours);
+      if (state.type === "open") this.#obstacles.set(id, { type: "open", holders, insideLease: this.#outer.has(id) });
+      if (state.type === "unusable") this.#obstacles.set(id, state);
     }
   }
 }

@@ -29,6 +29,8 @@ function describeObstacle(obstacle: Obstacle): string {
     }
     case "unchecked":
       return "not known to be free, since the driver would not list its users";
+    case "unusable":
+      return `unusable: ${obstacle.reason}`;
     case "open": {
       const { pid, process, presumed } = obstacle.holders[0] ?? {};
       const who = process

@@ -78,6 +78,12 @@ export function obeyPool(request: Request): Request {
   return poolFile === request.poolFile ? request : fitToPool(request, poolFile);
 }
 
+/** The same request without the devices, by id, that have turned out unusable. Throws if it needs them. */
+export function avoidUnusable(request: Request, reasons: ReadonlyMap<string, string>): Request {
+  const mark = (device: FoundDevice) => ({ ...device, unusable: reasons.get(device.id) ?? device.unusable });
+  return fitToPool({ ...request, all: request.all.map(mark), named: request.named?.map(mark) }, request.poolFile);
+}
+
 function fitToPool(wish: Wish, poolFile: string): Request {
   const { machine, vendors, vendor, all, chips, named, shapes, parent, joinSlice } = wish;
   const pool = readPool(machine, vendors, poolFile);

@@ -20,18 +20,31 @@ export async function findHoldersAgain({ machine, all }: Request, leases: readon
   return sightings;
 }
 
+/** Faults that a node's mode does not show, by the error that opening it gives. */
+const NODE_FAULTS: Record<string, string> = {
+  EPERM: "is closed to this process, as by a device cgroup",
+  EACCES: "is closed to this process",
+  ENXIO: "has no driver behind it",
+  ENODEV: "has no device behind it",
+  ENOENT: "is missing",
+};
+
+export type NodeState = { type: "vacant" | "open" } | { type: "unusable"; reason: string };
+
 /**
  * Asks the kernel, which knows of the openers that /proc hides. Only for a request that has the device's locks: while
  * we have such a node open, a job that is starting on it would fail.
  */
-export function isOpenElsewhere(machine: Machine, { vendor, device }: FoundDevice): boolean {
-  return device.nodes.some((node) => {
+export function probeNodes(machine: Machine, { vendor, device }: FoundDevice): NodeState {
+  for (const node of device.nodes.filter((node) => vendor.admitsOneOpener?.(node))) {
     try {
-      if (vendor.admitsOneOpener?.(node)) closeSync(openSync(machine.path(node), constants.O_RDWR));
-      return false;
+      closeSync(openSync(machine.path(node), constants.O_RDWR));
     } catch (error) {
-      if (errnoOf(error) === "EBUSY") return true;
+      const errno = errnoOf(error) ?? "";
+      if (errno === "EBUSY") return { type: "open" };
+      if (errno in NODE_FAULTS) return { type: "unusable", reason: `${node} ${NODE_FAULTS[errno]}` };
       throw error;
     }
-  });
+  }
+  return { type: "vacant" };
 }

@@ -161,6 +161,23 @@ describe("what cannot be seen", () => {
     await waiter.shows(/started on/);
   });
 
+  test("a chip whose group will not open is passed over, and never waited for", async () => {
+    const host = simulate("v5e-4");
+    // Like a node with no driver, a socket has an ordinary mode and gives ENXIO.
+    rmSync(`${host.root}/dev/vfio/9`);
+    await host.spawn(["python3", "-c", "import socket; socket.socket(socket.AF_UNIX).bind('../dev/vfio/9')"]).finish();
+    expect((await host.jobEnv("")).CHIPMUX_DEVICES).toBe("tpu:1");
+    expect((await host.jobEnv("--chips all")).CHIPMUX_DEVICES).toBe("tpu:2,tpu:3");
+    const cause = "tpu:0 is unusable: /dev/vfio/9 has no driver behind it";
+    expectRefusal(await host.chipmux("run --devices tpu:0", ["true"]), 2, new RegExp(cause));
+    expectRefusal(await host.chipmux("run --chips 4", ["true"]), 2, new RegExp(`${cause}\\s+Ask for 1 or 2`));
+
+    const job = await host.occupy("--chips 2");
+    const waiter = await host.enqueue("--chips 2");
+    await job.finish();
+    await waiter.shows(/started on tpu:2,tpu:3/);
+  });
+
   test("however few descriptors are left, an open chip is not granted", async () => {
     const host = simulate("v5e-1");
     await host.open("/dev/vfio/9");

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { copyFileSync, lstatSync, mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs";
 import { onTestFinished } from "vitest";
 import { shellJoin } from "../../src/common/text.js";
+import { DRIVER_STAND_IN } from "../support/extra-devices.js";
 import type { TestHost } from "../support/host.js";
 import { peer } from "./peers.js";
 
@@ -75,7 +76,8 @@ function packBusybox(folder: string): string {
  * Engines take only true device nodes, where a simulated host has plain files.
  * @returns The host's name for each node, by its minor number.
  */
-export function makeRealNodes({ root }: TestHost): string[] {
+export function makeRealNodes({ root, env }: TestHost): string[] {
+  Object.assign(env, DRIVER_STAND_IN);
   const nodes = readdirSync(`${root}/dev`, { recursive: true, encoding: "utf8" })
     .map((name) => `/dev/${name}`)
     .filter((node) => lstatSync(root + node).isFile());

@@ -16,6 +16,13 @@ test("a hold gives a shell its variables, and ends on release", async () => {
   await expect.poll(() => host.processes()).toEqual([]);
 });
 
+test("on a terminal, a hold says what it has and spares the screen its variables", async () => {
+  const shell = await simulate("v6e-8").terminal();
+  shell.type("chipmux hold --chips 4\n");
+  await shell.shows(/holding tpu:0,tpu:1,tpu:2,tpu:3 for 1h[\s\S]*ready> /);
+  expect(shell.stdout).not.toContain("export");
+});
+
 test("a hold ends by itself, and its variables then do no harm", async () => {
   const host = simulate("v5e-4");
   const { env } = await host.json("hold --for 300ms");

@@ -2,9 +2,9 @@ import { closeSync, openSync } from "node:fs";
 import { orUndefined } from "../common/errors.js";
 import { findExecutable } from "../host/executables.js";
 import { listStateFolder, stateFolder } from "../inventory/claims.js";
-import { readPoolFile } from "../inventory/pool.js";
 import { type Grant, throwIfAborted } from "../lease/acquire.js";
 import type { WaitStatus } from "../lease/options.js";
+import { hasPoolChanged } from "../lease/request.js";
 import type { JobOutcome } from "./options.js";
 import type { SweepJob } from "./protocol.js";
 import type { Supervisor } from "./supervisor.js";
@@ -71,6 +71,7 @@ export class SweepWorker {
 
   async #leaseFor(command: string): Promise<Grant> {
     throwIfAborted(this.#supervisor.relay.abortSignal, this.#held?.grant.lease.file);
+    if (this.#held && hasPoolChanged(this.#held.grant.request)) this.#release();
     if (this.#held) this.#supervisor.reassign(this.#held.grant, command);
     this.#held ??= {
       grant: await this.#supervisor.acquire({ type: "job", command, onWait: this.#listeners.onWait }),
@@ -83,9 +84,10 @@ export class SweepWorker {
     // A signal comes from `cancel`, which waits for the lease to end.
     if (!this.#held || this.#supervisor.relay.received) return false;
     if (performance.now() - this.#held.sinceMs > SHARED_LEASE_MS) return false;
-    const { machine, poolFile } = this.#held.grant.request;
+    const { request } = this.#held.grant;
+    const { machine } = request;
     const isWanted = () => listStateFolder(machine, stateFolder(machine)).some((name) => name.endsWith(".ticket"));
-    return orUndefined(() => readPoolFile(machine) === poolFile && !isWanted()) ?? false;
+    return !hasPoolChanged(request) && orUndefined(isWanted) === false;
   }
 
   #release(): void {

@@ -15,7 +15,7 @@ import { showsUse, watchForIdleness } from "./idle-watch.js";
 import { KeptLease } from "./kept-lease.js";
 import type { LeaseOptions } from "./options.js";
 import { QueueView } from "./queue-view.js";
-import { avoidUnusable, obeyPool, type Request } from "./request.js";
+import { avoidUnusable, hasPoolChanged, obeyPool, type Request } from "./request.js";
 import { sweepStateFolder } from "./state-folder.js";
 
 const LONGEST_COMMAND = 1000;
@@ -171,9 +171,23 @@ class Acquisition {
 
   async #attempt(): Promise<Won | Blocked> {
     const outcome = await attempt(this.#request, { id: this.#id, record: this.#record }, this.#claims);
-    const unusable = "locks" in outcome ? undefined : unusableDevices(outcome);
-    if (!unusable?.size) return outcome;
-    this.#revise(avoidUnusable(this.#request, unusable));
+    return "locks" in outcome ? this.#confirmPool(outcome) : this.#passOverUnusable(outcome);
+  }
+
+  /** A process can be held up for any length of time between reading the pool and taking the locks. */
+  async #confirmPool(won: Won): Promise<Won | Blocked> {
+    if (!hasPoolChanged(this.#request)) return won;
+    won.locks.release();
+    this.#lookAround();
+    return this.#attempt();
+  }
+
+  async #passOverUnusable(blocked: Blocked): Promise<Won | Blocked> {
+    const reasons = [...blocked.obstacles].flatMap(([id, obstacle]) =>
+      obstacle.type === "unusable" ? [[id, obstacle.reason] as const] : [],
+    );
+    if (reasons.length === 0) return blocked;
+    this.#revise(avoidUnusable(this.#request, new Map(reasons)));
     return this.#attempt();
   }
 
@@ -213,11 +227,6 @@ class Acquisition {
 
 function describeWish({ candidates, count }: Request): Pick<ClaimRecord, "devices" | "count"> {
   return { devices: idsOf(candidates), count };
-}
-
-/** Device id → why. */
-function unusableDevices({ obstacles }: Blocked): Map<string, string> {
-  return new Map([...obstacles].flatMap(([id, one]) => (one.type === "unusable" ? [[id, one.reason] as const] : [])));
 }
 
 function withLeaseVariables(attachment: Attachment, request: Request, id: string, devices: string[]): Attachment {

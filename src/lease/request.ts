@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { range } from "../common/collections.js";
 import { parseDuration } from "../common/duration.js";
-import { usageError } from "../common/errors.js";
+import { orUndefined, usageError } from "../common/errors.js";
 import { plural } from "../common/text.js";
 import type { Machine } from "../host/machine.js";
 import { ownUid } from "../host/users.js";
@@ -70,6 +70,11 @@ export async function resolveRequest(
   // Whatever the vendor would refuse, it should refuse before the wait rather than after.
   await askVendor(request, pickDevices(kind.all, place({ ...request, free: request.candidates }) ?? []));
   return request;
+}
+
+/** A pool that can no longer be read has changed too, and `obeyPool` then says why. */
+export function hasPoolChanged({ machine, poolFile }: Request): boolean {
+  return orUndefined(() => readPoolFile(machine)) !== poolFile;
 }
 
 /** The same request under the pool as it is now. Throws if that leaves it no way to be granted. */

@@ -2,7 +2,6 @@ import { statSync } from "node:fs";
 import { deferred, onAbort } from "../common/async.js";
 import { orUndefined } from "../common/errors.js";
 import { type Claim, type Claims, HEARTBEAT_MS, hasStalled, stateFolder } from "../inventory/claims.js";
-import { readPoolFile } from "../inventory/pool.js";
 import type { Cancellation, ClaimRecord } from "../inventory/record.js";
 import type { Blocked } from "./attempt.js";
 import { ClaimFile } from "./claim-file.js";
@@ -10,7 +9,7 @@ import { explainObstacles } from "./explain.js";
 import type { WaitStatus } from "./options.js";
 import { ticketsAhead } from "./promises.js";
 import type { QueueView } from "./queue-view.js";
-import type { Request } from "./request.js";
+import { hasPoolChanged, type Request } from "./request.js";
 import { findHoldersAgain } from "./vacancy.js";
 import { arrangeWakeUps, decisiveObstacles } from "./wake-ups.js";
 
@@ -127,7 +126,7 @@ export class PlaceInLine {
     if (++this.#beats === BEATS_TO_SETTLE) this.#view.close(this.#ticket.record);
     const { request, awaited } = sleep;
     if (awaited.some((ticket) => this.#hasStalled(ticket))) return true;
-    if (readPoolFile(request.machine) !== request.poolFile) return true;
+    if (hasPoolChanged(request)) return true;
 
     if (this.#beats % Math.ceil((sleep.ahead.length + 1) / PLACES_PER_BEAT) !== 0) return false;
     const changedMs = statSync(stateFolder(request.machine), { throwIfNoEntry: false })?.mtimeMs;

@@ -274,6 +274,20 @@ describe("the pool", () => {
     await next.shows(/started on tpu:3/);
   });
 
+  test("is obeyed if it changes while the device is being checked", async () => {
+    const host = simulate("v5e-1");
+    setPool(host, "");
+    const vendor = `import { writeFileSync } from "node:fs";
+      export default {
+        apiVersion: 1, kind: "abacus", attach: () => ({ env: {} }),
+        discover: () => [0, 1].map((n) => ({ model: "Abacus", nodes: [], lockFile: "/home/lock-" + n })),
+        holders() { writeFileSync("${host.root}/etc/chipmux/pool", "!abacus:0"); return []; },
+      };`;
+    for (const name of ["lock-0", "lock-1"]) host.write(name, "");
+    const as = { env: { CHIPMUX_PLUGINS: host.write("abacus.mjs", vendor) } };
+    expect((await host.jobEnv("--kind abacus", as)).CHIPMUX_DEVICES).toBe("abacus:1");
+  });
+
   test("is obeyed by each line of a sweep, which spreads out when it grows", async () => {
     const host = simulate("v5e-4");
     setPool(host, "tpu:0");

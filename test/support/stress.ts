@@ -244,9 +244,9 @@ class Stress {
     for (const [index, { atMs, devices }] of starts.entries()) {
       longestMs = Math.max(longestMs, atMs - (starts[index - 1]?.atMs ?? atMs));
       const pool = this.#pools.findLast(({ sinceMs }) => sinceMs < atMs);
-      const barred =
-        pool && atMs - pool.sinceMs > GRANT_TO_START_MS ? devices.filter((id) => pool.excluded.includes(id)) : [];
-      if (barred.length > 0) this.problems.push(`${barred} granted outside the pool`);
+      const poolAgeMs = Math.round(atMs - (pool?.sinceMs ?? atMs));
+      if (poolAgeMs > GRANT_TO_START_MS && devices.some((id) => pool?.excluded.includes(id)))
+        this.problems.push(`${devices} granted ${poolAgeMs} ms after the pool had excluded ${pool?.excluded}`);
     }
     this.tally["longest silence, ms"] = Math.round(longestMs);
     if (longestMs > LONGEST_SILENCE_MS) this.problems.push(`no job started for ${longestMs} ms`);

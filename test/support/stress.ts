@@ -69,6 +69,14 @@ const fault = fc.record({
 });
 type Fault = typeof fault extends fc.Arbitrary<infer T> ? T : never;
 
+const PF_FORKNOEXEC = 0x40;
+
+/** Until it has, a job has the command line of the helper that is starting it. */
+function hasExecuted(pid: number): boolean {
+  const flags = liveProcesses.read(`${pid}/stat`)?.split(") ").at(-1)?.split(" ")[6];
+  return flags !== undefined && (Number(flags) & PF_FORKNOEXEC) === 0;
+}
+
 class Stress {
   readonly tally: Record<string, number> = {};
   readonly problems: string[] = [];
@@ -184,7 +192,7 @@ class Stress {
       how === "escape" && victim !== "none" ? [] : pid,
     );
     const isHelper = ({ pid }: ProcessStat) =>
-      /^cat\0|HEIR_PROGRAM|helper\.cjs|heir\.cjs/.test(liveProcesses.read(`${pid}/cmdline`) ?? "");
+      hasExecuted(pid) && /^cat\0|HEIR_PROGRAM|helper\.cjs|heir\.cjs/.test(liveProcesses.read(`${pid}/cmdline`) ?? "");
     return liveProcesses.descendants(pids).filter(isHelper);
   }
 

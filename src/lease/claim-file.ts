@@ -17,6 +17,8 @@ import { type Claim, stateFolder } from "../inventory/claims.js";
 import { type Cancellation, type ClaimRecord, readRecord, writeRecord } from "../inventory/record.js";
 import { createStateFolder } from "./state-folder.js";
 
+const PUBLISH_TRIES = 5;
+
 /** Short enough to type, and never all digits, so that it cannot be taken for a pid. */
 export function newClaimId(): string {
   const pick = (characters: string) => characters[Math.floor(Math.random() * characters.length)];
@@ -82,13 +84,12 @@ export class ClaimFile {
     if (fd !== undefined) orUndefined(() => futimesSync(fd, when, when));
   }
 
-  /** Publishes it again if a clean-up has removed it. Returns whether it had to. */
-  restore(): boolean {
+  /** Publishes it again if a clean-up has removed it. */
+  restore(): void {
     const file = this.#file;
     const isInPlace = file && orUndefined(() => lstatSync(file.path).ino) === file.inode;
-    if (isInPlace && (this.#bells.length === 0 || existsSync(bellOf(file.path)))) return false;
-    this.#publish();
-    return true;
+    const isWhole = isInPlace && (this.#bells.length === 0 || existsSync(bellOf(file.path)));
+    if (!isWhole) this.#publish();
   }
 
   /** @param release Runs once the record has gone and before the bell rings, so that those who wake find it done. */
@@ -108,8 +109,23 @@ export class ClaimFile {
     return { ...this.#record, cancelled: this.cancellation() };
   }
 
-  #publish(): void {
+  /** A clean-up that is under way can take the folder or a draft from under us, so that is tried again. */
+  #publish(triesLeft = PUBLISH_TRIES): void {
     const folder = stateFolder(this.#machine);
+    try {
+      this.#writeInto(folder);
+    } catch (error) {
+      if (errnoOf(error) === "ENOENT" && triesLeft > 1) this.#publish(triesLeft - 1);
+      else {
+        this.#machine.warn(
+          `cannot write to ${folder} (${errnoOf(error) ?? messageOf(error)}). Leases stay exclusive, but this one ` +
+            "will have no name in `chipmux queue` and no place in line. Repair the folder or set CHIPMUX_STATE_DIR.",
+        );
+      }
+    }
+  }
+
+  #writeInto(folder: string): void {
     const path = `${folder}/${this.#name}`;
     // Each gets its name only once it is held and whole, so that nobody takes it for dead or damaged.
     const drafts = { record: `${path}.draft`, bell: `${bellOf(path)}.draft` };
@@ -132,12 +148,7 @@ export class ClaimFile {
     } catch (error) {
       for (const draft of Object.values(drafts)) orUndefined(() => unlinkSync(draft));
       for (const fd of opened) closeSync(fd);
-      // A clean-up that is still under way is no news.
-      if (this.#file && errnoOf(error) === "ENOENT") return;
-      this.#machine.warn(
-        `cannot write to ${folder} (${errnoOf(error) ?? messageOf(error)}). Leases stay exclusive, but this one ` +
-          "will have no name in `chipmux queue` and no place in line. Repair the folder or set CHIPMUX_STATE_DIR.",
-      );
+      throw error;
     }
   }
 }

@@ -46,6 +46,8 @@ export class KeptLease {
   }
 
   #restore(): void {
-    if (this.file.restore()) orUndefined(() => this.#locks.followStateFolder());
+    this.file.restore();
+    // Even with the record in place: the folder may have been replaced between the locking and the recording.
+    orUndefined(() => this.#locks.followStateFolder());
   }
 }

@@ -7,7 +7,7 @@ import { type Claim, readLeases } from "../../inventory/claims.js";
 import { discover, type FoundDevice, idsOf, kindOf, pickDevices } from "../../inventory/discovery.js";
 import { describeHolder, findHolders } from "../../inventory/holders.js";
 import { acquire } from "../../lease/acquire.js";
-import { applyAttachment, attach } from "../../lease/attach.js";
+import { applyAttachment, attach, leaseVariable } from "../../lease/attach.js";
 import { DeviceLocks } from "../../lease/device-locks.js";
 import { findEnclosingLease } from "../../lease/enclosing.js";
 import { resolveRequest } from "../../lease/request.js";
@@ -22,14 +22,22 @@ type Taken = ClaimedDevice & { release(): void };
 
 /** Joins the lease that this process has on the device, or else takes one. It never waits. */
 export async function takeDevice(machine: Machine, id: string, command: string): Promise<Taken> {
-  const all = await discover(machine, [kindOf(id)]);
-  const own = ownLeases(machine).findLast(({ devices }) => devices.includes(id));
-  const covering = own ?? findEnclosingLease(machine, kindOf(id), all);
-  const joined = covering?.devices.includes(id) && (await joinLease(machine, all, id, covering, own === undefined));
+  const joined = await joinCoveringLease(machine, id);
   if (joined) return joined;
   const request = await resolveRequest(machine, { devices: [id], wait: false, note: NOTE });
   const { env, devices, release } = await acquire(request, { type: "library", command });
   return { id, env, lease: { pci: devices[0]?.device.pci, devices: [id], holders: [] }, release };
+}
+
+/** Undefined if this process has no lease on the device, whether its own or inherited. */
+async function joinCoveringLease(machine: Machine, id: string): Promise<Taken | undefined> {
+  const kind = kindOf(id);
+  const own = ownLeases(machine).findLast(({ devices }) => devices.includes(id));
+  // Taking a lease discovers the devices too, so this does only where there may be one to join.
+  if (!own && !machine.env[leaseVariable(kind)]) return undefined;
+  const all = await discover(machine, [kind]);
+  const covering = own ?? findEnclosingLease(machine, kind, all);
+  return covering?.devices.includes(id) ? joinLease(machine, all, id, covering, own === undefined) : undefined;
 }
 
 /** Undefined if the lease has just ended. An inherited lease has already set up the environment. */

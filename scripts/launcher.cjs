@@ -6,8 +6,9 @@ const { Script } = require("node:vm");
 
 const program = __filename.replace(/\.cjs$/, "");
 // A command that has to start quickly has a smaller bundle of its own.
-const quick = `${program}.${process.argv[2]?.match(/^\w+$/) ?? (process.argv[2] ? "" : "ls")}.bundle`;
-const bundle = existsSync(`${quick}.js`) ? quick : `${program}.bundle`;
+const command = process.argv[2] || "ls";
+const quick = `${program}.${command}.bundle`;
+const bundle = /^\w+$/.test(command) && existsSync(`${quick}.js`) ? quick : `${program}.bundle`;
 const cache = `${bundle}.${process.version}-${process.arch}.cache`;
 const script = new Script(readFileSync(`${bundle}.js`, "latin1"), {
   filename: `${bundle}.js`,

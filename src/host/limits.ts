@@ -26,8 +26,8 @@ export function setSoftLimit(resource: number, value: bigint): (() => void) | un
 /** How many more processes and threads `ulimit -u` allows this user. Root is exempt. */
 export function spareTasks(): number {
   const uid = process.getuid?.();
-  const limit = Number(liveProcesses.read("self/limits")?.match(/^Max processes +(\d+)/m)?.[1]);
-  if (uid === 0 || !(limit < AMPLE_TASKS)) return Number.POSITIVE_INFINITY;
+  const limit = liveProcesses.limit("self", "Max processes")?.soft ?? Number.POSITIVE_INFINITY;
+  if (uid === 0 || limit >= AMPLE_TASKS) return Number.POSITIVE_INFINITY;
   const numberIn = (pid: number, field: string) => Number.parseInt(liveProcesses.statusField(pid, field) ?? "0", 10);
   const own = liveProcesses.pids().filter((pid) => numberIn(pid, "Uid") === uid);
   return limit - sum(own.map((pid) => numberIn(pid, "Threads")));

@@ -74,6 +74,13 @@ export class ProcessTable {
     return this.read(`${pid}/status`)?.match(new RegExp(`^${field}:\\s*(.*)$`, "m"))?.[1];
   }
 
+  /** One row of `/proc/PID/limits`, such as `Max open files`. */
+  limit(pid: number | "self", name: string): { soft: number; hard: number } | undefined {
+    const [, soft, hard] = this.read(`${pid}/limits`)?.match(new RegExp(`^${name} +(\\w+) +(\\w+)`, "m")) ?? [];
+    const amount = (text?: string) => (text === "unlimited" ? Number.POSITIVE_INFINITY : Number(text));
+    return soft === undefined ? undefined : { soft: amount(soft), hard: amount(hard) };
+  }
+
   pids(): number[] {
     return (orAbsent(() => readdirSync(this.#folder)) ?? []).map(Number).filter((pid) => pid > 0);
   }
@@ -120,3 +127,8 @@ export class ProcessTable {
 }
 
 export const liveProcesses = new ProcessTable("/proc");
+
+/** This process, as a lease's record names its keeper. */
+export function ownProcessId(): ProcessId {
+  return { pid: process.pid, startTick: liveProcesses.stat(process.pid)?.startTick ?? 0 };
+}

@@ -38,7 +38,7 @@ export async function keepContainer(supervisor: Supervisor, task: ContainerTask,
     reportsIdleness: ownUid() === 0,
     onWait,
   });
-  if (grant.lease.file.fd === undefined) {
+  if (!grant.lease.isRecorded) {
     const fix = "Repair the state folder, or set CHIPMUX_STATE_DIR.";
     throw new ChipmuxError("SYSTEM_ERROR", "a container's lease cannot be found or cancelled without a record", fix);
   }

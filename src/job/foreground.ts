@@ -8,7 +8,7 @@ import { askAllToStop } from "../host/stopping.js";
 import type { Cancellation } from "../inventory/record.js";
 import type { Limits } from "./options.js";
 import type { ProcessTree } from "./process-tree.js";
-import type { SignalRelay } from "./signal-relay.js";
+import type { HasHadIt, SignalRelay } from "./signal-relay.js";
 import { startTree } from "./start-tree.js";
 
 /** Long enough for a `tee` or a worker pool to finish by itself once the command has gone. */
@@ -68,7 +68,7 @@ export class ForegroundCommand {
     if (!this.#sandboxed) this.tree.onLeftoverExit = (child) => this.#noteLeftover(child, relay);
     relay.forwardTo(
       () => this.#recipients(),
-      (signal, toGroup) => this.#intercept(signal, toGroup),
+      (signal, hasHadIt) => this.#intercept(signal, hasHadIt),
     );
     this.ended = this.#seeOut(relay);
   }
@@ -99,7 +99,7 @@ export class ForegroundCommand {
     return this.tree.empty;
   }
 
-  #terminate(members: ProcessStat[], order?: Cancellation, hasHadIt?: (member: ProcessStat) => boolean): void {
+  #terminate(members: ProcessStat[], order?: Cancellation, hasHadIt?: HasHadIt): void {
     askAllToStop((this.#channel?.delegate(members, order) ?? members).filter((member) => !hasHadIt?.(member)));
   }
 
@@ -111,15 +111,14 @@ export class ForegroundCommand {
   }
 
   /** @returns Whether the signal has been dealt with. */
-  #intercept(signal: NodeJS.Signals, toGroup: boolean): boolean {
+  #intercept(signal: NodeJS.Signals, hasHadIt: HasHadIt): boolean {
     const cancellation = signal === "SIGTERM" ? this.#channel?.cancellation() : undefined;
     // What a shell has put in the background ignores Ctrl-C, so nothing else would end the wait for it.
     const endsLingering = this.#phase === "lingering" && ["SIGINT", "SIGQUIT", "SIGTERM"].includes(signal);
     if (cancellation || endsLingering) this.cancel(cancellation ?? {});
     else if (signal === "SIGTERM") {
       // A script would keep it from the program that can save. Its sender decides when to kill.
-      const ownGroup = liveProcesses.stat(process.pid)?.processGroup;
-      this.#terminate(this.tree.members(), undefined, ({ processGroup }) => toGroup && processGroup === ownGroup);
+      this.#terminate(this.tree.members(), undefined, hasHadIt);
     }
     return endsLingering || signal === "SIGTERM";
   }

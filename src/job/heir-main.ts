@@ -2,7 +2,7 @@ import { sleep } from "../common/async.js";
 import { findLineage } from "../host/lineage.js";
 import { Machine } from "../host/machine.js";
 import { exitProcess } from "../host/native.js";
-import { liveProcesses } from "../host/processes.js";
+import { liveProcesses, ownProcessId } from "../host/processes.js";
 import { signalProcess } from "../host/signals.js";
 import { askAllToStop } from "../host/stopping.js";
 import { type Cancellation, DEFAULT_GRACE_MS } from "../inventory/record.js";
@@ -29,8 +29,7 @@ function stop({ by, graceMs }: Cancellation = {}): void {
 
 async function keepUntilTheJobEnds(): Promise<void> {
   process.on("SIGTERM", () => stop(lease.file.cancellation()));
-  const self = { pid: process.pid, startTick: liveProcesses.stat(process.pid)?.startTick ?? 0 };
-  const lease = KeptLease.inherit(machine, { ...estate, record: { ...record, ...self } });
+  const lease = KeptLease.inherit(machine, { ...estate, record: { ...record, ...ownProcessId() } });
   if (record.untilMs !== undefined) setTimeout(stop, record.untilMs - Date.now());
 
   // While one that we know of lives, there is no need to look for others.

@@ -75,7 +75,7 @@ async function runDetached(task: Extract<Task, { type: "detached" }>): Promise<v
 async function hold(task: Extract<Task, { type: "hold" }>): Promise<void> {
   const holder = await startSupervisor(task);
   const grant = await holder.acquire({ type: "hold", command: "hold", durationMs: task.durationMs, onWait });
-  if (grant.lease.file.fd === undefined) {
+  if (!grant.lease.isRecorded) {
     const fix = "Repair the state folder, or set CHIPMUX_STATE_DIR. `chipmux run` works without it.";
     throw new ChipmuxError("SYSTEM_ERROR", "a hold cannot be used or released without a record", fix);
   }

@@ -12,8 +12,11 @@ const RETRY_MS = 10;
 /** Who should get a signal that was meant for the job. Empty while the job is still starting. */
 export type Recipients = () => ProcessStat[];
 
-/** Deals with a signal in place of the relay, if it returns true. `toGroup` is whether our whole group has had it. */
-export type Interceptor = (signal: NodeJS.Signals, toGroup: boolean) => boolean;
+/** Whether a process has had a signal already, because that was sent to the group which it shares with us. */
+export type HasHadIt = (member: ProcessStat) => boolean;
+
+/** Deals with a signal in place of the relay, if it returns true. */
+export type Interceptor = (signal: NodeJS.Signals, hasHadIt: HasHadIt) => boolean;
 
 /** Makes signals act as they would on the bare command: they end a wait in line, and later go to the job. */
 export class SignalRelay {
@@ -63,16 +66,17 @@ export class SignalRelay {
       this.received = { signal, atMs: Date.now() };
       if (!this.#job) this.abortWait();
     }
-    if (!this.#job?.intercept?.(signal, toGroup)) this.#forward(signal, toGroup);
+    const group = toGroup ? liveProcesses.stat(process.pid)?.processGroup : undefined;
+    const hasHadIt: HasHadIt = ({ processGroup }) => processGroup === group;
+    if (!this.#job?.intercept?.(signal, hasHadIt)) this.#forward(signal, hasHadIt);
     if (signal === "SIGTSTP") raiseUnhandled(signal);
   }
 
-  #forward(signal: NodeJS.Signals, toGroup: boolean): void {
+  #forward(signal: NodeJS.Signals, hasHadIt?: HasHadIt): void {
     const recipients = this.#job?.recipients();
-    if (recipients?.length === 0) setTimeout(() => this.#forward(signal, false), RETRY_MS);
-    const ownGroup = recipients && liveProcesses.stat(process.pid)?.processGroup;
+    if (recipients?.length === 0) setTimeout(() => this.#forward(signal), RETRY_MS);
     for (const recipient of recipients ?? []) {
-      if (!toGroup || recipient.processGroup !== ownGroup) signalProcess(recipient, signal);
+      if (!hasHadIt?.(recipient)) signalProcess(recipient, signal);
     }
   }
 }

@@ -13,6 +13,7 @@ import type { Supervisor } from "./supervisor.js";
 const SHARED_LEASE_MS = 1000;
 /** The next job comes at once, unless the sweep has been stopped with Ctrl-Z. */
 const IDLE_MS = 200;
+
 export interface SweepListeners {
   onWait(status: WaitStatus): void;
   /** Called just before a line's shell is started. */

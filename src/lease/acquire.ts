@@ -1,7 +1,7 @@
 import { onAbort, sleep } from "../common/async.js";
 import { ChipmuxError } from "../common/errors.js";
 import { truncate } from "../common/text.js";
-import { liveProcesses } from "../host/processes.js";
+import { ownProcessId } from "../host/processes.js";
 import type { Claims } from "../inventory/claims.js";
 import { type FoundDevice, idsOf } from "../inventory/discovery.js";
 import { type Cancellation, type ClaimRecord, RECORD_FORMAT } from "../inventory/record.js";
@@ -96,8 +96,7 @@ class Acquisition {
       note: request.note,
       graceMs: purpose.graceMs,
       order: Number(process.hrtime.bigint() / 1000n),
-      pid: process.pid,
-      startTick: liveProcesses.stat(process.pid)?.startTick ?? 0,
+      ...ownProcessId(),
     };
     this.#view = new QueueView(request.machine);
   }

@@ -23,10 +23,9 @@ export function findEnclosingLease(machine: Machine, kind: string, all: FoundDev
   if (!id) return undefined;
   const devices = idsOf(devicesOfLease(machine, all, id));
   const record = readLeases(machine).find((lease) => lease.id === id);
+  if (devices.length > 0) return { id, devices, record };
   // An orphaned lease has no locks left, yet its processes must not reach beyond it.
-  return devices.length > 0 || record
-    ? { id, devices: devices.length > 0 ? devices : (record?.devices ?? []), record }
-    : undefined;
+  return record && { id, devices: record.devices, record };
 }
 
 export function checkMaySubdivide({ id, record }: EnclosingLease, kind: string): void {

@@ -30,6 +30,11 @@ export class KeptLease {
     return new KeptLease(machine, id, record, new DeviceLocks(machine, flags));
   }
 
+  /** False if the state folder could not be written. */
+  get isRecorded(): boolean {
+    return this.file.fd !== undefined;
+  }
+
   /** Whoever inherits these keeps the lease alive. */
   get fds(): number[] {
     return [...this.#locks.fds, this.file.fd ?? []].flat();

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import ray
 
-#: Python has no name for it. src/slice/host/marked-tree.ts says why it is the mark.
+#: Python has no name for it. src/host/lineage.ts says why it is the mark.
 RLIMIT_LOCKS = 10
 POLL_SECONDS = 0.05
 

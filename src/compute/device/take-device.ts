@@ -2,7 +2,7 @@ import { groupBy } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
 import type { Machine } from "../../host/machine.js";
-import { liveProcesses } from "../../host/processes.js";
+import { ownProcessId } from "../../host/processes.js";
 import { type Claim, readLeases } from "../../inventory/claims.js";
 import { discover, type FoundDevice, idsOf, kindOf, pickDevices } from "../../inventory/discovery.js";
 import { describeHolder, findHolders } from "../../inventory/holders.js";
@@ -70,8 +70,8 @@ async function joinLease(
 }
 
 function ownLeases(machine: Machine): Claim[] {
-  const startTick = liveProcesses.stat(process.pid)?.startTick;
-  return readLeases(machine).filter((lease) => lease.pid === process.pid && lease.startTick === startTick);
+  const { pid, startTick } = ownProcessId();
+  return readLeases(machine).filter((lease) => lease.pid === pid && lease.startTick === startTick);
 }
 
 /** The devices of the leases that this process runs under. */

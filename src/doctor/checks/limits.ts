@@ -17,12 +17,6 @@ export function limitSteps(survey: Survey, { checkup: { limits } }: Subject): St
   return openFiles ? [memlock, { id: "host.open-files", run: () => judgeOpenFiles(survey, openFiles) }] : [memlock];
 }
 
-function readLimit(processes: ProcessTable, pid: number | "self", name: string) {
-  const [, soft, hard] = processes.read(`${pid}/limits`)?.match(new RegExp(`^${name} +(\\w+) +(\\w+)`, "m")) ?? [];
-  const amount = (text?: string) => (text === "unlimited" ? Number.POSITIVE_INFINITY : Number(text));
-  return soft === undefined ? undefined : { soft: amount(soft), hard: amount(hard) };
-}
-
 /** The capability counts only in the host's own user namespace, which maps every uid. */
 function isExempt(processes: ProcessTable): boolean {
   const capabilities = BigInt(`0x${processes.statusField("self", "CapEff") ?? 0}`);
@@ -30,7 +24,7 @@ function isExempt(processes: ProcessTable): boolean {
 }
 
 function judgeMemlock({ machine: { processes }, inContainer }: Survey): Finding | undefined {
-  const limit = readLimit(processes, "self", "Max locked memory");
+  const limit = processes.limit("self", "Max locked memory");
   if (!limit) return undefined;
   if (limit.soft >= ENOUGH_LOCKED_BYTES) return pass("Enough memory may be locked");
   const summary = `Locked memory is limited to ${formatBytes(limit.soft)}, and the runtime pins far more`;
@@ -45,7 +39,7 @@ function judgeMemlock({ machine: { processes }, inContainer }: Survey): Finding 
 
 function judgeOpenFiles({ machine: { processes }, inContainer }: Survey, advised: number): Finding | undefined {
   // Node raises its own soft limit as it starts, so the one that a job would get is its parent's.
-  const limits = (["self", process.ppid] as const).flatMap((pid) => readLimit(processes, pid, "Max open files") ?? []);
+  const limits = (["self", process.ppid] as const).flatMap((pid) => processes.limit(pid, "Max open files") ?? []);
   if (!limits[0]) return undefined;
   const most = Math.min(...limits.map(({ soft }) => soft));
   if (most >= ENOUGH_OPEN_FILES) return pass(`${most} files may be open`);

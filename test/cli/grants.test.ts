@@ -2,7 +2,7 @@ import { chmodSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { liveProcesses } from "../../src/host/processes.js";
 import { ADA, BOB, canSwitchUser } from "../support/abilities.js";
-import { VFIO_STAND_IN } from "../support/extra-devices.js";
+import { NODES_STAND_IN } from "../support/extra-devices.js";
 import { expectRefusal, installation, simulate, type TestHost, WAIT_FOR_INPUT } from "../support/host.js";
 import { isRunning } from "../support/process.js";
 
@@ -153,7 +153,7 @@ describe("what cannot be seen", () => {
     const host = simulate("v5e-4");
     const holder = host.spawn(["flock", `${host.root}/dev/vfio/9`, ...WAIT_FOR_INPUT], bob);
     await holder.shows(/started/);
-    const as = { ...ada, env: VFIO_STAND_IN };
+    const as = { ...ada, env: NODES_STAND_IN };
     expectRefusal(await tryRun(host, "--devices tpu:0", as), 75, /tpu:0 open without a lease in an unseen process/);
     expect((await host.jobEnv("--no-wait", as)).CHIPMUX_DEVICES).toBe("tpu:1");
     const waiter = await host.enqueue("--chips 4", as);

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { copyFileSync, lstatSync, mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs";
 import { onTestFinished } from "vitest";
 import { shellJoin } from "../../src/common/text.js";
-import { DRIVER_STAND_IN } from "../support/extra-devices.js";
+import { NODES_STAND_IN } from "../support/extra-devices.js";
 import type { TestHost } from "../support/host.js";
 import { peer } from "./peers.js";
 
@@ -77,7 +77,7 @@ function packBusybox(folder: string): string {
  * @returns The host's name for each node, by its minor number.
  */
 export function makeRealNodes({ root, env }: TestHost): string[] {
-  Object.assign(env, DRIVER_STAND_IN);
+  Object.assign(env, NODES_STAND_IN);
   const nodes = readdirSync(`${root}/dev`, { recursive: true, encoding: "utf8" })
     .map((name) => `/dev/${name}`)
     .filter((node) => lstatSync(root + node).isFile());

@@ -4,8 +4,7 @@ import { installation } from "./host.js";
 
 export const NVML_STAND_IN = { LD_LIBRARY_PATH: installation };
 export const ARIES_STAND_IN = { LD_PRELOAD: `${installation}/libaries.so` };
-export const VFIO_STAND_IN = { LD_PRELOAD: `${installation}/libvfio.so` };
-export const DRIVER_STAND_IN = { LD_PRELOAD: `${installation}/libdriverless.so` };
+export const NODES_STAND_IN = { LD_PRELOAD: `${installation}/libdevice-nodes.so` };
 export const FPGA_PLUGIN = `${installation}/examples/fpga-vendor.mjs`;
 
 /** GPUs for the NVML stand-in, each with the audio function that a real card has. */

@@ -18,8 +18,7 @@ export default function setup(project: TestProject): () => void {
   }
   for (const [source, library] of Object.entries({
     aries: "libaries.so",
-    vfio: "libvfio.so",
-    driverless: "libdriverless.so",
+    "device-nodes": "libdevice-nodes.so",
     nvml: "libnvidia-ml.so.1",
     pjrt: "libtpu.so",
     "tpu-compiler": "libtpu-compiler.so",

@@ -86,6 +86,12 @@ export function arrayNameOf(value: unknown): string | undefined {
   return name === "Uint8ClampedArray" ? "Uint8Array" : name;
 }
 
+/** Whether `value` is a typed array whose bytes can be taken, as they are, for elements of `dtype`. */
+export function holds(value: unknown, dtype: DType): value is TypedArray {
+  const name = arrayNameOf(value);
+  return name === "Float16Array" ? dtype === "float16" : dtype !== "string" && name === arrayTypeOf(dtype).name;
+}
+
 /** An array of our own over a caller's memory, which is safe to hand to C for as long as it keeps its length. */
 export function plainView(array: TypedArray, dtype: DType): TypedArray {
   const Type = arrayTypeOf(dtype);

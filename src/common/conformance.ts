@@ -7,6 +7,17 @@ export interface ConformanceResult {
   problem?: string;
   /** Why it was not tried, if it was not. */
   skipped?: string;
+  /** The operators that it covers and the device has refused, which therefore went unchecked. */
+  refused?: string[];
+}
+
+/** What a rule may tell besides that it holds. */
+export class Findings {
+  readonly details: Omit<ConformanceResult, "rule">;
+
+  constructor(details: Omit<ConformanceResult, "rule">) {
+    this.details = details;
+  }
 }
 
 /** Thrown by a rule that cannot be tried. */
@@ -21,8 +32,8 @@ export async function checkRules<Check>(
   const results: ConformanceResult[] = [];
   for (const [rule, check] of Object.entries(rules)) {
     try {
-      await apply(check);
-      results.push({ rule });
+      const outcome = await apply(check);
+      results.push({ rule, ...(outcome instanceof Findings && outcome.details) });
     } catch (error) {
       results.push(error instanceof Skipped ? { rule, skipped: error.message } : { rule, problem: messageOf(error) });
     }

@@ -24,17 +24,23 @@ export const command = defineCommand({
     const results = await checkAccelerator(device, {
       model,
       launch: npuOptions(values),
-      onResult: ({ rule, problem, skipped }) => {
+      onResult: ({ rule, problem, skipped, refused }) => {
         if (problem) show(`FAIL  ${rule}: ${problem}`, "red");
-        else show(skipped ? `skip  ${rule}: ${skipped}` : `pass  ${rule}`);
+        else show(skipped ? `skip  ${rule}: ${skipped}` : `${refused ? "part" : "pass"}  ${rule}`);
+        if (refused) show(`      ${refused.length} refused: ${refused.join(", ")}`);
       },
     });
     const failed = results.filter(({ problem }) => problem).length;
     const untried = results.filter(({ skipped }) => skipped).length;
-    const rest = untried > 0 ? ` Those that were skipped need --model FILE.` : "";
-    show(`${results.length - failed - untried} of ${plural(results.length, "rule")} hold.${rest}`);
-    if (json)
-      printJson({ schema: 1, ok: failed === 0, version: packageVersion(), device: device.id, capabilities, results });
+    const refusals = results.flatMap(({ refused = [] }) => refused).length;
+    const summary = [
+      `${results.length - failed - untried} of ${plural(results.length, "rule")} hold.`,
+      ...(refusals > 0 ? [`It has refused ${plural(refusals, "pair")} of an operator and a dtype.`] : []),
+      ...(untried > 0 ? ["The rules that were skipped need --model FILE."] : []),
+    ];
+    show(summary.join(" "));
+    const facts = { version: packageVersion(), device: device.id, capabilities };
+    if (json) printJson({ schema: 1, ok: failed === 0, ...facts, refusals, results });
     return failed === 0 ? 0 : 1;
   },
 });

@@ -1,4 +1,5 @@
 import { deepStrictEqual, ok } from "node:assert";
+import { Findings } from "../../common/conformance.js";
 import { ChipmuxError, messageOf } from "../../common/errors.js";
 import type { Accelerator } from "../accelerator.js";
 import type { DType } from "../dtype.js";
@@ -53,20 +54,30 @@ export function supportedOperators(device: Accelerator): Record<string, DType[]>
   return Object.fromEntries(entries);
 }
 
-/** Holds every operator against the reference's eager results. One that the device refuses must be refused as such. */
-export function checkOperators(device: Accelerator, reference: Accelerator, dtype: DType): void {
-  const problems = Object.entries(SAMPLES).flatMap(([name, sample]) => {
+/** Holds every operator that the reference has against its eager results. A device must compute at least one. */
+export function checkOperators(device: Accelerator, reference: Accelerator, dtype: DType): Findings {
+  const [problems, refused]: [string[], string[]] = [[], []];
+  let computed = 0;
+  for (const [name, sample] of Object.entries(SAMPLES)) {
+    const expected = attempt(reference, sample, dtype);
+    if (!expected) continue;
     using traced = jit<Operands, ReturnType<Sample>>(sample);
     try {
-      const expected = attempt(reference, sample, dtype);
-      for (const form of UNTRACEABLE.includes(name) ? [sample] : [sample, traced]) {
-        const actual = attempt(device, form, dtype);
-        for (const [index, values] of actual?.entries() ?? []) assertClose(values, expected?.[index] as Values);
+      const outcomes = (UNTRACEABLE.includes(name) ? [sample] : [sample, traced]).map((form) =>
+        attempt(device, form, dtype),
+      );
+      for (const actual of outcomes) {
+        for (const [index, values] of actual?.entries() ?? []) assertClose(values, expected[index] as Values);
       }
-      return [];
+      if (outcomes.includes(undefined)) refused.push(name);
+      else computed++;
     } catch (error) {
-      return `${name}: ${messageOf(error)}`;
+      problems.push(`${name}: ${messageOf(error)}`);
     }
+  }
+  if (computed === 0 && problems.length === 0) problems.push("it has refused every one");
+  return new Findings({
+    ...(problems.length > 0 && { problem: problems.join("; ") }),
+    ...(refused.length > 0 && { refused }),
   });
-  ok(problems.length === 0, problems.join("; "));
 }

@@ -4,7 +4,13 @@ export { Accelerator, type AcceleratorOptions, type Capabilities } from "./compu
 export type { MemoryAccess, MemoryFigures, ModelFormat, ParameterType } from "./compute/driver.js";
 export type { DType, TypedArray } from "./compute/dtype.js";
 export type { DeviceKernel, KernelModule } from "./compute/kernels/module.js";
-export { type InferOptions, type LaunchOptions, Model, type ModelInput } from "./compute/model/model.js";
+export {
+  type InferOptions,
+  type LaunchOptions,
+  Model,
+  type ModelInput,
+  type PinnedArguments,
+} from "./compute/model/model.js";
 export type { CoreMode, NpuOptions, Placement } from "./compute/npu-options.js";
 export { PinnedMemory } from "./compute/pinned-memory.js";
 export { type JitOptions, type Jitted, jit } from "./compute/tensor/jit.js";

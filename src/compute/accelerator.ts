@@ -15,7 +15,7 @@ import { PinnedRegion } from "./pinned-region.js";
 import { parseShape, specOf } from "./shape.js";
 import * as create from "./tensor/create.js";
 import { Tensor } from "./tensor/tensor.js";
-import type { DTypeOption, TensorData, TensorOptions } from "./tensor/types.js";
+import type { DTypeOption, Index, TensorData, TensorOptions } from "./tensor/types.js";
 
 export interface AcceleratorOptions {
   /** Where chipmux's settings and the enclosing lease are read from. The default is `process.env`. */
@@ -103,9 +103,9 @@ export class Accelerator implements Disposable {
   }
 
   /** int64 if the bounds and the step are whole numbers, and otherwise float32. */
-  arange(end: number, options?: DTypeOption): Tensor;
-  arange(start: number, end: number, options?: DTypeOption): Tensor;
-  arange(start: number, end: number, step: number, options?: DTypeOption): Tensor;
+  arange(end: Index, options?: DTypeOption): Tensor;
+  arange(start: Index, end: Index, options?: DTypeOption): Tensor;
+  arange(start: Index, end: Index, step: Index, options?: DTypeOption): Tensor;
   arange(...args: unknown[]): Tensor {
     return new Tensor(create.arange(this.#context, args));
   }

@@ -127,7 +127,7 @@ export interface Binding {
   free(): void;
 }
 
-/** A driver's handle on contiguous device memory with at least one element. The driver frees any that is collected. */
+/** A driver's handle on contiguous device memory with at least one element. */
 export type DeviceBuffer = object;
 
 /** Operations take effect in the order of the calls, though they may return before that. */
@@ -140,8 +140,13 @@ export interface Tensors<Buffer extends DeviceBuffer = DeviceBuffer> {
   downloadSync(buffer: Buffer): TypedArray;
   /** The elements from `offset` on, in another shape. It is not used again once `buffer` is written or freed. */
   window(buffer: Buffer, offset: number, spec: Spec): Buffer;
-  /** Overwrites elements from `offset` on. Returns `target`, or a replacement for it after freeing it. */
+  /**
+   * Overwrites elements from `offset` on. Returns `target`, or a replacement for it after freeing it. If `source` has
+   * failed, nothing is lost: either this throws, or the old elements stay and the next use of them reports the failure.
+   */
   write(target: Buffer, offset: number, source: Buffer): Buffer;
+  /** Frees `old`, whose place `next` takes. They have one spec, and a failure of `next` is as in `write`. */
+  supersede(old: Buffer, next: Buffer): void;
   free(buffer: Buffer): void;
   /** Throws `UNSUPPORTED` for a node that the device cannot compute. */
   compile(graph: Graph): Kernel<Buffer>;

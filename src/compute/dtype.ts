@@ -112,6 +112,11 @@ export function isFloat(dtype: DType): boolean {
   return dtype.includes("float");
 }
 
+/** A float of under 16 bits, or an integer of under 8. Only a model can convert it. */
+export function isExotic(dtype: DType): boolean {
+  return dtype.startsWith("float8") || dtype in ELEMENTS_PER_BYTE;
+}
+
 /** @param holder What is to have the dtype, such as `a tensor on cpu:0`. */
 export function parseDType<D extends DType>(given: unknown, allowed: readonly D[], holder: string): D {
   const name = typeof given === "string" ? given.trim().toLowerCase() : undefined;

@@ -1,10 +1,17 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import { usageError } from "../common/errors.js";
+import type { NumericArray } from "./array-like.js";
+import { guardBits } from "./bits-array.js";
 import { describe } from "./describe.js";
 import type { MemoryAccess } from "./driver.js";
-import type { DType, TypedArray } from "./dtype.js";
+import { type DType, isExotic, isFloat, isTypedArray, type TypedArray } from "./dtype.js";
+import { encodeAll } from "./elements.js";
+import type { ScalarValue } from "./graph/node.js";
+import { isHalf } from "./halves.js";
 import { disposedError } from "./lifetime.js";
 import { PinnedRegion } from "./pinned-region.js";
+import { shapeMismatch } from "./shape.js";
+import { parseWhole } from "./tensor/arguments.js";
 
 /** Page-aligned host memory that a model reads or writes in place. `Accelerator.allocatePinnedMemory` makes it. */
 export class PinnedMemory<D extends DType = DType> implements Disposable {
@@ -24,8 +31,9 @@ export class PinnedMemory<D extends DType = DType> implements Disposable {
       throw usageError("PinnedMemory cannot be made with `new`", "Use accelerator.allocatePinnedMemory(shape, dtype).");
     }
     this.#region = region;
-    this.#data = data;
     this.dtype = region.spec.dtype as D;
+    this.#data =
+      isHalf(this.dtype) || (isExotic(this.dtype) && isFloat(this.dtype)) ? guardBits(data, this.dtype) : data;
     this.shape = region.spec.shape;
     this.byteLength = data.byteLength;
     this.locked = region.block.locked;
@@ -46,6 +54,23 @@ export class PinnedMemory<D extends DType = DType> implements Disposable {
   get data(): TypedArray<D> {
     PinnedMemory.regionOf(this);
     return this.#data as TypedArray<D>;
+  }
+
+  /**
+   * Stores numbers from the element `offset` on, converted to the dtype. If one of them does not fit, none is stored.
+   * @param values A typed array like `data` is copied as it is, so that a Uint16Array holds the bits of 16-bit floats.
+   */
+  set(values: NumericArray | readonly ScalarValue[], offset: number | bigint = 0): void {
+    if (!Array.isArray(values) && !isTypedArray(values)) {
+      throw usageError(`expected a list or a typed array, but got ${describe(values)}`, "Pass the elements in a row.");
+    }
+    const [start, { length }] = [parseWhole(offset, "offset", 0), this.data];
+    if (start + values.length > length) {
+      const message = `expected at most ${length} elements for ${this.#region.spec.key}, but got ${values.length} from ${start} on`;
+      throw shapeMismatch(message, "Allocate more, or store fewer.");
+    }
+    const encoded = encodeAll(values, this.dtype);
+    (this.data as Uint8Array).set(encoded as Uint8Array, start);
   }
 
   get disposed(): boolean {

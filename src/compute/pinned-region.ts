@@ -50,10 +50,11 @@ export class PinnedRegion implements PinnedArgument {
       const message = `expected at most ${MOST_BYTES} bytes of pinned memory, but ${spec.key} has ${byteLength}`;
       throw new ChipmuxError("INVALID_SIZE", message, "Check the shape, or use several buffers.");
     }
+    context.makeRoom();
     const region = new PinnedRegion(context.device, spec);
     const buffer = byteLength > 0 ? koffi().view(region.block.address, byteLength) : new ArrayBuffer(0);
     region.#buffer = new WeakRef(buffer);
-    region.#disown = context.adopt(region, buffer);
+    region.#disown = context.adopt(region, buffer, byteLength);
     return [region, new (arrayTypeOf(spec.dtype))(buffer)];
   }
 

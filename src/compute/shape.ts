@@ -22,9 +22,16 @@ export function specOf(dtype: DType, shape: Shape): Spec {
   return { dtype, shape: Object.freeze([...shape]), size: product(shape), key: `${dtype}[${shape}]` };
 }
 
+/** A bigint serves wherever a number does, if one can hold it. Anything else is left as it is. */
+export function asNumber(given: unknown): unknown {
+  return typeof given === "bigint" && Number.isSafeInteger(Number(given)) ? Number(given) : given;
+}
+
 /** A checked copy of a shape that a caller has given. */
 export function parseShape(given: unknown): Shape {
-  const shape = Array.isArray(given) ? Array.from(given.slice(0, MOST_DIMENSIONS + 1)) : undefined;
+  const shape = Array.isArray(given)
+    ? (Array.from(given.slice(0, MOST_DIMENSIONS + 1), asNumber) as number[])
+    : undefined;
   if (shape?.every((size) => Number.isInteger(size) && size >= 0)) return withinLimits(shape);
   const message = `expected a shape of whole numbers from 0, but got ${describe(given)}`;
   throw new ChipmuxError("INVALID_SIZE", message, "Give the size of every dimension, as in [1, 3, 224, 224].");
@@ -65,7 +72,7 @@ export function parseAxis(dim: unknown, rank: number): number {
 }
 
 export function parseIndex(given: unknown, length: number, what: string): number {
-  const index = given as number;
+  const index = asNumber(given) as number;
   if (Number.isInteger(index) && index >= -length && index < length) return index < 0 ? index + length : index;
   const expected =
     length === 0 ? `${what} into something that is not empty` : `${what} from ${-length} to ${length - 1}`;

@@ -1,5 +1,5 @@
 import { orUndefined } from "../common/errors.js";
-import { libc, systemError } from "./native.js";
+import { koffi, libc, systemError } from "./native.js";
 
 const READ_AND_WRITE = 3;
 const PRIVATE_AND_ANONYMOUS = 0x22;
@@ -23,13 +23,21 @@ function munmap(address: bigint, length: number): void {
 
 /** Zeroed pages outside the JavaScript heap, locked in memory if the limit on that allows. */
 export class Pages {
+  /** Keeps each range reserved until `unmap`, even if its Pages object is dropped. */
+  static readonly #reservations = new Set<ArrayBuffer>();
+
   readonly address: bigint;
   readonly locked: boolean;
   readonly #length: number;
+  readonly #reservation: ArrayBuffer;
 
   constructor(byteLength: number) {
     this.#length = Math.max(1, byteLength);
-    this.address = mmap(0n, this.#length, 0);
+    // V8 reserves the addresses that a buffer may grow into, and unmaps them with it. So they end with their thread,
+    // even if that is terminated.
+    this.#reservation = Reflect.construct(ArrayBuffer, [1, { maxByteLength: this.#length }]);
+    this.address = mmap(koffi().address(this.#reservation), this.#length, MAP_FIXED);
+    Pages.#reservations.add(this.#reservation);
     this.locked = libc("int mlock(uintptr_t address, size_t length)")(this.address, this.#length) === 0;
   }
 
@@ -39,7 +47,7 @@ export class Pages {
   }
 
   unmap(): void {
-    munmap(this.address, this.#length);
+    Pages.#reservations.delete(this.#reservation);
   }
 }
 

@@ -6,7 +6,9 @@ import { KERNELS, like, OTHER_USER, onCard, outputOf, run, type Setup, STAND_IN,
 describe("results", () => {
   test("it passes the conformance suite, by the command for it", async () => {
     const { code, stdout } = await run([...CHIPMUX, "conform", "ve:1", "--json"]);
-    const { results, capabilities } = JSON.parse(stdout);
+    const { results, capabilities, refusals } = JSON.parse(stdout);
+    const onFloats = results.find(({ rule }: { rule: string }) => rule.includes("operators on float32"));
+    expect([onFloats.refused, refusals]).toEqual([["floorDivide", "remainder", "fmod", "matmul", "mm", "bmm"], 32]);
     expect(results.filter((result: object) => "problem" in result)).toEqual([]);
     expect([code, results.length > 15, capabilities.runtime]).toEqual([0, true, "VEDA 2.3.1"]);
   });

@@ -140,6 +140,36 @@ describe("pinned memory", () => {
     expect(await job.finish()).toMatchObject({ stdout: "false 7\n", code: 0 });
   });
 
+  test("is filled with numbers, in any dtype, or not at all", async () => {
+    using ids = device.allocatePinnedMemory([4], "int64");
+    ids.set([101, 2n ** 60n], 1);
+    await expectError(
+      () => ids.set([1, 2, 3], 2),
+      "SHAPE_MISMATCH",
+      /at most 4 elements for int64\[4\], but got 3 from 2/,
+    );
+    await expectError(() => ids.set([1, 2 ** 70]), "OUT_OF_RANGE", /int64 can hold/);
+    await expectError(() => ids.set([1, "2"] as never), "BAD_USAGE", /got "2"/);
+    await expectError(() => ids.set(5 as never), "BAD_USAGE", /list or a typed array/);
+    expect(ids.data).toEqual(BigInt64Array.of(0n, 101n, 2n ** 60n, 0n));
+  });
+
+  test.each(["float16", "bfloat16"] as const)("of %s never takes numbers for bits", async (dtype) => {
+    using memory = device.allocatePinnedMemory([5], dtype);
+    memory.set([1.5, -2]);
+    memory.data.set(Float32Array.of(0.25), 2);
+    memory.data.subarray(3).set(Float64Array.of(8));
+    memory.data.set(memory.data.slice(0, 1), 4);
+    await expectError(() => memory.data.set([0.5]), "DTYPE_MISMATCH", /bit patterns/);
+    expect(device.tensor(memory).tolist()).toEqual([1.5, -2, 0.25, 8, 1.5]);
+  });
+
+  test("of a float that only models know takes nothing but bits", async () => {
+    using memory = device.allocatePinnedMemory([1], "float8_e5m2");
+    await expectError(() => memory.set([1]), "DTYPE_MISMATCH", /bits of float8_e5m2/);
+    await expectError(() => memory.data.set(Float32Array.of(1)), "DTYPE_MISMATCH", /bits of float8_e5m2/);
+  });
+
   test("may be empty or 0-d", () => {
     using empty = device.allocatePinnedMemory([0, 3]);
     using scalar = device.allocatePinnedMemory([], " Float64" as "float64");

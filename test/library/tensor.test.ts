@@ -1,4 +1,5 @@
 import { inspect } from "node:util";
+import * as ort from "onnxruntime-common";
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { Accelerator, cat, jit, scope, stack, Tensor, where } from "../../src/index.js";
@@ -20,6 +21,10 @@ describe("making and reading", () => {
     [[Float64Array.of(0.1), Float64Array.of(0.2)], "float64", [2, 1], [[0.1], [0.2]]],
     [{ data: Uint8Array.of(0, 5), dtype: "bool", shape: [1, 2] }, "bool", [1, 2], [[false, true]]],
     [{ data: Uint16Array.of(0x3c00), dtype: "float16", shape: [] }, "float16", [], 1],
+    [{ data: Int32Array.of(1, 2), shape: [2, 1] }, "int32", [2, 1], [[1], [2]]],
+    [new ort.Tensor(Float32Array.of(1, 2), [2, 1]), "float32", [2, 1], [[1], [2]]],
+    [new ort.Tensor("bool", [true], []), "bool", [], true],
+    [new ort.Tensor("float16", Uint16Array.of(0x3c00), [1, 1]), "float16", [1, 1], [[1]]],
   ])("the data %# keeps its kind", (data, dtype, shape, list) => {
     const tensor = device.tensor(data as never);
     expect([tensor.dtype, tensor.shape, tensor.device, tensor.tolist()]).toEqual([dtype, shape, "cpu:0", list]);
@@ -32,6 +37,26 @@ describe("making and reading", () => {
     (await tensor.data()).fill(0 as never);
     expect(await tensor.t().data()).toEqual(Float64Array.of(1, 3, 2, 4));
     expect(device.tensor(Uint32Array.of(2 ** 32 - 1), { dtype: "int64" }).item()).toBe(2 ** 32 - 1);
+  });
+
+  test.each(["float16", "bfloat16"] as const)("a Uint16Array holds the bits of %s, in every form", (dtype) => {
+    const bits = device.tensor([1, -2.5], { dtype }).dataSync();
+    const forms = [bits, [bits], { data: bits, shape: [2] }];
+    expect(forms.map((form) => device.tensor(form, { dtype }).flatten().tolist())).toEqual(Array(3).fill([1, -2.5]));
+    expect(device.tensor(Int16Array.of(7), { dtype }).item()).toBe(7);
+  });
+
+  test("a bigint serves as an index, a bound and a size", () => {
+    const [id] = device.tensor([1n]).dataSync<"int64">();
+    const x = matrix();
+    const results = [
+      x.select(0, id as bigint),
+      x.narrow(1, 1n, 2n).slice(0, -1n),
+      device.arange(1n, 3n),
+      x.narrow(0, 2n, 0n),
+    ];
+    expect(results.map((result) => result.tolist())).toEqual([[4, 5, 6], [[5, 6]], [1, 2], []]);
+    expect(device.zeros([2n, 3n] as never).view(...([-1n, 2n] as never[])).shape).toEqual([3, 2]);
   });
 
   test("arguments go by position or by name", () => {
@@ -138,6 +163,13 @@ test.each<[() => unknown, Parameters<typeof expectError>[1], RegExp]>([
   [() => matrix().t().view(6), "SHAPE_MISMATCH", /cannot be viewed/],
   [() => matrix().asStrided([9], [1]), "OUT_OF_RANGE", /within 6 elements/],
   [() => matrix().resize_(-1), "INVALID_SIZE", /\[-1\]/],
+  [() => matrix().select(0, 2n ** 64n), "OUT_OF_RANGE", /got 18446744073709551616n/],
+  [() => device.tensor({ data: Uint16Array.of(1), type: "float32" }), "DTYPE_MISMATCH", /"float32" data/],
+  [
+    () => device.tensor({ data: Uint8Array.of(56), dtype: "float8_e4m3fn" }, { dtype: "float32" }),
+    "UNSUPPORTED",
+    /float8/,
+  ],
   [() => matrix().item(), "SHAPE_MISMATCH", /one element/],
   [() => matrix().to("tpu:0"), "BAD_USAGE", /open Accelerator/],
   [() => matrix().viewAsComplex(), "UNSUPPORTED", /complex/],
@@ -184,18 +216,43 @@ describe("scope", () => {
     expect(made[0]?.disposed).toBe(true);
   });
 
-  test("follows awaits, and keeps concurrent bodies apart", async () => {
+  type Body = () => Promise<Tensor>;
+  test.each<[string, (body: Body) => Body]>([
+    ["an async function", (body) => body],
+    ["a function that returns a promise", (body) => () => body()],
+    [
+      "a function that returns a thenable",
+      (body) => () => {
+        const done = body();
+        // biome-ignore lint/suspicious/noThenProperty: it stands for another library's promise
+        return { then: done.then.bind(done) } as never;
+      },
+    ],
+  ])("follows the awaits of %s, and keeps concurrent bodies apart", async (_, wrap) => {
     const made: Tensor[] = [];
     const work = (turns: number) =>
-      scope(async () => {
-        const x = matrix();
-        for (const _ of range(turns)) made.push(device.tensor(await x.data()));
-        return x.sum();
-      });
+      scope(
+        wrap(async () => {
+          const x = matrix();
+          for (const _ of range(turns)) made.push(device.tensor(await x.data()));
+          return x.sum();
+        }),
+      );
     const results = Promise.all([work(1), work(5)]);
     const bystander = matrix();
     expect((await results).map((sum) => sum.item())).toEqual([21, 21]);
     expect([made.length, made.every(({ disposed }) => disposed), bystander.disposed]).toEqual([6, true, false]);
+  });
+
+  test("leaves what its body has left running to the scope outside", async () => {
+    const late: Promise<Tensor>[] = [];
+    const start = () => scope(() => void late.push(Promise.resolve().then(matrix)));
+    start();
+    await scope(async () => {
+      start();
+      await Promise.all(late);
+    });
+    expect((await Promise.all(late)).map(({ disposed }) => disposed)).toEqual([false, true]);
   });
 });
 

@@ -8,6 +8,7 @@ import { type LaunchOptions, Model } from "../model/model.js";
 import { jit } from "../tensor/jit.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
+import { edgeRules } from "./edges.js";
 import { modelRules, type Subject, sampleSubjects } from "./models.js";
 import { assertClose, checkOperators, valuesOf } from "./operators.js";
 
@@ -110,9 +111,10 @@ function tensorRules(device: Accelerator, reference: Accelerator): Rules {
       }),
     "a tensor too large for any device is refused": () =>
       throws(() => device.ones([2 ** 20, 2 ** 20]).dataSync(), { code: "OUT_OF_MEMORY" }),
+    ...edgeRules(device),
   };
   for (const dtype of device.capabilities.tensorDTypes) {
-    rules[`every operator on ${dtype}, eager and traced, agrees with the reference or is refused`] = () =>
+    rules[`the operators on ${dtype}, eager and traced, agree with the reference`] = () =>
       checkOperators(device, reference, dtype);
   }
   return rules;

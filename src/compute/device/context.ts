@@ -3,17 +3,12 @@ import { ChipmuxError, usageError } from "../../common/errors.js";
 import { describe } from "../describe.js";
 import { disposedError } from "../lifetime.js";
 import type { Device } from "./device.js";
-
-export interface Owned {
-  dispose(): void;
-}
+import { Holdings, type Owned } from "./holdings.js";
 
 /** An Accelerator that is never disposed of keeps its device until the thread ends. */
 const open = new Set<Context>();
 const byAccelerator = new WeakMap<object, Context>();
-
-/** Frees what the program has let go of without disposing of it. */
-const collected = new FinalizationRegistry<Owned>((owned) => owned.dispose());
+const holdingsByDevice = new WeakMap<Device, Holdings>();
 
 // No finalizer runs when a worker ends, and the process goes on.
 if (!isMainThread) {
@@ -25,11 +20,13 @@ if (!isMainThread) {
 /** What one Accelerator has made on its device. All of it ends with the Accelerator. */
 export class Context {
   readonly device: Device;
-  readonly #owned = new Set<Owned>();
+  readonly #holdings: Holdings;
   closed = false;
 
   constructor(device: Device, accelerator: object) {
     this.device = device;
+    this.#holdings = holdingsByDevice.get(device) ?? new Holdings();
+    holdingsByDevice.set(device, this.#holdings);
     byAccelerator.set(accelerator, this);
     open.add(this);
   }
@@ -52,22 +49,23 @@ export class Context {
 
   /**
    * Disposes of `owned` when this context ends or `handle` is collected. `owned` must not lead back to `handle`.
+   * @param byteLength How much memory it holds.
    * @returns A function that cancels both, for `owned` to call once it has been disposed of.
    */
-  adopt(owned: Owned, handle: object): () => void {
-    this.#owned.add(owned);
-    collected.register(handle, owned, owned);
-    return () => {
-      this.#owned.delete(owned);
-      collected.unregister(owned);
-    };
+  adopt(owned: Owned, handle: object, byteLength = 0): () => void {
+    return this.#holdings.add(this, owned, handle, byteLength);
+  }
+
+  /** Comes before taking more memory on the device. */
+  makeRoom(): void {
+    this.#holdings.makeRoom();
   }
 
   dispose(): void {
     if (this.closed) return;
     this.closed = true;
     open.delete(this);
-    for (const owned of this.#owned) owned.dispose();
+    this.#holdings.disposeOf(this);
     this.device.uses.release();
   }
 }

@@ -1,7 +1,16 @@
 import { product, sum } from "../../common/collections.js";
 import type { DType } from "../dtype.js";
 import { broadcastShapes, type Shape, sameShape, withinLimits } from "../shape.js";
-import type { BinaryFunction, Comparison, Node, Primitive, Reduction, ScalarValue, UnaryFunction } from "./node.js";
+import type {
+  BinaryFunction,
+  Comparison,
+  Node,
+  Primitive,
+  Reduction,
+  Requirement,
+  ScalarValue,
+  UnaryFunction,
+} from "./node.js";
 import type { Layout } from "./strided.js";
 
 // Makes nodes and works out their shapes. Steps that change nothing are left out, and so is all work on empty arrays: a
@@ -90,6 +99,10 @@ export function compress(source: Node, mask: Node, count: number): Node {
 
 export function maskedScatter(target: Node, mask: Node, source: Node): Node {
   return make({ op: "maskedScatter" }, [target, mask, source], target.dtype, target.shape);
+}
+
+export function requiring(requirement: Requirement, holds: Node, value: Node): Node {
+  return make({ op: "require", requirement }, [value, holds], value.dtype, value.shape);
 }
 
 export function unary(fn: UnaryFunction, x: Node): Node {

@@ -29,12 +29,14 @@ export type UnaryFunction =
   | "erf";
 
 /**
- * Integers wrap, and their `div` truncates. `fmod` has the sign of the dividend. `pow` takes floats. `min` and `max` pass
- * NaN on. `and`, `or` and `xor` take bool and integers.
+ * Integers wrap, their `div` truncates, and a divisor of 0 fails the run. `fmod` has the sign of the dividend. `pow`
+ * takes floats. `min` and `max` pass NaN on. `and`, `or` and `xor` take bool and integers.
  */
 export type BinaryFunction = "add" | "sub" | "mul" | "div" | "fmod" | "pow" | "min" | "max" | "and" | "or" | "xor";
 export type Comparison = "eq" | "lt" | "le";
 export type Reduction = "sum" | "prod" | "min" | "max";
+
+export type Requirement = "nonZeroDivisor" | "longEnoughSource";
 
 export type Primitive =
   | { op: "input" }
@@ -55,6 +57,8 @@ export type Primitive =
   | { op: "compress" }
   /** (1-D target, 1-D mask, 1-D source): the source in order where the mask is set. If it runs out, its last repeats. */
   | { op: "maskedScatter" }
+  /** (value, 0-d bool): the value. The run fails unless the bool is true. */
+  | { op: "require"; requirement: Requirement }
   | { op: "unary"; fn: UnaryFunction }
   /** The operands of these three broadcast. Those of `where` are (condition, if true, if false). */
   | { op: "binary"; fn: BinaryFunction }

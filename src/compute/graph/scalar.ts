@@ -1,4 +1,5 @@
 import { arrayTypeOf, type DType, isFloat, type TypedArray } from "../dtype.js";
+import { isHalf } from "../halves.js";
 import type { ScalarValue } from "./node.js";
 
 export function isScalar(value: unknown): value is ScalarValue {
@@ -8,7 +9,8 @@ export function isScalar(value: unknown): value is ScalarValue {
 /** What to store in a typed array of `dtype`, which then wraps or rounds it as a cast would. */
 export function toElement(value: ScalarValue, dtype: DType): number | bigint {
   if (dtype === "bool") return Number(value) === 0 ? 0 : 1;
-  if (dtype !== "int64") return Number(typeof value === "bigint" && !isFloat(dtype) ? BigInt.asIntN(32, value) : value);
+  if (dtype !== "int64" && dtype !== "uint64")
+    return Number(typeof value === "bigint" && !isFloat(dtype) ? BigInt.asIntN(32, value) : value);
   return BigInt(typeof value !== "number" ? value : Number.isFinite(value) ? Math.trunc(value) : 0);
 }
 
@@ -20,5 +22,5 @@ export function scalarArray(value: ScalarValue, dtype: DType): TypedArray {
 
 /** The dtype in which arithmetic on `dtype` is done. Neither PyTorch nor JavaScript has any for 16-bit floats. */
 export function widened(dtype: DType): DType {
-  return dtype === "float16" || dtype === "bfloat16" ? "float32" : dtype;
+  return isHalf(dtype) ? "float32" : dtype;
 }

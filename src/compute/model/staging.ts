@@ -1,4 +1,4 @@
-import { bytesOf, type TypedArray } from "../dtype.js";
+import type { TypedArray } from "../dtype.js";
 import { newArray } from "../memory.js";
 import { specOf } from "../shape.js";
 import type { HostArray, ModelValue } from "../values.js";
@@ -19,7 +19,7 @@ export class Staging {
     const index = this.#spare.findIndex((spare) => spare.dtype === dtype && spare.data.length === data.length);
     const own: TypedArray =
       index < 0 ? newArray(specOf(dtype, shape)) : (this.#spare.splice(index, 1)[0] as HostArray).data;
-    bytesOf(own).set(bytesOf(data));
+    (own as Uint8Array).set(data as Uint8Array);
     return { dtype, shape, data: own };
   }
 

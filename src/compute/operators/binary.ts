@@ -28,10 +28,19 @@ function apply(fn: BinaryFunction): (a: Node, b: Node) => Node {
   return (a, b) => g.binary(a.dtype === "bool" ? (ON_BOOL[fn] ?? fn) : fn, a, b);
 }
 
-/** Computes with every operand in `dtype`. A tensor is rounded to it first, and a scalar keeps the working precision. */
+/** Computes with every operand rounded to `dtype`, in the working precision. */
 function inDType(dtype: DType, operands: Operand[], compute: (...nodes: Node[]) => Node, exact = false): Node {
-  const rounded = operands.map((operand) => (isNode(operand) ? g.cast(operand, dtype) : operand));
-  return g.cast(compute(...rounded.map((operand) => convert(operand, widened(dtype), { exact }))), dtype);
+  const working = operands.map((operand) => g.cast(convert(operand, dtype, { exact }), widened(dtype)));
+  return g.cast(compute(...working), dtype);
+}
+
+/** PyTorch takes a lone factor or divisor in the working precision, without rounding it to a 16-bit float first. */
+function scaling(dtype: DType, [a, b]: [Node, Operand], compute: (a: Node, b: Node) => Node): Node {
+  return isLone(b) ? inDType(dtype, [a], (x) => compute(x, convert(b, x.dtype))) : inDType(dtype, [a, b], compute);
+}
+
+function isLone(operand: Operand): boolean {
+  return !isNode(operand) || g.sizeOf(operand) === 1;
 }
 
 function promoting(name: string, domain: Domain, compute: (...nodes: Node[]) => Node, exact = false) {
@@ -67,7 +76,10 @@ function flooredRemainder(a: Node, b: Node): Node {
 function flooredQuotient(a: Node, b: Node): Node {
   const remainder = g.binary("fmod", a, b);
   const quotient = g.sub(g.div(g.sub(a, remainder), b), g.cast(straddlesZero(remainder, b), a.dtype));
-  return isFloat(a.dtype) ? g.where(g.eq(b, 0), g.div(a, b), g.unary("round", quotient)) : quotient;
+  if (!isFloat(a.dtype)) return quotient;
+  const plain = g.div(a, b);
+  const signed = g.where(g.eq(quotient, 0), g.mul(plain, 0), g.unary("round", quotient));
+  return g.where(g.eq(b, 0), plain, signed);
 }
 
 /** By squaring, because a runtime's own power goes through doubles and loses the low bits. */
@@ -107,14 +119,21 @@ function logical(name: string, fn: BinaryFunction) {
 
 export const add = sumOrDifference("add", ANY);
 export const sub = sumOrDifference("sub", NUMBERS);
-export const mul = promoting("mul", ANY, apply("mul"));
-export const div = operator("div", "ts", (operands: Operand[]) =>
-  inDType(orFloat32(resultType(...operands)), operands, g.div),
+export const mul = operator("mul", "ts", (operands: [Node, Operand]) =>
+  scaling(resultType(...operands), operands, apply("mul")),
 );
-export const truncDivide = promoting("div(trunc)", NUMBERS, (a, b) =>
-  isFloat(a.dtype) ? truncate(g.div(a, b)) : g.div(a, b),
+export const div = operator("div", "ts", (operands: [Node, Operand]) =>
+  scaling(orFloat32(resultType(...operands)), operands, g.div),
 );
-export const floorDivide = promoting("floorDivide", NUMBERS, flooredQuotient);
+export const truncDivide = operator("div(trunc)", "ts", (operands: [Node, Operand]) => {
+  const dtype = within(NUMBERS, resultType(...operands));
+  if (!isFloat(dtype)) return inDType(dtype, operands, g.div);
+  if (isLone(operands[1])) return scaling(dtype, operands, (a, b) => truncate(g.div(a, b)));
+  return inDType(dtype, [inDType(dtype, operands, g.div)], truncate);
+});
+export const floorDivide = operator("floorDivide", "ts", (operands: [Node, Operand]) =>
+  scaling(within(NUMBERS, resultType(...operands)), operands, flooredQuotient),
+);
 export const fmod = promoting("fmod", NUMBERS, apply("fmod"));
 export const remainder = promoting("remainder", NUMBERS, flooredRemainder);
 export const minimum = promoting("minimum", ANY, apply("min"));
@@ -143,15 +162,17 @@ export const clamp = promoting(
 /** For a float tensor and scalar bounds that are not NaN, which one pass can do. */
 export const clampFloats = promoting("clamp(scalars)", FLOATS, g.clamp);
 
-export const addcmul = operator("addcmul", "ttts", (operands: [Node, Node, Node, Operand]) => {
-  const dtype = within(NUMBERS, resultType(...operands.slice(0, 3)));
-  return inDType(dtype, operands, (x, a, b, value) => g.add(x, g.mul(g.mul(value, a), b)), true);
+export const addcmul = operator("addcmul", "ttts", ([input, first, second, value]: [Node, Node, Node, Operand]) => {
+  const dtype = within(NUMBERS, resultType(input, first, second));
+  return inDType(dtype, [input, first, second], (x, a, b) =>
+    g.add(x, g.mul(g.mul(convert(value, x.dtype, { exact: true }), a), b)),
+  );
 });
 
-export const addcdiv = operator("addcdiv", "ttts", (operands: [Node, Node, Node, Operand]) => {
-  within(FLOATS, resultType(...operands.slice(1, 3)));
-  return inDType(resultType(...operands.slice(0, 3)), operands, (x, a, b, value) =>
-    g.add(x, g.div(g.mul(value, a), b)),
+export const addcdiv = operator("addcdiv", "ttts", ([input, first, second, value]: [Node, Node, Node, Operand]) => {
+  within(FLOATS, resultType(first, second));
+  return inDType(resultType(input, first, second), [input, first, second], (x, a, b) =>
+    g.add(x, g.div(g.mul(convert(value, x.dtype), a), b)),
   );
 });
 
@@ -169,8 +190,12 @@ export const bitwiseAnd = promoting("bitwiseAnd", BITS, apply("and"));
 export const bitwiseOr = promoting("bitwiseOr", BITS, apply("or"));
 export const bitwiseXor = promoting("bitwiseXor", BITS, apply("xor"));
 
-export const where = operator("where", "ts", ([condition, a, b]: [Node, Operand, Operand]) => {
-  within(BOOL, condition.dtype);
-  const dtype = resultType(a, b);
-  return g.where(condition, convert(a, dtype, { exact: true }), convert(b, dtype, { exact: true }));
-});
+export const where = operator(
+  "where",
+  "ts",
+  ([condition, a, b]: [Node, Operand, Operand], wanted: DType | undefined) => {
+    within(BOOL, condition.dtype);
+    const dtype = wanted ?? resultType(a, b);
+    return g.where(condition, convert(a, dtype, { exact: true }), convert(b, dtype, { exact: true }));
+  },
+);

@@ -86,9 +86,13 @@ function flatTogether(x: Node, mask: Node): { values: Node; flags: Node; shape: 
   return { values: g.flatten(g.broadcast(x, shape)), flags: g.flatten(g.broadcast(mask, shape)), shape };
 }
 
+function countOf(flags: Node): Node {
+  return g.reduce("sum", g.cast(flags, "int64"), [0], false);
+}
+
 /** How many elements of `x` the mask picks. */
 export const countMasked = operator("countMasked", "t", ([x, mask]: [Node, Node]) =>
-  g.reduce("sum", g.cast(flatTogether(x, mask).flags, "int64"), [0], false),
+  countOf(flatTogether(x, mask).flags),
 );
 
 export const maskedSelect = operator("maskedSelect", "t", ([x, mask]: [Node, Node], count: number) => {
@@ -96,9 +100,15 @@ export const maskedSelect = operator("maskedSelect", "t", ([x, mask]: [Node, Nod
   return g.compress(values, flags, count);
 });
 
-export const maskedScatter = operator("maskedScatter", "t", ([x, mask, source]: [Node, Node, Node]) => {
-  requireSameDType(x, source);
-  const { values, flags, shape } = flatTogether(x, mask);
-  if (g.sizeOf(source) === 0) return g.reshape(values, shape);
-  return g.reshape(g.maskedScatter(values, flags, g.flatten(source)), shape);
-});
+export const maskedScatter = operator(
+  "maskedScatter",
+  "t",
+  ([x, mask, source]: [Node, Node, Node], isCounted: boolean) => {
+    requireSameDType(x, source);
+    const { values, flags, shape } = flatTogether(x, mask);
+    const length = g.sizeOf(source);
+    const result = g.reshape(length === 0 ? values : g.maskedScatter(values, flags, g.flatten(source)), shape);
+    if (isCounted || length >= g.sizeOf(flags)) return result;
+    return g.requiring("longEnoughSource", g.compare("le", countOf(flags), length), result);
+  },
+);

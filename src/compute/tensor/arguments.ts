@@ -3,7 +3,7 @@ import { usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { plural } from "../../common/text.js";
 import { describe } from "../describe.js";
-import { outOfRange, parseAxis } from "../shape.js";
+import { asNumber, outOfRange, parseAxis } from "../shape.js";
 
 export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
@@ -36,7 +36,7 @@ export function option(named: object | undefined, name: string): unknown {
 }
 
 export function parseSizes(args: readonly unknown[]): unknown[] {
-  return Array.from(args.length === 1 && Array.isArray(args[0]) ? args[0].slice(0, 64) : args);
+  return Array.from(args.length === 1 && Array.isArray(args[0]) ? args[0].slice(0, 64) : args, asNumber);
 }
 
 /** In ascending order. No dimension at all means every one. */
@@ -59,7 +59,8 @@ export function parseFlag(value: unknown, name: string): boolean {
   );
 }
 
-export function parseNumber(value: unknown, name: string): number {
+export function parseNumber(given: unknown, name: string): number {
+  const value = asNumber(given);
   if (typeof value === "number" && !Number.isNaN(value)) return value;
   throw usageError(`expected ${name} to be a number, but got ${describe(value)}`, "Pass a number.");
 }
@@ -70,7 +71,8 @@ export function parseNumbers(args: readonly unknown[], defaults: Record<string, 
   return Object.entries(defaults).map(([name, usual], index) => parseNumber(given[index] ?? usual, name));
 }
 
-export function parseWhole(value: unknown, name: string, least = Number.NEGATIVE_INFINITY): number {
+export function parseWhole(given: unknown, name: string, least = Number.NEGATIVE_INFINITY): number {
+  const value = asNumber(given);
   if (Number.isSafeInteger(value) && (value as number) >= least) return value as number;
   const expected = Number.isFinite(least) ? `a whole number from ${least}` : "a whole number";
   throw outOfRange(`expected ${name} to be ${expected}, but got ${describe(value)}`, "Correct that argument.");

@@ -69,6 +69,13 @@ export function clamp(x: View, min: unknown, max: unknown): View {
   return min === undefined ? apply(binary.clampMax, [x, max]) : apply(binary.clampMin, [x, min]);
 }
 
+export function where(condition: unknown, ifTrue: unknown, ifFalse: unknown): View {
+  const choices = [ifTrue, ifFalse];
+  // Beside a tensor, -0 is the whole number that negating 0 gives. With none to set the dtype, only a float keeps it.
+  const needsFloat = choices.every(isScalar) && choices.some((choice) => Object.is(choice, -0));
+  return apply(binary.where, [condition, ...choices], needsFloat ? "float32" : undefined);
+}
+
 export function reshape(x: View, shape: Shape): View {
   const layout = reshaped(x.layout, shape);
   if (layout) return x.with(layout);
@@ -145,9 +152,10 @@ export function maskedSelect(x: View, mask: unknown): View {
 
 export function maskedScatter(x: View, mask: unknown, source: unknown): View {
   const { size } = requireTensor(source).spec;
-  // A trace cannot count, so there a source that is too short repeats its last element.
-  const needed = Trace.current ? 0 : countMasked(x, mask);
-  if (needed <= size) return apply(structure.maskedScatter, [x, mask, source]);
+  // A trace has no values to count, so its program does that as it runs.
+  if (Trace.current) return apply(structure.maskedScatter, [x, mask, source], false);
+  const needed = countMasked(x, mask);
+  if (needed <= size) return apply(structure.maskedScatter, [x, mask, source], true);
   throw shapeMismatch(
     `maskedScatter: expected a source of at least ${needed} elements, but got ${size}`,
     "Check the mask.",

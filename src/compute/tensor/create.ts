@@ -1,24 +1,17 @@
-import { ChipmuxError, usageError } from "../../common/errors.js";
+import { ChipmuxError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
+import { partsOf } from "../array-like.js";
 import { describe, formatShape } from "../describe.js";
 import type { Context } from "../device/context.js";
-import {
-  arrayNameOf,
-  arrayTypeOf,
-  type DType,
-  isTypedArray,
-  NUMERIC_DTYPES,
-  plainView,
-  type TypedArray,
-} from "../dtype.js";
-import { isScalar, toElement, widened } from "../graph/scalar.js";
+import { type DType, holds, isExotic, isTypedArray, NUMERIC_DTYPES, plainView, type TypedArray } from "../dtype.js";
+import { encode, encodeAll } from "../elements.js";
+import { halfValue, isHalf } from "../halves.js";
 import { newArray } from "../memory.js";
 import * as structure from "../operators/structure.js";
 import { outOfRange, parseShape, type Shape, type Spec, shapeMismatch, specOf } from "../shape.js";
-import { isPlainObject, parseNumber } from "./arguments.js";
+import { isPlainObject, parseNumber, parseSizes } from "./arguments.js";
 import { apply } from "./dispatch.js";
 import { extentOf, resolveShape, strided } from "./layout.js";
-import { requireFit } from "./scalars.js";
 import { contiguousAs, parseTensorDType, upload } from "./transfer.js";
 import type { DTypeOption, TensorOptions } from "./types.js";
 import type { View } from "./view.js";
@@ -34,29 +27,30 @@ function dtypeOfScalar(value: unknown): DType {
   return typeof value === "boolean" ? "bool" : typeof value === "bigint" ? "int64" : "float32";
 }
 
-function dtypeOfArray(array: TypedArray): DType {
-  return NUMERIC_DTYPES.find((dtype) => dtype !== "bool" && arrayTypeOf(dtype).name === arrayNameOf(array)) as DType;
+/** @param wanted The dtype that was asked for. A 16-bit float makes a Uint16Array its bits, as `data()` gives them. */
+function dtypeOfArray(array: TypedArray, wanted: DType | undefined): DType {
+  if (wanted && isHalf(wanted) && holds(array, wanted)) return wanted;
+  return NUMERIC_DTYPES.find((dtype) => dtype !== "bool" && holds(array, dtype)) as DType;
 }
 
-function inspect(given: unknown): Source {
-  const { data, shape: stated, dtype } = (given ?? {}) as Partial<Source>;
+function inspect(given: unknown, wanted: DType | undefined): Source {
+  const { data, shape: stated, dtype } = partsOf(given ?? {});
   if (isTypedArray(data)) {
-    const own = dtype ?? dtypeOfArray(data);
+    const own = dtype == null ? dtypeOfArray(data, wanted) : NUMERIC_DTYPES.find((known) => known === dtype);
+    if (own && isExotic(own)) {
+      throw new ChipmuxError("UNSUPPORTED", `a tensor cannot be made from ${own}`, "Cast it within the model.");
+    }
     const shape = resolveShape(parseShape(stated ?? [data.length]), [data.length]);
-    if (NUMERIC_DTYPES.some((known) => known === own && arrayTypeOf(known).name === arrayNameOf(data)))
-      return { data, shape, dtype: own };
-    throw new ChipmuxError(
-      "DTYPE_MISMATCH",
-      `expected ${describe(own)} data, but got ${describe(data)}`,
-      "Make them agree.",
-    );
+    if (own && holds(data, own)) return { data, shape, dtype: own };
+    const message = `expected ${describe(dtype)} data, but got ${describe(data)}`;
+    throw new ChipmuxError("DTYPE_MISMATCH", message, "Make them agree.");
   }
   const shape: number[] = [];
   let first = given;
   // The limit on dimensions also stops a list that contains itself.
   for (; Array.isArray(first) && shape.length <= 64; first = first[0]) shape.push(first.length);
   if (isTypedArray(first))
-    return { data: given, shape: parseShape([...shape, first.length]), dtype: dtypeOfArray(first) };
+    return { data: given, shape: parseShape([...shape, first.length]), dtype: dtypeOfArray(first, wanted) };
   return { data: given, shape: parseShape(shape), dtype: widestScalar(given, shape.length) };
 }
 
@@ -71,54 +65,59 @@ function widestScalar(value: unknown, depth: number): DType {
   return widest;
 }
 
-/** Converts element by element, and refuses ragged lists and values that would not survive. */
+/** Converts row by row, and refuses ragged lists and values that would not survive. */
 function pack({ data, shape }: Source, dtype: DType): TypedArray {
   const packed = newArray(specOf(dtype, shape));
-  const sizes = isTypedArray(data) ? [packed.length] : shape;
+  const isFlat = isTypedArray(data) || shape.length === 0;
+  const sizes = isFlat ? [packed.length] : shape;
   let count = 0;
   const visit = (value: unknown, depth: number): void => {
-    if (depth < sizes.length) {
-      const list = Array.isArray(value) || isTypedArray(value) ? value : undefined;
-      if (!list || list.length !== sizes[depth]) {
-        const message = `expected a list of ${sizes[depth]}, for the shape ${formatShape(shape)}, but got ${describe(value)}`;
-        throw shapeMismatch(message, "Give every row the same length.");
-      }
-      for (let index = 0; index < list.length; index++) visit(list[index], depth + 1);
-    } else if (isScalar(value)) {
-      requireFit(value, dtype);
-      packed[count++] = toElement(value, dtype);
-    } else {
-      throw usageError(
-        `expected a number, a bigint or a boolean, but got ${describe(value)}`,
-        "Check the tensor's data.",
-      );
+    const list = Array.isArray(value) || isTypedArray(value) ? value : undefined;
+    if (!list || list.length !== sizes[depth]) {
+      const message = `expected a list of ${sizes[depth]}, for the shape ${formatShape(shape)}, but got ${describe(value)}`;
+      throw shapeMismatch(message, "Give every row the same length.");
+    }
+    const isRow = depth === sizes.length - 1;
+    const row = isRow && isTypedArray(list) ? encodeAll(list, dtype) : undefined;
+    for (let index = 0; index < list.length; index++) {
+      if (isRow) packed[count++] = row ? (row[index] as number) : encode(list[index], dtype);
+      else visit(list[index], depth + 1);
     }
   };
-  visit(data, 0);
+  visit(isFlat && !isTypedArray(data) ? [data] : data, 0);
   return packed;
 }
 
 export function fromData(context: Context, given: unknown, options: TensorOptions): View {
   checkOptionNames(options, ["shape", "dtype"]);
-  const { shape: wantedShape, dtype: wantedDType } = options;
-  const source = inspect(given);
-  const dtype = parseTensorDType(context.assertOpen(), wantedDType ?? source.dtype);
+  const { shape: wantedShape, dtype: named } = options;
+  const wanted = named == null ? undefined : parseTensorDType(context.assertOpen(), named);
+  const source = inspect(given, wanted);
+  const dtype = wanted ?? parseTensorDType(context.assertOpen(), source.dtype);
   const shape = wantedShape === undefined ? source.shape : resolveShape(sizesOf(wantedShape), source.shape);
 
   // A typed array goes to the device as it is, and is converted there. Bools pass as bytes, so that each becomes 0 or 1.
   const asBytes = source.dtype === "bool" ? "uint8" : source.dtype;
   const isDirect = isTypedArray(source.data) && context.device.tensors.dtypes.includes(asBytes);
-  const spec = specOf(isDirect ? asBytes : widened(dtype), shape);
+  const spec = specOf(isDirect ? asBytes : dtype, shape);
   using uploaded = upload(
     context,
     spec,
-    isDirect ? ownView(source.data as TypedArray, spec) : pack(source, spec.dtype),
+    isDirect ? ownView(source.data as TypedArray, spec) : pack(decoded(source, dtype), dtype),
   );
   return contiguousAs(uploaded, dtype);
 }
 
+/** For a device that lacks the source's dtype. The bits of a 16-bit float must not pass for its value. */
+function decoded(source: Source, target: DType): Source {
+  const { data, dtype } = source;
+  if (!isHalf(dtype) || dtype === target || !isTypedArray(data)) return source;
+  const bits = plainView(data, dtype) as Uint16Array;
+  return { ...source, data: Float32Array.from(bits, (each) => halfValue(each, dtype)) };
+}
+
 function sizesOf(shape: unknown): unknown[] {
-  return Array.isArray(shape) ? Array.from(shape.slice(0, 64)) : [...parseShape(shape)];
+  return Array.isArray(shape) ? parseSizes([shape]) : [...parseShape(shape)];
 }
 
 function ownView(data: TypedArray, { dtype, size }: Spec): TypedArray {

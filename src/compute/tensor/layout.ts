@@ -1,7 +1,16 @@
 import { product, range, sum } from "../../common/collections.js";
 import { describe, formatShape } from "../describe.js";
 import type { Layout } from "../graph/strided.js";
-import { outOfRange, parseAxis, parseIndex, parseShape, type Shape, shapeMismatch, withinLimits } from "../shape.js";
+import {
+  asNumber,
+  outOfRange,
+  parseAxis,
+  parseIndex,
+  parseShape,
+  type Shape,
+  shapeMismatch,
+  withinLimits,
+} from "../shape.js";
 import { distinct, parseAxes, parseWhole } from "./arguments.js";
 
 // PyTorch's views, as arithmetic on shapes and strides. Each function takes a caller's arguments unchecked.
@@ -155,7 +164,7 @@ export function sliced(layout: Layout, dim: unknown, start: unknown, end: unknow
 
 export function narrowed(layout: Layout, dim: unknown, start: unknown, length: unknown): Layout {
   const [axis, size] = axisToCut(layout, dim);
-  const first = start === size ? size : parseIndex(start, size, "a start");
+  const first = asNumber(start) === size ? size : parseIndex(start, size, "a start");
   const count = parseWhole(length, "length", 0);
   if (first + count <= size) return cut(layout, axis, first, count);
   throw outOfRange(

@@ -1,13 +1,12 @@
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { formatShape } from "../describe.js";
-import type { DeviceBuffer } from "../driver.js";
 import { categoryOf } from "../operators/operand.js";
 import * as structure from "../operators/structure.js";
 import { parseShape, sameShape, shapeMismatch } from "../shape.js";
 import { apply } from "./dispatch.js";
 import { contiguousLayout, extentOf } from "./layout.js";
 import { notTraceable, Trace } from "./trace.js";
-import { movedTo } from "./transfer.js";
+import { downloadSync, movedTo } from "./transfer.js";
 import { View } from "./view.js";
 
 // In-place operations. Each computes a new value and then puts it in the storage, so that overlapping operands are safe
@@ -26,12 +25,7 @@ function overwrite(target: View, values: View): void {
   if (target.contiguous && spec.key === storage.spec.key) {
     storage.take(source.storage);
   } else if (target.contiguous && !Trace.current) {
-    storage.buffer = storage.context.device.tensors.write(
-      storage.buffer as DeviceBuffer,
-      layout.offset,
-      source.buffer(),
-    );
-    storage.version++;
+    storage.write(layout.offset, source.buffer());
   } else {
     using whole = new View(storage);
     using updated = apply(structure.overwrite, [whole, source], [layout.shape, layout.strides, layout.offset]);
@@ -74,6 +68,11 @@ export function storeResult(target: View, computed: View): void {
   else copyInto(target, result);
 }
 
+function awaitOutcome(result: View): void {
+  using first = result.with(contiguousLayout([]));
+  downloadSync(first);
+}
+
 /** The storage keeps its contents, and grows by zeros if it is too small. Its other views stay valid. */
 export function resized(view: View, sizes: unknown): View {
   const { storage, spec, layout } = view.live();
@@ -84,6 +83,8 @@ export function resized(view: View, sizes: unknown): View {
     requireWritable(view);
     using whole = new View(storage);
     using grown = apply(structure.grow, [whole], extentOf(target));
+    // The old elements could not stand in for a larger storage that has failed, so that has to be known now.
+    if (storage.buffer) awaitOutcome(grown);
     storage.take(grown.storage);
   }
   return view.with(target);

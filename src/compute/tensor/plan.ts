@@ -3,12 +3,12 @@ import type { Context } from "../device/context.js";
 import type { Device } from "../device/device.js";
 import type { DeviceBuffer, Kernel, Tensors } from "../driver.js";
 import { arrayTypeOf, type DType, type TypedArray } from "../dtype.js";
+import { requireFit } from "../elements.js";
 import * as g from "../graph/build.js";
 import { graphOf, type Node, type ScalarValue } from "../graph/node.js";
 import { toElement } from "../graph/scalar.js";
 import { disposedError } from "../lifetime.js";
 import { type Spec, specOf } from "../shape.js";
-import { requireFit } from "./scalars.js";
 import { Storage, View } from "./view.js";
 
 /** Where a graph's input comes from on each run. */
@@ -65,6 +65,7 @@ export class Plan {
   }
 
   run(context: Context, operands: readonly unknown[]): View[] {
+    context.makeRoom();
     const inputs: DeviceBuffer[] = [];
     try {
       for (const feed of this.#feeds) inputs.push(this.#bufferOf(feed, operands));

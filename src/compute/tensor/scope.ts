@@ -1,5 +1,4 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { isAsyncFunction, isPromise } from "node:util/types";
 import { usageError } from "../../common/errors.js";
 import { describe } from "../describe.js";
 
@@ -16,8 +15,12 @@ class Scope {
   #members: Member[] | undefined = [];
   #sweepAt = FIRST_SWEEP;
 
+  /** Work that a body has left running belongs to the scope around it, once its own has ended. */
+  get nearestOpen(): Scope | undefined {
+    return this.#members ? this : this.#parent?.nearestOpen;
+  }
+
   add(member: Member): void {
-    // Work that an async function has left running belongs to no scope once that has ended.
     if (!this.#members || this.#members.push(member) < this.#sweepAt) return;
     // A long loop that disposes of its own tensors must not grow the list.
     this.#members = this.#members.filter(({ disposed }) => !disposed);
@@ -25,24 +28,36 @@ class Scope {
   }
 
   close<T>(result?: T): T {
-    const members = this.#members ?? [];
+    const members = this.#members;
+    if (!members) return result as T;
     const returned = reachableFrom(result);
     this.#members = undefined;
+    openScopes--;
+    stopFollowingSoon();
     for (const member of members) {
-      if (returned.has(member)) this.#parent?.add(member);
+      if (returned.has(member)) this.nearestOpen?.add(member);
       else if (!kept.has(member)) member.dispose();
     }
     return result as T;
   }
 }
 
-let synchronous: Scope | undefined;
-// Following awaits slows every promise in the process, so it is on only while an async scope is open.
 const followed = new AsyncLocalStorage<Scope>();
-let asyncScopes = 0;
+let openScopes = 0;
+let isStopDue = false;
 
 function currentScope(): Scope | undefined {
-  return synchronous ?? (asyncScopes > 0 ? followed.getStore() : undefined);
+  return openScopes > 0 ? followed.getStore()?.nearestOpen : undefined;
+}
+
+/** Following awaits slows every promise in the process. Stopping is slow too, so a loop of scopes does it only once. */
+function stopFollowingSoon(): void {
+  if (openScopes > 0 || isStopDue) return;
+  isStopDue = true;
+  setImmediate(() => {
+    isStopDue = false;
+    if (openScopes === 0) followed.disable();
+  }).unref();
 }
 
 export function joinScope(member: Member): void {
@@ -55,39 +70,29 @@ export function leaveScopes(member: Member): void {
 
 /**
  * Disposes of every tensor that `body` makes, except those that it returns, alone or within other values, and those on
- * which `keep` was called. `body` may be an async function.
+ * which `keep` was called. If `body` returns a promise, the scope lasts until that settles.
  */
 export function scope<T>(body: () => T): T {
   if (typeof body !== "function")
     throw usageError(`expected a function, but got ${describe(body)}`, "Write scope(() => …).");
   const own = new Scope();
-  const outer = synchronous;
-  const isAsync = isAsyncFunction(body);
-  let result: T;
-  try {
-    synchronous = isAsync ? undefined : own;
-    result = isAsync ? (followAwaits(own, body as () => Promise<unknown>) as T) : body();
-  } catch (error) {
-    own.close();
-    throw error;
-  } finally {
-    synchronous = outer;
-  }
-  if (!isPromise(result)) return own.close(result);
-  const closeAndThrow = (error: unknown) => {
+  const closeAndThrow = (error: unknown): never => {
     own.close();
     throw error;
   };
-  return result.then((value) => own.close(value), closeAndThrow) as T;
+  openScopes++;
+  try {
+    // Only its result shows whether a function is asynchronous, so every body is followed.
+    const result = followed.run(own, body);
+    if (!isThenable(result)) return own.close(result);
+    return Promise.resolve(result).then((value) => own.close(value), closeAndThrow) as T;
+  } catch (error) {
+    return closeAndThrow(error);
+  }
 }
 
-async function followAwaits(own: Scope, body: () => Promise<unknown>): Promise<unknown> {
-  asyncScopes++;
-  try {
-    return await followed.run(own, body);
-  } finally {
-    if (--asyncScopes === 0) followed.disable();
-  }
+function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | undefined)?.then === "function";
 }
 
 /** Every object that `root` leads to through lists, maps, sets and public fields. */

@@ -17,7 +17,15 @@ import * as layouts from "./layout.js";
 import { copyInto, fill, resized, storeResult } from "./mutate.js";
 import { accumulate, choose, norm, reduce, scan, spread } from "./reduce.js";
 import { cloned, contiguousAs, converted } from "./transfer.js";
-import type { DTypeOption, NormArguments, ReduceArguments, ScanArguments, Sizes, SpreadArguments } from "./types.js";
+import type {
+  DTypeOption,
+  Index,
+  NormArguments,
+  ReduceArguments,
+  ScanArguments,
+  Sizes,
+  SpreadArguments,
+} from "./types.js";
 import type { View } from "./view.js";
 
 type Operand = Tensor | ScalarValue;
@@ -94,20 +102,20 @@ export class Tensor extends TensorHandle {
     return viewOf(this, (layout) => layouts.matrixTransposed(layout));
   }
 
-  select(dim: number, index: number): Tensor {
+  select(dim: number, index: Index): Tensor {
     return viewOf(this, (layout) => layouts.selected(layout, dim, index));
   }
 
-  narrow(dim: number, start: number, length: number): Tensor {
+  narrow(dim: number, start: Index, length: Index): Tensor {
     return viewOf(this, (layout) => layouts.narrowed(layout, dim, start, length));
   }
 
   /** Python's `[start:end:step]` along one dimension. As in PyTorch, the step is positive. */
-  slice(dim: number, start?: number | null, end?: number | null, step?: number): Tensor {
+  slice(dim: number, start?: Index | null, end?: Index | null, step?: Index): Tensor {
     return viewOf(this, (layout) => layouts.sliced(layout, dim, start, end, step));
   }
 
-  asStrided(shape: readonly number[], strides: readonly number[], storageOffset?: number): Tensor {
+  asStrided(shape: readonly number[], strides: readonly number[], storageOffset?: Index): Tensor {
     return new Tensor(composites.asStrided(own(this), shape, strides, storageOffset));
   }
 
@@ -681,7 +689,7 @@ export function stack(tensors: readonly Tensor[], dim?: number | { dim?: number 
 }
 
 export function where(condition: Tensor, ifTrue: Operand, ifFalse: Operand): Tensor {
-  return run(binary.where, condition, ifTrue, ifFalse);
+  return new Tensor(composites.where(Tensor.unwrap(condition), Tensor.unwrap(ifTrue), Tensor.unwrap(ifFalse)));
 }
 
 function own(tensor: Tensor): View {

@@ -1,12 +1,13 @@
 import { ChipmuxError } from "../../common/errors.js";
 import { type Context, deviceMismatch } from "../device/context.js";
+import { requireFit } from "../elements.js";
 import * as g from "../graph/build.js";
 import type { Node, ScalarValue } from "../graph/node.js";
 import { readStrided } from "../graph/strided.js";
 import type { Operand } from "../operators/operand.js";
 import { specOf } from "../shape.js";
 import { Feeds } from "./plan.js";
-import { requireFit, scalarOperand } from "./scalars.js";
+import { scalarOperand } from "./scalars.js";
 import { Storage, View } from "./view.js";
 
 /** While one is under way, operators add to its graph instead of running. */

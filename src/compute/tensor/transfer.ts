@@ -8,7 +8,7 @@ import { widened } from "../graph/scalar.js";
 import { holding } from "../lifetime.js";
 import { newArray } from "../memory.js";
 import { copy } from "../operators/structure.js";
-import type { Spec } from "../shape.js";
+import { asNumber, type Spec } from "../shape.js";
 import { byName, isPlainObject } from "./arguments.js";
 import { apply } from "./dispatch.js";
 import { notTraceable, Trace } from "./trace.js";
@@ -22,6 +22,7 @@ export function parseTensorDType({ device }: Context, given: unknown): DType {
 
 export function upload(context: Context, spec: Spec, data: TypedArray): View {
   const { tensors } = context.assertOpen().device;
+  context.makeRoom();
   const view = new View(new Storage(context, spec, spec.size > 0 ? tensors.upload(spec, data) : undefined));
   return Trace.current?.constant(view) ?? view;
 }
@@ -57,10 +58,9 @@ export function downloadSync(view: View): TypedArray {
 export function elementsOf(view: View): ScalarValue[] {
   const { dtype } = view.spec;
   using readable = contiguousAs(view, widened(dtype));
-  return Array.from(downloadSync(readable) as ArrayLike<number | bigint>, (value) => {
-    if (dtype === "bool") return value !== 0;
-    return typeof value === "bigint" && Number.isSafeInteger(Number(value)) ? Number(value) : value;
-  });
+  return Array.from(downloadSync(readable) as ArrayLike<number | bigint>, (value) =>
+    dtype === "bool" ? value !== 0 : (asNumber(value) as number | bigint),
+  );
 }
 
 /** @param target An Accelerator, the id of a device that one is open on, or a dtype. */

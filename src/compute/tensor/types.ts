@@ -1,11 +1,14 @@
-import type { DType, TypedArray } from "../dtype.js";
+import type { DescribedArray, NumericArray } from "../array-like.js";
+import type { DType } from "../dtype.js";
 import type { ScalarValue } from "../graph/node.js";
-import type { HostArray } from "../values.js";
 
 export type Nested<T> = T | readonly Nested<T>[];
 
-/** A scalar, nested lists, a typed array, or anything with `data` and `shape`, such as a model's output. */
-export type TensorData = Nested<ScalarValue | TypedArray | Uint8ClampedArray> | HostArray;
+/** A scalar, nested lists, a typed array, or anything with `data`, such as a model's output or an `ort.Tensor`. */
+export type TensorData = Nested<ScalarValue | NumericArray> | DescribedArray<NumericArray | readonly string[]>;
+
+/** A position along a dimension. Token ids, for one, are bigints. */
+export type Index = number | bigint;
 
 export interface DTypeOption {
   dtype?: DType;

@@ -5,14 +5,13 @@ import type { Node } from "../graph/node.js";
 import { isContiguous, type Layout, readStrided } from "../graph/strided.js";
 import { disposedError } from "../lifetime.js";
 import { type Spec, specOf } from "../shape.js";
+import { Allocation } from "./allocation.js";
 import { contiguousLayout } from "./layout.js";
 
 /** The elements that some tensors share: a buffer on the device, or under `jit` the node that will compute it. */
 export class Storage {
   readonly context: Context;
   spec: Spec;
-  /** Absent if there are no elements. */
-  buffer?: DeviceBuffer;
   node?: Node;
   /** It was made by the trace that is under way, so a write to it can be traced too. */
   isLocal = false;
@@ -22,30 +21,46 @@ export class Storage {
   reshapes = 0;
   freed = false;
   views = 0;
+  #allocation?: Allocation;
 
   constructor(context: Context, spec: Spec, buffer?: DeviceBuffer) {
     this.context = context;
     this.spec = spec;
-    this.buffer = buffer;
+    this.#hold(buffer);
+  }
+
+  /** Absent if there are no elements. */
+  get buffer(): DeviceBuffer | undefined {
+    return this.#allocation?.buffer;
   }
 
   /** Takes the contents of `other`, which is left empty. */
   take(other: Storage): void {
-    this.freeBuffer(this.buffer);
-    ({ spec: this.spec, buffer: this.buffer, node: this.node } = other);
-    other.buffer = undefined;
+    const [old, next] = [this.buffer, other.buffer];
+    if (old && next && other.spec.key === this.spec.key) {
+      this.context.device.tensors.supersede(old, next);
+      this.#allocation?.giveUp();
+    }
+    this.#allocation?.dispose();
+    ({ spec: this.spec, node: this.node } = other);
+    this.#hold(other.#allocation?.giveUp());
+    this.version++;
+  }
+
+  /** Overwrites the elements from `offset` on. */
+  write(offset: number, source: DeviceBuffer): void {
+    const allocation = this.#allocation as Allocation;
+    allocation.buffer = this.context.device.tensors.write(allocation.buffer as DeviceBuffer, offset, source);
     this.version++;
   }
 
   free(): void {
     this.freed = true;
-    this.freeBuffer(this.buffer);
-    this.buffer = undefined;
+    this.#allocation?.dispose();
   }
 
-  /** Once the Accelerator is gone the device may be too, and the buffer is left to the driver. */
-  freeBuffer(buffer: DeviceBuffer | undefined): void {
-    if (buffer && !this.context.closed) this.context.device.tensors.free(buffer);
+  #hold(buffer: DeviceBuffer | undefined): void {
+    this.#allocation = buffer && new Allocation(this.context, this, this.spec, buffer);
   }
 }
 
@@ -55,7 +70,7 @@ export class View implements Disposable {
   readonly spec: Spec;
   readonly contiguous: boolean;
   #layout?: Layout;
-  #window?: { buffer: DeviceBuffer; version: number };
+  #window?: { allocation: Allocation; version: number };
   #disposed = false;
 
   /** Without a layout, it is the whole storage. */
@@ -110,9 +125,9 @@ export class View implements Disposable {
     if (this.#window?.version !== storage.version) {
       this.#closeWindow();
       const buffer = storage.context.device.tensors.window(whole, this.layout.offset, spec);
-      this.#window = { buffer, version: storage.version };
+      this.#window = { allocation: new Allocation(storage.context, this, spec, buffer), version: storage.version };
     }
-    return this.#window.buffer;
+    return this.#window.allocation.buffer as DeviceBuffer;
   }
 
   dispose(): void {
@@ -127,7 +142,7 @@ export class View implements Disposable {
   }
 
   #closeWindow(): void {
-    this.storage.freeBuffer(this.#window?.buffer);
+    this.#window?.allocation.dispose();
     this.#window = undefined;
   }
 }

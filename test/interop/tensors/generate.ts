@@ -17,7 +17,7 @@ const WITH_SCALAR = words(`add sub mul div floorDivide remainder fmod pow clampM
 const BINARY = [...WITH_SCALAR, ...words("minimum maximum min max logicalAnd logicalOr logicalXor")];
 const OVER_DIMS = words("sum mean amin amax all any");
 const ALONG_DIM = words("prod min max argmin argmax");
-const SPECIAL_FLOATS = words("NaN Infinity -Infinity 0 1 -1 0.5 1.5 2.5 -2.5 1e-10 -1e-7 0.49 30 -30 100 -100 3e38");
+const SPECIAL_FLOATS = words("NaN Infinity -Infinity 0 -0 1 -1 0.5 1.5 2.5 -2.5 1e-10 -1e-7 0.49 30 -30 100 -100 3e38");
 
 type Values = "small" | "wild";
 
@@ -85,7 +85,7 @@ export class Programs {
   }
 
   scalar(): unknown {
-    return this.pick([0, 1, 2, 3, -1, -2, 7, 11, 100, 0.5, -0.5, 2.5, -1.25, true, { bigint: "5" }]);
+    return this.pick([0, 1, 2, 3, -1, -2, 7, 11, 100, 0.5, -0.5, 2.5, -1.25, 0.3, -0.07, true, { bigint: "5" }]);
   }
 
   *unary(dtype: DType): Iterable<Program> {
@@ -136,6 +136,19 @@ export class Programs {
         yield { inputs: [this.literal(dtype, this.shape(), values)], steps: [{ method, args: [register(0), scalar] }] };
       }
     }
+  }
+
+  /** Large values and a fraction that 16 bits cannot hold, so that it shows at which step each is rounded. */
+  *byFractions(dtype: DType): Iterable<Program> {
+    const x = { dtype, shape: [300], values: range(300).map((index) => String(index * 0.37 - 40)) };
+    const lone = { dtype: "float32" as const, shape: [], values: ["0.3"] };
+    const many = { ...x, values: x.values.map((_, index) => String(0.11 + index / 77)) };
+    const trunc = { method: "div", named: { roundingMode: "trunc" } };
+    for (const step of [...words("add sub mul div floorDivide remainder fmod").map((method) => ({ method })), trunc]) {
+      yield { inputs: [x], steps: [{ ...step, args: [register(0), 0.3] }] };
+      yield { inputs: [x, lone], steps: [{ ...step, args: [register(0), register(1)] }] };
+    }
+    yield { inputs: [x, many], steps: [{ ...trunc, args: [register(0), register(1)] }] };
   }
 
   /** Each writes through a view, so that the result shows in both. */

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { expect } from "vitest";
 import type { Accelerator } from "../../../src/index.js";
 import { offline, probe } from "../peers.js";
-import { differenceOf, type Mode, type Outcome, type Program, runProgram } from "./program.js";
+import { definesSignOfZero, differenceOf, type Mode, type Outcome, type Program, runProgram } from "./program.js";
 
 /** Of each suite's programs, since each takes a compilation there. */
 const PROGRAMS_ON_XLA = Number(process.env.PROGRAMS_ON_XLA ?? 80);
@@ -22,14 +22,16 @@ export function askPyTorch(python: string, programs: Program[]): Outcome[] {
   return outcomes;
 }
 
-function disagreement(ours: Outcome, theirs: Outcome): string | undefined {
+function disagreement(program: Program, ours: Outcome, theirs: Outcome): string | undefined {
   if ("error" in theirs) {
     return "error" in ours || LENIENCIES.some((pattern) => pattern.test(theirs.error))
       ? undefined
       : `PyTorch refuses: ${theirs.error}`;
   }
   if ("error" in ours) return `we refuse: ${ours.error}`;
-  const differences = ours.registers.map((ours, index) => differenceOf(ours, theirs.registers[index] as typeof ours));
+  const differences = ours.registers.map((ours, index) =>
+    differenceOf(ours, theirs.registers[index] as typeof ours, definesSignOfZero(program)),
+  );
   return ours.registers.length === theirs.registers.length
     ? differences.find(Boolean)
     : "the number of results differs";
@@ -42,16 +44,10 @@ function isMootWithoutElements({ inputs }: Program, ours: Outcome, theirs: Outco
   return inputs.some(({ shape }) => shape.includes(0)) && (weRefuseDType || theyRefuseValue);
 }
 
-/** It defines an integer division by zero, and takes false times anything to be 0. */
-function xlaHasItsOwnRule({ inputs, steps }: Program, theirs: Outcome): boolean {
-  const masksNonFinite = inputs[0]?.dtype === "bool" && /"mul".*(Infinity|NaN)/.test(JSON.stringify(steps));
-  return masksNonFinite || ("error" in theirs && theirs.error === "ZeroDivisionError");
-}
-
 /** Empty if the device gives what PyTorch gave. */
 export function problemsOn(device: Accelerator, program: Program, theirs: Outcome, mode: Mode): string[] {
   const ours = runProgram(device, program, mode);
-  const problem = isMootWithoutElements(program, ours, theirs) ? undefined : disagreement(ours, theirs);
+  const problem = isMootWithoutElements(program, ours, theirs) ? undefined : disagreement(program, ours, theirs);
   if (!problem) return [];
   const inputs = program.inputs.map(({ dtype, shape }) => `${dtype}[${shape}]`).join(" ");
   const steps = JSON.stringify(program.steps).replaceAll('"', "");
@@ -62,8 +58,7 @@ export function problemsOn(device: Accelerator, program: Program, theirs: Outcom
 export function problemsOnXla(device: Accelerator, programs: Program[], outcomes: Outcome[], modes: Mode[]): string[] {
   const stride = Math.ceil(programs.length / PROGRAMS_ON_XLA);
   return programs.flatMap((program, index) => {
-    const theirs = outcomes[index] as Outcome;
-    if (index % stride !== 0 || xlaHasItsOwnRule(program, theirs)) return [];
-    return problemsOn(device, program, theirs, modes[(index / stride) % modes.length] as Mode);
+    if (index % stride !== 0) return [];
+    return problemsOn(device, program, outcomes[index] as Outcome, modes[(index / stride) % modes.length] as Mode);
   });
 }

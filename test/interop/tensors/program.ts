@@ -40,7 +40,8 @@ export function load(device: Accelerator, { dtype, shape, values }: Literal): Te
 
 function dump(tensor: Tensor): Literal {
   const values = tensor.flatten().tolist<number[]>();
-  const show = (value: number) => String(tensor.dtype === "bool" ? Number(value) : value);
+  const show = (value: number) =>
+    Object.is(value, -0) ? "-0" : String(tensor.dtype === "bool" ? Number(value) : value);
   return { dtype: tensor.dtype, shape: tensor.shape, values: values.map(show) };
 }
 
@@ -81,14 +82,22 @@ const TOLERANCES: Partial<Record<DType, [number, number]>> = {
   bfloat16: [2e-2, 1e-2],
 };
 
+/** Which zero these give depends on the order of their terms, or on the instruction that picks between two. */
+const SIGN_OF_ZERO_IS_OPEN = /sum|mean|min|max|clamp|relu|hard|mm$|matmul|dot|addc/i;
+
+export function definesSignOfZero({ steps }: Program): boolean {
+  return !steps.some(({ method }) => SIGN_OF_ZERO_IS_OPEN.test(method));
+}
+
 /** Undefined if they agree. */
-export function differenceOf(ours: Literal, theirs: Literal): string | undefined {
+export function differenceOf(ours: Literal, theirs: Literal, signsZeros = false): string | undefined {
   const [kind, wanted] = [ours, theirs].map(({ dtype, shape }) => `${dtype}[${shape}]`);
   if (kind !== wanted) return `${kind} instead of ${wanted}`;
   const [relative, absolute] = TOLERANCES[ours.dtype] ?? [];
   const index = ours.values.findIndex((text, position) => {
     if (relative === undefined || absolute === undefined) return text !== theirs.values[position];
     const [a, b] = [Number(text), Number(theirs.values[position])];
+    if (signsZeros && a === 0 && b === 0) return !Object.is(a, b);
     return !(Object.is(a, b) || (Number.isFinite(b) && Math.abs(a - b) <= absolute + relative * Math.abs(b)));
   });
   return index < 0 ? undefined : `${ours.values[index]} instead of ${theirs.values[index]} at ${index}`;

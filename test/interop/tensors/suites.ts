@@ -33,6 +33,7 @@ export const SUITES = [
   suite("two tensors, in every pair of dtypes", (programs) =>
     ALL.flatMap((a) => ALL.map((b) => programs.binary(a, b)))),
   suite("a tensor and a scalar", (programs) => ALL.map((dtype) => programs.withScalars(dtype)), BOTH_MODES),
+  suite("16-bit floats and a fraction", (programs) => HALVES.map((dtype) => programs.byFractions(dtype)), BOTH_MODES),
   suite("operators in place", (programs) => DTYPES.map((dtype) => programs.inPlace(dtype))),
   suite("masks, bounds, joins and ranges", (programs) =>
     range(15).flatMap(() => DTYPES.map((dtype) => programs.ternary(dtype)))),

@@ -1,5 +1,6 @@
 import { koffi } from "../../../host/native.js";
 import { discardPages } from "../../../host/pages.js";
+import { atThreadEnd } from "../../../host/thread-end.js";
 import { arrayTypeOf, byteLengthOf } from "../../dtype.js";
 import { allocateOnHost } from "../../memory.js";
 import type { Spec } from "../../shape.js";
@@ -10,10 +11,7 @@ const CACHE_LINE = 64;
 const MOST_SPARE_BYTES = 128 * 1024 * 1024;
 const MOST_SPARE_BLOCKS = 2048;
 
-/**
- * A tensor's memory. It lies in an ArrayBuffer that no caller can reach, so that V8 counts it, and collects it even in a
- * loop that never yields. Only the small OrtValue has to wait for a finalizer.
- */
+/** A tensor's memory. It lies in an ArrayBuffer that no caller can reach, so that V8 counts it, and it ends with its thread. */
 export interface Block {
   readonly spec: Spec;
   readonly buffer: ArrayBuffer;
@@ -22,21 +20,21 @@ export interface Block {
   readonly value: Pointer;
   /** It lies over another block's memory. */
   readonly isWindow: boolean;
+  /** Takes back the release of `value` at the end of the thread. */
+  withdraw(): void;
 }
-
-/** It must outlast every device, since a registry that is itself collected calls nothing. */
-let collected: FinalizationRegistry<Pointer> | undefined;
 
 /** Hands out blocks and keeps some freed ones, since fresh pages and a new OrtValue cost more than most operators. */
 export class Blocks {
   readonly #ort: Ort;
+  readonly #releaseValue: Pointer;
   readonly #spare = new Map<string, Block[]>();
   #spareBytes = 0;
   #spareCount = 0;
 
   constructor(ort: Ort) {
     this.#ort = ort;
-    collected ??= new FinalizationRegistry((value) => ort.api.ReleaseValue(value));
+    this.#releaseValue = ort.addressOf("ReleaseValue");
   }
 
   /** Its contents are arbitrary. */
@@ -84,13 +82,11 @@ export class Blocks {
   #wrap(spec: Spec, buffer: ArrayBuffer, address: Pointer, isWindow: boolean): Block {
     const value = wrapMemory(this.#ort, address, spec);
     const byteLength = byteLengthOf(spec.dtype, spec.size);
-    const block = { spec, buffer, byteLength, address, value, isWindow };
-    collected?.register(block, value, block);
-    return block;
+    return { spec, buffer, byteLength, address, value, isWindow, withdraw: atThreadEnd(this.#releaseValue, value) };
   }
 
   #destroy(block: Block): void {
-    collected?.unregister(block);
+    block.withdraw();
     this.#ort.api.ReleaseValue(block.value);
     // The ArrayBuffer itself goes only at the next collection.
     if (!block.isWindow) discardPages(block.address, block.byteLength);

@@ -1,7 +1,9 @@
 import { libc, type NativeFunction } from "../../../host/native.js";
+import { atThreadEnd } from "../../../host/thread-end.js";
 import type { Kernel, Tensors } from "../../driver.js";
 import { TENSOR_DTYPES, type TypedArray } from "../../dtype.js";
 import type { Graph } from "../../graph/node.js";
+import { throwIfFault, withFaultCode } from "../../graph/requirements.js";
 import { Uses } from "../../lifetime.js";
 import { newArray, requireHostMemory } from "../../memory.js";
 import { type Spec, specOf } from "../../shape.js";
@@ -51,11 +53,37 @@ export class OrtTensors implements Tensors<Block> {
     return target;
   }
 
+  supersede(old: Block): void {
+    this.free(old);
+  }
+
   free(block: Block): void {
     this.#blocks.free(block);
   }
 
   compile(graph: Graph): Kernel<Block> {
+    const checked = withFaultCode(graph);
+    if (!checked) return this.#kernel(graph);
+    const kernel = this.#kernel(checked);
+    return {
+      run: (inputs) => {
+        const outputs = kernel.run(inputs);
+        const faultCode = this.downloadSync(outputs.at(-1) as Block)[0] as number;
+        for (const block of outputs.splice(faultCode === 0 ? -1 : 0)) this.free(block);
+        throwIfFault(faultCode);
+        return outputs;
+      },
+      free: kernel.free,
+    };
+  }
+
+  async synchronize(): Promise<void> {}
+
+  close(): void {
+    this.#blocks.clear();
+  }
+
+  #kernel(graph: Graph): Kernel<Block> {
     const ort = this.#ort;
     const blocks = this.#blocks;
     // It stores every intermediate, even one that only repeats a value.
@@ -90,12 +118,6 @@ export class OrtTensors implements Tensors<Block> {
     };
   }
 
-  async synchronize(): Promise<void> {}
-
-  close(): void {
-    this.#blocks.clear();
-  }
-
   #sessionFor(model: Uint8Array): { session: Pointer; uses: Uses } {
     const key = Buffer.from(model).toString("latin1");
     const known = this.#sessions.get(key);
@@ -103,7 +125,9 @@ export class OrtTensors implements Tensors<Block> {
     if (known) return known;
 
     const session = createPlainSession(this.#ort, model);
+    const withdraw = atThreadEnd(this.#ort.addressOf("ReleaseSession"), session);
     const uses = new Uses(() => {
+      withdraw();
       this.#sessions.delete(key);
       this.#ort.api.ReleaseSession(session);
     });

@@ -2,7 +2,16 @@ import { range } from "../../../common/collections.js";
 import { byteLengthOf, bytesOf, type DType, isFloat } from "../../dtype.js";
 import * as g from "../../graph/build.js";
 import * as identities from "../../graph/identities.js";
-import type { BinaryFunction, Graph, Node, NodeOf, Reduction, ScalarValue, UnaryFunction } from "../../graph/node.js";
+import type {
+  BinaryFunction,
+  Comparison,
+  Graph,
+  Node,
+  NodeOf,
+  Reduction,
+  ScalarValue,
+  UnaryFunction,
+} from "../../graph/node.js";
 import { scalarArray, widened } from "../../graph/scalar.js";
 import { type Shape, sameShape } from "../../shape.js";
 import { FunctionWriter, integers, tensorType, type Value } from "./mlir.js";
@@ -28,6 +37,9 @@ const NAMES: Partial<Record<UnaryFunction | BinaryFunction | Reduction, string>>
   prod: "multiply",
 };
 
+/** XLA would merge each of these with the next operation, as if floats were real numbers: log(exp(1000)) would be 1000. */
+const MERGED_BY_ALGEBRA: readonly string[] = ["exp", "sqrt", "pow", "div"];
+
 export function emitStableHlo({ inputs, nodes, outputs }: Graph): string {
   const emitter = new Emitter();
   // In order, so that the recursion stays shallow.
@@ -38,11 +50,22 @@ export function emitStableHlo({ inputs, nodes, outputs }: Graph): string {
 class Emitter {
   readonly writer = new FunctionWriter();
   readonly #values = new Map<Node, Value>();
+  #hiddenOne?: Value;
 
   emit(node: Node): Value {
-    const value = this.#values.get(node) ?? this.#translate(node);
+    const known = this.#values.get(node);
+    if (known) return known;
+    const plain = this.#translate(node);
+    const value = temptsTheSimplifier(node) ? this.#hide(plain) : plain;
     this.#values.set(node, value);
     return value;
+  }
+
+  /** Multiplies by a 1 that the compiler cannot see. Unlike a barrier on the value itself, that still fuses. */
+  #hide(value: Value): Value {
+    const w = this.writer;
+    this.#hiddenOne ??= w.op("optimization_barrier", [this.#constant(1, "float32")], { dtype: "float32", shape: [] });
+    return w.op("multiply", [value, this.#broadcast(this.#convert(this.#hiddenOne, value.dtype), value.shape)], value);
   }
 
   #translate(node: Node): Value {
@@ -92,17 +115,15 @@ class Emitter {
         return this.emit(identities.compress(source, second, g.sizeOf(node)));
       case "maskedScatter":
         return this.emit(identities.maskedScatter(source, second, node.inputs[2] as Node));
+      case "require":
+        return x;
       case "unary":
         return this.#unary(node, source);
       case "binary":
+        if (node.fn === "div" && isFloat(node.dtype)) return this.#divide(...(alike() as [Value, Value]));
         return w.op(NAMES[node.fn] ?? node.fn, alike(), node);
       case "compare":
-        return w.op(
-          "compare",
-          alike(),
-          node,
-          `comparison_direction = #stablehlo<comparison_direction ${node.fn.toUpperCase()}>`,
-        );
+        return w.op("compare", alike(), node, direction(node.fn));
       case "where":
         return w.op("select", alike(), node);
       case "clamp":
@@ -146,6 +167,13 @@ class Emitter {
     const isFar = g.lt(identities.SATURATION, g.unary("abs", source));
     const limit = g.broadcast(g.where(g.lt(source, 0), g.constant(-1, dtype), 1), shape);
     return this.writer.op("select", [this.emit(isFar), this.emit(limit), result], node);
+  }
+
+  /** XLA multiplies by the reciprocal of a divisor that repeats, so that 41 / 41 falls short of 1. This one seems not to. */
+  #divide(dividend: Value, divisor: Value): Value {
+    const w = this.writer;
+    const isNumber = w.op("compare", [dividend, dividend], { ...dividend, dtype: "bool" }, direction("eq"));
+    return w.op("divide", [dividend, w.op("select", [isNumber, divisor, dividend], dividend)], dividend);
   }
 
   #convert(value: Value, dtype: DType): Value {
@@ -224,6 +252,17 @@ class Emitter {
       `dot_dimension_numbers = #stablehlo.dot<${batching}, ${contracting}>, precision_config = [${precision}, ${precision}]`,
     );
   }
+}
+
+/** It also folds constants together across a rounding, and takes false times anything, infinity too, for 0. */
+function temptsTheSimplifier(node: Node): boolean {
+  if (!isFloat(node.dtype)) return false;
+  if (node.op === "unary" || node.op === "binary") return MERGED_BY_ALGEBRA.includes(node.fn);
+  return node.op === "constant" || (node.op === "cast" && node.inputs[0]?.dtype === "bool");
+}
+
+function direction(comparison: Comparison): string {
+  return `comparison_direction = #stablehlo<comparison_direction ${comparison.toUpperCase()}>`;
 }
 
 /** The value that changes nothing in a reduction. */

@@ -16,6 +16,16 @@ export class Compilation {
   constructor(text: string) {
     this.code = Buffer.from(text);
   }
+
+  /** Throws the compiler's error. */
+  get loaded(): Pointer {
+    if (typeof this.outcome === "bigint") return this.outcome;
+    throw this.outcome;
+  }
+
+  destroy(plugin: Plugin): void {
+    if (typeof this.outcome === "bigint") plugin.call("LoadedExecutable_Destroy", this.outcome);
+  }
 }
 
 interface Task {

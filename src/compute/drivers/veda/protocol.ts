@@ -40,9 +40,10 @@ export type Argument = [type: ParameterType, value: number | bigint | [buffer: n
 
 /** What the card's thread does in order, with no answer. */
 export interface Commands {
-  upload(buffer: number, bytes: Uint8Array): void;
+  upload(buffer: number, data: ArrayBufferView): void;
   uploadElement(buffer: number, byteLength: number, bits: Bits): void;
   copy(operands: Operands, byteLength: number): void;
+  supersede(old: number, next: number): void;
   free(buffer: number): void;
   define(id: number, program: Program): void;
   forget(id: number): void;

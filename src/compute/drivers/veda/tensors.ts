@@ -1,6 +1,6 @@
 import { ChipmuxError } from "../../../common/errors.js";
 import type { Kernel, Tensors } from "../../driver.js";
-import { byteLengthOf, bytesOf, type DType, type TypedArray } from "../../dtype.js";
+import { byteLengthOf, type DType, type TypedArray } from "../../dtype.js";
 import type { Graph } from "../../graph/node.js";
 import { allocateOnHost } from "../../memory.js";
 import { type Spec, specOf } from "../../shape.js";
@@ -15,8 +15,8 @@ export interface CardBuffer {
   id: number;
   byteOffset: number;
   spec: Spec;
-  /** Set for a window, which owns nothing. */
-  whole?: CardBuffer;
+  /** It lies over another buffer's memory, and owns none. */
+  isWindow: boolean;
 }
 
 /** Tensors on a card. Every operation is queued for the card's thread. */
@@ -24,7 +24,6 @@ export class VedaTensors implements Tensors<CardBuffer> {
   readonly dtypes = Object.keys(DTYPE_CODES) as DType[];
   readonly #channel: Channel;
   readonly #totalBytes: number;
-  readonly #collected = new FinalizationRegistry<number>((id) => this.#channel.sendLater(["free", id]));
   #nextId = 0;
 
   constructor(channel: Channel, totalBytes: number) {
@@ -38,7 +37,7 @@ export class VedaTensors implements Tensors<CardBuffer> {
       this.#channel.sendLater(["uploadElement", this.#nextId, byteLength, bitsOf(data)]);
     } else {
       this.#requireRoom(byteLength);
-      const copy = allocateOnHost(spec, () => bytesOf(data).slice(0, byteLength));
+      const copy = allocateOnHost(spec, () => data.slice(0, spec.size));
       this.#channel.send(["upload", this.#nextId, copy], copy.buffer);
     }
     return this.#nextBuffer(spec);
@@ -53,7 +52,7 @@ export class VedaTensors implements Tensors<CardBuffer> {
   }
 
   window(whole: CardBuffer, offset: number, spec: Spec): CardBuffer {
-    return { id: whole.id, byteOffset: whole.byteOffset + byteLengthOf(spec.dtype, offset), spec, whole };
+    return { id: whole.id, byteOffset: whole.byteOffset + byteLengthOf(spec.dtype, offset), spec, isWindow: true };
   }
 
   write(target: CardBuffer, offset: number, source: CardBuffer): CardBuffer {
@@ -66,10 +65,12 @@ export class VedaTensors implements Tensors<CardBuffer> {
     return target;
   }
 
+  supersede(old: CardBuffer, next: CardBuffer): void {
+    this.#channel.sendLater(["supersede", old.id, next.id]);
+  }
+
   free(buffer: CardBuffer): void {
-    if (buffer.whole) return;
-    this.#collected.unregister(buffer);
-    this.#channel.sendLater(["free", buffer.id]);
+    if (!buffer.isWindow) this.#channel.sendLater(["free", buffer.id]);
   }
 
   compile(graph: Graph): Kernel<CardBuffer> {
@@ -92,9 +93,7 @@ export class VedaTensors implements Tensors<CardBuffer> {
   }
 
   #nextBuffer(spec: Spec): CardBuffer {
-    const buffer = { id: this.#nextId++, byteOffset: 0, spec };
-    this.#collected.register(buffer, buffer.id, buffer);
-    return buffer;
+    return { id: this.#nextId++, byteOffset: 0, spec, isWindow: false };
   }
 
   /** Whether there is room at the moment shows only when the card comes to it. */

@@ -1,5 +1,5 @@
 import { sum } from "../../../../common/collections.js";
-import { ChipmuxError } from "../../../../common/errors.js";
+import { throwIfFault } from "../../../graph/requirements.js";
 import { TENSOR_FUNCTIONS } from "../abi.js";
 import type { Veda } from "../library.js";
 import type { Action, Bits } from "../protocol.js";
@@ -33,11 +33,11 @@ export function actionsOn(context: CardContext): Actions {
       const shape = words([rows, sum(widths as number[])]);
       return veda.veda_tensors_ll_cat(handle, count, words(pointers), words(widths), 2, shape, target, 1, dtype);
     },
-    requireNonZero(divisors, count, dtype) {
+    requireNonZero(values, count, dtype, faultCode) {
       const nonZero = new BigUint64Array(1);
-      const result = veda.veda_tensors_ll_count(handle, divisors, count, dtype, nonZero);
-      if (result !== 0 || Number(nonZero[0]) === count) return result;
-      throw new ChipmuxError("COMPUTE_FAILED", "integer division by zero", "Check the values of the divisor.");
+      const result = veda.veda_tensors_ll_count(handle, values, count, dtype, nonZero);
+      if (result === 0 && Number(nonZero[0]) !== count) throwIfFault(faultCode as number);
+      return result;
     },
   };
   return { ...Object.fromEntries(kernels), ...others };

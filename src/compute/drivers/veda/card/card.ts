@@ -3,15 +3,18 @@ import type { ParameterType } from "../../../driver.js";
 import type { DType } from "../../../dtype.js";
 import { newArray } from "../../../memory.js";
 import { specOf } from "../../../shape.js";
+import { MissedWrites } from "../../missed-writes.js";
 import type { Argument, Bits, Commands, Operands, Program, Questions } from "../protocol.js";
 import { type Actions, actionsOn } from "./actions.js";
 import { type CardContext, STREAM } from "./context.js";
 import { type Block, Pool } from "./pool.js";
 import { UserKernels } from "./user-kernels.js";
 
+const MOST_UNREPORTED = 64;
+
 /**
  * Carries out what the caller's thread asks for. By then the caller has moved on, so a command that fails leaves its error
- * in the buffers that it would have written, and that error passes to whatever reads them.
+ * in the buffers that it would have made, and that error passes to whatever reads them.
  */
 export class Card implements Commands, Omit<Questions, "open"> {
   readonly #context: CardContext;
@@ -20,8 +23,9 @@ export class Card implements Commands, Omit<Questions, "open"> {
   readonly #kernels: UserKernels;
   readonly #programs = new Map<number, Program>();
   readonly #buffers = new Map<number, Block | ChipmuxError>();
-  /** The first failure that the caller has not heard of. */
-  #unreported?: ChipmuxError;
+  readonly #missedWrites = new MissedWrites<number>();
+  /** The first failures that the caller has not heard of. */
+  readonly #unreported = new Set<ChipmuxError>();
 
   constructor(context: CardContext, totalBytes: number) {
     this.#context = context;
@@ -30,10 +34,10 @@ export class Card implements Commands, Omit<Questions, "open"> {
     this.#kernels = new UserKernels(context);
   }
 
-  upload(buffer: number, bytes: Uint8Array): void {
+  upload(buffer: number, data: ArrayBufferView): void {
     const context = this.#context;
-    this.#create(buffer, bytes.length, (pointer) =>
-      context.veda.vedaMemcpyHtoDAsync(pointer, context.lend(bytes), bytes.length, STREAM),
+    this.#create(buffer, data.byteLength, (pointer) =>
+      context.veda.vedaMemcpyHtoDAsync(pointer, context.lend(data), data.byteLength, STREAM),
     );
   }
 
@@ -45,13 +49,24 @@ export class Card implements Commands, Omit<Questions, "open"> {
     try {
       this.#context.check(this.#actions.copy(...this.#pointersOf(operands), byteLength));
     } catch (error) {
-      this.#spoil([operands[0] as number], error);
+      this.#missWrites([operands[0] as number], error);
     }
+  }
+
+  supersede(old: number, next: number): void {
+    const [block, outcome] = [old, next].map((buffer) => this.#buffers.get(buffer));
+    if (outcome instanceof Error && block && !(block instanceof Error)) {
+      this.#buffers.delete(old);
+      this.#buffers.set(next, block);
+      this.#missWrites([next], outcome);
+    }
+    this.free(old);
   }
 
   free(buffer: number): void {
     const block = this.#buffers.get(buffer);
     this.#buffers.delete(buffer);
+    this.#missedWrites.forget(buffer);
     if (block && !(block instanceof Error)) this.#pool.give(block);
   }
 
@@ -97,7 +112,7 @@ export class Card implements Commands, Omit<Questions, "open"> {
     try {
       this.#kernels.launch(kernel, this.#resolve(args));
     } catch (error) {
-      this.#spoil(
+      this.#missWrites(
         args.flatMap(([, value]) => (typeof value === "object" ? value[0] : [])),
         error,
       );
@@ -119,7 +134,9 @@ export class Card implements Commands, Omit<Questions, "open"> {
 
   synchronize(): void {
     this.#context.synchronize();
-    if (this.#unreported) throw this.#unreported;
+    const [first] = this.#unreported;
+    this.#unreported.clear();
+    if (first) throw first;
   }
 
   memory(): ReturnType<Questions["memory"]> {
@@ -147,8 +164,9 @@ export class Card implements Commands, Omit<Questions, "open"> {
   }
 
   /** The caller has now heard of `error`, so `synchronize` does not repeat it. */
-  reported(error: unknown): void {
-    if (error === this.#unreported) this.#unreported = undefined;
+  reported(error: ChipmuxError): void {
+    this.#unreported.delete(error);
+    this.#missedWrites.reported(error);
   }
 
   #create(buffer: number, byteLength: number, write: (pointer: bigint) => number): void {
@@ -162,12 +180,23 @@ export class Card implements Commands, Omit<Questions, "open"> {
   }
 
   #spoil(buffers: number[], error: unknown): void {
-    if (!(error instanceof ChipmuxError) || error.code === "DEVICE_LOST") throw error;
-    this.#unreported ??= error;
+    const failure = this.#note(error);
     for (const buffer of buffers) {
       this.free(buffer);
-      this.#buffers.set(buffer, error);
+      this.#buffers.set(buffer, failure);
     }
+  }
+
+  #missWrites(buffers: number[], error: unknown): void {
+    const failure = this.#note(error);
+    for (const buffer of buffers) this.#missedWrites.add(buffer, failure);
+  }
+
+  /** Throws what the card cannot go on after. */
+  #note(error: unknown): ChipmuxError {
+    if (!(error instanceof ChipmuxError) || error.code === "DEVICE_LOST") throw error;
+    if (this.#unreported.size < MOST_UNREPORTED) this.#unreported.add(error);
+    return error;
   }
 
   #pointersOf(operands: Operands): bigint[] {
@@ -175,6 +204,7 @@ export class Card implements Commands, Omit<Questions, "open"> {
     for (let index = 0; index < operands.length; index += 2) {
       const block = this.#buffers.get(operands[index] as number) as Block | ChipmuxError;
       if (block instanceof Error) throw block;
+      this.#missedWrites.check(operands[index] as number);
       pointers.push(offsetBy(block.pointer, operands[index + 1] as number));
     }
     return pointers;

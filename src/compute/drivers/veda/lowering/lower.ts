@@ -1,7 +1,8 @@
 import { product } from "../../../../common/collections.js";
 import { isFloat } from "../../../dtype.js";
 import * as g from "../../../graph/build.js";
-import type { Graph, Node, NodeOf, ScalarValue } from "../../../graph/node.js";
+import type { Graph, Node, NodeOf, Requirement, ScalarValue } from "../../../graph/node.js";
+import { faultCodeOf } from "../../../graph/requirements.js";
 import { scalarArray } from "../../../graph/scalar.js";
 import { movingAxes } from "../../../graph/strided.js";
 import type { Shape } from "../../../shape.js";
@@ -77,6 +78,9 @@ class Lowering {
         w.step("masked_scatter", [result], [values, mask, size, codeOf(node)]);
         return result;
       }
+      case "require":
+        this.#requireNonZero(node.inputs[1] as Node, node.requirement);
+        return this.lower(source);
       case "unary":
         return this.#elementwise("unary_t", node, codeIn(UNARY, node.fn), codeOf(node));
       case "binary":
@@ -145,11 +149,13 @@ class Lowering {
   #binary(node: NodeOf<"binary">): Value {
     if (node.fn.toUpperCase() in BITWISE)
       return this.#elementwise("bitwise", node, codeIn(BITWISE, node.fn), codeOf(node));
-    if (node.fn === "div" && !isFloat(node.dtype)) {
-      const divisor = this.lower(node.inputs[1] as Node);
-      this.writer.step("requireNonZero", [], [divisor, divisor.size, codeOf(divisor)]);
-    }
+    if (node.fn === "div" && !isFloat(node.dtype)) this.#requireNonZero(node.inputs[1] as Node, "nonZeroDivisor");
     return this.#elementwise("unary_tt", node, codeIn(UNARY, node.fn), codeOf(node));
+  }
+
+  #requireNonZero(node: Node, requirement: Requirement): void {
+    const value = this.lower(node);
+    this.writer.step("requireNonZero", [], [value, value.size, codeOf(value), faultCodeOf(requirement)]);
   }
 
   /** The library broadcasts by count alone: an operand has one element, or as many as the result. */

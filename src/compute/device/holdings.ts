@@ -1,0 +1,87 @@
+import { getHeapStatistics } from "node:v8";
+import { collectGarbage } from "../../host/garbage.js";
+
+export interface Owned {
+  dispose(): void;
+}
+
+/** What even the smallest holding costs, in our objects and its runtime's. */
+const OVERHEAD_BYTES = 1024;
+const LEAST_SLACK_BYTES = 128 * 1024 * 1024;
+const MOST_YOUNG = 1024;
+
+interface Holding {
+  owner: object;
+  /** Absent once it has been disposed of. */
+  owned?: Owned;
+  /** The program's own object, which is held as it is while the holding is young, and weakly afterwards. */
+  handle?: object;
+  weakHandle?: WeakRef<object>;
+}
+
+/** It must outlast every device, since a registry that is itself collected calls nothing. */
+const collected = new FinalizationRegistry<Holding>(({ owned }) => owned?.dispose());
+
+/**
+ * Everything that this thread holds on a device, so that what the program drops is freed too. V8 cannot be left to it:
+ * it sees only small objects, and runs no finalizer in a loop that never yields.
+ */
+export class Holdings {
+  /** Most tensors are disposed of within moments, and so are spared the cost of a weak reference. */
+  #young: Holding[] = [];
+  readonly #aged = new Set<Holding>();
+  #isAgingDue = false;
+  #bytes = 0;
+  #limit = LEAST_SLACK_BYTES;
+
+  /** @returns A function for `owned` to call once it has been disposed of. */
+  add(owner: object, owned: Owned, handle: object, byteLength: number): () => void {
+    const holding: Holding = { owner, owned, handle, weakHandle: undefined };
+    this.#bytes += byteLength + OVERHEAD_BYTES;
+    if (this.#young.push(holding) > MOST_YOUNG) this.#age();
+    else if (!this.#isAgingDue) this.#ageSoon();
+    return () => {
+      if (!holding.owned) return;
+      this.#bytes -= byteLength + OVERHEAD_BYTES;
+      holding.owned = holding.handle = undefined;
+      if (holding.weakHandle && this.#aged.delete(holding)) collected.unregister(holding);
+    };
+  }
+
+  disposeOf(owner: object): void {
+    for (const holding of [...this.#aged, ...this.#young]) if (holding.owner === owner) holding.owned?.dispose();
+  }
+
+  /**
+   * Frees what has been dropped, once more is held than ever was in use. A program that disposes of its things thus
+   * pays only while it grows. The caller must not be using anything whose handle it has let go of.
+   */
+  makeRoom(): void {
+    if (this.#bytes <= this.#limit) return;
+    this.#age();
+    collectGarbage();
+    for (const { weakHandle, owned } of this.#aged) if (!weakHandle?.deref()) owned?.dispose();
+    // A collection takes time in proportion to the heap, so a large one is collected less often.
+    const slack = Math.max(LEAST_SLACK_BYTES, this.#bytes / 16, 2 * getHeapStatistics().used_heap_size);
+    this.#limit = Math.max(this.#limit, this.#bytes + slack);
+  }
+
+  #ageSoon(): void {
+    this.#isAgingDue = true;
+    setImmediate(() => {
+      this.#isAgingDue = false;
+      this.#age();
+    }).unref();
+  }
+
+  #age(): void {
+    for (const holding of this.#young) {
+      if (!holding.handle) continue;
+      holding.weakHandle = new WeakRef(holding.handle);
+      collected.register(holding.handle, holding, holding);
+      holding.handle = undefined;
+      this.#aged.add(holding);
+    }
+    this.#young = [];
+  }
+}

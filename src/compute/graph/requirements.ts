@@ -1,0 +1,57 @@
+import { ChipmuxError, type ErrorDescription } from "../../common/errors.js";
+import { isFloat } from "../dtype.js";
+import * as g from "./build.js";
+import { type Graph, graphOf, type Node, type Requirement } from "./node.js";
+import { toElement } from "./scalar.js";
+
+// What only the values of a run can break. A runtime that cannot raise an error computes a code for it instead.
+
+const FAILURES: Record<Requirement, ErrorDescription> = {
+  nonZeroDivisor: {
+    code: "COMPUTE_FAILED",
+    message: "integer division by zero",
+    fix: "Check the values of the divisor.",
+  },
+  longEnoughSource: {
+    code: "SHAPE_MISMATCH",
+    message: "maskedScatter: expected a source with an element for each that the mask has set, but got a shorter one",
+    fix: "Check the mask.",
+  },
+};
+const REQUIREMENTS = Object.keys(FAILURES) as Requirement[];
+
+/** Never 0, which stands for no failure. */
+export function faultCodeOf(requirement: Requirement): number {
+  return REQUIREMENTS.indexOf(requirement) + 1;
+}
+
+export function throwIfFault(faultCode: number): void {
+  const failure = FAILURES[REQUIREMENTS[faultCode - 1] as Requirement];
+  if (failure) throw new ChipmuxError(failure.code, failure.message, failure.fix);
+}
+
+/**
+ * The graph with one more output, its fault code as a 0-d int32. Undefined if no values can break it.
+ * @param checksDivisors The runtime would divide an integer by zero without an error.
+ */
+export function withFaultCode(graph: Graph, { checksDivisors = false } = {}): Graph | undefined {
+  const codeUnless = (holds: Node, requirement: Requirement) =>
+    g.where(holds, 0, g.constant(faultCodeOf(requirement), "int32"));
+  const codes = [
+    ...graph.nodes.flatMap((node) =>
+      node.op === "require" ? codeUnless(node.inputs[1] as Node, node.requirement) : [],
+    ),
+    ...(checksDivisors ? doubtfulDivisors(graph) : []).map((divisor) =>
+      codeUnless(g.reduce("min", g.flatten(g.ne(divisor, 0)), [0], false), "nonZeroDivisor"),
+    ),
+  ];
+  if (codes.length === 0) return undefined;
+  return { ...graphOf([...graph.outputs, codes.reduce((a, b) => g.binary("max", a, b))]), inputs: graph.inputs };
+}
+
+function doubtfulDivisors({ nodes }: Graph): Node[] {
+  const dividesIntegers = (node: Node) =>
+    node.op === "binary" && (node.fn === "div" || node.fn === "fmod") && !isFloat(node.dtype);
+  const divisors = new Set(nodes.filter(dividesIntegers).map(({ inputs }) => inputs[1] as Node));
+  return [...divisors].filter((node) => node.op !== "constant" || !toElement(node.value, node.dtype));
+}

@@ -1,0 +1,31 @@
+import type { Context } from "../device/context.js";
+import type { DeviceBuffer } from "../driver.js";
+import { byteLengthOf } from "../dtype.js";
+import type { Spec } from "../shape.js";
+
+/** A buffer that is freed with its Accelerator, or once the storage or view that has it is collected. */
+export class Allocation {
+  /** Absent once it has been freed or given up. */
+  buffer?: DeviceBuffer;
+  readonly #context: Context;
+  readonly #disown: () => void;
+
+  constructor(context: Context, holder: object, { dtype, size }: Spec, buffer: DeviceBuffer) {
+    this.buffer = buffer;
+    this.#context = context;
+    this.#disown = context.adopt(this, holder, byteLengthOf(dtype, size));
+  }
+
+  /** Leaves the buffer to the caller. */
+  giveUp(): DeviceBuffer | undefined {
+    const { buffer } = this;
+    this.buffer = undefined;
+    this.#disown();
+    return buffer;
+  }
+
+  dispose(): void {
+    const buffer = this.giveUp();
+    if (buffer) this.#context.device.tensors.free(buffer);
+  }
+}

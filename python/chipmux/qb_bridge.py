@@ -52,6 +52,9 @@ if not _SHOWS_LOG:
 # The whole address space as one buffer, since a buffer for each array would cost 3 µs a time.
 _MEMORY = memoryview((ctypes.c_char * 2**62).from_address(1))
 _objects: dict[int, Any] = {}
+# By the handle of a device: the handles of what has been made on it, and its threads.
+_made_on: dict[int, set[int]] = {}
+_threads: dict[int, list[tuple[socket.socket, threading.Thread]]] = {}
 _handles = itertools.count()
 _this_thread = threading.local()
 _operations: dict[str, Callable[..., object]] = {}
@@ -91,9 +94,11 @@ def _operation(function: Callable[..., object]) -> Callable[..., object]:
     return function
 
 
-def _keep(value: object) -> int:
+def _keep(value: object, device: int | None = None) -> int:
     handle = next(_handles)
     _objects[handle] = value
+    if device is not None:
+        _made_on[device].add(handle)
     return handle
 
 
@@ -105,7 +110,7 @@ def _arrays(specs: list[Spec], addresses: tuple[str, ...]) -> list[Any]:
 
 
 @_operation
-def start_thread() -> int:
+def start_thread(device: int) -> int:
     """A socket on which a new thread answers one request a line, until it is closed."""
     ours, theirs = socket.socketpair()
 
@@ -114,7 +119,9 @@ def start_thread() -> int:
             for request in requests:
                 ours.sendall(answer(request.decode()).encode() + b"\n")
 
-    threading.Thread(target=serve, daemon=True).start()
+    thread = threading.Thread(target=serve, daemon=True)
+    thread.start()
+    _threads[device].append((ours, thread))
     return theirs.detach()
 
 
@@ -122,20 +129,38 @@ def start_thread() -> int:
 def open_device(family: str, number: int) -> object:
     accelerator = qb.Accelerator(family, number)
     name = accelerator.get_device_name()
-    return {"handle": _keep(accelerator), "name": name, "version": qb.__version__}
+    handle = _keep(accelerator)
+    _made_on[handle], _threads[handle] = set(), []
+    return {"handle": handle, "name": name, "version": qb.__version__}
 
 
 @_operation
-def drop(handle: int) -> None:
-    """Nothing else closes an accelerator or frees pinned memory."""
-    del _objects[handle]
+def close_device(device: int) -> None:
+    """Also finishes the calls, and frees the objects, that a terminated worker has left."""
+    for ours, thread in _threads.pop(device):
+        with contextlib.suppress(OSError):
+            ours.shutdown(socket.SHUT_RD)
+        thread.join()
+    for handle in sorted(_made_on[device], reverse=True):
+        with contextlib.suppress(qb.QbRuntimeError):
+            free(device, handle)
+    del _made_on[device], _objects[device]
+
+
+@_operation
+def free(device: int, handle: int) -> None:
+    """Pinned memory goes with the last reference to it."""
+    _made_on[device].remove(handle)
+    value = _objects.pop(handle)
+    if isinstance(value, qb.Model):
+        value.dispose()
 
 
 @_operation
 def allocate(device: int, dtype: str, shape: list[int]) -> object:
     memory = _objects[device].allocate_pinned_memory(shape, dtype)
     memory[...] = 0
-    return {"handle": _keep(memory), "address": memory[...].ctypes.data}
+    return {"handle": _keep(memory, device), "address": memory[...].ctypes.data}
 
 
 @_operation
@@ -163,7 +188,7 @@ def launch(device: int, path: str, mode: str, cores: list[int], clusters: list[i
         "outputShapes": [variant.get_model_output_shape() for variant in variants],
         "inputScales": [_quantization(scale) for scale in model.get_input_scale()],
         "outputScales": [_quantization(scale) for scale in model.get_output_scale()],
-        "handle": _keep(model),
+        "handle": _keep(model, device),
     }
 
 
@@ -171,11 +196,6 @@ def _quantization(scale: Any) -> object:
     zero_points = (scale.zero_points or [scale.zero_point]) if scale.is_asymmetric else [0]
     scales = [scale.scale] if scale.is_uniform else scale.scale_list
     return {"scale": scales, "zeroPoint": zero_points}
-
-
-@_operation
-def dispose(model: int) -> None:
-    _objects.pop(model).dispose()
 
 
 @_operation

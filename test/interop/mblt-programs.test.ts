@@ -148,6 +148,27 @@ describe("a process with Python inside", () => {
     await host.spawn(node(script), ON_STAND_IN).shows(/done/);
   });
 
+  test("gets the cores and the chip back from a worker that is terminated during a call on pinned memory", async () => {
+    const host = simulate("aries");
+    host.write("net.mxq", mxq({ seconds: 0.3, variants: sameShapes([64, 64, 3]) }));
+    host.write(
+      "worker.mjs",
+      `${PRELUDE}
+      import { parentPort } from "node:worker_threads";
+      const [device, model] = [new Accelerator(0), await launch(0)];
+      const [x, y] = [0, 1].map(() => device.allocatePinnedMemory([64, 64, 3]));
+      void model.inferPinnedMemory([x], [y]);
+      setTimeout(() => parentPort.postMessage("busy"), 50);`,
+    );
+    const script = `const worker = new worker_threads.Worker("./worker.mjs", { execArgv: [] });
+      const nodes = () => fs.readdirSync("/proc/self/fd").filter((fd) => fs.existsSync("/proc/self/fd/" + fd) && /aries/.test(fs.readlinkSync("/proc/self/fd/" + fd).split("/").at(-1)));
+      await events.once(worker, "message");
+      const wasOpen = nodes().length > 0;
+      await worker.terminate();
+      console.log(wasOpen, nodes().length, (await (await launch(0)).infer([new Float32Array(64 * 64 * 3).fill(3)]))[0].data[0]);`;
+    expect(await host.spawn(node(script), ON_STAND_IN).finish()).toMatchObject({ code: 0, stdout: "true 0 12\n" });
+  });
+
   test("shares it among workers, and survives one that is terminated during a call", async () => {
     const host = simulate("aries");
     host.write("net.mxq", mxq({ seconds: 0.3, variants: sameShapes([512, 512, 48]) }));

@@ -62,6 +62,31 @@ describe("opening", () => {
     ]);
   });
 
+  const inBusyWorker = (id: string, step = "x.add_(1)") => {
+    const code = `${PRELUDE} const { parentPort } = await import("node:worker_threads");
+      const x = new Accelerator("${id}").ones([1000]);
+      for (parentPort.postMessage(x.sum().item()); ; ) ${step};`;
+    return `const worker = new (await import("node:worker_threads")).Worker(${JSON.stringify(`(async () => { ${code} })()`)}, { eval: true, execArgv: [] });
+      show(await new Promise((resolve) => worker.once("message", resolve)));`;
+  };
+
+  test("a terminated worker leaves its card free", async () => {
+    const host = simulate("ve");
+    const script = `for (const _ of [1, 2]) { ${inBusyWorker("ve:1")} await worker.terminate() }
+      show(new Accelerator("ve:1").ones([3]).sum());`;
+    expect(await outputOf(script, { host })).toEqual([1000, 1000, 3]);
+    expect(
+      readFileSync(logOf(host), "utf8")
+        .match(/^(started|ended)/gm)
+        ?.join(),
+    ).toBe(Array(3).fill("started,ended").join());
+  });
+
+  test.each(["x.add_(1)", "await new Promise((resolve) => setTimeout(resolve, 9999))"])(
+    "the process can exit while a worker with a card does %s",
+    async (step) => expect(await onCard(`${inBusyWorker("ve:1", step)} process.exit(0)`)).toEqual([1000]),
+  );
+
   const TWICE = `for (const _ of [1, 2]) show(await failure(() => new Accelerator("ve:0")));`;
 
   test("VEDA's own error for a host with no card comes back typed", async () => {
@@ -153,6 +178,29 @@ describe("memory", () => {
       [[1, 2], true, true, true],
       like(/^OUT_OF_MEMORY.*at once/),
     ]);
+  });
+
+  test("a write in place that finds no room is reported by the next use, and loses nothing", async () => {
+    const script = `const x = ve.ones([2, ${0.75 * MIB}]);
+      const writes = [() => x.add_(1), () => x.add_(1).mul_(3), () => x.t().mul_(2), () => x.select(0, 1).copy_(x.neg().select(0, 0))];
+      for (const write of writes) {
+        write();
+        show([await failure(() => x.select(0, 0).select(0, 0).item()), x.sum()]);
+      }
+      x.add_(1);
+      show([await failure(() => ve.synchronize()), x.sum()]);
+      show([await failure(() => x.resize_(${2 * MIB})), x.sum()]);
+      await ve.synchronize();`;
+    expect(await onCard(script, { env })).toEqual(Array(6).fill([like(/^OUT_OF_MEMORY/), 1.5 * MIB]));
+  });
+
+  test("tensors are given back with their Accelerator, and when a loop that never yields drops them", async () => {
+    const script = `const other = new Accelerator("ve:0"), held = other.ones([1000]);
+      other.dispose();
+      show([(await ve.memory()).allocatedBytes, held.disposed]);
+      for (let count = 0; count < 200; count++) ve.ones([${MIB}]);
+      await ve.synchronize();`;
+    expect(await onCard(script, { env: { VEO_STAND_IN_BYTES: String(400 * MIB) } })).toEqual([[0, true]]);
   });
 });
 

@@ -1,7 +1,5 @@
-import { isMainThread } from "node:worker_threads";
 import { ChipmuxError } from "../../../common/errors.js";
 import { koffi, libc, offThread } from "../../../host/native.js";
-import { Pages } from "../../../host/pages.js";
 import type { DType } from "../../dtype.js";
 import { newArray } from "../../memory.js";
 import { type Shape, type Spec, specOf } from "../../shape.js";
@@ -18,18 +16,6 @@ export type Borrowed = [address: number, byteLength: number, shape: Shape];
 
 export function addressOf({ data }: HostArray): bigint {
   return koffi().address(data);
-}
-
-/** A worker that is terminated frees its arrays without waiting for Python's threads, so there they get copies. */
-export async function whileLent<T>(arrays: readonly HostArray[], use: (addresses: bigint[]) => Promise<T>): Promise<T> {
-  if (isMainThread) return use(arrays.map(addressOf));
-  const copies = arrays.map((array) => ({ array, pages: new Pages(array.data.byteLength) }));
-  try {
-    for (const { array, pages } of copies) libc(MEMCPY)(pages.address, addressOf(array), array.data.byteLength);
-    return await use(copies.map(({ pages }) => pages.address));
-  } finally {
-    for (const { pages } of copies) pages.unmap();
-  }
 }
 
 export function newHostArray(spec: Spec): HostArray {

@@ -5,6 +5,7 @@ import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { packagePath } from "../../../common/package.js";
 import { shellQuote } from "../../../common/text.js";
 import { functionAt } from "../../../host/native.js";
+import { atThreadEnd } from "../../../host/thread-end.js";
 import type { Target } from "../../driver.js";
 import { addressInModule } from "./embed.js";
 import { locatePython, type Python } from "./locate.js";
@@ -29,14 +30,15 @@ export function withAddresses({ action, text }: Request, addresses: readonly big
 /** qb Runtime, through Python in this process. */
 export class Bridge {
   static #loaded?: Bridge;
+  readonly #address: bigint;
   readonly #answer: (request: string) => string | null;
 
   private constructor(target: Target) {
     const python = locatePython(target);
     try {
       const file = packagePath("python/chipmux/qb_bridge.py");
-      const address = addressInModule(python, file, "chipmux_qb_bridge", "ANSWER_ADDRESS");
-      this.#answer = functionAt(address, "const char *", ["const char *"]);
+      this.#address = addressInModule(python, file, "chipmux_qb_bridge", "ANSWER_ADDRESS");
+      this.#answer = functionAt(this.#address, "const char *", ["const char *"]);
     } catch (cause) {
       const message = `${target.id} needs qb Runtime, which does not load: ${messageOf(cause)}`;
       throw new ChipmuxError("NO_DRIVER", message, fixForLoading(python, messageOf(cause)), { cause });
@@ -51,6 +53,15 @@ export class Bridge {
   /** Blocks this thread. */
   call<T = void>({ text, action }: Request): T {
     return resultOf(this.#answer(text), action);
+  }
+
+  /** @returns A function that makes the call. If this thread ends before that, it is made then. */
+  owe(owed: Request): () => void {
+    const withdraw = atThreadEnd(this.#address, Buffer.from(`${owed.text}\0`));
+    return () => {
+      withdraw();
+      this.call(owed);
+    };
   }
 }
 
@@ -72,9 +83,9 @@ interface Thread {
 export class Threads {
   readonly #idle: Thread[];
 
-  constructor(bridge: Bridge, count: number) {
+  constructor(bridge: Bridge, device: number, count: number) {
     this.#idle = range(count).map(() => {
-      const socket = new Socket({ fd: bridge.call<number>(request("start a thread", "start_thread")) }).unref();
+      const socket = new Socket({ fd: bridge.call<number>(request("start a thread", "start_thread", device)) }).unref();
       return { socket, answers: createInterface(socket)[Symbol.asyncIterator]() };
     });
   }

@@ -24,6 +24,7 @@ export class QbDevice {
   readonly cores: number;
   readonly concurrency: number;
   readonly threads: Threads;
+  readonly #close: () => void;
 
   constructor(target: Target) {
     this.id = target.id;
@@ -33,16 +34,17 @@ export class QbDevice {
       request(`open ${this.id}`, "open_device", targetName(npu), runtimeNumber(npu, target)),
     );
     this.handle = handle;
+    this.#close = this.bridge.owe(request(`close ${this.id}`, "close_device", handle));
     this.runtime = `qb Runtime ${version.replace(/^v/, "")} for ${name}`;
     this.isAries = npu.family === "aries";
     this.cores = this.isAries ? ARIES_CORES : 1;
     this.concurrency = this.cores * CALLS_PER_CORE;
-    this.threads = new Threads(this.bridge, this.concurrency);
+    this.threads = new Threads(this.bridge, handle, this.concurrency);
   }
 
   close(): void {
     this.threads.close();
-    this.bridge.call(request(`close ${this.id}`, "drop", this.handle));
+    this.#close();
   }
 }
 

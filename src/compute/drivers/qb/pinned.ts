@@ -29,7 +29,7 @@ export class SharedBlock implements PinnedBlock {
   }
 
   release(): void {
-    this.#device.bridge.call(request("free pinned memory", "drop", this.handle));
+    this.#device.bridge.call(request("free pinned memory", "free", this.#device.handle, this.handle));
     // The runtime has given up the addresses along with the memory.
     this.#unreserve = reserveAddresses(this.address, this.#byteLength);
   }

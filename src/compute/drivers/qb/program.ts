@@ -4,7 +4,7 @@ import type { DType } from "../../dtype.js";
 import type { NpuOptions, Placement } from "../../npu-options.js";
 import { type Shape, type Spec, sameShape, specOf } from "../../shape.js";
 import type { HostArray, Quantization, ValueInfo } from "../../values.js";
-import { addressOf, arrayFor, type Borrowed, copy, copySync, newHostArray, whileLent } from "./arrays.js";
+import { addressOf, arrayFor, type Borrowed, copy, copySync, newHostArray } from "./arrays.js";
 import { type Request, request, withAddresses } from "./bridge.js";
 import type { QbDevice } from "./device.js";
 import { SharedBlock } from "./pinned.js";
@@ -61,14 +61,12 @@ export class QbProgram implements Program {
 
   run(inputs: HostArray[]): Promise<HostArray[]> {
     const { outputs: specs, infer } = this.#planFor(inputs);
-    return whileLent(inputs, (addresses) =>
-      this.#device.threads.call(withAddresses(infer, addresses), async (results: Borrowed[]) => {
-        const outputs: HostArray[] = [];
-        for (const [index, result] of results.entries())
-          outputs.push(await copy(result, arrayFor(result, this.#outputDType, specs?.[index])));
-        return outputs;
-      }),
-    );
+    return this.#device.threads.call(withAddresses(infer, inputs.map(addressOf)), async (results: Borrowed[]) => {
+      const outputs: HostArray[] = [];
+      for (const [index, result] of results.entries())
+        outputs.push(await copy(result, arrayFor(result, this.#outputDType, specs?.[index])));
+      return outputs;
+    });
   }
 
   runSync(inputs: HostArray[]): HostArray[] {
@@ -100,7 +98,7 @@ export class QbProgram implements Program {
 
   free(): void {
     // Disposal has no caller to report to, and the model is dropped either way.
-    orUndefined(() => this.#device.bridge.call(this.#request("dispose")));
+    orUndefined(() => this.#device.bridge.call(request(this.#action, "free", this.#device.handle, this.#handle)));
   }
 
   #inPlace(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[], batch: number): Request {

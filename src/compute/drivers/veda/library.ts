@@ -1,6 +1,6 @@
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import type { Environment } from "../../../host/host.js";
-import { koffi, libc, loadLibrary, type NativeFunction, openForGood } from "../../../host/native.js";
+import { koffi, libc, loadForGood, loadLibrary, type NativeFunction, openForGood } from "../../../host/native.js";
 import { TENSOR_FUNCTIONS, TYPES, VEDA_FUNCTIONS } from "./abi.js";
 import { fixFor, locateVeda, VEDA_LIBRARIES, type VedaLibrary } from "./locate.js";
 
@@ -43,6 +43,10 @@ export function bindVeda(): Veda {
     const fix = "Use VEDA 2.3 and veda-tensors 0.1.9 or later: pip install -U veda-tensors";
     throw new ChipmuxError("NO_DRIVER", `NEC's libraries are too old: ${messageOf(cause)}`, fix, { cause });
   }
+}
+
+export function addressInVeda(name: keyof Veda): bigint {
+  return loadForGood(name in VEDA_FUNCTIONS ? "libveda.so.2" : "libveda-tensors.so.0", name);
 }
 
 function wordsOf(type: string): string[] {

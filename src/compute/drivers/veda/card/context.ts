@@ -1,6 +1,7 @@
 import { ChipmuxError } from "../../../../common/errors.js";
+import { atThreadEnd } from "../../../../host/thread-end.js";
 import { VEDA_CONTEXT_MODE } from "../abi.js";
-import { bindVeda, nameOfResult } from "../library.js";
+import { addressInVeda, bindVeda, nameOfResult } from "../library.js";
 import { lostError } from "../protocol.js";
 
 /** The context's only stream, on which a kernel has every core. */
@@ -13,6 +14,7 @@ export class CardContext {
   /** veda-tensors' kernels on this card. */
   readonly handle: bigint;
   readonly #context: bigint;
+  readonly #withdrawals: (() => void)[];
   /** Host memory that VEDA may use until the next synchronization. */
   readonly #lent: ArrayBufferView[] = [];
 
@@ -40,9 +42,16 @@ export class CardContext {
     if (created !== 0) throw refuse("start a process on it", created);
     const loaded = veda.veda_tensors_get_handle_by_ctx(made, this.#context);
     this.handle = made[0] as bigint;
-    if (loaded === 0) return;
-    veda.vedaCtxDestroy(this.#context);
-    throw refuse("load the kernels of veda-tensors", loaded);
+    if (loaded !== 0) {
+      veda.vedaCtxDestroy(this.#context);
+      throw refuse("load the kernels of veda-tensors", loaded);
+    }
+    // This thread ends without a word if the worker that opened the card is terminated. The last of these runs first.
+    this.#withdrawals = [
+      atThreadEnd(addressInVeda("vedaCtxDestroy"), this.#context),
+      atThreadEnd(addressInVeda("veda_tensors_destroy_handle"), this.handle),
+      atThreadEnd(addressInVeda("vedaStreamSynchronize"), BigInt(STREAM)),
+    ];
   }
 
   /**
@@ -50,7 +59,9 @@ export class CardContext {
    * stays in VEDA's queue, and waiting for it again would hang.
    */
   check(result: number): void {
-    if (result !== 0) throw lostError(this.id, `its process has failed (${nameOfResult(this.veda, result)})`);
+    if (result === 0) return;
+    this.#withdraw();
+    throw lostError(this.id, `its process has failed (${nameOfResult(this.veda, result)})`);
   }
 
   lend<T extends ArrayBufferView>(memory: T): T {
@@ -65,7 +76,12 @@ export class CardContext {
 
   close(): void {
     this.synchronize();
+    this.#withdraw();
     this.check(this.veda.veda_tensors_destroy_handle(this.handle));
     this.check(this.veda.vedaCtxDestroy(this.#context));
+  }
+
+  #withdraw(): void {
+    for (const withdraw of this.#withdrawals) withdraw();
   }
 }

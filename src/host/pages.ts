@@ -1,3 +1,4 @@
+import { isMainThread } from "node:worker_threads";
 import { orUndefined } from "../common/errors.js";
 import { koffi, libc, systemError } from "./native.js";
 
@@ -21,24 +22,34 @@ function munmap(address: bigint, length: number): void {
   libc("int munmap(uintptr_t address, size_t length)")(address, length);
 }
 
-/** Zeroed pages outside the JavaScript heap, locked in memory if the limit on that allows. */
-export class Pages {
-  /** Keeps each range reserved until `unmap`, even if its Pages object is dropped. */
-  static readonly #reservations = new Set<ArrayBuffer>();
+/** Each stays here until its pages are unmapped, even if their Pages object is dropped. */
+const reservations = new Set<ArrayBuffer>();
 
+/**
+ * Addresses that end with this worker, even if it is terminated: V8 reserves those that a buffer may grow into, and
+ * unmaps them with it.
+ */
+function reserveForWorker(length: number): ArrayBuffer {
+  const reservation: ArrayBuffer = Reflect.construct(ArrayBuffer, [1, { maxByteLength: length }]);
+  reservations.add(reservation);
+  return reservation;
+}
+
+/** Zeroed pages outside the JavaScript heap, locked in memory if the limit on that allows. They end with their thread. */
+export class Pages {
   readonly address: bigint;
   readonly locked: boolean;
   readonly #length: number;
-  readonly #reservation: ArrayBuffer;
+  readonly #reservation?: ArrayBuffer;
 
   constructor(byteLength: number) {
     this.#length = Math.max(1, byteLength);
-    // V8 reserves the addresses that a buffer may grow into, and unmaps them with it. So they end with their thread,
-    // even if that is terminated.
-    this.#reservation = Reflect.construct(ArrayBuffer, [1, { maxByteLength: this.#length }]);
-    this.address = mmap(koffi().address(this.#reservation), this.#length, MAP_FIXED);
-    Pages.#reservations.add(this.#reservation);
+    const reservation = isMainThread ? undefined : reserveForWorker(this.#length);
+    this.address = reservation
+      ? mmap(koffi().address(reservation), this.#length, MAP_FIXED)
+      : mmap(0n, this.#length, 0);
     this.locked = libc("int mlock(uintptr_t address, size_t length)")(this.address, this.#length) === 0;
+    this.#reservation = reservation;
   }
 
   /** Gives the memory back but keeps the addresses valid, for when something may still point at them. */
@@ -47,7 +58,8 @@ export class Pages {
   }
 
   unmap(): void {
-    Pages.#reservations.delete(this.#reservation);
+    if (this.#reservation) reservations.delete(this.#reservation);
+    else munmap(this.address, this.#length);
   }
 }
 

@@ -5,8 +5,8 @@ export interface Owned {
   dispose(): void;
 }
 
-/** What even the smallest holding costs, in our objects and its runtime's. */
-const OVERHEAD_BYTES = 1024;
+/** What even the smallest holding costs, in our objects, its runtime's and a page. */
+const OVERHEAD_BYTES = 8192;
 const LEAST_SLACK_BYTES = 128 * 1024 * 1024;
 const MOST_YOUNG = 1024;
 

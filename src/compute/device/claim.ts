@@ -1,13 +1,25 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from "node:worker_threads";
 import { ChipmuxError, type ErrorDescription, errorFrom } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
+import { findFlag, raiseFlag } from "../../host/flags.js";
 import type { Environment } from "../../host/host.js";
+import { libc } from "../../host/native.js";
+import { ownProcessId } from "../../host/processes.js";
 import type { Target } from "../driver.js";
 
 // A device is opened in a constructor, yet finding and leasing one is asynchronous, as vendors may be. So a worker thread
 // does it while this one waits. The worker stays, idle, to hold the lease, and ends with the thread that started it.
 
 const LONGEST_WAIT_MS = 60_000;
+const F_DUPFD_CLOEXEC = 1030;
+const FIRST_AFTER_STDIO = 3;
+
+declare module "../driver.js" {
+  interface Leased {
+    /** The PCI addresses of the lease's other devices, but for those that it has passed on to a lease inside it. */
+    otherPci?: string[];
+  }
+}
 
 export interface ClaimOrder {
   device: string | number;
@@ -20,14 +32,24 @@ export interface ClaimOrder {
 }
 
 export type ClaimedDevice = Omit<Target, "plugin">;
-export type ClaimAnswer = ClaimedDevice | { id?: string; error: ErrorDescription };
+/** The lease lasts for as long as `fds` are open. The first is the device's own file. */
+export type ClaimAnswer = (ClaimedDevice & { fds: number[] }) | { id?: string; error: ErrorDescription };
+
+interface Claim extends ClaimedDevice {
+  release(): void;
+  /** Makes it last until the process ends. `release` then does nothing. */
+  keep(): void;
+}
+
+/** By host and id. A lease that was joined may have ended since, and could not be joined again. */
+const kept = new Map<string, ClaimedDevice["lease"]>();
 
 /** @param onUnusable Hears of a device in bad health first, and may throw a more useful error. */
-export function claimDevice(
-  device: string | number,
-  env: Environment,
-  onUnusable: (id: string) => void,
-): ClaimedDevice & { release(): void } {
+export function claimDevice(device: string | number, env: Environment, onUnusable: (id: string) => void): Claim {
+  const keyOf = (id?: string | number) => `${env.CHIPMUX_ROOT} ${id}`;
+  const again = (id: string) => ({ id, env, lease: kept.get(keyOf(id)), release() {}, keep() {} });
+  if (kept.has(keyOf(device))) return again(device as string);
+
   const { port1: port, port2 } = new MessageChannel();
   const answers = new Int32Array(new SharedArrayBuffer(4));
   const workerData: ClaimOrder = { device, env: { ...env }, argv: process.argv, port: port2, answers };
@@ -40,8 +62,14 @@ export function claimDevice(
 
   Atomics.wait(answers, 0, 0, LONGEST_WAIT_MS);
   const answer: ClaimAnswer | undefined = receiveMessageOnPort(port)?.message;
+  const letGo = () => {
+    port.postMessage("release");
+    Atomics.wait(answers, 0, 1, LONGEST_WAIT_MS);
+    void worker.terminate();
+  };
   if (!answer || "error" in answer) {
     void worker.terminate();
+    if (answer?.id && kept.has(keyOf(answer.id))) return again(answer.id);
     if (answer?.id && answer.error.code === "DEVICE_UNUSABLE") onUnusable(answer.id);
     if (answer) throw errorFrom(answer.error);
     throw new ChipmuxError(
@@ -50,10 +78,29 @@ export function claimDevice(
       "See what `chipmux ls` says.",
     );
   }
-  const release = () => {
-    port.postMessage("release");
-    Atomics.wait(answers, 0, 1, LONGEST_WAIT_MS);
-    void worker.terminate();
+  const { fds, ...claimed } = answer;
+  if (kept.has(keyOf(claimed.id))) {
+    letGo();
+    return again(claimed.id);
+  }
+  let isKept = false;
+  return {
+    ...claimed,
+    release: () => isKept || letGo(),
+    keep() {
+      isKept = true;
+      // The rest of the lease may be somebody else's by the time that this device is opened again.
+      kept.set(keyOf(claimed.id), claimed.lease && { ...claimed.lease, otherPci: [] });
+      outliveThread(fds);
+    },
   };
-  return { ...answer, release };
+}
+
+/** Node closes a worker's descriptors when that ends, but does not know of copies. One set of them is enough. */
+function outliveThread(fds: number[]): void {
+  const [deviceFile] = fds as [number];
+  const copied = { name: `kept by ${JSON.stringify(ownProcessId())}`, from: 0, to: 0 };
+  if (findFlag(deviceFile, copied) !== undefined) return;
+  raiseFlag(deviceFile, copied);
+  for (const fd of fds) libc("int fcntl(int fd, int command, int lowest)")(fd, F_DUPFD_CLOEXEC, FIRST_AFTER_STDIO);
 }

@@ -54,9 +54,9 @@ export class Device {
     const keyOf = (id: string | number) =>
       `${id} ${isLeased(id) ? env.CHIPMUX_ROOT : findDriver(`${id}`)?.libraryOf?.({ id: `${id}`, env, plugin })}`;
     const needsClaim = isLeased(request) && !Device.#open.has(keyOf(request));
-    const { release, ...target } = needsClaim
+    const { release, keep, ...target } = needsClaim
       ? claimDevice(request, env, (id) => findDriver(id)?.checkLibraries?.({ id, env, plugin }))
-      : { id: request as string, env, release() {} };
+      : { id: request as string, env, release() {}, keep() {} };
     const known = Device.#open.get(keyOf(target.id));
     if (known) {
       release();
@@ -65,9 +65,9 @@ export class Device {
     }
     try {
       const driver = findDriver(target.id) ?? refuseKind(target.id);
-      const device = new Device(target.id, driver.open({ ...target, plugin }), keyOf(target.id), release);
-      if (driver.isPermanent) device.uses.retain();
-      return device;
+      const backend = driver.open({ ...target, plugin });
+      if (driver.isPermanent) keep();
+      return new Device(target.id, backend, keyOf(target.id), release);
     } catch (error) {
       release();
       throw error;

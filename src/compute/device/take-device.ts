@@ -10,7 +10,7 @@ import { acquire } from "../../lease/acquire.js";
 import { applyAttachment, attach, leaseVariable } from "../../lease/attach.js";
 import { DeviceLocks } from "../../lease/device-locks.js";
 import { findEnclosingLease } from "../../lease/enclosing.js";
-import { resolveRequest } from "../../lease/request.js";
+import { type Request, resolveRequest } from "../../lease/request.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import type { ClaimedDevice } from "./claim.js";
 
@@ -18,15 +18,29 @@ import type { ClaimedDevice } from "./claim.js";
 const NOTE = "opened as an Accelerator";
 const USE_THE_CPU = `To compute on the CPU, name it: "${HOST_DEVICE}".`;
 
-type Taken = ClaimedDevice & { release(): void };
+/** Its contexts outlive whatever made them, and any number of runtimes in one process can share it. */
+const SHAREABLE_KIND = "cuda";
+
+type Taken = ClaimedDevice & { fds: number[]; release(): void };
 
 /** Joins the lease that this process has on the device, or else takes one. It never waits. */
 export async function takeDevice(machine: Machine, id: string, command: string): Promise<Taken> {
   const joined = await joinCoveringLease(machine, id);
   if (joined) return joined;
   const request = await resolveRequest(machine, { devices: [id], wait: false, note: NOTE });
-  const { env, devices, release } = await acquire(request, { type: "library", command });
-  return { id, env, lease: { pci: devices[0]?.device.pci, devices: [id], holders: [] }, release };
+  const take = (adopt: boolean) => acquire({ ...request, adopt }, { type: "library", command });
+  const { env, devices, lease, release } = await take(false).catch(async (error) => {
+    if (error?.code === "DEVICES_BUSY" && (await isUsedOnlyByUs(request, id))) return take(true);
+    throw error;
+  });
+  return { id, env, lease: { pci: devices[0]?.device.pci, devices: [id], holders: [] }, fds: lease.fds, release };
+}
+
+async function isUsedOnlyByUs({ machine, all }: Request, id: string): Promise<boolean> {
+  if (kindOf(id) !== SHAREABLE_KIND) return false;
+  const { byDevice } = await findHolders(machine, pickDevices(all, [id]), readLeases(machine));
+  const holders = byDevice.get(id) ?? [];
+  return holders.length > 0 && holders.every(({ pid }) => pid === process.pid);
 }
 
 /** Undefined if this process has no lease on the device, whether its own or inherited. */
@@ -52,7 +66,12 @@ async function joinLease(
   const leased = pickDevices(all, lease.devices);
   const request = { machine, vendor: found.vendor, all, isolated: false, joinSlice: false };
   const env = isInherited ? machine.env : applyAttachment(machine.env, await attach(request, leased));
-  const { byDevice } = await findHolders(machine, leased, readLeases(machine));
+  const leases = readLeases(machine);
+  const passedOn = leases.flatMap(({ within, devices }) => (within.includes(lease.id) ? devices : []));
+  const otherPci = leased.flatMap((other) =>
+    other === found || passedOn.includes(other.id) ? [] : (other.device.pci ?? []),
+  );
+  const { byDevice } = await findHolders(machine, leased, leases);
   const holders = [...byDevice].flatMap(([where, sightings]) =>
     sightings
       .filter(({ pid }) => pid !== process.pid)
@@ -66,7 +85,14 @@ async function joinLease(
   } finally {
     if (!joined) release();
   }
-  return joined ? { id, env, lease: { pci: found.device.pci, devices: lease.devices, holders }, release } : undefined;
+  if (!joined) return undefined;
+  return {
+    id,
+    env,
+    lease: { pci: found.device.pci, otherPci, devices: lease.devices, holders },
+    fds: locks.fds,
+    release,
+  };
 }
 
 function ownLeases(machine: Machine): Claim[] {

@@ -42,6 +42,26 @@ const SAMPLES: Partial<Record<ModelFormat, () => Uint8Array>> = {
     }`),
 };
 
+/** Transposes, with its input and its output each in a layout of its own, as `jax.export` can ask for. */
+const WITH_OWN_LAYOUTS = `func.func @main(%x: tensor<2x3x4xf32> {mhlo.layout_mode = "{0,2,1}"})
+    -> (tensor<4x3x2xf32> {mhlo.layout_mode = "{2,0,1}"}) {
+  %y = stablehlo.transpose %x, dims = [2, 1, 0] : (tensor<2x3x4xf32>) -> tensor<4x3x2xf32>
+  return %y : tensor<4x3x2xf32>
+}`;
+
+async function checkOwnLayouts(device: Accelerator): Promise<void> {
+  using model = await Model.load(Buffer.from(WITH_OWN_LAYOUTS), { format: "stablehlo" });
+  await model.launch(device);
+  const input = Float32Array.from(range(24));
+  const expected = Float32Array.from(range(4).flatMap((k) => range(3).flatMap((j) => [4 * j + k, 12 + 4 * j + k])));
+  deepStrictEqual(dataOf(await model.infer<HostArray>(input)), [expected]);
+  using x = device.allocatePinnedMemory([2, 3, 4]);
+  using y = device.allocatePinnedMemory([4, 3, 2]);
+  x.data.set(input);
+  await model.inferPinnedMemory([x], [y]);
+  deepStrictEqual(y.data, expected);
+}
+
 /** One for each format that has a sample. A device with none still gets its rules, so that they show as skipped. */
 export function sampleSubjects(formats: readonly ModelFormat[]): Subject[] {
   const subjects = formats.map((format) => ({ format, source: SAMPLES[format]?.() }));
@@ -139,6 +159,10 @@ export function modelRules(device: Accelerator, { format, source, launch }: Subj
       await call;
       deepStrictEqual(dataOf(y), wanted);
     }),
+    ...(format === "stablehlo" &&
+      !isNamed && {
+        [`${subject} with layouts of its own takes and gives row-major arrays`]: () => checkOwnLayouts(device),
+      }),
     async [`${isNamed ? `a damaged copy of ${source}` : `a damaged model in ${format}`} is refused`]() {
       const bytes = isNamed ? await readFile(source) : new Uint8Array(present() as Uint8Array);
       // The middle of a real model is its weights, which no runtime checks.

@@ -26,6 +26,7 @@ export const FUNCTIONS = {
   DeviceDescription_Attributes: [25, 40],
   DeviceDescription_Kind: [26, 40],
   Device_GetDescription: [29, 32],
+  Device_LocalHardwareId: [31, 28],
   Executable_Destroy: [40, 24],
   Executable_OptimizedProgram: [48, 32],
   Executable_Serialize: [49, 56],
@@ -45,6 +46,16 @@ export const FUNCTIONS = {
   Executable_GetCompiledMemoryStats: [96, 112],
   Client_DmaMap: [110, 40],
   Client_DmaUnmap: [111, 32],
+} as const;
+
+/** The types of the extensions that a plugin may list. */
+export const EXTENSIONS = { gpuCustomCall: 0, layouts: 4 };
+
+/** The same as `FUNCTIONS`, for the table of the extension for layouts. */
+export const LAYOUT_FUNCTIONS = {
+  Layouts_MemoryLayout_Destroy: [0, 24],
+  Layouts_MemoryLayout_Serialize: [1, 56],
+  Layouts_PJRT_Client_GetDefaultLayout: [2, 56],
 } as const;
 
 export const STRUCT_SIZES = { Program: 48, NamedValue: 56, ExecuteOptions: 144, MemoryLayout: 76, TiledLayout: 56 };

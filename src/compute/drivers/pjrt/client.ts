@@ -2,13 +2,16 @@ import { statSync } from "node:fs";
 import { cpus } from "node:os";
 import { basename } from "node:path";
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
-import { libc } from "../../../host/native.js";
+import { functionAt, libc } from "../../../host/native.js";
 import { byteLengthOf } from "../../dtype.js";
 import { Uses } from "../../lifetime.js";
+import { newArray } from "../../memory.js";
 import type { Spec } from "../../shape.js";
-import { addressOf, BUFFER_TYPES, type Field, type Pointer, STRUCT_SIZES, Struct } from "./abi.js";
+import { addressOf, BUFFER_TYPES, type Field, type Pointer, type Struct } from "./abi.js";
+import { encodeLayout, type Layout, parseLayout, rowMajor } from "./layout.js";
 import { decodeNamedValues, encodeNamedValues, type NamedValues } from "./named-values.js";
 import type { Plugin } from "./plugin.js";
+import { rearrange } from "./rearrange.js";
 import type { Steps } from "./steps.js";
 
 /** For how long the plugin may use the host memory that a buffer is made from. */
@@ -73,6 +76,10 @@ function create(plugin: Plugin, options: NamedValues): Pointer {
   }
 }
 
+export function noSuchDevice({ path }: Plugin, index: number, count: number): ChipmuxError {
+  return new ChipmuxError("NO_SUCH_DEVICE", `${path} has no device ${index}`, `It has ${count}, counted from 0.`);
+}
+
 /** A spec in the forms that the plugin takes, made once. */
 export class Transfer {
   readonly spec: Spec;
@@ -82,16 +89,19 @@ export class Transfer {
   readonly type: number;
   /** Without it, a download would keep the device's own layout. */
   readonly rowMajor: Struct;
+  /** The array's layout on the device, if that is not the default. */
+  readonly layout?: Layout;
+  readonly encodedLayout?: Struct;
 
-  constructor(spec: Spec) {
-    const rank = spec.shape.length;
+  constructor(spec: Spec, layout?: Layout) {
     this.spec = spec;
     this.byteLength = byteLengthOf(spec.dtype, spec.size);
     this.dimensions = BigInt64Array.from(spec.shape, BigInt);
     this.dimensionsAddress = addressOf(this.dimensions);
     this.type = BUFFER_TYPES[spec.dtype as keyof typeof BUFFER_TYPES];
-    const minorToMajor = BigInt64Array.from(spec.shape, (_, axis) => BigInt(rank - 1 - axis));
-    this.rowMajor = new Struct(STRUCT_SIZES.MemoryLayout, [STRUCT_SIZES.TiledLayout, 0, minorToMajor, rank]);
+    this.rowMajor = encodeLayout(rowMajor(spec.shape.length));
+    this.layout = layout;
+    this.encodedLayout = layout && encodeLayout(layout);
   }
 }
 
@@ -103,19 +113,19 @@ export class PjrtDevice {
   readonly kind: string;
   /** Its memory is the host's. */
   readonly isHost: boolean;
+  /** A GPU's number in its vendor's runtime. */
+  readonly ordinal?: number;
   readonly #copy = libc("void memcpy(void *target, const void *source, size_t length)");
 
-  constructor(client: Client, index: number) {
+  constructor(client: Client, index: number, ordinal?: number) {
     const device = client.devices[index];
-    if (!device) {
-      const message = `${client.plugin.path} has no device ${index}`;
-      throw new ChipmuxError("NO_SUCH_DEVICE", message, `It has ${client.devices.length}, counted from 0.`);
-    }
+    if (!device) throw noSuchDevice(client.plugin, index, client.devices.length);
     this.client = client;
     this.plugin = client.plugin;
     this.handle = device.handle;
     this.kind = device.kind;
     this.isHost = client.platform === "cpu";
+    this.ordinal = ordinal;
   }
 
   /** Everything but the program that decides what the compiler makes. Some plugins give no version of their own. */
@@ -135,12 +145,41 @@ export class PjrtDevice {
     ]);
   }
 
+  /** What an upload makes unless it is told otherwise. A TPU's has tiles, and for some shapes is not row-major. */
+  defaultLayout(spec: Spec): Layout {
+    const { plugin, client } = this;
+    const rank = spec.shape.length;
+    if (!plugin.has("Layouts_PJRT_Client_GetDefaultLayout")) return rowMajor(rank);
+    const { type, dimensions } = new Transfer(spec);
+    const layout = plugin
+      .call("Layouts_PJRT_Client_GetDefaultLayout", client.handle, type, dimensions, rank)
+      .pointer(4);
+    try {
+      const serialized = plugin.call("Layouts_MemoryLayout_Serialize", layout);
+      const text = serialized.text(1);
+      functionAt(serialized.pointer(4), "void", ["void *"])(serialized.pointer(3));
+      return parseLayout(text);
+    } finally {
+      plugin.call("Layouts_MemoryLayout_Destroy", layout);
+    }
+  }
+
   /** The event says when the plugin is done with `source`. */
-  upload(
+  upload(transfer: Transfer, source: Field, hostUse: number): [buffer: Pointer, event: Pointer] {
+    const { spec, layout, encodedLayout = 0 } = transfer;
+    if (!this.isHost || !layout) return this.#upload(transfer, source, hostUse, encodedLayout);
+    // The CPU plugin takes and gives a buffer's bytes as they are, whatever layout it is asked for.
+    const arranged = newArray(spec);
+    rearrange(spec, source, rowMajor(spec.shape.length), arranged, layout);
+    return this.#upload(transfer, arranged, HOST_USE.duringCall, 0);
+  }
+
+  #upload(
     { type, dimensionsAddress, spec }: Transfer,
     source: Field,
     hostUse: number,
-  ): [buffer: Pointer, event: Pointer] {
+    layout: Field,
+  ): [Pointer, Pointer] {
     const { plugin, client, handle } = this;
     const rank = spec.shape.length;
     const made = plugin.call(
@@ -154,20 +193,25 @@ export class PjrtDevice {
       0,
       hostUse,
       handle,
+      0,
+      layout,
     );
     return [made.pointer(12), made.pointer(11)];
   }
 
   /** Starts a copy to the host, and gives what waits for it. `target` must stay valid until then. */
-  download(buffer: Pointer, { byteLength, rowMajor }: Transfer, target: Field): Steps<void> {
+  download(buffer: Pointer, transfer: Transfer, target: Field): Steps<void> {
     const { plugin } = this;
-    if (this.isHost && byteLength <= SMALL_COPY_BYTES) return this.#copyWhenReady(buffer, byteLength, target);
+    const { byteLength, rowMajor, layout } = transfer;
+    if (this.isHost && (layout || byteLength <= SMALL_COPY_BYTES)) return this.#copyWhenReady(buffer, transfer, target);
     return plugin.finish(plugin.call("Buffer_ToHostBuffer", buffer, rowMajor, target, byteLength).pointer(4));
   }
 
-  *#copyWhenReady(buffer: Pointer, byteLength: number, target: Field): Steps<void> {
+  *#copyWhenReady(buffer: Pointer, { spec, byteLength, layout }: Transfer, target: Field): Steps<void> {
     yield* this.untilReady(buffer);
-    this.#copy(target, this.plugin.call("Buffer_UnsafePointer", buffer).pointer(1), byteLength);
+    const source = this.plugin.call("Buffer_UnsafePointer", buffer).pointer(1);
+    if (layout) rearrange(spec, source, layout, target, rowMajor(spec.shape.length));
+    else this.#copy(target, source, byteLength);
   }
 
   untilReady(buffer: Pointer): Steps<void> {

@@ -9,11 +9,13 @@ import { type CompiledProgram, formatProgramFile, parseProgramFile, sha256 } fro
 import type { Steps } from "./steps.js";
 
 /** XLA's CompileOptionsProto. The numbers are its fields. */
-function compileOptions(platform: string): Uint8Array {
+function compileOptions(platform: string, ordinal?: number): Uint8Array {
   const out = new PbfWriter();
   const message = (field: number, write: () => void) => out.writeMessage(field, write, undefined);
   // One replica and one partition. A plugin aborts the process if these are left out.
   message(3, () => {
+    // The GPU that the compiler tries kernels on. It would otherwise be the first, which may not be ours.
+    if (ordinal !== undefined) out.writeVarintField(1, ordinal);
     out.writeVarintField(4, 1);
     out.writeVarintField(5, 1);
   });
@@ -30,10 +32,13 @@ function compileOptions(platform: string): Uint8Array {
 }
 
 /** The three fields that describe a compilation. */
-export function compilation(code: Uint8Array, platform: string): Field[] {
+export function compilation(code: Uint8Array, platform: string, ordinal?: number): Field[] {
   // Some editors start a text with a byte order mark, which MLIR does not know.
   const text = code[0] === 0xef ? new TextDecoder().decode(code) : code;
-  return [new Struct(STRUCT_SIZES.Program, [...sized(text), ...sized("mlir")]), ...sized(compileOptions(platform))];
+  return [
+    new Struct(STRUCT_SIZES.Program, [...sized(text), ...sized("mlir")]),
+    ...sized(compileOptions(platform, ordinal)),
+  ];
 }
 
 export function* serialize(plugin: Plugin, executable: Pointer): Steps<Uint8Array> {
@@ -66,7 +71,7 @@ export class Compiler {
   }
 
   *compile(code: Uint8Array): Steps<Pointer> {
-    const { plugin, client, kind } = this.#device;
+    const { plugin, client, kind, ordinal } = this.#device;
     const key = yield* sha256(Buffer.from(`${this.#identity} ${yield* sha256(code)}`));
     const cached = yield* this.#cache.read(key);
     // A damaged entry is replaced below.
@@ -76,7 +81,7 @@ export class Compiler {
     const loaded = (yield* plugin.slowCall(
       "Client_Compile",
       client.handle,
-      ...compilation(code, client.platform),
+      ...compilation(code, client.platform, ordinal),
     )).pointer(4);
     const executable = yield* unlessRefused(withExecutable(plugin, loaded, (each) => serialize(plugin, each)));
     if (executable)
@@ -85,7 +90,7 @@ export class Compiler {
   }
 
   *restore({ platform, device, executable }: CompiledProgram): Steps<Pointer> {
-    const { plugin, client, kind } = this.#device;
+    const { plugin, client, kind, ordinal } = this.#device;
     if (platform !== client.platform || device !== kind) {
       throw new ChipmuxError(
         "UNSUPPORTED",
@@ -93,7 +98,10 @@ export class Compiler {
         "Compile it for this device.",
       );
     }
-    return (yield* plugin.slowCall("Executable_DeserializeAndLoad", client.handle, ...sized(executable))).pointer(3);
+    // The options that it was saved with name the GPU that it was compiled on.
+    const options = ordinal === undefined ? [] : sized(compileOptions(platform, ordinal));
+    const fields = [client.handle, ...sized(executable), 0, ...options];
+    return (yield* plugin.slowCall("Executable_DeserializeAndLoad", ...fields)).pointer(3);
   }
 
   *#restoreFile(bytes: Uint8Array): Steps<Pointer> {

@@ -4,7 +4,7 @@ import { kindOf } from "../../../inventory/discovery.js";
 import type { Backend, Driver, Target } from "../../driver.js";
 import { Client, PjrtDevice } from "./client.js";
 import { Compiler } from "./compiler.js";
-import { CUDA_OPTIONS, openGpu } from "./cuda.js";
+import { openGpu, openNthGpu } from "./cuda.js";
 import { DiskCache } from "./disk-cache.js";
 import { openTpu } from "./libtpu.js";
 import { ANY_PLUGIN, locatePlugin } from "./locate.js";
@@ -19,7 +19,7 @@ const CONCURRENCY = 2;
 /** TPUs, GPUs and whatever else has a PJRT plugin. */
 export const pjrtDrivers: Driver[] = [
   { kind: "tpu", isPermanent: true, open: (target) => backendOf(ofItsKind(openTpu(target), target), target) },
-  { kind: "cuda", open: (target) => backendOf(ofItsKind(openGpu(target), target), target) },
+  { kind: "cuda", isPermanent: true, open: (target) => backendOf(ofItsKind(openGpu(target), target), target) },
   {
     kind: "pjrt",
     needsNoLease: true,
@@ -32,14 +32,14 @@ const clients = new Map<string, Client>();
 
 function openAny({ id, env, plugin }: Target): PjrtDevice {
   const path = locatePlugin(ANY_PLUGIN, env, plugin);
+  const [started, index] = [Plugin.start(path), Number(id.split(":")[1])];
+  if (started.isForGpus) return openNthGpu(started, id, index);
   const known = clients.get(path);
   known?.uses.retain();
-  const client =
-    known ??
-    new Client(Plugin.start(path), /cuda/.test(basename(path)) ? CUDA_OPTIONS : {}, () => clients.delete(path));
+  const client = known ?? new Client(started, {}, () => clients.delete(path));
   clients.set(path, client);
   try {
-    return new PjrtDevice(client, Number(id.split(":")[1]));
+    return new PjrtDevice(client, index);
   } catch (error) {
     client.uses.release();
     throw error;

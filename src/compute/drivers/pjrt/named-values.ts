@@ -3,9 +3,9 @@ import { type Field, type Pointer, readText, readWords, STRUCT_SIZES, Struct, si
 
 // The options that PJRT takes, and the attributes that it gives.
 
-export type NamedValues = Record<string, string | number | boolean | number[]>;
+export type NamedValues = Record<string, string | number | boolean | number[] | { float: number }>;
 
-const TYPES = { string: 0, integer: 1, list: 2, bool: 4 };
+const TYPES = { string: 0, integer: 1, list: 2, float: 3, bool: 4 };
 const WORDS = STRUCT_SIZES.NamedValue / 8;
 
 /** Two fields: the array and its length. */
@@ -21,6 +21,8 @@ export function encodeNamedValues(values: NamedValues): [Field, number] {
 function typed(value: NamedValues[string]): Field[] {
   if (typeof value === "string") return [TYPES.string, ...sized(value)];
   if (Array.isArray(value)) return [TYPES.list, BigInt64Array.from(value, BigInt), value.length];
+  if (typeof value === "object")
+    return [TYPES.float, Buffer.from(Float32Array.of(value.float).buffer).readUInt32LE(), 1];
   return [typeof value === "boolean" ? TYPES.bool : TYPES.integer, Number(value), 1];
 }
 

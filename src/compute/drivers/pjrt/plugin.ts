@@ -2,10 +2,20 @@ import { basename } from "node:path";
 import { ChipmuxError, type ErrorCode, messageOf } from "../../../common/errors.js";
 import { truncate } from "../../../common/text.js";
 import { functionAt, koffi, libc, loadForGood, type NativeFunction, offThread } from "../../../host/native.js";
-import { addressOf, type Field, FUNCTIONS, type Pointer, readWords, Struct } from "./abi.js";
+import {
+  addressOf,
+  EXTENSIONS,
+  type Field,
+  FUNCTIONS,
+  LAYOUT_FUNCTIONS,
+  type Pointer,
+  readWords,
+  Struct,
+} from "./abi.js";
 import { type Steps, step } from "./steps.js";
 
 const TABLE_HEADER_BYTES = 40;
+const EXTENSION_HEADER_BYTES = 24;
 const VERSION_OFFSET = 32;
 const LONGEST_MESSAGE = 1500;
 
@@ -20,7 +30,9 @@ const OTHER_ERROR: [ErrorCode, string] = ["COMPUTE_FAILED", "Check the inputs, a
 
 const NO_FIELDS: Field[] = [];
 
-type Name = keyof typeof FUNCTIONS;
+const ALL_FUNCTIONS = { ...FUNCTIONS, ...LAYOUT_FUNCTIONS };
+
+type Name = keyof typeof ALL_FUNCTIONS;
 
 /** A PJRT plugin's table of functions. A plugin is never unloaded. */
 export class Plugin {
@@ -29,7 +41,10 @@ export class Plugin {
   readonly path: string;
   /** Of its API, such as `0.81`. */
   readonly version: string;
-  readonly #addresses: Pointer[];
+  readonly minorVersion: number;
+  /** It is one of XLA's plugins for GPUs, which share their options and their habits. */
+  readonly isForGpus: boolean;
+  readonly #addresses: Record<string, Pointer | undefined>;
   readonly #functions = new Map<Name, NativeFunction>();
   readonly #scratch = new Struct();
   readonly #scratchAddress = addressOf(this.#scratch);
@@ -49,11 +64,14 @@ export class Plugin {
     const [major, minor] = koffi().decode(table, VERSION_OFFSET, "int", 2);
     this.version = `${major}.${minor}`;
     if (major !== 0) throw notAPlugin(path, `it has version ${this.version} of the API, and chipmux knows 0.x`);
-    const [tableBytes] = readWords(table, 1);
-    this.#addresses = readWords(
-      table + BigInt(TABLE_HEADER_BYTES),
-      Math.floor((Number(tableBytes) - TABLE_HEADER_BYTES) / 8),
-    );
+    this.minorVersion = minor;
+    const extensions = readExtensions(table);
+    const layouts = extensions.get(EXTENSIONS.layouts);
+    this.isForGpus = extensions.has(EXTENSIONS.gpuCustomCall);
+    this.#addresses = {
+      ...readAddresses(table, TABLE_HEADER_BYTES, FUNCTIONS),
+      ...(layouts ? readAddresses(layouts, EXTENSION_HEADER_BYTES, LAYOUT_FUNCTIONS) : {}),
+    };
     // libtpu starts profiling timers and ignores their signal. Node restores the default as it exits, and dies of it,
     // unless the signal has a listener.
     if (/libtpu/.test(basename(path))) ignoreProfilingSignal();
@@ -61,12 +79,12 @@ export class Plugin {
   }
 
   has(name: Name): boolean {
-    return Boolean(this.#addresses[FUNCTIONS[name][0]]);
+    return Boolean(this.#addresses[name]);
   }
 
   /** The result is overwritten by the next call. */
   call(name: Name, ...fields: Field[]): Struct {
-    const args = this.#scratch.fill(FUNCTIONS[name][1], fields);
+    const args = this.#scratch.fill(ALL_FUNCTIONS[name][1], fields);
     const error = this.#function(name)(this.#scratchAddress);
     args.fields = NO_FIELDS;
     if (error) throw this.#take(error);
@@ -95,7 +113,7 @@ export class Plugin {
   }
 
   async #callLater(name: Name, fields: Field[]): Promise<Struct> {
-    const args = new Struct(FUNCTIONS[name][1], fields);
+    const args = new Struct(ALL_FUNCTIONS[name][1], fields);
     const error = await offThread<Pointer | null>(this.#function(name), args.words);
     if (error) throw this.#take(error);
     return args;
@@ -109,7 +127,7 @@ export class Plugin {
       throw new ChipmuxError("UNSUPPORTED", message, "Install a newer plugin.");
     }
     const result = name === "Error_Destroy" || name === "Error_Message" ? "void" : "void *";
-    const bound = functionAt(this.#addresses[FUNCTIONS[name][0]] as Pointer, result, ["void *"]);
+    const bound = functionAt(this.#addresses[name] as Pointer, result, ["void *"]);
     this.#functions.set(name, bound);
     return bound;
   }
@@ -141,6 +159,24 @@ function loadTable(path: string): Pointer {
   } catch (error) {
     throw notAPlugin(path, messageOf(error).replace(`${path}: `, ""));
   }
+}
+
+/** By type. They form a chain, which starts at the table's second word. */
+function readExtensions(table: Pointer): Map<number, Pointer> {
+  const extensions = new Map<number, Pointer>();
+  for (let [, address] = readWords(table, 2); address; ) {
+    const [, type = 0n, next] = readWords(address, 3);
+    extensions.set(Number(BigInt.asUintN(32, type)), address);
+    address = next;
+  }
+  return extensions;
+}
+
+/** A table starts with its size, and an older plugin's ends before the newer functions. */
+function readAddresses(table: Pointer, headerBytes: number, functions: Record<string, readonly [number, number]>) {
+  const [tableBytes] = readWords(table, 1);
+  const slots = readWords(table + BigInt(headerBytes), Math.floor((Number(tableBytes) - headerBytes) / 8));
+  return Object.fromEntries(Object.entries(functions).map(([name, [slot]]) => [name, slots[slot]]));
 }
 
 function notAPlugin(path: string, reason: string): ChipmuxError {

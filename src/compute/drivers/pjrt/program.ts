@@ -1,4 +1,6 @@
 import { readFile } from "node:fs/promises";
+import { isDeepStrictEqual } from "node:util";
+import { ChipmuxError } from "../../../common/errors.js";
 import type { Binding, ModelSource, PinnedArgument, Program } from "../../driver.js";
 import { newArray } from "../../memory.js";
 import { specOf } from "../../shape.js";
@@ -7,9 +9,10 @@ import type { Field, Pointer } from "./abi.js";
 import { HOST_USE, type PjrtDevice, Transfer } from "./client.js";
 import { type Compiler, refusal, withExecutable } from "./compiler.js";
 import { Launch } from "./launch.js";
+import type { Layout } from "./layout.js";
 import { isProgramFile, parseProgramFile } from "./program-file.js";
 import { screenProgram } from "./screen.js";
-import { readSignature, type Signature } from "./signature.js";
+import { type Interface, readInterface } from "./signature.js";
 import { runLater, runNow, type Steps } from "./steps.js";
 
 export async function loadProgram(device: PjrtDevice, compiler: Compiler, source: ModelSource): Promise<Program> {
@@ -24,14 +27,23 @@ export async function loadProgram(device: PjrtDevice, compiler: Compiler, source
       const bare = { platform: client.platform, device: kind, executable: bytes };
       loaded = await runLater(compiler.restore(isProgramFile(bytes) ? await runLater(parseProgramFile(bytes)) : bare));
     }
-    const signature = await runLater(
-      withExecutable(plugin, loaded, (executable) => readSignature(plugin, executable, device.isHost)),
-    );
+    const signature = await runLater(withExecutable(plugin, loaded, (executable) => readInterface(plugin, executable)));
     return new PjrtProgram(device, loaded, signature);
   } catch (error) {
     if (loaded) plugin.call("LoadedExecutable_Destroy", loaded);
     throw refusal(source.name, error);
   }
+}
+
+/** Only a layout that the program has chosen is spelled out. The device's default is left to the plugin. */
+function transferOf(device: PjrtDevice, { name, dtype, shape }: ValueInfo, layout: Layout): Transfer {
+  const spec = specOf(dtype, shape);
+  if (spec.size === 0 || isDeepStrictEqual(layout, device.defaultLayout(spec))) return new Transfer(spec);
+  if (layout.tiles.length > 0 && (device.isHost || device.plugin.isForGpus)) {
+    const message = `${name} has a tiled layout, which ${device.kind} does not use`;
+    throw new ChipmuxError("UNSUPPORTED", message, "Export it without the tiling, which is meant for a TPU.");
+  }
+  return new Transfer(spec, layout);
 }
 
 /** A run cannot be stopped once it has started. */
@@ -43,14 +55,13 @@ class PjrtProgram implements Program {
   readonly #uploads: Transfer[];
   readonly #downloads: Transfer[];
 
-  constructor(device: PjrtDevice, loaded: Pointer, { inputs, outputs }: Signature) {
-    const transferOf = ({ dtype, shape }: ValueInfo) => new Transfer(specOf(dtype, shape));
+  constructor(device: PjrtDevice, loaded: Pointer, { inputs, outputs, inputLayouts, outputLayouts }: Interface) {
     this.inputs = inputs;
     this.outputs = outputs;
     this.#device = device;
     this.#loaded = loaded;
-    this.#uploads = inputs.map(transferOf);
-    this.#downloads = outputs.map(transferOf);
+    this.#uploads = inputs.map((input, index) => transferOf(device, input, inputLayouts[index] as Layout));
+    this.#downloads = outputs.map((output, index) => transferOf(device, output, outputLayouts[index] as Layout));
   }
 
   run(inputs: ModelValue[]): Promise<ModelValue[]> {

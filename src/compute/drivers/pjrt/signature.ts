@@ -3,6 +3,7 @@ import { ChipmuxError } from "../../../common/errors.js";
 import type { DType } from "../../dtype.js";
 import type { ValueInfo } from "../../values.js";
 import { type Pointer, PRIMITIVE_TYPES, STRUCT_SIZES, Struct } from "./abi.js";
+import { type Layout, rowMajor } from "./layout.js";
 import type { Plugin } from "./plugin.js";
 import type { Steps } from "./steps.js";
 
@@ -13,7 +14,8 @@ const MODULE_IN_CONFIG = 1;
 const PROGRAM_SHAPE = 4;
 const [PARAMETERS, RESULT] = [1, 2];
 const [ELEMENT_TYPE, DIMENSIONS, TUPLE_SHAPES, LAYOUT, DYNAMIC_DIMENSIONS] = [2, 3, 4, 5, 6];
-const MINOR_TO_MAJOR = 1;
+const [MINOR_TO_MAJOR, TILES] = [1, 6];
+const TILE_DIMENSIONS = 1;
 const TUPLE = 13;
 
 export interface Signature {
@@ -21,8 +23,18 @@ export interface Signature {
   outputs: ValueInfo[];
 }
 
-/** @param needsRowMajor The device reads and writes host memory as it is, and so cannot make up for another layout. */
-export function* readSignature(plugin: Plugin, executable: Pointer, needsRowMajor: boolean): Steps<Signature> {
+/** What an executable takes and gives, and how it expects each of those to lie in the device's memory. */
+export interface Interface extends Signature {
+  inputLayouts: Layout[];
+  outputLayouts: Layout[];
+}
+
+export function* readSignature(plugin: Plugin, executable: Pointer, _unused?: false): Steps<Signature> {
+  const { inputs, outputs } = yield* readInterface(plugin, executable);
+  return { inputs, outputs };
+}
+
+export function* readInterface(plugin: Plugin, executable: Pointer): Steps<Interface> {
   const sizing = new Struct(STRUCT_SIZES.Program);
   yield* plugin.slowCall("Executable_OptimizedProgram", executable, sizing);
   const bytes = new Uint8Array(sizing.number(1));
@@ -34,12 +46,12 @@ export function* readSignature(plugin: Plugin, executable: Pointer, needsRowMajo
   const [result] = shape ? messages(shape, RESULT) : [];
   if (!shape || !result) throw unsupported("the plugin does not tell its inputs and outputs");
   const results = numbers(result, ELEMENT_TYPE)[0] === TUPLE ? messages(result, TUPLE_SHAPES) : [result];
-  if (needsRowMajor && ![...messages(shape, PARAMETERS), ...results].every(isRowMajor)) {
-    throw unsupported("it asks for an input or an output in a layout that is not row-major");
-  }
+  const parameters = messages(shape, PARAMETERS);
   return {
-    inputs: messages(shape, PARAMETERS).map((parameter, index) => describeValue(`input${index}`, parameter)),
+    inputs: parameters.map((parameter, index) => describeValue(`input${index}`, parameter)),
     outputs: results.map((each, index) => describeValue(`output${index}`, each)),
+    inputLayouts: parameters.map(layoutOf),
+    outputLayouts: results.map(layoutOf),
   };
 }
 
@@ -51,9 +63,11 @@ function describeValue(name: string, shape: Uint8Array): ValueInfo {
   return { name, dtype, shape: numbers(shape, DIMENSIONS) };
 }
 
-function isRowMajor(shape: Uint8Array): boolean {
-  const minorToMajor = messages(shape, LAYOUT).flatMap((layout) => numbers(layout, MINOR_TO_MAJOR));
-  return minorToMajor.every((axis, position) => axis === minorToMajor.length - 1 - position);
+function layoutOf(shape: Uint8Array): Layout {
+  const [layout] = messages(shape, LAYOUT);
+  if (!layout) return rowMajor(numbers(shape, DIMENSIONS).length);
+  const tiles = messages(layout, TILES).map((tile) => numbers(tile, TILE_DIMENSIONS));
+  return { minorToMajor: numbers(layout, MINOR_TO_MAJOR), tiles };
 }
 
 function messages(message: Uint8Array, wanted: number): Uint8Array[] {

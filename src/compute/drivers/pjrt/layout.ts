@@ -1,0 +1,36 @@
+import { range } from "../../../common/collections.js";
+import { STRUCT_SIZES, Struct } from "./abi.js";
+
+/** How an array's elements are arranged in memory. */
+export interface Layout {
+  /** The axes, from the one whose index varies fastest. */
+  minorToMajor: number[];
+  /** The blocks that a TPU cuts it into, each within the one before. */
+  tiles: number[][];
+}
+
+export function rowMajor(rank: number): Layout {
+  return { minorToMajor: range(rank).reverse(), tiles: [] };
+}
+
+/** From XLA's notation, such as `{1,0:T(8,128)(2,1)}`. */
+export function parseLayout(text: string): Layout {
+  const [axes = "", details = ""] = text.split(":");
+  const integersIn = (part: string) => (part.match(/\d+/g) ?? []).map(Number);
+  const tiles = details.match(/(?<=T(\([^)]*\))*)\([^)]*\)/g) ?? [];
+  return { minorToMajor: integersIn(axes), tiles: tiles.map(integersIn) };
+}
+
+/** A `PJRT_Buffer_MemoryLayout`. */
+export function encodeLayout({ minorToMajor, tiles }: Layout): Struct {
+  const words = (values: number[]) => BigInt64Array.from(values, BigInt);
+  return new Struct(STRUCT_SIZES.MemoryLayout, [
+    STRUCT_SIZES.TiledLayout,
+    0,
+    words(minorToMajor),
+    minorToMajor.length,
+    words(tiles.flat()),
+    words(tiles.map(({ length }) => length)),
+    tiles.length,
+  ]);
+}

@@ -7,6 +7,7 @@ import { FUNCTIONS } from "../../src/compute/drivers/pjrt/abi.js";
 import { Accelerator, jit, Model, scope } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 import { CHIPMUX, installation, simulate } from "../support/host.js";
+import { copyInLayout, LAYOUT_CASES } from "./layouts.js";
 import { expectSameAsJax, exportNetworks, NETWORKS, runJax } from "./networks.js";
 import { offline, PROGRAM_CACHE, peer, xlaCpu } from "./peers.js";
 
@@ -58,9 +59,21 @@ test("every function that we call is where the plugin's header has it, and is gi
 });
 
 describe("models", () => {
-  test.each(NETWORKS.flatMap((name) => [`${name}.mlir`, `${name}.mlirbc`]))("%s gives what JAX gives", async (file) => {
-    using model = await launch(readFileSync(`${folder}/${file}`));
-    await expectSameAsJax(model, device, folder, file.split(".")[0] as string, 1e-5);
+  test.each([...NETWORKS, "own_layouts"].flatMap((name) => [`${name}.mlir`, `${name}.mlirbc`]))(
+    "%s gives what JAX gives",
+    async (file) => {
+      using model = await launch(readFileSync(`${folder}/${file}`));
+      await expectSameAsJax(model, device, folder, file.split(".")[0] as string, 1e-5);
+    },
+  );
+
+  test.each(LAYOUT_CASES)("%j in layout %j, of %s, is taken and given in row-major order", async (...args) => {
+    const { text, input, outputs } = copyInLayout(...args);
+    // The second comes from the cache.
+    for (const _ of range(2)) {
+      using model = await launch(Buffer.from(text));
+      expect(model.inferSync(input).map(({ data }) => data.join())).toEqual(outputs);
+    }
   });
 
   test("a program that would reuse its input's memory leaves the caller's alone", async () => {
@@ -94,7 +107,8 @@ describe("models", () => {
       `func.func @${name}() { func.call @${callee}() : () -> ()\n return }\n`;
     await expectError(() => launch(Buffer.from(calling("main", "f") + calling("f", "main"))), "BAD_MODEL", /recursive/);
     await expectError(() => launch("symbolic.mlir"), "BAD_MODEL", /dynamic_broadcast_in_dim/);
-    await expectError(() => launch("column_major.mlir"), "UNSUPPORTED", /not row-major/);
+    const tiled = Buffer.from(copyInLayout([2, 4], [0, 1]).text.replaceAll("{0,1}", "{0,1:T(2,2)}"));
+    await expectError(() => launch(tiled), "UNSUPPORTED", /input0 has a tiled layout/);
     for (const form of ["mlir", "mlirbc"])
       await expectError(() => launch(`collective.${form}`), "UNSUPPORTED", /all_reduce/);
     await expectError(() => launch("complex.mlir"), "UNSUPPORTED", /output0/);

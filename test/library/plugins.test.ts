@@ -1,4 +1,5 @@
 import { cpSync, readdirSync, readFileSync, rmSync, truncateSync, utimesSync } from "node:fs";
+import { PbfWriter } from "pbf";
 import { describe, expect, test } from "vitest";
 import { DiskCache } from "../../src/compute/drivers/pjrt/disk-cache.js";
 import { formatProgramFile, parseProgramFile } from "../../src/compute/drivers/pjrt/program-file.js";
@@ -149,7 +150,7 @@ describe("a TPU", () => {
   });
 });
 
-test("a GPU is found by its PCI address, reserves no memory, and is released with its last Accelerator", async () => {
+test("a GPU is found by its PCI address, reserves no memory, and is leased until the process ends", async () => {
   const host = simulate("cpu");
   addGpus(host, 2);
   const env = {
@@ -158,16 +159,21 @@ test("a GPU is found by its PCI address, reserves no memory, and is released wit
     PLUGIN_PLATFORM: "cuda",
     CUDA_ORDER: "0000:ff:00.0,0000:ee:00.0,0000:a1:00.0",
   };
-  const script = `const [a, b] = [open("cuda:1"), open(1)]; a.dispose(); await states(); b.dispose(); await states(); open(0)`;
+  const started = "start chips=all preallocate=0 memory_fraction=0.95 visible_devices=2";
+  const script = `const [a, b] = [open("cuda:1"), open(1)]; a.dispose(); await states(); b.dispose(); await states();
+    open(1); open(0)`;
   expect(await linesOf(host, script, env)).toEqual([
-    "start chips=all preallocate=0 visible_devices=2",
-    "cuda:1 chip 0",
-    "cuda:1 chip 0",
+    started,
+    "cuda:1 chip 2",
+    "cuda:1 chip 2",
     "free,leased",
     "stop",
-    "free,free",
+    "free,leased",
+    started,
+    "cuda:1 chip 2",
     expect.stringMatching(/^DEVICE_UNUSABLE cuda:0 cannot be reached.*CUDA_VISIBLE_DEVICES/),
   ]);
+  expect((await host.ls({ env })).devices.map(({ state }) => state)).toEqual(["free", "free"]);
 });
 
 test("a number counts the GPUs that CUDA shows to this process", async () => {
@@ -177,7 +183,7 @@ test("a number counts the GPUs that CUDA shows to this process", async () => {
     ...NVML_STAND_IN,
     CHIPMUX_CUDA_PLUGIN: PLUGIN,
     PLUGIN_PLATFORM: "cuda",
-    CUDA_ORDER: "0000:a1:00.0,0000:a2:00.0",
+    CUDA_ORDER: "0000:a0:00.0,0000:a1:00.0,0000:a2:00.0",
   };
   const opened = async (script: string, more = {}) =>
     (await linesOf(host, script, { ...env, ...more })).filter((line) => !/^(start|stop)/.test(line));
@@ -189,7 +195,43 @@ test("a number counts the GPUs that CUDA shows to this process", async () => {
   expect(await opened("open(0)", await host.jobEnv("--devices cuda:2", { env }))).toEqual(["cuda:2 chip 0"]);
   // As in a container that was not given the first.
   rmSync(`${host.root}/dev/nvidia3`);
-  expect(await opened("open()")).toEqual(["cuda:1 chip 0"]);
+  expect(await opened("open()", { CUDA_ORDER: "0000:a1:00.0,0000:a2:00.0" })).toEqual(["cuda:1 chip 0"]);
+});
+
+/** The HloModuleProto of a function from a float32[4,3] in this layout to a float32. */
+function hloTaking(minorToMajor: number[], tiles: number[][]): Uint8Array {
+  const out = new PbfWriter();
+  const message = (field: number, write: () => void) => out.writeMessage(field, write, undefined);
+  const float32 = () => out.writeVarintField(2, 11);
+  message(4, () => {
+    message(1, () => {
+      float32();
+      out.writePackedVarint(3, [4, 3]);
+      message(5, () => {
+        out.writePackedVarint(1, minorToMajor);
+        for (const tile of tiles) message(6, () => out.writePackedVarint(1, tile));
+      });
+    });
+    message(2, float32);
+  });
+  return out.finish();
+}
+
+test("an input for a TPU is left to the default layout, which may be any, unless the program has another", async () => {
+  const host = simulate("v5e-1");
+  const script = `const model = await Model.load(Buffer.from("module {}")); await model.launch(new Accelerator());
+    await model.infer(new Float32Array(12)).catch(({ message }) => say(message));`;
+  const tiles = [
+    [8, 128],
+    [2, 1],
+  ];
+  const uploadedFor = async (hlo: Uint8Array) => {
+    const plugin = { PLUGIN_HLO: host.write("hlo", hlo), PLUGIN_LAYOUT: "{0,1:T(8,128)(2,1)E(32)}" };
+    return (await linesOf(host, script, { ...TPU, ...plugin, CHIPMUX_CACHE_DIR: "cache" })).at(-1);
+  };
+  expect(await uploadedFor(hloTaking([0, 1], tiles))).toBe("the default layout");
+  expect(await uploadedFor(hloTaking([1, 0], tiles))).toBe("axes 1,0 tile 8,128 tile 2,1");
+  expect(await uploadedFor(hloTaking([0, 1], [[1, 128]]))).toBe("axes 0,1 tile 1,128");
 });
 
 describe("compiled programs on disk", () => {

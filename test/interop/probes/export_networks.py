@@ -60,6 +60,10 @@ def floats(shape: Any, sharding: Any = None) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, jnp.float32, sharding=sharding)
 
 
+def laid_out(*major_to_minor: int) -> Format:
+    return Format(Layout(major_to_minor), jax.sharding.SingleDeviceSharding(jax.devices()[0]))
+
+
 jax.config.update("jax_num_cpu_devices", 4)
 save("mlp", mlp, random(4, 32), random(32, 64), random(64, 10))
 save("convnet", convnet, random(2, 16, 16, 3))
@@ -68,8 +72,14 @@ save("donating", lambda x: x * 2, random(64, 64), donate_argnums=0)
 save("large", lambda x: jnp.tanh(x @ x.T) @ x, floats((80_000, 40_000)))
 save("symbolic", lambda x: x * 2, floats(jax.export.symbolic_shape("n, 4")))
 save("complex", jnp.fft.fft, floats((8,)))
-column_major = Format(Layout((1, 0)), jax.sharding.SingleDeviceSharding(jax.devices()[0]))
-save("column_major", lambda x: x + 1, floats((2, 3)), out_shardings=column_major)
+# The layouts are such that the transposition moves nothing, and so needs no kernel.
+save(
+    "own_layouts",
+    lambda x: x.transpose(1, 2, 0),
+    random(2, 3, 4),
+    in_shardings=laid_out(2, 0, 1),
+    out_shardings=laid_out(1, 2, 0),
+)
 by_rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ["rows"]), jax.P("rows"))
 save("sharded", lambda x: x.sum(0), floats((8, 4), by_rows))
 total = jax.shard_map(

@@ -62,6 +62,7 @@ const ENTRIES = {
   ReleaseThreadingOptions: [122, "p", "void"],
   GetStringTensorElementLength: [127, "pzp"],
   GetStringTensorElement: [128, "pzzp"],
+  AddSessionConfigEntry: [130, "pss"],
   RunWithBinding: [133, "ppp"],
   CreateIoBinding: [134, "pp"],
   ReleaseIoBinding: [135, "p", "void"],

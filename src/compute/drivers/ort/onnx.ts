@@ -34,9 +34,10 @@ export const ELEMENT_TYPES: Record<DType, number> = {
 const IR_VERSION = 10;
 const OPSETS = { "": 21, "com.microsoft": 1 };
 const INT_ATTRIBUTE = 2;
+const TENSOR_ATTRIBUTE = 4;
 const INTS_ATTRIBUTE = 7;
 
-export type Attributes = Record<string, number | readonly number[]>;
+export type Attributes = Record<string, number | readonly number[] | HostArray>;
 
 export interface OnnxValue {
   name: string;
@@ -65,25 +66,6 @@ export function encodeOnnx(graph: OnnxGraph): Uint8Array {
   const out = new PbfWriter();
   const message = (field: number, write: () => void) => out.writeMessage(field, write, undefined);
 
-  const writeNode = ({ op, domain, inputs, output, attributes = {} }: OnnxNode) => {
-    for (const input of inputs) out.writeStringField(1, input);
-    out.writeStringField(2, output);
-    out.writeStringField(4, op);
-    for (const [name, value] of Object.entries(attributes)) message(5, () => writeAttribute(name, value));
-    if (domain) out.writeStringField(7, domain);
-  };
-  const writeAttribute = (name: string, value: Attributes[string]) => {
-    out.writeStringField(1, name);
-    if (typeof value === "number") out.writeVarintField(3, value);
-    else for (const item of value) out.writeVarintField(8, item);
-    out.writeVarintField(20, typeof value === "number" ? INT_ATTRIBUTE : INTS_ATTRIBUTE);
-  };
-  const writeWeight = (name: string, { dtype, shape, data }: HostArray) => {
-    for (const size of shape) out.writeVarintField(1, size);
-    out.writeVarintField(2, ELEMENT_TYPES[dtype]);
-    out.writeStringField(8, name);
-    out.writeBytesField(9, bytesOf(data));
-  };
   const writeValue = ({ name, dtype, shape }: OnnxValue) => {
     out.writeStringField(1, name);
     if (dtype) message(2, () => message(1, () => writeTensorType(dtype, shape)));
@@ -97,9 +79,9 @@ export function encodeOnnx(graph: OnnxGraph): Uint8Array {
 
   out.writeVarintField(1, IR_VERSION);
   message(7, () => {
-    for (const node of graph.nodes) message(1, () => writeNode(node));
+    for (const node of graph.nodes) message(1, () => writeNode(out, node));
     out.writeStringField(2, "chipmux");
-    for (const [name, weight] of Object.entries(graph.weights ?? {})) message(5, () => writeWeight(name, weight));
+    for (const [name, weight] of Object.entries(graph.weights ?? {})) message(5, () => writeWeight(out, name, weight));
     for (const input of graph.inputs) message(11, () => writeValue(input));
     for (const output of graph.outputs) message(12, () => writeValue(output));
   });
@@ -110,4 +92,41 @@ export function encodeOnnx(graph: OnnxGraph): Uint8Array {
     });
   }
   return out.finish();
+}
+
+export function encodeNode(node: OnnxNode): Uint8Array {
+  const out = new PbfWriter();
+  writeNode(out, node);
+  return out.finish();
+}
+
+function writeNode(out: PbfWriter, { op, domain, inputs, output, attributes = {} }: OnnxNode): void {
+  for (const input of inputs) out.writeStringField(1, input);
+  out.writeStringField(2, output);
+  out.writeStringField(4, op);
+  for (const [name, value] of Object.entries(attributes)) {
+    out.writeMessage(5, () => writeAttribute(out, name, value), undefined);
+  }
+  if (domain) out.writeStringField(7, domain);
+}
+
+function writeAttribute(out: PbfWriter, name: string, value: Attributes[string]): void {
+  out.writeStringField(1, name);
+  if (typeof value === "number") {
+    out.writeVarintField(3, value);
+    out.writeVarintField(20, INT_ATTRIBUTE);
+  } else if ("data" in value) {
+    out.writeMessage(5, () => writeWeight(out, name, value), undefined);
+    out.writeVarintField(20, TENSOR_ATTRIBUTE);
+  } else {
+    for (const item of value) out.writeVarintField(8, item);
+    out.writeVarintField(20, INTS_ATTRIBUTE);
+  }
+}
+
+function writeWeight(out: PbfWriter, name: string, { dtype, shape, data }: HostArray): void {
+  for (const size of shape) out.writeVarintField(1, size);
+  out.writeVarintField(2, ELEMENT_TYPES[dtype]);
+  out.writeStringField(8, name);
+  out.writeBytesField(9, bytesOf(data));
 }

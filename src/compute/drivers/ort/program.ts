@@ -1,4 +1,3 @@
-import { ChipmuxError } from "../../../common/errors.js";
 import { libc, offThread } from "../../../host/native.js";
 import type { Binding, ModelSource, PinnedArgument, Program } from "../../driver.js";
 import { byteLengthOf } from "../../dtype.js";
@@ -6,6 +5,7 @@ import { newArray } from "../../memory.js";
 import { type Spec, shapeMismatch, specOf } from "../../shape.js";
 import type { ModelValue, ValueInfo } from "../../values.js";
 import type { Ort, Pointer, Status } from "./api.js";
+import { closeSession, openSession } from "./model-session.js";
 import { encodeNames, runOffThread } from "./session.js";
 import { readSignature } from "./signature.js";
 import { MEMCPY, type PendingCopy, readValue, wrapMemory, wrapValue } from "./values.js";
@@ -14,29 +14,13 @@ import { MEMCPY, type PendingCopy, readValue, wrapMemory, wrapValue } from "./va
 const LARGE_COPY_BYTES = 256 * 1024;
 
 export async function loadProgram(ort: Ort, source: ModelSource, threads: number | undefined): Promise<Program> {
-  const { api, env } = ort;
-  const options = ort.get(api.CreateSessionOptions);
-  const created = new BigUint64Array(1);
+  const session = await openSession(ort, source, threads);
   try {
-    ort.check(threads ? api.SetIntraOpNumThreads(options, threads) : api.DisablePerSessionThreads(options));
-    const status = await ("path" in source
-      ? offThread<Status>(api.CreateSession, env, source.path, options, created)
-      : offThread<Status>(api.CreateSessionFromArray, env, source.bytes, source.bytes.length, options, created));
-    if (status) throw refusal(source, ort.errorOf(status));
-    return new OrtProgram(ort, created[0] as Pointer);
+    return new OrtProgram(ort, session);
   } catch (error) {
-    if (created[0]) api.ReleaseSession(created[0]);
+    closeSession(ort, session);
     throw error;
-  } finally {
-    api.ReleaseSessionOptions(options);
   }
-}
-
-function refusal({ name }: ModelSource, { code, message, fix, cause }: ChipmuxError): ChipmuxError {
-  const text = `ONNX Runtime cannot load ${name}: ${message}`;
-  if (code === "UNSUPPORTED") return new ChipmuxError(code, text, fix, { cause });
-  const advice = "Download or export it again. A model with external weights must be loaded by path, beside them.";
-  return new ChipmuxError("BAD_MODEL", text, advice, { cause });
 }
 
 /** The OrtValues of one `Run`. */
@@ -190,7 +174,7 @@ class OrtProgram implements Program {
   }
 
   free(): void {
-    this.#ort.api.ReleaseSession(this.#session);
+    closeSession(this.#ort, this.#session);
   }
 }
 

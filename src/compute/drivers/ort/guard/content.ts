@@ -1,0 +1,43 @@
+import { constants, open } from "node:fs/promises";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { ModelSource } from "../../../driver.js";
+
+/** The most that is copied in one turn of the event loop. */
+const CHUNK_BYTES = 4 * 1024 * 1024;
+
+/** A model's bytes, wherever they are. */
+export interface Content {
+  size: number;
+  /** Fills `target` with the bytes from `position` on. The event loop turns meanwhile. */
+  copyTo(target: Uint8Array, position: number): Promise<void>;
+}
+
+export function contentOf(bytes: Uint8Array): Content {
+  return {
+    size: bytes.length,
+    async copyTo(target, position) {
+      const wanted = bytes.subarray(position, position + target.length);
+      for (let done = 0; done < wanted.length; done += CHUNK_BYTES) {
+        await nextTurn();
+        target.set(wanted.subarray(done, done + CHUNK_BYTES), done);
+      }
+    },
+  };
+}
+
+export async function withContent<T>(source: ModelSource, use: (content: Content) => Promise<T>): Promise<T> {
+  if ("bytes" in source) return use(contentOf(source.bytes));
+  const file = await open(source.path, constants.O_RDONLY | constants.O_NONBLOCK);
+  const copyTo: Content["copyTo"] = async (target, position) => {
+    for (let done = 0; done < target.length; ) {
+      const { bytesRead } = await file.read(target, done, target.length - done, position + done);
+      if (bytesRead === 0) throw new Error("it was cut short while being read");
+      done += bytesRead;
+    }
+  };
+  try {
+    return await use({ size: (await file.stat()).size, copyTo });
+  } finally {
+    await file.close();
+  }
+}

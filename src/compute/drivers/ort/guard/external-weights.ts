@@ -1,0 +1,42 @@
+import { realpath } from "node:fs/promises";
+import { dirname, join, relative } from "node:path";
+import { PbfWriter } from "pbf";
+import type { Graph, ModelOutline, Setting } from "./outline.js";
+import type { Span } from "./protobuf.js";
+
+/**
+ * The folder in which a copy of the model at `path` finds its external weights.
+ *
+ * The runtime refuses a link that leads out of that folder. Given a path, it makes an exception for a model that is a link
+ * to the same place, as in Hugging Face's cache. A copy has no path, so there it has to name the files behind the links.
+ * @param replacements Receives the new names.
+ */
+export async function locateWeights(
+  model: ModelOutline,
+  path: string,
+  replacements: Map<Span, Uint8Array[]>,
+): Promise<string> {
+  const [folder, realFolder] = [await realpath(dirname(path)), dirname(await realpath(path))];
+  if (folder === realFolder) return folder;
+  const locations = [model.graph ?? {}, ...(model.functions ?? [])].flatMap(locationsIn);
+  const realNames = new Map<string | undefined, string>();
+  for (const name of new Set(locations.map(({ value }) => value))) {
+    const realName = relative(realFolder, await realpath(join(folder, name ?? "")).catch(() => "/"));
+    if (realName.startsWith("..")) return folder;
+    realNames.set(name, realName);
+  }
+  for (const { span, value } of locations) {
+    const out = new PbfWriter();
+    out.writeStringField(1, "location");
+    out.writeStringField(2, realNames.get(value) as string);
+    replacements.set(span, [out.finish()]);
+  }
+  return realFolder;
+}
+
+function locationsIn({ nodes = [], weights = [] }: Pick<Graph, "nodes" | "weights">): Setting[] {
+  const attributes = nodes.flatMap((node) => node.attributes ?? []);
+  const own = [...weights, ...attributes.map(({ tensor }) => tensor)].flatMap((weight) => weight?.storage ?? []);
+  const inner = attributes.flatMap(({ graph }) => (graph ? locationsIn(graph) : []));
+  return [...own.filter(({ key }) => key === "location"), ...inner];
+}

@@ -1,0 +1,60 @@
+import { ELEMENT_TYPES } from "../onnx.js";
+import type { Content } from "./content.js";
+import type { Facts, Kind } from "./facts.js";
+import { attributeOf, type ModelOutline, type Node, type Weight } from "./outline.js";
+import { walk } from "./walk.js";
+
+const CHUNK_BYTES = 256 * 1024;
+/** A multiple of every element's size, and longer than a varint. */
+const OVERLAP_BYTES = 16;
+const MINUS_ONE_AS_VARINT = Buffer.from("ffffffffffffffffff01", "hex");
+
+/** `any` where the type is not known, or differs from one call of a function to another. */
+export type DividedType = Exclude<Kind, "other"> | "any";
+
+/** The nodes that may divide an int32 or int64 by -1. */
+export async function findHazards(model: ModelOutline, content: Content): Promise<Map<Node, DividedType>> {
+  const divisions = new Map<Node, { kinds: Set<Kind | undefined>; divisors: Set<Facts["origin"]> }>();
+  await walk(model, (node, [, divisor], [result]) => {
+    if (!divisor || !result || !usesIntegerDivision(node)) return;
+    const seen = divisions.get(node) ?? { kinds: new Set(), divisors: new Set() };
+    divisions.set(node, seen);
+    seen.kinds.add(result.kind);
+    if (result.kind !== "other" && divisor.origin !== "sizes") seen.divisors.add(divisor.origin);
+  });
+
+  const hazards = new Map<Node, DividedType>();
+  const searched = new Map<Weight, boolean>();
+  for (const [node, { kinds, divisors }] of divisions) {
+    for (const divisor of divisors as Set<Weight | undefined>) {
+      if (divisor && !searched.has(divisor)) searched.set(divisor, await mayHoldMinusOne(divisor, content));
+      if (divisor && !searched.get(divisor)) continue;
+      const [kind = "any"] = kinds.size === 1 ? kinds : [];
+      hazards.set(node, kind as DividedType);
+    }
+  }
+  return hazards;
+}
+
+function usesIntegerDivision(node: Node): boolean {
+  // With `fmod`, even integers are divided as floats.
+  const fmod = attributeOf(node, "fmod");
+  return node.op === "Div" || (node.op === "Mod" && (fmod?.integer !== 1 || fmod.reference !== undefined));
+}
+
+async function mayHoldMinusOne({ span, raw, elementType, isExternal }: Weight, content: Content): Promise<boolean> {
+  if (isExternal) return true;
+  const { start, end } = raw ?? span;
+  const buffer = new ArrayBuffer(Math.min(CHUNK_BYTES, end - start));
+  for (let position = start; position < end; position += CHUNK_BYTES - OVERLAP_BYTES) {
+    const chunk = Buffer.from(buffer, 0, Math.min(CHUNK_BYTES, end - position));
+    await content.copyTo(chunk, position);
+    const found = !raw
+      ? chunk.includes(MINUS_ONE_AS_VARINT)
+      : elementType === ELEMENT_TYPES.int32
+        ? new Int32Array(buffer, 0, chunk.length >> 2).includes(-1)
+        : new BigInt64Array(buffer, 0, chunk.length >> 3).includes(-1n);
+    if (found) return true;
+  }
+  return false;
+}

@@ -15,7 +15,7 @@ import type { HostArray, ModelValue, ValueInfo } from "../values.js";
 import { isByName, parseInputs } from "./arguments.js";
 import { type LaunchOptions, parseLaunchOptions } from "./launch-options.js";
 import { LaunchedModel } from "./launched.js";
-import { MODEL_FORMATS, readSource } from "./source.js";
+import { discardSource, MODEL_FORMATS, readSource } from "./source.js";
 
 export type { LaunchOptions };
 
@@ -68,12 +68,16 @@ export class Model implements Disposable {
     if (this.#launching && this.#launching.context !== context) {
       throw usageError("the model has been launched on another Accelerator", "Load it once for each.");
     }
+    const source = this.#source;
     this.#launching ??= { context, done: this.#launch(context, checked) };
     try {
       await this.#launching.done;
     } catch (error) {
       this.#launching = undefined;
       throw error;
+    } finally {
+      // After a failure it is kept, for another attempt.
+      if (!this.#source) discardSource(source);
     }
   }
 
@@ -175,6 +179,7 @@ export class Model implements Disposable {
   /** Calls that have been made still finish. Harmless to call again. */
   dispose(): void {
     this.#disposed = true;
+    if (!this.#launching) discardSource(this.#source);
     this.#source = undefined;
     this.#ballast.pop();
     this.#launched?.dispose();

@@ -4,6 +4,7 @@ import { fileURLToPath } from "node:url";
 import { isAnyArrayBuffer } from "node:util/types";
 import { PbfReader } from "pbf";
 import { ChipmuxError, errnoOf, messageOf, orUndefined, usageError } from "../../common/errors.js";
+import { discardArray } from "../../host/free-memory.js";
 import { describe } from "../describe.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
 import { PROGRAM_FILE_START } from "../drivers/pjrt/program-file.js";
@@ -65,6 +66,11 @@ export async function readSource(given: unknown, format: ModelFormat | undefined
     const reason = errnoOf(error) === "ENOENT" ? "there is no such file" : messageOf(error);
     throw new ChipmuxError("BAD_FILE", `cannot read the model ${name}: ${reason}`, "Check the path.", { cause: error });
   }
+}
+
+/** Nothing may read the source from then on. */
+export function discardSource(source: ModelSource | undefined): void {
+  if (source && "bytes" in source) discardArray(source.bytes);
 }
 
 async function checkFormat(name: string, content: Content, named: ModelFormat | undefined): Promise<ModelFormat> {

@@ -1,5 +1,10 @@
 import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { contentOf } from "../../src/compute/drivers/ort/guard/content.js";
+import { kindOf } from "../../src/compute/drivers/ort/guard/facts.js";
+import { readOutline } from "../../src/compute/drivers/ort/guard/outline.js";
+import { walk } from "../../src/compute/drivers/ort/guard/walk.js";
 import { ELEMENT_TYPES } from "../../src/compute/drivers/ort/onnx.js";
 import { arrayTypeOf } from "../../src/compute/dtype.js";
 import { Accelerator, ChipmuxError, type DType, type HostArray, Model, type ModelInput } from "../../src/index.js";
@@ -86,17 +91,43 @@ async function causeOfFailure({ path, inputs, outputs }: Case): Promise<string |
   }
 }
 
-test("ONNX's backend node cases pass, unless they fail in ONNX Runtime itself", async () => {
+let cached: Case[] | undefined;
+
+function backendCases(): Case[] {
+  if (cached) return cached;
   const [file, ...args] = offline(peer("compute"), probe("onnx_cases"));
   const lines = execFileSync(file, args, {
     env: { ...process.env, ORT_DISABLE_TELEMETRY: "1" },
     encoding: "utf8",
     maxBuffer: 2 ** 29,
   });
-  const cases: Case[] = lines
+  cached = lines
     .trim()
     .split("\n")
     .map((line) => JSON.parse(line));
+  return cached;
+}
+
+test("the guard on divisions infers no type but the one that each case declares", async () => {
+  const wrong: string[] = [];
+  let known = 0;
+  for (const { name, path } of backendCases()) {
+    const { graph = {}, ...rest } = await readOutline(contentOf(readFileSync(path)));
+    const declared = new Map(graph.outputs?.map(({ name, type }) => [name, kindOf(type?.tensor?.elementType)]));
+    await walk({ ...rest, graph: { ...graph, outputs: [], values: [] } }, (node, _, outputs) => {
+      for (const [index, { kind }] of outputs.entries()) {
+        const expected = declared.get(node.outputs?.[index]);
+        if (kind && kind === expected) known++;
+        else if (kind && expected) wrong.push(`${name}: ${node.op} gives ${expected}, not ${kind}`);
+      }
+    });
+  }
+  expect(wrong).toEqual([]);
+  expect(known).toBeGreaterThan(1900);
+});
+
+test("ONNX's backend node cases pass, unless they fail in ONNX Runtime itself", async () => {
+  const cases = backendCases();
   const failures: (Case & { cause: string })[] = [];
   for (const each of cases) {
     const cause = await causeOfFailure(each);

@@ -54,17 +54,13 @@ export async function readMessage<T extends Message>(content: Content, schema: S
       const tagAt = end;
       if (Math.min(tagAt + LONGEST_HEADER, parent.end) > windowEnd) await moveWindow(tagAt, tagAt);
       reader.pos = tagAt - windowStart;
-      const tag = reader.readVarint();
-      const [field, wireType] = [tag >>> 3, tag & 7];
-      let value: unknown;
-      let length = 0;
-      if (wireType === LENGTH_DELIMITED) length = reader.readVarint();
-      else if (wireType === VARINT) value = reader.readVarint(true);
-      else reader.skip(tag);
+      const header = readHeader(reader);
       const start = windowStart + reader.pos;
-      end = start + length;
-      if (field === 0 || end > parent.end) throw new Error(`it is damaged at byte ${tagAt}`);
+      end = start + (header?.length ?? 0);
+      if (!header?.field || end > parent.end) throw new Error(`it is damaged at byte ${tagAt}`);
 
+      const { field, wireType } = header;
+      let value: unknown = header.value;
       const wanted = fields[field];
       if (!wanted || wireType !== (wanted[1] === "number" ? VARINT : LENGTH_DELIMITED)) continue;
       if (++kept > MOST_FIELDS_KEPT) throw new Error("it has too many parts");
@@ -89,6 +85,20 @@ export async function readMessage<T extends Message>(content: Content, schema: S
   return (await readInto({}, { field: 0, tagAt: 0, start: 0, end: content.size }, schema, 0)) as T;
 }
 
+/** Reads up to the value of a length-delimited field, and past that of any other. Undefined if it makes no sense. */
+function readHeader(reader: PbfReader) {
+  try {
+    const tag = reader.readVarint();
+    const header = { field: tag >>> 3, wireType: tag & 7, length: 0, value: 0 };
+    if (header.wireType === LENGTH_DELIMITED) header.length = reader.readVarint();
+    else if (header.wireType === VARINT) header.value = reader.readVarint(true);
+    else reader.skip(tag);
+    return header;
+  } catch {
+    return undefined;
+  }
+}
+
 /** The encoded fields of a message, but for those with this number. */
 export function fieldsExcept(message: Uint8Array, field: number): Uint8Array[] {
   const reader = new PbfReader(message);
@@ -102,7 +112,7 @@ export function fieldsExcept(message: Uint8Array, field: number): Uint8Array[] {
   return others;
 }
 
-function header(field: number, length: number): Uint8Array {
+function encodeHeader(field: number, length: number): Uint8Array {
   const out = new PbfWriter();
   out.writeTag(field, LENGTH_DELIMITED);
   out.writeVarint(length);
@@ -121,11 +131,11 @@ export async function replaceEntries(content: Content, replacements: Map<Span, U
     size += added;
   };
   for (const [span, entries] of replacements) {
-    edit(span, span.end, Buffer.concat(entries.flatMap((entry) => [header(span.field, entry.length), entry])));
+    edit(span, span.end, Buffer.concat(entries.flatMap((entry) => [encodeHeader(span.field, entry.length), entry])));
   }
   // From the inside out, since a longer length may itself take another byte.
   for (const span of [...growth.keys()].sort((a, b) => b.start - a.start)) {
-    edit(span, span.start, header(span.field, span.end - span.start + (growth.get(span) as number)));
+    edit(span, span.start, encodeHeader(span.field, span.end - span.start + (growth.get(span) as number)));
   }
 
   const copy = new Uint8Array(size);

@@ -105,13 +105,24 @@ export interface Models {
 
 export interface Program {
   inputs: ValueInfo[];
+  /** Inputs with a default. The list for a run may go on with a value for each, where null keeps the default. */
+  overridableInputs?: ValueInfo[];
   outputs: ValueInfo[];
+  /** An input that is declared as a scalar is safe to run with any shape. */
+  scalarsTakeAnyShape?: true;
   placement?: Placement;
   /** Nobody else can reach the inputs during the call. It may give up early once `signal` aborts. */
   run(inputs: ModelValue[], signal?: AbortSignal): Promise<ModelValue[]>;
   runSync(inputs: ModelValue[]): ModelValue[];
-  /** Does beforehand whatever need not be done for each run on this memory. */
-  bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding;
+  /**
+   * Does beforehand whatever need not be done for each run on this memory.
+   * @param overridden Those of `overridableInputs` whose memory follows in `inputs`.
+   */
+  bind(
+    inputs: readonly PinnedArgument[],
+    outputs: readonly PinnedArgument[],
+    overridden?: readonly ValueInfo[],
+  ): Binding;
   free(): void;
 }
 

@@ -6,7 +6,8 @@ import { encodeOnnx } from "../../src/compute/drivers/ort/onnx.js";
 import { Accelerator, type HostArray, Model } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 import { simulate } from "../support/host.js";
-import { launch, MODELS } from "../support/models.js";
+import { identity, launch, MODELS } from "../support/models.js";
+import * as onnx from "../support/onnx-parts.js";
 
 const device = new Accelerator("cpu:0");
 const floats = (...values: number[]) => Float32Array.from(values);
@@ -15,6 +16,12 @@ function pinned(shape: number[], ...values: number[]) {
   const memory = device.allocatePinnedMemory(shape, "float32");
   memory.data.set(values);
   return memory;
+}
+
+async function launchBytes(bytes: Uint8Array): Promise<Model> {
+  const model = await Model.load(bytes);
+  await model.launch(device);
+  return model;
 }
 
 describe("loading", () => {
@@ -133,6 +140,100 @@ describe("infer", () => {
   });
 });
 
+describe("feeds", () => {
+  const feed = (type: string, data: unknown, dims: number[]) => ({ type, data, dims, location: "cpu" }) as never;
+
+  test("a declared type that contradicts the model's is refused, though the array would fit", async () => {
+    using model = await launchBytes(identity({ x: "bfloat16" }));
+    const data = Uint16Array.of(1);
+    await expectError(
+      () => model.infer({ x: feed("float16", data, [1]) }),
+      "DTYPE_MISMATCH",
+      /bfloat16, but got float16/,
+    );
+    expect(model.inferSync({ x: feed("bfloat16", data, [1]) }).x_out?.data).toEqual(data);
+  });
+
+  test.runIf("Float16Array" in globalThis)("a Float16Array is float16, and nothing else", async () => {
+    const halves = Reflect.get(globalThis, "Float16Array").of(1, -2);
+    using model = await launchBytes(identity({ x: "float16" }, ["n"]));
+    expect((await model.infer(halves))[0]?.data).toEqual(Uint16Array.of(0x3c00, 0xc000));
+    for (const dtype of ["bfloat16", "uint16"] as const) {
+      using other = await launchBytes(identity({ x: dtype }));
+      await expectError(() => other.infer({ x: feed(dtype, halves, [2]) }), "DTYPE_MISMATCH", /got a Float16Array/);
+    }
+  });
+
+  test("inputs may be called data, shape or dims, and a lone array is not taken for such names", async () => {
+    const [data, dims] = [floats(1, 2), Int32Array.of(3)];
+    using two = await launchBytes(identity({ data: "float32", dims: "int32" }, ["n"]));
+    expect(two.inferSync({ data, dims }).dims_out?.data).toEqual(dims);
+    for (const name of ["data", "shape", "dims", "type"]) {
+      using one = await launchBytes(identity({ [name]: "float32" }));
+      const x = feed("float32", data, [2]);
+      expect(one.inferSync(x)).toMatchObject([{ data }]);
+      expect(one.inferSync({ data: x, shape: x, dims: x, type: x })).toMatchObject({ [`${name}_out`]: { data } });
+      await expectError(() => one.infer(feed("int32", data, [2])), "DTYPE_MISMATCH");
+    }
+  });
+
+  test("a name that the model lacks is ignored, except in a pinned call", async () => {
+    using model = await launch(device, "double");
+    const x = pinned([4], 1);
+    expect(model.inferSync({ x, token_type_ids: x }).y?.data[0]).toBe(2);
+    await expectError(() => model.inferPinnedMemorySync({ x, z: x }, [pinned([4])]), "BAD_USAGE", /got "z"/);
+  });
+});
+
+describe("an input with a default", () => {
+  const withDefaults = onnx.model({
+    inputs: ["scale", "x", "bias"].map((name) => onnx.declare(name, "float32", [name === "x" ? 2 : `${name}s`])),
+    weights: [onnx.weight("scale", "float32", [2]), onnx.weight("bias", "float32", [100])],
+    nodes: [onnx.node("scaled = Mul x scale"), onnx.node("y = Add scaled bias")],
+    outputs: [onnx.declare("y", "float32", [2]), onnx.declare("bias", "float32", ["biass"])],
+  });
+  const x = floats(1, 2);
+
+  test("is listed apart, and is overridden by name for one call", async () => {
+    using model = await launchBytes(withDefaults);
+    expect(model.inputs.map(({ name }) => name)).toEqual(["x"]);
+    expect(model.overridableInputs).toEqual([
+      { name: "scale", dtype: "float32", shape: [-1], dimNames: ["scales"] },
+      { name: "bias", dtype: "float32", shape: [-1], dimNames: ["biass"] },
+    ]);
+    expect((await model.infer({ x, bias: floats(10, 20) })).y?.data).toEqual(floats(12, 24));
+    expect(model.inferSync({ x, scale: floats(3), bias: null }).y?.data).toEqual(floats(103, 106));
+    expect(model.inferSync({ bias: floats(0), scale: floats(5), x }).y?.data).toEqual(floats(5, 10));
+    expect(model.inferSync([x])[0]?.data).toEqual(floats(102, 104));
+    await expectError(() => model.infer([x, x]), "BAD_USAGE", /expected 1 input/);
+    await expectError(() => model.infer({ x, bias: Int32Array.of(1) }), "DTYPE_MISMATCH", /"bias"/);
+  });
+
+  test("is overridden in pinned memory, which is then in use", async () => {
+    using model = await launchBytes(withDefaults);
+    const [input, seven, y, bias] = [pinned([2], 1, 2), pinned([1], 7), pinned([2]), pinned([1])];
+    const run = (inputs: Parameters<Model["inferPinnedMemorySync"]>[0]) => {
+      model.inferPinnedMemorySync(inputs, [y, bias]);
+      return [...y.data, ...bias.data];
+    };
+    for (const _ of range(2)) {
+      expect(run({ x: input, bias: seven })).toEqual([9, 11, 7]);
+      expect(run({ x: input, scale: seven })).toEqual([107, 114, 100]);
+      expect(run([input])).toEqual([102, 104, 100]);
+    }
+    const call = model.inferPinnedMemory({ x: input, scale: seven }, [y, bias]);
+    await expectError(() => model.inferPinnedMemorySync([input], [pinned([2]), seven]), "STILL_IN_USE");
+    await call;
+  });
+
+  test("is not left at its default by a slip in its name", async () => {
+    using model = await launchBytes(withDefaults);
+    for (const name of ["Bias", "bais", "bia", "biass", "bios", "_bias_"])
+      await expectError(() => model.infer({ x, [name]: x }), "BAD_USAGE", new RegExp(`no input "${name}"`));
+    expect(model.inferSync({ x, mask: x }).y?.data).toEqual(floats(102, 104));
+  });
+});
+
 describe("pinned inference", () => {
   test("serves several batch sizes and more buffers than it remembers", async () => {
     using model = await launch(device, "sumAndDifference");
@@ -150,6 +251,14 @@ describe("pinned inference", () => {
     await model.inferPinnedMemory([pinned([4], 1, 2, 3, 4)], outputs);
     expect(outputs.map(({ data }) => data)).toEqual([floats(1, 2, 3, 4), floats(-1, -2, -3, -4)]);
     expect(model.inferSync(floats(5, 6, 7, 8))[0]?.data).toEqual(floats(5, 6, 7, 8));
+  });
+
+  test("runs a model that only passes its input on", async () => {
+    const x = onnx.declare("x", "float32", [2]);
+    using model = await launchBytes(onnx.model({ inputs: [x], nodes: [], outputs: [x] }));
+    const y = pinned([2]);
+    await model.inferPinnedMemory([pinned([2], 1, 2)], [y]);
+    expect(y.data).toEqual(floats(1, 2));
   });
 
   test("refuses memory that does not fit", async () => {

@@ -1,6 +1,6 @@
 import { range } from "../../src/common/collections.js";
 import { encodeOnnx, type OnnxValue } from "../../src/compute/drivers/ort/onnx.js";
-import { type Accelerator, type LaunchOptions, Model } from "../../src/index.js";
+import { type Accelerator, type DType, type LaunchOptions, Model } from "../../src/index.js";
 
 const floats = (name: string, ...shape: (number | string)[]): OnnxValue => ({ name, dtype: "float32", shape });
 const SLOW_STEPS = 400;
@@ -52,6 +52,16 @@ export const MODELS = {
     nodes: range(SLOW_STEPS).map((step) => ({ op: "MatMul", inputs: [`p${step}`, "p0"], output: `p${step + 1}` })),
   }),
 };
+
+/** Gives each input back, as `NAME_out`. Without a shape, it takes any. */
+export function identity(dtypes: Record<string, DType>, shape?: OnnxValue["shape"]): Uint8Array {
+  const inputs = Object.entries(dtypes).map(([name, dtype]) => ({ name, dtype, shape }));
+  return encodeOnnx({
+    inputs,
+    outputs: inputs.map((input) => ({ ...input, name: `${input.name}_out` })),
+    nodes: inputs.map(({ name }) => ({ op: "Identity", inputs: [name], output: `${name}_out` })),
+  });
+}
 
 export async function launch(device: Accelerator, name: keyof typeof MODELS, options?: LaunchOptions): Promise<Model> {
   const model = await Model.load(MODELS[name]);

@@ -1,50 +1,16 @@
 import { product } from "../../common/collections.js";
-import { ChipmuxError, usageError } from "../../common/errors.js";
+import { ChipmuxError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
+import { partsOf } from "../array-like.js";
 import { describe, formatShape, withArticle } from "../describe.js";
-import {
-  arrayLength,
-  arrayNameOf,
-  arrayTypeOf,
-  type DType,
-  isTypedArray,
-  plainView,
-  type TypedArray,
-} from "../dtype.js";
+import type { Program } from "../driver.js";
+import { arrayLength, arrayTypeOf, type DType, holds, isTypedArray, plainView, type TypedArray } from "../dtype.js";
 import { parseShape, type Shape, shapeMismatch } from "../shape.js";
 import { Tensor } from "../tensor/tensor.js";
 import type { ModelValue, ValueInfo } from "../values.js";
+import { fromNames, inList, isByName, NONE, type Side } from "./names.js";
 
 // Holds what a caller passes to a model against the model's signature.
-
-export type Side = "input" | "output";
-
-/** Puts values given by name in the model's order. A lone array serves a model that has only one. */
-export function inModelOrder(given: unknown, infos: readonly ValueInfo[], side: Side): readonly unknown[] {
-  const names = () => infos.map(({ name }) => name).join(", ");
-  if (Array.isArray(given)) {
-    if (given.length === infos.length) return given;
-    throw usageError(
-      `expected ${plural(infos.length, side)} (${names()}), but got ${given.length}`,
-      `See model.${side}s.`,
-    );
-  }
-  if (typeof given !== "object" || given === null) {
-    throw usageError(`expected the ${side}s in a list or by name, but got ${describe(given)}`, `Pass ${names()}.`);
-  }
-  if (!isByName(given, infos)) return inModelOrder([given], infos, side);
-  const unknown = Object.keys(given).find((key) => !infos.some(({ name }) => name === key));
-  const missing = infos.find(({ name, optional }) => !optional && !Object.hasOwn(given, name));
-  if (unknown === undefined && !missing) return infos.map(({ name }) => (given as Record<string, unknown>)[name]);
-  const problem = unknown === undefined ? `got no "${missing?.name}"` : `got ${describe(unknown)}`;
-  throw usageError(`expected the ${side}s ${names()}, but ${problem}`, `See model.${side}s.`);
-}
-
-export function isByName(given: unknown, infos: readonly ValueInfo[]): boolean {
-  if (Array.isArray(given) || isTypedArray(given)) return false;
-  const isOneArray = "data" in (given as object) && ("shape" in (given as object) || "dims" in (given as object));
-  return !isOneArray || infos.some(({ name }) => name === "shape" || name === "dims");
-}
 
 /** Such as `[batch, 128]`. */
 export function formatDeclaredShape({ shape, dimNames, anyRank }: ValueInfo): string {
@@ -68,38 +34,52 @@ function dtypeMismatch({ name }: ValueInfo, side: Side, expected: string, given:
   return new ChipmuxError("DTYPE_MISMATCH", message, "Convert the data; chipmux never does so unasked.");
 }
 
-/** The results lie over the caller's own memory. */
-export function parseInputs(given: unknown, infos: readonly ValueInfo[]): ModelValue[] {
-  const ordered = inModelOrder(given, infos, "input");
-  const values = infos.map((info, index) => {
-    const value = ordered[index];
-    if (info.optional && (value === null || value === undefined)) return null;
-    if (!info.container) return parseArray(value, info);
-    if (info.container === "map")
-      throw new ChipmuxError("UNSUPPORTED", `input "${info.name}" is a map`, "Export the model with tensor inputs.");
-    if (Array.isArray(value)) return Array.from(value, (item) => parseArray(item, info));
-    throw dtypeMismatch(info, "input", "a list of arrays", describe(value));
-  });
-  // Only now, because a getter on one input can empty the memory of another.
-  for (const [index, info] of infos.entries()) checkLengths(values[index] as ModelValue, info);
-  return values;
+export interface ParsedInputs {
+  /** As `Program.run` takes them. They lie over the caller's own memory. */
+  values: ModelValue[];
+  byName: boolean;
 }
 
-function parseArray(value: unknown, info: ValueInfo): ModelValue {
+export function parseInputs(given: unknown, program: Program): ParsedInputs {
+  const { inputs, overridableInputs = NONE } = program;
+  const byName = isByName(given, inputs, overridableInputs);
+  const { values: ordered, overridden } = byName
+    ? fromNames(given, inputs, overridableInputs, "input", "ignored")
+    : { values: inList(given, inputs, "input"), overridden: NONE };
+  const infos = overridden === NONE ? inputs : [...inputs, ...overridden];
+  const values = infos.map((info, index) => parseValue(ordered[index], info, program));
+  // Only now, because a getter on one input can empty the memory of another.
+  for (const [index, info] of infos.entries()) checkLengths(values[index] as ModelValue, info);
+  if (overridden === NONE) return { values, byName };
+  const overrides = values.splice(inputs.length);
+  return {
+    values: [...values, ...overridableInputs.map((info) => overrides[overridden.indexOf(info)] ?? null)],
+    byName,
+  };
+}
+
+function parseValue(value: unknown, info: ValueInfo, program: Program): ModelValue {
+  if (info.optional && (value === null || value === undefined)) return null;
+  if (!info.container) return parseArray(value, info, program);
+  if (info.container === "map")
+    throw new ChipmuxError("UNSUPPORTED", `input "${info.name}" is a map`, "Export the model with tensor inputs.");
+  if (Array.isArray(value)) return Array.from(value, (item) => parseArray(item, info, program));
+  throw dtypeMismatch(info, "input", "a list of arrays", describe(value));
+}
+
+function parseArray(value: unknown, info: ValueInfo, program: Program): ModelValue {
   if (value instanceof Tensor)
-    return parseArray({ data: value.dataSync(), dtype: value.dtype, shape: value.shape }, info);
+    return parseArray({ data: value.dataSync(), dtype: value.dtype, shape: value.shape }, info, program);
   const isBare = isTypedArray(value) || Array.isArray(value) || typeof value !== "object" || value === null;
-  // `dims` is what onnxruntime-node calls the shape.
-  const {
-    data,
-    dtype = info.dtype,
-    dims,
-    shape: stated = dims,
-  } = (isBare ? { data: value } : value) as Record<string, unknown>;
+  const { data, dtype = info.dtype, shape: stated } = partsOf(isBare ? { data: value } : value);
   if (dtype !== info.dtype) throw dtypeMismatch(info, "input", info.dtype, String(dtype));
-  const elements = info.dtype === "string" ? parseStrings(data, info) : parseNumbers(data, info);
+  let elements = info.dtype === "string" ? parseStrings(data, info) : parseNumbers(data, info);
   const shape = stated === undefined ? inferShape(info, elements.length) : parseShape(stated);
-  checkSpec(info, "input", dtype as DType, shape);
+  // Only onnxruntime-node's tensors have a location. It lets their data run on past the shape, and leaves scalars unchecked.
+  const isFeed = !isBare && "location" in value;
+  if (isFeed && !Array.isArray(elements) && elements.length > 0)
+    elements = elements.subarray(0, arrayLength(info.dtype, product(shape)));
+  if (!(isFeed && program.scalarsTakeAnyShape && info.shape.length === 0)) checkSpec(info, "input", info.dtype, shape);
   return { data: elements, dtype: info.dtype, shape } as ModelValue;
 }
 
@@ -120,11 +100,8 @@ function parseStrings(data: unknown, info: ValueInfo): string[] {
 }
 
 function parseNumbers(data: unknown, info: ValueInfo): TypedArray {
-  const Type = arrayTypeOf(info.dtype);
-  if (arrayNameOf(data) !== Type.name) {
-    throw dtypeMismatch(info, "input", `${info.dtype}, in ${withArticle(Type.name)}`, describe(data));
-  }
-  return plainView(data as TypedArray, info.dtype);
+  if (holds(data, info.dtype)) return plainView(data, info.dtype);
+  throw dtypeMismatch(info, "input", `${info.dtype}, in ${withArticle(arrayTypeOf(info.dtype).name)}`, describe(data));
 }
 
 function inferShape(info: ValueInfo, length: number): Shape {

@@ -6,13 +6,16 @@ import { disposedError, Uses } from "../lifetime.js";
 import { PinnedMemory } from "../pinned-memory.js";
 import type { PinnedRegion } from "../pinned-region.js";
 import type { ValueInfo } from "../values.js";
-import { checkSpec, inModelOrder, type Side } from "./arguments.js";
+import { checkSpec } from "./arguments.js";
+import { fromNames, inList, isByName, NONE, type Side } from "./names.js";
 
 /** Enough for a ring of buffers, and few enough to search one by one. */
 const MOST_BINDINGS = 32;
 
 export interface Bound {
+  /** Those for `overridden` come last. */
   inputs: readonly PinnedRegion[];
+  overridden: readonly ValueInfo[];
   outputs: readonly PinnedRegion[];
   binding: Binding;
   uses: Uses;
@@ -31,17 +34,26 @@ export class Bindings {
   }
 
   find(givenInputs: unknown, givenOutputs: unknown): Bound {
-    const inputs = inModelOrder(givenInputs, this.#program.inputs, "input");
-    const outputs = inModelOrder(givenOutputs, this.#program.outputs, "output");
+    const { inputs: inputInfos, outputs: outputInfos, overridableInputs = NONE } = this.#program;
+    const named = isByName(givenInputs, inputInfos, overridableInputs)
+      ? fromNames(givenInputs, inputInfos, overridableInputs, "input", "refused")
+      : undefined;
+    const inputs = named?.values ?? inList(givenInputs, inputInfos, "input");
+    const overridden = named?.overridden ?? NONE;
+    const outputs = isByName(givenOutputs, outputInfos)
+      ? fromNames(givenOutputs, outputInfos, NONE, "output", "refused").values
+      : inList(givenOutputs, outputInfos, "output");
     for (let index = this.#known.length - 1; index >= 0; index--) {
       const bound = this.#known[index];
+      if (!bound || !areSame(bound.overridden, overridden)) continue;
       // A getter on an argument can run any code, even calls that push this binding out.
-      if (bound && matches(bound.inputs, inputs) && matches(bound.outputs, outputs) && this.#known[index] === bound)
+      if (matches(bound.inputs, inputs) && matches(bound.outputs, outputs) && this.#known[index] === bound)
         return bound;
     }
     return this.#bind(
-      this.#check(inputs, this.#program.inputs, "input"),
-      this.#check(outputs, this.#program.outputs, "output"),
+      this.#check(inputs, [...inputInfos, ...overridden], "input"),
+      this.#check(outputs, outputInfos, "output"),
+      overridden,
     );
   }
 
@@ -63,7 +75,7 @@ export class Bindings {
     });
   }
 
-  #bind(inputs: PinnedRegion[], outputs: PinnedRegion[]): Bound {
+  #bind(inputs: PinnedRegion[], outputs: PinnedRegion[], overridden: readonly ValueInfo[]): Bound {
     if (this.#freed) throw disposedError("Model");
     if (outputs.some((region, index) => inputs.includes(region) || outputs.indexOf(region) !== index)) {
       throw usageError(
@@ -71,11 +83,15 @@ export class Bindings {
         "Give each output memory of its own.",
       );
     }
-    const binding = this.#program.bind(inputs, outputs);
-    const bound = { inputs, outputs, binding, uses: new Uses(() => binding.free()) };
+    const binding = this.#program.bind(inputs, outputs, overridden);
+    const bound = { inputs, overridden, outputs, binding, uses: new Uses(() => binding.free()) };
     if (this.#known.push(bound) > MOST_BINDINGS) this.#known.shift()?.uses.release();
     return bound;
   }
+}
+
+function areSame(a: readonly ValueInfo[], b: readonly ValueInfo[]): boolean {
+  return a === b || (a.length === b.length && a.every((info, index) => info === b[index]));
 }
 
 function matches(regions: readonly PinnedRegion[], given: readonly unknown[]): boolean {

@@ -3,16 +3,16 @@ import { ChipmuxError, usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { listChoices } from "../../common/text.js";
 import type { Accelerator } from "../accelerator.js";
+import type { DescribedArray, NumericArray } from "../array-like.js";
 import { describe } from "../describe.js";
 import { Context } from "../device/context.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
-import type { DType, TypedArray } from "../dtype.js";
 import { disposedError, holding } from "../lifetime.js";
 import type { Placement } from "../npu-options.js";
 import type { PinnedMemory } from "../pinned-memory.js";
 import type { Tensor } from "../tensor/tensor.js";
 import type { HostArray, ModelValue, ValueInfo } from "../values.js";
-import { isByName, parseInputs } from "./arguments.js";
+import { parseInputs } from "./arguments.js";
 import { type LaunchOptions, parseLaunchOptions } from "./launch-options.js";
 import { LaunchedModel } from "./launched.js";
 import { discardSource, MODEL_FORMATS, readSource } from "./source.js";
@@ -23,8 +23,8 @@ export interface InferOptions {
   signal?: AbortSignal;
 }
 
-type Elements = TypedArray | Uint8ClampedArray | readonly string[];
-type ArrayInput = Elements | Tensor | { data: Elements; shape?: readonly number[]; dtype?: DType };
+type Elements = NumericArray | readonly string[];
+type ArrayInput = Elements | Tensor | DescribedArray<Elements>;
 
 /** The shape may be left out unless more than one dimension is dynamic. */
 export type ModelInput = ArrayInput | readonly ArrayInput[] | null;
@@ -112,6 +112,11 @@ export class Model implements Disposable {
     return structuredClone(this.#live().program.inputs);
   }
 
+  /** Inputs that have a default, and so are not among `inputs`. A call overrides one by giving it by name. */
+  get overridableInputs(): ValueInfo[] {
+    return structuredClone(this.#live().program.overridableInputs ?? []);
+  }
+
   get outputs(): ValueInfo[] {
     return structuredClone(this.#live().program.outputs);
   }
@@ -136,7 +141,7 @@ export class Model implements Disposable {
    * @typeParam Output For a model that gives strings, sequences or maps.
    */
   infer<Output extends ModelValue = HostArray>(
-    inputs: readonly ModelInput[] | TypedArray,
+    inputs: readonly ModelInput[] | NumericArray,
     options?: InferOptions,
   ): Promise<Output[]>;
   infer<Output extends ModelValue = HostArray>(
@@ -146,17 +151,21 @@ export class Model implements Disposable {
   async infer(inputs: unknown, options?: InferOptions): Promise<unknown> {
     const launched = this.#live();
     const signal = signalOf(options);
-    return namedLike(inputs, launched, await launched.run(parseInputs(inputs, launched.program.inputs), signal));
+    const { values, byName } = parseInputs(inputs, launched.program);
+    const outputs = await launched.run(values, signal);
+    return byName ? withNames(outputs, launched) : outputs;
   }
 
   /** Blocks the event loop, and reads the inputs where they are. */
-  inferSync<Output extends ModelValue = HostArray>(inputs: readonly ModelInput[] | TypedArray): Output[];
+  inferSync<Output extends ModelValue = HostArray>(inputs: readonly ModelInput[] | NumericArray): Output[];
   inferSync<Output extends ModelValue = HostArray>(
     inputs: Readonly<Record<string, ModelInput>>,
   ): Record<string, Output>;
   inferSync(inputs: unknown): unknown {
     const launched = this.#live();
-    return namedLike(inputs, launched, launched.runSync(parseInputs(inputs, launched.program.inputs)));
+    const { values, byName } = parseInputs(inputs, launched.program);
+    const outputs = launched.runSync(values);
+    return byName ? withNames(outputs, launched) : outputs;
   }
 
   /** Runs in place, off the event loop. Leave the memory alone until it settles. Calls that share memory run in order. */
@@ -200,8 +209,7 @@ export class Model implements Disposable {
   }
 }
 
-function namedLike(inputs: unknown, { program }: LaunchedModel, outputs: ModelValue[]): unknown {
-  if (!isByName(inputs, program.inputs)) return outputs;
+function withNames(outputs: ModelValue[], { program }: LaunchedModel): Record<string, unknown> {
   return Object.fromEntries(program.outputs.map(({ name }, index) => [name, outputs[index]]));
 }
 

@@ -42,13 +42,15 @@ interface Call {
 
 class OrtProgram implements Program {
   readonly inputs: ValueInfo[];
+  readonly overridableInputs: ValueInfo[];
   readonly outputs: ValueInfo[];
+  readonly scalarsTakeAnyShape = true;
   readonly #ort: Ort;
   readonly #session: Pointer;
-  readonly #inputNames: BigUint64Array;
+  /** `inputs`, and then `overridableInputs`. */
+  readonly #feedable: ValueInfo[];
+  readonly #feedableNames: BigUint64Array;
   readonly #outputNames: BigUint64Array;
-  /** For each output, the input that it is, or else -1. ONNX Runtime leaves the memory of such an output unwritten. */
-  readonly #passedThrough: number[];
   /** Lets outputs be written straight into new arrays. Emptied if a run shows that the model declares a wrong shape. */
   #outputSpecs: Spec[];
 
@@ -56,13 +58,15 @@ class OrtProgram implements Program {
     this.#ort = ort;
     this.#session = session;
     this.inputs = readSignature(ort, session, "Input");
+    this.overridableInputs = readSignature(ort, session, "OverridableInitializer");
+    this.#feedable = [...this.inputs, ...this.overridableInputs];
     // Of an output that is listed twice, ONNX Runtime would fill only the second.
     this.outputs = [...new Map(readSignature(ort, session, "Output").map((info) => [info.name, info])).values()];
-    this.#inputNames = encodeNames(this.inputs.map(({ name }) => name));
+    this.#feedableNames = encodeNames(this.#feedable.map(({ name }) => name));
     this.#outputNames = encodeNames(this.outputs.map(({ name }) => name));
-    this.#passedThrough = this.outputs.map((output) => this.inputs.findIndex(({ name }) => name === output.name));
     const isFixed =
-      [...this.inputs, ...this.outputs].every(isFixedArray) && this.#passedThrough.every((index) => index < 0);
+      [...this.#feedable, ...this.outputs].every(isFixedArray) &&
+      this.outputs.every((output) => passedThrough(this.#feedable, output) < 0);
     this.#outputSpecs = isFixed ? this.outputs.map(({ dtype, shape }) => specOf(dtype, shape)) : [];
   }
 
@@ -114,13 +118,12 @@ class OrtProgram implements Program {
       if (!direct) for (const value of fetches) if (value) ort.api.ReleaseValue(value);
     };
     try {
-      const pointers = this.#inputNames;
-      const names = inputs.includes(null) ? pointers.filter((_, index) => inputs[index] !== null) : pointers;
-      const feeds = pointerArray(names.length);
+      const pointers = this.#feedableNames;
+      const names = inputs.includes(null) ? pointers.filter((_, index) => inputs[index]) : pointers;
+      const feeds = pointerArray(Math.min(names.length, inputs.length));
       let fed = 0;
-      for (const [index, { dtype }] of this.inputs.entries()) {
-        const value = inputs[index];
-        if (value) feeds[fed++] = wrapValue(ort, value, dtype, owned);
+      for (const [index, value] of inputs.entries()) {
+        if (value) feeds[fed++] = wrapValue(ort, value, (this.#feedable[index] as ValueInfo).dtype, owned);
       }
       const arrays = this.#outputSpecs.map((spec) => ({ data: newArray(spec), dtype: spec.dtype, shape: spec.shape }));
       fetches.set(arrays.map((array) => wrapValue(ort, array, array.dtype, owned)));
@@ -136,12 +139,18 @@ class OrtProgram implements Program {
     }
   }
 
-  bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding {
+  bind(
+    inputs: readonly PinnedArgument[],
+    outputs: readonly PinnedArgument[],
+    overridden: readonly ValueInfo[] = [],
+  ): Binding {
     const ort = this.#ort;
     const session = this.#session;
     const { api } = ort;
+    const fed = [...this.inputs, ...overridden];
+    const sources = this.outputs.map((output) => inputs[passedThrough(fed, output)]);
     const copies = outputs.flatMap((output, index) => {
-      const input = inputs[this.#passedThrough[index] as number];
+      const input = sources[index];
       if (!input) return [];
       if (input.spec.key === output.spec.key) return [passThrough(input, output)];
       throw shapeMismatch(
@@ -151,11 +160,13 @@ class OrtProgram implements Program {
     });
     const binding = ort.get(api.CreateIoBinding, session);
     const sides = [
-      [api.BindInput, this.inputs, inputs],
+      [api.BindInput, fed, inputs],
       [api.BindOutput, this.outputs, outputs],
     ] as const;
     for (const [bindOne, infos, given] of sides) {
       for (const [index, { block, spec }] of given.entries()) {
+        // A run would swap it for the input's memory, and the next one would write that input's default there.
+        if (infos === this.outputs && sources[index]) continue;
         // The binding keeps a reference of its own.
         const value = wrapMemory(ort, block.address, spec);
         ort.check(bindOne(binding, infos[index]?.name, value));
@@ -166,10 +177,12 @@ class OrtProgram implements Program {
       if (status) throw ort.errorOf(status);
       for (const copy of copies) copy();
     };
+    const free = () => api.ReleaseIoBinding(binding);
+    if (sources.every(Boolean)) return { runSync: () => finish(null), run: async () => finish(null), free };
     return {
       runSync: () => finish(api.RunWithBinding(session, null, binding)),
       run: async (signal) => finish(await runOffThread(ort, api.RunWithBinding, [session, binding], signal)),
-      free: () => api.ReleaseIoBinding(binding),
+      free,
     };
   }
 
@@ -182,6 +195,11 @@ class OrtProgram implements Program {
 function pointerArray(length: number): BigUint64Array {
   const { buffer, byteOffset } = Buffer.allocUnsafe(8 * length).fill(0);
   return new BigUint64Array(buffer, byteOffset, length);
+}
+
+/** The input that an output is, or else -1. ONNX Runtime leaves the memory of such an output unwritten. */
+function passedThrough(inputs: readonly ValueInfo[], output: ValueInfo): number {
+  return inputs.findIndex(({ name }) => name === output.name);
 }
 
 function passThrough(input: PinnedArgument, { block, spec }: PinnedArgument): () => void {

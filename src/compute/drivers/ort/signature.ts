@@ -1,19 +1,25 @@
 import { range } from "../../../common/collections.js";
+import { orUndefined } from "../../../common/errors.js";
 import { koffi } from "../../../host/native.js";
 import type { ValueInfo } from "../../values.js";
 import type { Ort, Pointer } from "./api.js";
 import { ONNX_TYPES, readTensorType, unsupported } from "./values.js";
 
 type ValueType = Omit<ValueInfo, "name">;
+type List = "Input" | "Output" | "OverridableInitializer";
 
-export function readSignature(ort: Ort, session: Pointer, side: "Input" | "Output"): ValueInfo[] {
+export function readSignature(ort: Ort, session: Pointer, list: List): ValueInfo[] {
   const { api, allocator } = ort;
-  return range(ort.count(api[`SessionGet${side}Count`], session)).map((index) => {
-    const text = ort.get(api[`SessionGet${side}Name`], session, index, allocator);
+  const read = (index: number) => {
+    const text = ort.get(api[`SessionGet${list}Name`], session, index, allocator);
     const name = koffi().decode.string(text);
     ort.check(api.AllocatorFree(allocator, text));
-    return { name, ...takeType(ort, ort.get(api[`SessionGet${side}TypeInfo`], session, index)) };
-  });
+    return { name, ...takeType(ort, ort.get(api[`SessionGet${list}TypeInfo`], session, index)) };
+  };
+  const indices = range(ort.count(api[`SessionGet${list}Count`], session));
+  if (list !== "OverridableInitializer") return indices.map(read);
+  // One of a type that cannot be passed keeps its default, which is no reason to refuse the model.
+  return indices.flatMap((index) => orUndefined(() => read(index)) ?? []);
 }
 
 /** Releases `info`. */

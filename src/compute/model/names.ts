@@ -1,0 +1,99 @@
+import { usageError } from "../../common/errors.js";
+import { plural } from "../../common/text.js";
+import { describe } from "../describe.js";
+import { isTypedArray } from "../dtype.js";
+import type { ValueInfo } from "../values.js";
+
+// Tells which of a caller's arguments is meant for which of a model's inputs or outputs.
+
+export type Side = "input" | "output";
+type Named = Record<string, unknown>;
+
+export const NONE: readonly ValueInfo[] = [];
+const DESCRIBING_KEYS = ["shape", "dims", "dtype", "type"];
+
+/** Neither a list nor a lone array, which serves a model that has only one. */
+export function isByName(given: unknown, infos: readonly ValueInfo[], overridable = NONE): given is Named {
+  if (!isRecord(given)) return false;
+  if (!("data" in given)) return true;
+  const describesData = (key: string) => key in given && !includes(infos, key) && !includes(overridable, key);
+  return !DESCRIBING_KEYS.some(describesData) || infos.every(({ name }) => isRecord(given[name]));
+}
+
+function isRecord(value: unknown): value is Named {
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !isTypedArray(value);
+}
+
+function includes(infos: readonly ValueInfo[], key: string): boolean {
+  return infos.some(({ name }) => name === key);
+}
+
+/** It may be inherited, as a class's getters are. */
+function valueNamed(given: Named, name: string): unknown {
+  return name in Object.prototype && !Object.hasOwn(given, name) ? undefined : given[name];
+}
+
+/** Arguments that have no names. */
+export function inList(given: unknown, infos: readonly ValueInfo[], side: Side): readonly unknown[] {
+  if (Array.isArray(given) && given.length === infos.length) return given;
+  const names = infos.map(({ name }) => name).join(", ");
+  if (typeof given !== "object" || given === null) {
+    throw usageError(`expected the ${side}s in a list or by name, but got ${describe(given)}`, `Pass ${names}.`);
+  }
+  if (!Array.isArray(given)) return inList([given], infos, side);
+  throw usageError(`expected ${plural(infos.length, side)} (${names}), but got ${given.length}`, `See model.${side}s.`);
+}
+
+export interface Arguments {
+  /** For each of `infos`, and then for each of `overridden`. */
+  values: readonly unknown[];
+  overridden: readonly ValueInfo[];
+}
+
+/** @param surplus What becomes of a name that the model lacks. onnxruntime-node ignores it. */
+export function fromNames(
+  given: Named,
+  infos: readonly ValueInfo[],
+  overridable: readonly ValueInfo[],
+  side: Side,
+  surplus: "ignored" | "refused",
+): Arguments {
+  const values = infos.map(({ name }) => valueNamed(given, name));
+  const absent = infos.filter((_, index) => values[index] === undefined);
+  const overridden: ValueInfo[] = [];
+  for (const info of overridable) {
+    const value = valueNamed(given, info.name);
+    if (value === undefined || value === null) continue;
+    overridden.push(info);
+    values.push(value);
+  }
+
+  const unknown = Object.keys(given).filter((key) => !includes(infos, key) && !includes(overridable, key));
+  const missing = absent.find(({ optional }) => !optional);
+  if (missing || (unknown.length > 0 && (absent.length > 0 || surplus === "refused"))) {
+    const got = unknown.length > 0 ? [describe(unknown[0])] : [];
+    if (missing) got.push(`no "${missing.name}"`);
+    const names = infos.map(({ name }) => name).join(", ");
+    throw usageError(`expected the ${side}s ${names}, but got ${got.join(" and ")}`, `See model.${side}s.`);
+  }
+  // Were such a name ignored, the default would be used in silence.
+  for (const key of unknown) {
+    const meant = overridable.find((info) => isMisspelling(key, info.name) && !overridden.includes(info));
+    if (!meant) continue;
+    throw usageError(`the model has no input ${describe(key)}`, `Write "${meant.name}", or leave it out.`);
+  }
+  return { values, overridden: overridden.length > 0 ? overridden : NONE };
+}
+
+/** Case and punctuation aside, whether one letter is wrong, missing or added, or two are swapped. */
+function isMisspelling(given: string, name: string): boolean {
+  const [a, b] = [given, name].map((text) => text.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "")) as [string, string];
+  if (a === b) return true;
+  // Any two short names are that close.
+  if (Math.max(a.length, b.length) < 3) return false;
+  let at = 0;
+  while (a[at] === b[at]) at++;
+  const agreeAfter = (inA: number, inB: number) => a.slice(at + inA) === b.slice(at + inB);
+  const areSwapped = a[at] === b[at + 1] && a[at + 1] === b[at] && agreeAfter(2, 2);
+  return agreeAfter(1, 1) || agreeAfter(1, 0) || agreeAfter(0, 1) || areSwapped;
+}

@@ -4,12 +4,8 @@ import { range } from "../../src/common/collections.js";
 import { type Content, contentOf } from "../../src/compute/drivers/ort/guard/content.js";
 import { guardDivisions } from "../../src/compute/drivers/ort/guard/index.js";
 import { readOutline } from "../../src/compute/drivers/ort/guard/outline.js";
-import {
-  type Message,
-  readMessage,
-  replaceEntries,
-  type Schema,
-} from "../../src/compute/drivers/ort/guard/protobuf.js";
+import { type Message, many, one, readMessage, type Schema } from "../../src/compute/drivers/ort/guard/protobuf.js";
+import { replaceEntries } from "../../src/compute/drivers/ort/guard/splice.js";
 import { attribute, declare, graph, message, model, node, type Part, weight } from "../support/onnx-parts.js";
 
 interface Tree {
@@ -19,7 +15,7 @@ interface Tree {
 }
 type ReadTree = Message & { text: string; children?: ReadTree[] };
 
-const TREE: Schema = { 2: ["text", "text"], 3: ["children", () => TREE, "list"] };
+const TREE: Schema = { 2: one("text", "text"), 3: many("children", () => TREE) };
 const SETTINGS = { seed: 1, numRuns: 150 };
 
 /** Around the lengths at which a varint grows, and at which the reader's window moves. */

@@ -45,7 +45,7 @@ export class Bindings {
       : inList(givenOutputs, outputInfos, "output");
     for (let index = this.#known.length - 1; index >= 0; index--) {
       const bound = this.#known[index];
-      if (!bound || !areSame(bound.overridden, overridden)) continue;
+      if (!bound || (bound.overridden !== overridden && !areSame(bound.overridden, overridden))) continue;
       // A getter on an argument can run any code, even calls that push this binding out.
       if (matches(bound.inputs, inputs) && matches(bound.outputs, outputs) && this.#known[index] === bound)
         return bound;
@@ -91,7 +91,7 @@ export class Bindings {
 }
 
 function areSame(a: readonly ValueInfo[], b: readonly ValueInfo[]): boolean {
-  return a === b || (a.length === b.length && a.every((info, index) => info === b[index]));
+  return a.length === b.length && a.every((info, index) => info === b[index]);
 }
 
 function matches(regions: readonly PinnedRegion[], given: readonly unknown[]): boolean {

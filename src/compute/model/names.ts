@@ -14,10 +14,12 @@ const DESCRIBING_KEYS = ["shape", "dims", "dtype", "type"];
 
 /** Neither a list nor a lone array, which serves a model that has only one. */
 export function isByName(given: unknown, infos: readonly ValueInfo[], overridable = NONE): given is Named {
-  if (!isRecord(given)) return false;
-  if (!("data" in given)) return true;
+  return isRecord(given) && !("data" in given && isLoneArray(given, infos, overridable));
+}
+
+function isLoneArray(given: Named, infos: readonly ValueInfo[], overridable: readonly ValueInfo[]): boolean {
   const describesData = (key: string) => key in given && !includes(infos, key) && !includes(overridable, key);
-  return !DESCRIBING_KEYS.some(describesData) || infos.every(({ name }) => isRecord(given[name]));
+  return DESCRIBING_KEYS.some(describesData) && !infos.every(({ name }) => isRecord(given[name]));
 }
 
 function isRecord(value: unknown): value is Named {

@@ -25,13 +25,15 @@ function wrapped(inner) {
 }
 
 const halves = Uint16Array.of(0x3c00, 0xc000);
+const halvesAsBits = { ...plain(halves, [2]), type: "float16" };
 const CASES = [
   ...NUMBERS.map((type) => [type, type, { x: new Tensor(type, [1, 0, 1, 1], [2, 2]) }]),
   ["booleans", "bool", { x: new Tensor([true, false]) }],
   ["strings", "string", { x: new Tensor(["", "naïve 🦀"], [1, 2]) }],
   ["one string", "string", { x: new Tensor("string", ["a"], []) }],
-  ["float16", "float16", { x: new Tensor("float16", halves, [2]) }],
-  ["float16 as bits", "float16", { x: { ...plain(halves, [2]), type: "float16" } }],
+  // From Node 24 on this holds a Float16Array, which onnxruntime-node means to take but measures as empty.
+  ["float16", "float16", { x: new Tensor("float16", halves, [2]) }, { x: halvesAsBits }],
+  ["float16 as bits", "float16", { x: halvesAsBits }],
   ["pixels", "uint8", { x: new Tensor(Uint8ClampedArray.of(1, 255)) }],
   ["a Buffer", "uint8", { x: new Tensor("uint8", Buffer.from("abc")) }],
   ["a scalar", "scalar", { x: floats() }],
@@ -70,12 +72,12 @@ function summarize(outputs) {
   ]);
 }
 
-for (const [name, file, feeds] of CASES) {
+for (const [name, file, feeds, theirFeeds = feeds] of CASES) {
   const path = `${folder}/${file}.onnx`;
   const session = await ort.InferenceSession.create(path, { logSeverityLevel: 4 });
   const model = await Model.load(path);
   await model.launch(device);
-  const runs = [() => session.run(feeds), () => model.infer(feeds), async () => model.inferSync(feeds)];
+  const runs = [() => session.run(theirFeeds), () => model.infer(feeds), async () => model.inferSync(feeds)];
   const [theirs, ...ours] = await Promise.all(runs.map((run) => run().then(summarize, () => "refused")));
   console.log(JSON.stringify({ name, theirs, ours }));
 }

@@ -5,7 +5,8 @@ import { withContent } from "./content.js";
 import { locateWeights } from "./external-weights.js";
 import { type DividedType, findHazards } from "./hazards.js";
 import { isStandard, NODE_INPUT_FIELD, type Node, readOutline } from "./outline.js";
-import { fieldsExcept, replaceEntries, type Span } from "./protobuf.js";
+import type { Span } from "./protobuf.js";
+import { fieldsExcept, replaceEntries } from "./splice.js";
 
 // An x86 processor traps when the most negative integer is divided by -1, and ONNX Runtime lets that end the process. So a
 // Div or Mod that may do it is given other operands, with which the result wraps.

@@ -1,9 +1,9 @@
 import type { Content } from "./content.js";
-import { type Message, readMessage, type Schema, type Span } from "./protobuf.js";
+import { type Message, many, one, readMessage, type Schema, type Span } from "./protobuf.js";
 
 // The structure of an ONNX model, without its weights. The numbers are the fields of onnx.proto.
 
-export interface ModelOutline extends Message {
+export interface ModelOutline {
   irVersion?: number;
   graph?: Graph;
   opsets?: { domain?: string; version?: number }[];
@@ -68,53 +68,53 @@ export interface Declaration {
 export const NODE_INPUT_FIELD = 1;
 
 const MODEL: Schema = {
-  1: ["irVersion", "number"],
-  7: ["graph", () => GRAPH],
-  8: ["opsets", () => OPSET, "list"],
-  25: ["functions", () => FUNCTION, "list"],
+  1: one("irVersion", "number"),
+  7: one("graph", () => GRAPH),
+  8: many("opsets", () => OPSET),
+  25: many("functions", () => FUNCTION),
 };
-const OPSET: Schema = { 1: ["domain", "text"], 2: ["version", "number"] };
+const OPSET: Schema = { 1: one("domain", "text"), 2: one("version", "number") };
 const GRAPH: Schema = {
-  1: ["nodes", () => NODE, "list"],
-  5: ["weights", () => WEIGHT, "list"],
-  11: ["inputs", () => DECLARATION, "list"],
-  12: ["outputs", () => DECLARATION, "list"],
-  13: ["values", () => DECLARATION, "list"],
+  1: many("nodes", () => NODE),
+  5: many("weights", () => WEIGHT),
+  11: many("inputs", () => DECLARATION),
+  12: many("outputs", () => DECLARATION),
+  13: many("values", () => DECLARATION),
 };
 const FUNCTION: Schema = {
-  1: ["name", "text"],
-  4: ["inputs", "text", "list"],
-  5: ["outputs", "text", "list"],
-  7: ["nodes", () => NODE, "list"],
-  10: ["domain", "text"],
-  13: ["overload", "text"],
+  1: one("name", "text"),
+  4: many("inputs", "text"),
+  5: many("outputs", "text"),
+  7: many("nodes", () => NODE),
+  10: one("domain", "text"),
+  13: one("overload", "text"),
 };
 const NODE: Schema = {
-  [NODE_INPUT_FIELD]: ["inputs", "text", "list"],
-  2: ["outputs", "text", "list"],
-  4: ["op", "text"],
-  5: ["attributes", () => ATTRIBUTE, "list"],
-  7: ["domain", "text"],
-  8: ["overload", "text"],
+  [NODE_INPUT_FIELD]: many("inputs", "text"),
+  2: many("outputs", "text"),
+  4: one("op", "text"),
+  5: many("attributes", () => ATTRIBUTE),
+  7: one("domain", "text"),
+  8: one("overload", "text"),
 };
 const ATTRIBUTE: Schema = {
-  1: ["name", "text"],
-  3: ["integer", "number"],
-  5: ["tensor", () => WEIGHT],
-  6: ["graph", () => GRAPH],
-  21: ["reference", "text"],
+  1: one("name", "text"),
+  3: one("integer", "number"),
+  5: one("tensor", () => WEIGHT),
+  6: one("graph", () => GRAPH),
+  21: one("reference", "text"),
 };
 const WEIGHT: Schema = {
-  2: ["elementType", "number"],
-  8: ["name", "text"],
-  9: ["raw", "span"],
-  13: ["storage", () => SETTING, "list"],
-  14: ["isExternal", "number"],
+  2: one("elementType", "number"),
+  8: one("name", "text"),
+  9: one("raw", "span"),
+  13: many("storage", () => SETTING),
+  14: one("isExternal", "number"),
 };
-const SETTING: Schema = { 1: ["key", "text"], 2: ["value", "text"] };
-const DECLARATION: Schema = { 1: ["name", "text"], 2: ["type", () => TYPE] };
-const TYPE: Schema = { 1: ["tensor", () => TENSOR_TYPE] };
-const TENSOR_TYPE: Schema = { 1: ["elementType", "number"] };
+const SETTING: Schema = { 1: one("key", "text"), 2: one("value", "text") };
+const DECLARATION: Schema = { 1: one("name", "text"), 2: one("type", () => TYPE) };
+const TYPE: Schema = { 1: one("tensor", () => TENSOR_TYPE) };
+const TENSOR_TYPE: Schema = { 1: one("elementType", "number") };
 
 export function readOutline(content: Content): Promise<ModelOutline> {
   return readMessage(content, MODEL);

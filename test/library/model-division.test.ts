@@ -192,6 +192,35 @@ describe.each(["int32", "int64"] as const)("the most negative %s divided by -1",
   });
 });
 
+test("an STFT whose frames are empty is an error", async () => {
+  // With `b` as the signal and the window cut from it, so that the frames are `length` long.
+  const transform = (operands: string, length: number) =>
+    model({
+      inputs: pair("int64"),
+      weights: [weight("one", "int64", [1]), weight("start", "int64", [2 - length])],
+      nodes: [
+        node("shape = Constant", attribute.integers("value_ints", [1, 4, 1])),
+        node("step = Constant", attribute.integer("value_int", 1)),
+        castTo("floats = Cast b", "float32"),
+        node("signal = Reshape floats shape"),
+        node("two = Gather b one"),
+        node("window = Slice floats start two"),
+        node("size = Size window"),
+        node(`spectra = STFT signal step ${operands}`),
+        node("y = Shape spectra"),
+      ],
+    });
+  const host = simulate("cpu");
+  const models = [2, 0].flatMap((length) =>
+    ["window", " size", "window size"].map((operands) => transform(operands, length)),
+  );
+  const lines = await divide(
+    "int64",
+    models.map((bytes, index) => host.write(`${index}.onnx`, bytes)),
+  );
+  expect(lines).toEqual([...Array(3).fill("1,3,2,2"), ...Array(3).fill("Div node: Integer division by zero")]);
+});
+
 describe("a guarded model", () => {
   const device = new Accelerator("cpu:0");
   const HALVES = [0, 0x8000, 1, 0x3c00, 0xbc00, 0x4200, 0x7bff, 0xfbff, 0x7c00, 0xfc00, 0x7e00];
@@ -249,6 +278,7 @@ describe("the scan", () => {
       "by a widened constant",
       { inputs, weights: [weight("w", "int32", [2])], nodes: [castTo("c = Cast w", "int64"), byC] },
     ],
+    ["a signal into fixed frames", { inputs, weights: [weight("c", "int64", [8])], nodes: [node("y = STFT a b a c")] }],
     ["by a size", { inputs, nodes: [node("s = Shape b"), node("c = Gather s b"), byC] }],
     [
       "by an input that is too old to override",

@@ -1,6 +1,6 @@
 import { ELEMENT_TYPES } from "../onnx.js";
 import type { Content } from "./content.js";
-import type { Facts, Kind } from "./facts.js";
+import type { Kind } from "./facts.js";
 import { attributeOf, type ModelOutline, type Node, type Weight } from "./outline.js";
 import { walk } from "./walk.js";
 
@@ -9,13 +9,21 @@ const CHUNK_BYTES = 256 * 1024;
 const OVERLAP_BYTES = 16;
 const MINUS_ONE_AS_VARINT = Buffer.from("ffffffffffffffffff01", "hex");
 
-/** `any` where the type is not known, or differs from one call of a function to another. */
-export type DividedType = Exclude<Kind, "other"> | "any";
+/**
+ * `int32`, `int64`: a Div or Mod of that type, whose divisor may be -1.
+ * `any`: the same where the type is not known, or differs from one call of a function to another.
+ * `frame`: an STFT that divides by the length of its frames, which may be 0.
+ */
+export type Hazard = Exclude<Kind, "other"> | "any" | "frame";
 
-/** The nodes that may divide an int32 or int64 by -1. */
-export async function findHazards(model: ModelOutline, content: Content): Promise<Map<Node, DividedType>> {
-  const divisions = new Map<Node, { kinds: Set<Kind | undefined>; divisors: Set<Facts["origin"]> }>();
-  await walk(model, (node, [, divisor], [result]) => {
+export async function findHazards(model: ModelOutline, content: Content): Promise<Map<Node, Hazard>> {
+  const hazards = new Map<Node, Hazard>();
+  const divisions = new Map<Node, { kinds: Set<Kind | undefined>; divisors: Set<Weight | undefined> }>();
+  await walk(model, (node, [, divisor, window, frameLength], [result]) => {
+    if (node.op === "STFT") {
+      const lengths = node.inputs?.[3] ? frameLength : node.inputs?.[2] ? window : undefined;
+      if (lengths && typeof lengths.origin !== "object") hazards.set(node, "frame");
+    }
     if (!divisor || !result || !usesIntegerDivision(node)) return;
     const seen = divisions.get(node) ?? { kinds: new Set(), divisors: new Set() };
     divisions.set(node, seen);
@@ -23,14 +31,13 @@ export async function findHazards(model: ModelOutline, content: Content): Promis
     if (result.kind !== "other" && divisor.origin !== "sizes") seen.divisors.add(divisor.origin);
   });
 
-  const hazards = new Map<Node, DividedType>();
   const searched = new Map<Weight, boolean>();
   for (const [node, { kinds, divisors }] of divisions) {
-    for (const divisor of divisors as Set<Weight | undefined>) {
+    for (const divisor of divisors) {
       if (divisor && !searched.has(divisor)) searched.set(divisor, await mayHoldMinusOne(divisor, content));
       if (divisor && !searched.get(divisor)) continue;
       const [kind = "any"] = kinds.size === 1 ? kinds : [];
-      hazards.set(node, kind as DividedType);
+      hazards.set(node, kind as Hazard);
     }
   }
   return hazards;

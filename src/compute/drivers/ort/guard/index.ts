@@ -3,13 +3,14 @@ import type { ModelSource } from "../../../driver.js";
 import { type Attributes, ELEMENT_TYPES, encodeNode } from "../onnx.js";
 import { withContent } from "./content.js";
 import { locateWeights } from "./external-weights.js";
-import { type DividedType, findHazards } from "./hazards.js";
+import { findHazards, type Hazard } from "./hazards.js";
 import { isStandard, NODE_INPUT_FIELD, type Node, readOutline } from "./outline.js";
 import type { Span } from "./protobuf.js";
 import { fieldsExcept, replaceEntries } from "./splice.js";
 
 // An x86 processor traps when the most negative integer is divided by -1, and ONNX Runtime lets that end the process. So a
-// Div or Mod that may do it is given other operands, with which the result wraps.
+// Div or Mod that may do it is given other operands, with which the result wraps. It traps on a divisor of 0 too, which
+// the runtime checks for in Div and Mod, but not in STFT.
 
 const FIRST_OPSET_WITH_SIGN = 9;
 
@@ -28,11 +29,11 @@ export function guardDivisions(source: ModelSource): Promise<GuardedModel | unde
     const model = await readOutline(content);
     const opset = model.opsets?.findLast(isStandard)?.version ?? FIRST_OPSET_WITH_SIGN;
     const replacements = new Map<Span, Uint8Array[]>();
-    for (const [node, type] of await findHazards(model, content)) {
-      if (type === "any" && opset < FIRST_OPSET_WITH_SIGN) continue;
+    for (const [node, hazard] of await findHazards(model, content)) {
+      if (hazard === "any" && opset < FIRST_OPSET_WITH_SIGN) continue;
       const encoded = new Uint8Array(node.span.end - node.span.start);
       await content.copyTo(encoded, node.span.start);
-      replacements.set(node.span, guard(node, encoded, type));
+      replacements.set(node.span, guard(node, encoded, hazard));
     }
     if (replacements.size === 0) return undefined;
     const folder = "path" in source ? await locateWeights(model, source.path, replacements) : undefined;
@@ -41,17 +42,21 @@ export function guardDivisions(source: ModelSource): Promise<GuardedModel | unde
 }
 
 /** The nodes that take the place of `node`. */
-function guard(node: Node, encoded: Uint8Array, type: DividedType): Uint8Array[] {
+function guard(node: Node, encoded: Uint8Array, hazard: Hazard): Uint8Array[] {
   const nodes: Uint8Array[] = [];
   const add: AddNode = (op, inputs, attributes) => {
     const output = `chipmux/guard_${node.span.start}_${nodes.length}`;
     nodes.push(encodeNode({ op, inputs, output, attributes }));
     return output;
   };
-  const [a, b, ...surplus] = node.inputs as [string, string, ...string[]];
-  const operands = type === "any" ? [a, divisorOfAnyType(add, a, b)] : integerOperands(add, node, type, a, b);
+  const operands = [...(node.inputs ?? [])];
+  const [a, b, window, frameLength] = operands as [string, string, string, string?];
+  if (hazard === "any") operands[1] = divisorOfAnyType(add, a, b);
+  else if (hazard !== "frame") operands.splice(0, 2, ...integerOperands(add, node, hazard, a, b));
+  else if (frameLength) operands[3] = refusingZero(add, frameLength);
+  else operands[2] = add("Reshape", [window, refusingZero(add, add("Shape", [window]))]);
   const inputs = new PbfWriter();
-  for (const name of [...operands, ...surplus]) inputs.writeStringField(NODE_INPUT_FIELD, name);
+  for (const name of operands) inputs.writeStringField(NODE_INPUT_FIELD, name);
   return [...nodes, Buffer.concat([inputs.finish(), ...fieldsExcept(encoded, NODE_INPUT_FIELD)])];
 }
 
@@ -77,4 +82,9 @@ function divisorOfAnyType(add: AddNode, a: string, b: string): string {
   const bIsUnit = add("Sub", [bIsNonZero, isNonZero(add("Sub", [b, signOfB]))]);
   const minusTwoIfNegative = add("Sub", [signOfB, bIsNonZero]);
   return add("Sub", [b, add("Mul", [doublingWrapsToZero, add("Mul", [bIsUnit, minusTwoIfNegative])])]);
+}
+
+/** The same integers, by way of a Div that fails in good order if one is 0. */
+function refusingZero(add: AddNode, integers: string): string {
+  return add("Div", [integers, add("Abs", [add("Sign", [integers])])]);
 }

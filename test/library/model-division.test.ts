@@ -26,14 +26,17 @@ const pair = (dtype: DType) => [declare("a", dtype, ["n"]), declare("b", dtype, 
 const castTo = (text: string, dtype: DType) => node(text, attribute.integer("to", ELEMENT_TYPES[dtype]));
 const guard = (bytes: Part) => guardDivisions({ name: "the model", format: "onnx", size: bytes.length, bytes });
 
-/** In a process of its own, which a trap would end. Each model gets `a` and `b`, and is loaded by path and from bytes. */
+/**
+ * In a process of its own, which a trap would end. Each model is loaded by path and from bytes, and gets `a` and `b`. They
+ * have five elements, because the runtime divides int32 in groups of four by a method that does not trap.
+ */
 async function divide(dtype: "int32" | "int64", paths: string[], { fromBytes = true } = {}): Promise<string[]> {
   const script = `
     import { readFileSync } from "node:fs";
     import { Accelerator, Model } from "${installation}/dist/index.js";
     const device = new Accelerator("cpu:0");
     const array = (...values) => ${dtype === "int32" ? "Int32Array.from(values, Number)" : "BigInt64Array.from(values, BigInt)"};
-    const feeds = { a: array(${LEAST[dtype]}n, ${LEAST[dtype]}n, 7, -7), b: array(-1, 2, -1, 2) };
+    const feeds = { a: array(${LEAST[dtype]}n, ${LEAST[dtype]}n, 7, -7, ${LEAST[dtype]}n), b: array(-1, 2, -1, 2, -1) };
     for (const path of process.argv.slice(1)) {
       const results = new Set();
       for (const source of [path, ${fromBytes ? "readFileSync(path)" : ""}]) {
@@ -51,7 +54,7 @@ async function divide(dtype: "int32" | "int64", paths: string[], { fromBytes = t
 
 describe.each(["int32", "int64"] as const)("the most negative %s divided by -1", (dtype) => {
   const least = LEAST[dtype];
-  const results = { Div: [least, least / 2n, -7, -3].join(), Mod: "0,0,0,1" };
+  const results = { Div: [least, least / 2n, -7, -3, least].join(), Mod: "0,0,0,1,0" };
   const inputs = pair(dtype);
 
   function modelsFor(op: string): Record<string, Part> {
@@ -95,19 +98,19 @@ describe.each(["int32", "int64"] as const)("the most negative %s divided by -1",
         inputs,
         nodes: [node(`y = ${op} p q`), node("p = Identity a"), node("q = Identity b")],
       }),
-      "a raw constant": byWeight(weight("c", dtype, [-1, 2, -1, 2])),
+      "a raw constant": byWeight(weight("c", dtype, [-1, 2, -1, 2, -1])),
       "a listed constant": byWeight(
-        message({ 1: 4, 2: ELEMENT_TYPES[dtype], [dtype === "int32" ? 5 : 7]: [-1, 2, -1, 2], 8: "c" }),
+        message({ 1: 5, 2: ELEMENT_TYPES[dtype], [dtype === "int32" ? 5 : 7]: [-1, 2, -1, 2, -1], 8: "c" }),
       ),
       "a cast constant": model({
         inputs,
-        weights: [weight("f", "float32", [-1.5, 2, -1, 2])],
+        weights: [weight("f", "float32", [-1.5, 2, -1, 2, -1])],
         nodes: [castTo("c = Cast f", dtype), node(`y = ${op} a c`)],
       }),
-      "a harmless default": model({ inputs, weights: [weight("b", dtype, [2, 2, 2, 2])], nodes: [divide] }),
+      "a harmless default": model({ inputs, weights: [weight("b", dtype, [2, 2, 2, 2, 2])], nodes: [divide] }),
       "folded at load": model({
-        weights: [weight("a", dtype, [least, least, 7, -7])],
-        nodes: [node("b = Constant", attribute.tensor("value", weight("", dtype, [-1, 2, -1, 2]))), divide],
+        weights: [weight("a", dtype, [least, least, 7, -7, least])],
+        nodes: [node("b = Constant", attribute.tensor("value", weight("", dtype, [-1, 2, -1, 2, -1]))), divide],
       }),
       "nested If": model({
         inputs,
@@ -165,13 +168,13 @@ describe.each(["int32", "int64"] as const)("the most negative %s divided by -1",
         dtype,
         models.map((bytes, index) => host.write(`${index}.onnx`, bytes)),
       ),
-    ).toEqual([results.Mod, "0,0,0,-1", `${least},0,-7,0`]);
+    ).toEqual([results.Mod, "0,0,0,-1,0", `${least},0,-7,0,${least}`]);
   });
 
   test("wraps with external weights, linked as in Hugging Face's cache too, which still cannot lie elsewhere", async () => {
     const host = simulate("cpu");
-    const bytes = model({ inputs, weights: [externalWeight("c", dtype, 4, "data")], nodes: [node("y = Div a c")] });
-    const [file, data] = [host.write("blobs/model.onnx", bytes), rawBytes(dtype, [-1, 2, -1, 2])];
+    const bytes = model({ inputs, weights: [externalWeight("c", dtype, 5, "data")], nodes: [node("y = Div a c")] });
+    const [file, data] = [host.write("blobs/model.onnx", bytes), rawBytes(dtype, [-1, 2, -1, 2, -1])];
     host.write("blobs/data", data);
     const linked = (folder: string, weights: string) => {
       mkdirSync(`${host.root}/${folder}`);
@@ -199,7 +202,7 @@ test("an STFT whose frames are empty is an error", async () => {
       inputs: pair("int64"),
       weights: [weight("one", "int64", [1]), weight("start", "int64", [2 - length])],
       nodes: [
-        node("shape = Constant", attribute.integers("value_ints", [1, 4, 1])),
+        node("shape = Constant", attribute.integers("value_ints", [1, 5, 1])),
         node("step = Constant", attribute.integer("value_int", 1)),
         castTo("floats = Cast b", "float32"),
         node("signal = Reshape floats shape"),
@@ -218,7 +221,7 @@ test("an STFT whose frames are empty is an error", async () => {
     "int64",
     models.map((bytes, index) => host.write(`${index}.onnx`, bytes)),
   );
-  expect(lines).toEqual([...Array(3).fill("1,3,2,2"), ...Array(3).fill("Div node: Integer division by zero")]);
+  expect(lines).toEqual([...Array(3).fill("1,4,2,2"), ...Array(3).fill("Div node: Integer division by zero")]);
 });
 
 describe("a guarded model", () => {

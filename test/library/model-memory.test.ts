@@ -22,7 +22,7 @@ function layers(width: number, last: string): Uint8Array {
 test.each([
   ["by path", 1024, "y = Neg n", "path"],
   ["with a few large weights", 2048, "y = Neg n", "path"],
-  ["from bytes", 512, "y = Neg n", "bytes"],
+  ["from bytes", 2048, "y = Neg n", "bytes"],
   ["with a guarded division", 1024, "y = Div n n", "bytes"],
   ["that fails", 1024, "y = Frob n", "bytes"],
 ])("after twelve loads of a model %s, little stays resident", async (_, width, last, source) => {

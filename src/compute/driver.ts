@@ -16,6 +16,8 @@ export interface Driver {
   needsNoLease?: true;
   /** Its runtime keeps a device until the process ends, so the lease lasts that long too. */
   isPermanent?: true;
+  /** Any number of runtimes in one process can use a device, so one that only this process has open is not busy. */
+  isShareable?: true;
   /** For a kind whose ids mean another device with each library. */
   libraryOf?(target: Target): string;
   /**
@@ -39,6 +41,8 @@ export interface Target {
 export interface Leased {
   /** The device's PCI address. */
   pci?: string;
+  /** Those of the lease's other devices, but for any that it has passed on to a lease inside it. */
+  otherPci?: string[];
   /** Every device of the lease, since a runtime may take them all. */
   devices: string[];
   /** The other processes of the job that are using one of them. */

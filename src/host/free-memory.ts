@@ -1,6 +1,7 @@
 import { orUndefined } from "../common/errors.js";
 import { koffi, libc, offThread } from "./native.js";
 import { discardPages } from "./pages.js";
+import { atThreadEnd } from "./thread-end.js";
 
 /** Gives back the memory of an array that nobody will read again, which would otherwise wait for a collection. */
 export function discardArray(array: Uint8Array): void {
@@ -24,4 +25,13 @@ export function trimHeap(): void {
     if (again) trimHeap();
   };
   offThread(trim, 0).then(finish, finish);
+}
+
+let isTrimDueAtEnd = false;
+
+/** For what a terminated worker frees as it ends. It must come before that is made, so that it runs after. */
+export function trimHeapAtThreadEnd(): void {
+  const trim = libc("void *dlsym(void *library, const char *symbol)")(null, "malloc_trim");
+  if (trim && !isTrimDueAtEnd) atThreadEnd(trim, 0n);
+  isTrimDueAtEnd = true;
 }

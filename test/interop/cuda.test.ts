@@ -164,6 +164,17 @@ describe.each(["old", "new"])("the %s plugin", (age) => {
       expect((await linesOf(script)).slice(2)).toEqual(["memory on 1", "leased,leased,free", ranOn(0), ranOn(0)]);
     });
 
+    test("by terminating its worker does the same", async () => {
+      const script = `const { Worker } = process.getBuiltinModule("worker_threads");
+        const busy = ${JSON.stringify(`${PRELUDE}
+          const gpu = await compute(0), pinned = gpu.allocatePinnedMemory([1 << 20]);
+          for (process.getBuiltinModule("worker_threads").parentPort.postMessage(0); ; ) await gpu.tensor(pinned).data();`)};
+        const worker = new Worker(new URL("data:text/javascript," + encodeURIComponent(busy)), { execArgv: [] });
+        await new Promise((resolve) => worker.once("message", () => setTimeout(resolve, 50)));
+        memory(); await worker.terminate(); memory(); await compute(0);`;
+      expect(await linesOf(script)).toEqual([ranOn(0), "memory on 0", "memory on none", ranOn(0)]);
+    });
+
     test("by a worker's end does the same, and further workers cost no descriptors", async () => {
       const script = `const counts = [];
         for (const _ of [1, 2, 3]) { await inWorker("await compute(0)"); counts.push(readdirSync("/proc/self/fd").length) }
@@ -176,6 +187,23 @@ describe.each(["old", "new"])("the %s plugin", (age) => {
     const script = `const gpu = new Accelerator("${id}"); memory();
       say((await gpu.tensor(new Uint8Array(${Math.ceil(0.9 * GPU_BYTES)}).fill(7)).data()).at(-1));`;
     expect(await linesOf(script)).toEqual(["memory on none", "7"]);
+  });
+
+  test("a write in place that finds no room is reported by the next read, and loses nothing", async () => {
+    const script = `const gpu = new Accelerator();
+      const [x, y] = [7, 9].map((value) => gpu.tensor(new Int8Array(${Math.ceil(0.35 * GPU_BYTES)}).fill(value)));
+      x.copy_(y);
+      for (const _ of [1, 2]) say(await x.data().then((data) => data.at(-1), ({ code }) => code));`;
+    expect(await linesOf(script)).toEqual(["OUT_OF_MEMORY", "7"]);
+  });
+
+  // The rounding takes a kernel, which cannot run here. So all that shows is that XLA has not dropped it.
+  test("a float that is narrowed and widened again is not merely copied", async () => {
+    const script = `const { jit } = await import("file://${installation}/dist/index.js");
+      const x = new Accelerator().tensor([1.25 + 2 ** -20, 2]);
+      const first = (compute) => compute(x).data().then(([value]) => value === 1.25 + 2 ** -20, () => false);
+      say(await first(jit((a) => a.clone())), await first(jit((a) => a.to("bfloat16").to("float32"))));`;
+    expect(await linesOf(script)).toEqual(["true false"]);
   });
 
   test("a program that was compiled on one GPU runs on another, in another process", async () => {

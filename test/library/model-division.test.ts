@@ -1,7 +1,7 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { guardDivisions } from "../../src/compute/drivers/ort/guard/index.js";
+import { guardModel } from "../../src/compute/drivers/ort/guard/index.js";
 import { ELEMENT_TYPES } from "../../src/compute/drivers/ort/onnx.js";
 import { arrayTypeOf, bytesOf, type DType } from "../../src/compute/dtype.js";
 import { Accelerator, Model } from "../../src/index.js";
@@ -24,7 +24,7 @@ import {
 const LEAST = { int32: -(2n ** 31n), int64: -(2n ** 63n) };
 const pair = (dtype: DType) => [declare("a", dtype, ["n"]), declare("b", dtype, ["n"])];
 const castTo = (text: string, dtype: DType) => node(text, attribute.integer("to", ELEMENT_TYPES[dtype]));
-const guard = (bytes: Part) => guardDivisions({ name: "the model", format: "onnx", size: bytes.length, bytes });
+const guard = (bytes: Part) => guardModel({ name: "the model", format: "onnx", size: bytes.length, bytes });
 
 /**
  * In a process of its own, which a trap would end. Each model is loaded by path and from bytes, and gets `a` and `b`. They
@@ -221,7 +221,57 @@ test("an STFT whose frames are empty is an error", async () => {
     "int64",
     models.map((bytes, index) => host.write(`${index}.onnx`, bytes)),
   );
-  expect(lines).toEqual([...Array(3).fill("1,4,2,2"), ...Array(3).fill("Div node: Integer division by zero")]);
+  expect(lines).toEqual([...Array(3).fill("1,4,2,2"), ...Array(3).fill("STFT cannot take empty frames")]);
+});
+
+test("an empty input that a kernel would die of is an error, and any other is computed", async () => {
+  const ones = (name: string, ...shape: number[]) =>
+    weight(name, "float32", Array(shape.reduce((a, b) => a * b)).fill(1), shape);
+  const recurrent = (op: string, gates: number) => ({
+    weights: [ones("w", 1, 2 * gates, 2)],
+    nodes: [node(`y = ${op} x w w`, attribute.integer("hidden_size", 2))],
+  });
+  const cases: [op: string, Pick<Parameters<typeof model>[0], "nodes" | "weights">, fatal: string, harmless: string][] =
+    [
+      ["GRU", recurrent("GRU", 3), "0,1,2 1,0,2", "3,1,2"],
+      ["LSTM", recurrent("LSTM", 4), "1,0,2 0,0,2", "3,1,2 0,1,2"],
+      ["Unique", { nodes: [node("y = Unique x", attribute.integer("axis", -2))] }, "2,0", "2,2 0,2 0,0"],
+      [
+        "ConvTranspose",
+        { weights: [ones("w", 1, 1, 2, 2, 2)], nodes: [node("y = ConvTranspose x w")] },
+        "1,1,0,2,2",
+        "1,1,2,2,2 0,1,2,2,2 0,1,0,2,2",
+      ],
+    ];
+  const host = simulate("cpu");
+  for (const [op, parts, fatal, harmless] of cases) {
+    const script = `import { Accelerator, Model } from "${installation}/dist/index.js";
+      const model = await Model.load("${host.write(op, model({ inputs: [declare("x", "float32")], ...parts }))}");
+      await model.launch(new Accelerator("cpu:0"));
+      for (const shape of "${fatal} ${harmless}".split(" ").map((text) => text.split(",").map(Number))) {
+        const data = new Float32Array(shape.reduce((a, b) => a * b));
+        console.log(await model.infer([{ data, shape }]).then(() => "computed", ({ message }) => message));
+      }`;
+    const lines = [
+      fatal.replace(/\S+ ?/g, `${op} cannot take this empty input\n`),
+      harmless.replace(/\S+ ?/g, "computed\n"),
+    ];
+    const outcome = await host.spawn([process.execPath, "--input-type=module", "-e", script]).finish();
+    expect(outcome).toMatchObject({ code: 0, stdout: lines.join("") });
+  }
+});
+
+test("Mod with fmod is exact for int64 beyond 2^53", async () => {
+  using device = new Accelerator("cpu:0");
+  using loaded = await Model.load(
+    model({ inputs: pair("int64"), nodes: [node("y = Mod a b", attribute.integer("fmod", 1))] }),
+  );
+  await loaded.launch(device);
+  const [a, b] = [
+    BigInt64Array.of(2n ** 62n + 1n, -(2n ** 62n) - 3n, LEAST.int64, 7n),
+    BigInt64Array.of(2n, 10n, -1n, -4n),
+  ];
+  expect(loaded.inferSync([a, b])[0]?.data).toEqual(a.map((value, index) => value % (b[index] as bigint)));
 });
 
 describe("a guarded model", () => {
@@ -274,7 +324,7 @@ describe("the scan", () => {
     ["cast integers", { inputs, nodes: [castTo("p = Cast a", "float32"), node("y = Div p p")] }],
     ["narrow integers", { inputs: pair("int16"), nodes: [node("y = Div a b")] }],
     ["unsigned integers", { inputs: pair("uint64"), nodes: [node("y = Mod a b")] }],
-    ["with fmod", { inputs, nodes: [node("y = Mod a b", attribute.integer("fmod", 1))] }],
+    ["with fmod", { inputs: pair("int32"), nodes: [node("y = Mod a b", attribute.integer("fmod", 1))] }],
     ["by a large constant", { inputs, weights: [large(3)], nodes: [byC] }],
     ["by a listed constant", { inputs, nodes: [node("c = Constant", attribute.integers("value_ints", [-2])), byC] }],
     [

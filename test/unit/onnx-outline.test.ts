@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { type Content, contentOf } from "../../src/compute/drivers/ort/guard/content.js";
-import { guardDivisions } from "../../src/compute/drivers/ort/guard/index.js";
+import { guardModel } from "../../src/compute/drivers/ort/guard/index.js";
 import { readOutline } from "../../src/compute/drivers/ort/guard/outline.js";
 import { type Message, many, one, readMessage, type Schema } from "../../src/compute/drivers/ort/guard/protobuf.js";
 import { replaceEntries } from "../../src/compute/drivers/ort/guard/splice.js";
@@ -75,7 +75,7 @@ test("a damaged model is refused in words, or left alone, or guarded into one th
     fc.asyncProperty(damage, async (changes) => {
       const bytes = whole.slice();
       for (const [at, value] of changes) bytes[at] = value;
-      const guarded = await guardDivisions({ name: "", format: "onnx", size: bytes.length, bytes }).catch((error) => {
+      const guarded = await guardModel({ name: "", format: "onnx", size: bytes.length, bytes }).catch((error) => {
         expect(error.message).toMatch(/^it is damaged at byte \d+$/);
       });
       if (guarded) await readOutline(contentOf(guarded.bytes));

@@ -3,11 +3,12 @@ import { workerData } from "node:worker_threads";
 import { toChipmuxError } from "../../common/errors.js";
 import { shellJoin } from "../../common/text.js";
 import { Machine } from "../../host/machine.js";
+import { kindOf } from "../../inventory/discovery.js";
 import { withoutSavedSelections } from "../../vendors/inherited.js";
 import type { ClaimAnswer, ClaimOrder } from "./claim.js";
 import { nthAccelerator, takeDevice } from "./take-device.js";
 
-const { device, env, argv, port, answers }: ClaimOrder = workerData;
+const { device, env, argv, shareableKinds, port, answers }: ClaimOrder = workerData;
 
 function answer(message?: ClaimAnswer): void {
   port.postMessage(message);
@@ -19,7 +20,8 @@ let id: string | undefined;
 try {
   const machine = new Machine(withoutSavedSelections(env));
   id = typeof device === "string" ? device : await nthAccelerator(machine, device);
-  const { release, ...claimed } = await takeDevice(machine, id, shellJoin([process.title, ...argv.slice(1)]));
+  const command = shellJoin([process.title, ...argv.slice(1)]);
+  const { release, ...claimed } = await takeDevice(machine, id, command, shareableKinds.includes(kindOf(id)));
   answer(claimed);
   await once(port, "message");
   release();

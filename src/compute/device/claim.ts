@@ -6,6 +6,7 @@ import type { Environment } from "../../host/host.js";
 import { libc } from "../../host/native.js";
 import { ownProcessId } from "../../host/processes.js";
 import type { Target } from "../driver.js";
+import { DRIVERS } from "../drivers/index.js";
 
 // A device is opened in a constructor, yet finding and leasing one is asynchronous, as vendors may be. So a worker thread
 // does it while this one waits. The worker stays, idle, to hold the lease, and ends with the thread that started it.
@@ -14,18 +15,12 @@ const LONGEST_WAIT_MS = 60_000;
 const F_DUPFD_CLOEXEC = 1030;
 const FIRST_AFTER_STDIO = 3;
 
-declare module "../driver.js" {
-  interface Leased {
-    /** The PCI addresses of the lease's other devices, but for those that it has passed on to a lease inside it. */
-    otherPci?: string[];
-  }
-}
-
 export interface ClaimOrder {
   device: string | number;
   env: Environment;
   /** Shown in `chipmux queue`. */
   argv: string[];
+  shareableKinds: string[];
   port: MessagePort;
   /** Counts the worker's answers. */
   answers: Int32Array;
@@ -52,7 +47,8 @@ export function claimDevice(device: string | number, env: Environment, onUnusabl
 
   const { port1: port, port2 } = new MessageChannel();
   const answers = new Int32Array(new SharedArrayBuffer(4));
-  const workerData: ClaimOrder = { device, env: { ...env }, argv: process.argv, port: port2, answers };
+  const shareableKinds = DRIVERS.flatMap(({ kind, isShareable }) => (isShareable ? kind : []));
+  const workerData: ClaimOrder = { device, env: { ...env }, argv: process.argv, shareableKinds, port: port2, answers };
   const worker = new Worker(packagePath("dist", "claim-worker.js"), {
     workerData,
     transferList: [port2],

@@ -18,26 +18,25 @@ import type { ClaimedDevice } from "./claim.js";
 const NOTE = "opened as an Accelerator";
 const USE_THE_CPU = `To compute on the CPU, name it: "${HOST_DEVICE}".`;
 
-/** Its contexts outlive whatever made them, and any number of runtimes in one process can share it. */
-const SHAREABLE_KIND = "cuda";
-
 type Taken = ClaimedDevice & { fds: number[]; release(): void };
 
-/** Joins the lease that this process has on the device, or else takes one. It never waits. */
-export async function takeDevice(machine: Machine, id: string, command: string): Promise<Taken> {
+/**
+ * Joins the lease that this process has on the device, or else takes one. It never waits.
+ * @param isShareable It is taken even if this process has it open already.
+ */
+export async function takeDevice(machine: Machine, id: string, command: string, isShareable: boolean): Promise<Taken> {
   const joined = await joinCoveringLease(machine, id);
   if (joined) return joined;
   const request = await resolveRequest(machine, { devices: [id], wait: false, note: NOTE });
   const take = (adopt: boolean) => acquire({ ...request, adopt }, { type: "library", command });
   const { env, devices, lease, release } = await take(false).catch(async (error) => {
-    if (error?.code === "DEVICES_BUSY" && (await isUsedOnlyByUs(request, id))) return take(true);
+    if (isShareable && error?.code === "DEVICES_BUSY" && (await isUsedOnlyByUs(request, id))) return take(true);
     throw error;
   });
   return { id, env, lease: { pci: devices[0]?.device.pci, devices: [id], holders: [] }, fds: lease.fds, release };
 }
 
 async function isUsedOnlyByUs({ machine, all }: Request, id: string): Promise<boolean> {
-  if (kindOf(id) !== SHAREABLE_KIND) return false;
   const { byDevice } = await findHolders(machine, pickDevices(all, [id]), readLeases(machine));
   const holders = byDevice.get(id) ?? [];
   return holders.length > 0 && holders.every(({ pid }) => pid === process.pid);

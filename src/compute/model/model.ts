@@ -38,8 +38,6 @@ export class Model implements Disposable {
   #launching?: { context: Context; done: Promise<void> };
   #launched?: LaunchedModel;
   #disposed = false;
-  /** Never touched, so it takes no memory. It tells V8, which sees only a small object, that collecting this is worth it. */
-  readonly #ballast: ArrayBuffer[] = [];
 
   private constructor(source: ModelSource) {
     if (!source?.format) throw usageError("a Model cannot be made with `new`", "Use `await Model.load(path)`.");
@@ -94,6 +92,7 @@ export class Model implements Disposable {
         "Export the model for this device, or open the one that it is for.",
       );
     }
+    context.makeRoom();
     await holding([device.uses], async () => {
       const program = await device.queue.submit(() => models.load(source, options));
       const launched = new LaunchedModel(program, device, maxPending);
@@ -101,9 +100,8 @@ export class Model implements Disposable {
         launched.dispose();
         throw disposedError(this.#disposed ? "Model" : "Accelerator");
       }
-      launched.disown = context.adopt(launched, this);
+      launched.disown = context.adopt(launched, this, source.size);
       this.#launched = launched;
-      this.#ballast.push(new ArrayBuffer(source.size));
       this.#source = undefined;
     });
   }
@@ -190,7 +188,6 @@ export class Model implements Disposable {
     this.#disposed = true;
     if (!this.#launching) discardSource(this.#source);
     this.#source = undefined;
-    this.#ballast.pop();
     this.#launched?.dispose();
   }
 

@@ -1,5 +1,6 @@
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { functionAt, koffi, libc, loadForGood, type NativeFunction } from "../../../host/native.js";
+import { atThreadEnd } from "../../../host/thread-end.js";
 
 /** `TensorTypeAndShape_HasShape` is the newest entry in use. */
 const API_VERSION = 24;
@@ -96,6 +97,7 @@ export class Ort {
   readonly allocator: Pointer;
   readonly cpuMemory: Pointer;
   readonly #table: Pointer;
+  readonly #addresses: Partial<Record<keyof Functions, Pointer>> = {};
   readonly #out = new BigUint64Array(1);
 
   /** @param threads The size of the pool that sessions share. The first thread to get here decides it. */
@@ -125,7 +127,17 @@ export class Ort {
   }
 
   addressOf(name: keyof Functions): Pointer {
-    return entryOf(this.#table, ENTRIES[name][0]);
+    this.#addresses[name] ??= entryOf(this.#table, ENTRIES[name][0]);
+    return this.#addresses[name];
+  }
+
+  /** @returns A function that releases the object. If this is a worker that ends before that, it is released then. */
+  owe(release: Extract<keyof Functions, `Release${string}`>, object: Pointer): () => void {
+    const withdraw = atThreadEnd(this.addressOf(release), object);
+    return () => {
+      withdraw();
+      this.api[release](object);
+    };
   }
 
   /** Calls a function whose last parameter receives a pointer or a count. */
@@ -173,13 +185,14 @@ function loadApiBase(library: string): Pointer {
   }
 }
 
-/** Its messages quote the file, line and C++ function that they come from, and the condition that was false. */
+/** Its messages quote the file, line and C++ function that they come from, and the condition that was false. A guard's Div only speaks for another node. */
 function withoutSourceLocations(message: string): string {
   return message
     .replace(/\S+\.(?:cc|h|cpp):\d+ (?:\S.*? was false\. |(?:\S+ ){0,2}?\S*::\S*\(.*?\)\S*(?: const)? |\w+ )?/g, "")
     .replace(/Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message:/g, "$1 node $2:")
     .replace(/\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:/g, "")
     .replace(/ :/g, ":")
+    .replace(/Div node (.*?) \(at byte \d+\): Integer division by zero/, "$1")
     .replace(/\s+/g, " ")
     .trim();
 }

@@ -1,6 +1,5 @@
 import { koffi } from "../../../host/native.js";
 import { discardPages } from "../../../host/pages.js";
-import { atThreadEnd } from "../../../host/thread-end.js";
 import { arrayTypeOf, byteLengthOf } from "../../dtype.js";
 import { allocateOnHost } from "../../memory.js";
 import type { Spec } from "../../shape.js";
@@ -20,21 +19,18 @@ export interface Block {
   readonly value: Pointer;
   /** It lies over another block's memory. */
   readonly isWindow: boolean;
-  /** Takes back the release of `value` at the end of the thread. */
-  withdraw(): void;
+  releaseValue(): void;
 }
 
 /** Hands out blocks and keeps some freed ones, since fresh pages and a new OrtValue cost more than most operators. */
 export class Blocks {
   readonly #ort: Ort;
-  readonly #releaseValue: Pointer;
   readonly #spare = new Map<string, Block[]>();
   #spareBytes = 0;
   #spareCount = 0;
 
   constructor(ort: Ort) {
     this.#ort = ort;
-    this.#releaseValue = ort.addressOf("ReleaseValue");
   }
 
   /** Its contents are arbitrary. */
@@ -82,12 +78,11 @@ export class Blocks {
   #wrap(spec: Spec, buffer: ArrayBuffer, address: Pointer, isWindow: boolean): Block {
     const value = wrapMemory(this.#ort, address, spec);
     const byteLength = byteLengthOf(spec.dtype, spec.size);
-    return { spec, buffer, byteLength, address, value, isWindow, withdraw: atThreadEnd(this.#releaseValue, value) };
+    return { spec, buffer, byteLength, address, value, isWindow, releaseValue: this.#ort.owe("ReleaseValue", value) };
   }
 
   #destroy(block: Block): void {
-    block.withdraw();
-    this.#ort.api.ReleaseValue(block.value);
+    block.releaseValue();
     // The ArrayBuffer itself goes only at the next collection.
     if (!block.isWindow) discardPages(block.address, block.byteLength);
   }

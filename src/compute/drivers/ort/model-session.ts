@@ -1,22 +1,28 @@
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
-import { discardArray, trimHeap } from "../../../host/free-memory.js";
+import { discardArray, trimHeap, trimHeapAtThreadEnd } from "../../../host/free-memory.js";
 import { offThread } from "../../../host/native.js";
 import type { ModelSource } from "../../driver.js";
 import type { Ort, Pointer, Status } from "./api.js";
-import { type GuardedModel, guardDivisions } from "./guard/index.js";
+import { type GuardedModel, guardModel } from "./guard/index.js";
 
 // The session of a user's model: its creation, and its release.
 
 const WEIGHTS_FOLDER_SETTING = "session.model_external_initializers_file_folder_path";
 
-export async function openSession(ort: Ort, source: ModelSource, threads: number | undefined): Promise<Pointer> {
+export interface ModelSession {
+  session: Pointer;
+  close(): void;
+}
+
+export async function openSession(ort: Ort, source: ModelSource, threads: number | undefined): Promise<ModelSession> {
   const { api, env } = ort;
   const options = ort.get(api.CreateSessionOptions);
   const created = new BigUint64Array(1);
+  trimHeapAtThreadEnd();
   let guarded: GuardedModel | undefined;
   try {
     ort.check(threads ? api.SetIntraOpNumThreads(options, threads) : api.DisablePerSessionThreads(options));
-    guarded = await guardDivisions(source).catch((error) => {
+    guarded = await guardModel(source).catch((error) => {
       throw badModel(`cannot load ${source.name}: ${messageOf(error)}`, error);
     });
     if (guarded?.folder) ort.check(api.AddSessionConfigEntry(options, WEIGHTS_FOLDER_SETTING, guarded.folder));
@@ -25,18 +31,21 @@ export async function openSession(ort: Ort, source: ModelSource, threads: number
       ? offThread<Status>(api.CreateSession, env, model.path, options, created)
       : offThread<Status>(api.CreateSessionFromArray, env, model.bytes, model.bytes.length, options, created));
     if (status) throw refusal(source, ort.errorOf(status));
-    return created[0] as Pointer;
+    const session = created[0] as Pointer;
+    const release = ort.owe("ReleaseSession", session);
+    return {
+      session,
+      close() {
+        release();
+        trimHeap();
+      },
+    };
   } finally {
     api.ReleaseSessionOptions(options);
     if (guarded) discardArray(guarded.bytes);
     // Loading makes and frees several copies of the weights.
     trimHeap();
   }
-}
-
-export function closeSession(ort: Ort, session: Pointer): void {
-  ort.api.ReleaseSession(session);
-  trimHeap();
 }
 
 function refusal({ name }: ModelSource, { code, message, fix, cause }: ChipmuxError): ChipmuxError {

@@ -49,6 +49,8 @@ export interface OnnxValue {
 
 export interface OnnxNode {
   op: string;
+  /** The runtime's errors quote it. */
+  name?: string;
   domain?: keyof typeof OPSETS;
   inputs: readonly string[];
   output: string;
@@ -100,9 +102,10 @@ export function encodeNode(node: OnnxNode): Uint8Array {
   return out.finish();
 }
 
-function writeNode(out: PbfWriter, { op, domain, inputs, output, attributes = {} }: OnnxNode): void {
+function writeNode(out: PbfWriter, { op, name, domain, inputs, output, attributes = {} }: OnnxNode): void {
   for (const input of inputs) out.writeStringField(1, input);
   out.writeStringField(2, output);
+  if (name) out.writeStringField(3, name);
   out.writeStringField(4, op);
   for (const [name, value] of Object.entries(attributes)) {
     out.writeMessage(5, () => writeAttribute(out, name, value), undefined);

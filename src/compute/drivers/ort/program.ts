@@ -5,7 +5,7 @@ import { newArray } from "../../memory.js";
 import { type Spec, shapeMismatch, specOf } from "../../shape.js";
 import type { ModelValue, ValueInfo } from "../../values.js";
 import type { Ort, Pointer, Status } from "./api.js";
-import { closeSession, openSession } from "./model-session.js";
+import { type ModelSession, openSession } from "./model-session.js";
 import { encodeNames, runOffThread } from "./session.js";
 import { readSignature } from "./signature.js";
 import { MEMCPY, type PendingCopy, readValue, wrapMemory, wrapValue } from "./values.js";
@@ -14,11 +14,11 @@ import { MEMCPY, type PendingCopy, readValue, wrapMemory, wrapValue } from "./va
 const LARGE_COPY_BYTES = 256 * 1024;
 
 export async function loadProgram(ort: Ort, source: ModelSource, threads: number | undefined): Promise<Program> {
-  const session = await openSession(ort, source, threads);
+  const opened = await openSession(ort, source, threads);
   try {
-    return new OrtProgram(ort, session);
+    return new OrtProgram(ort, opened);
   } catch (error) {
-    closeSession(ort, session);
+    opened.close();
     throw error;
   }
 }
@@ -45,6 +45,7 @@ class OrtProgram implements Program {
   readonly overridableInputs: ValueInfo[];
   readonly outputs: ValueInfo[];
   readonly scalarsTakeAnyShape = true;
+  readonly free: () => void;
   readonly #ort: Ort;
   readonly #session: Pointer;
   /** `inputs`, and then `overridableInputs`. */
@@ -54,7 +55,8 @@ class OrtProgram implements Program {
   /** Lets outputs be written straight into new arrays. Emptied if a run shows that the model declares a wrong shape. */
   #outputSpecs: Spec[];
 
-  constructor(ort: Ort, session: Pointer) {
+  constructor(ort: Ort, { session, close }: ModelSession) {
+    this.free = close;
     this.#ort = ort;
     this.#session = session;
     this.inputs = readSignature(ort, session, "Input");
@@ -177,17 +179,13 @@ class OrtProgram implements Program {
       if (status) throw ort.errorOf(status);
       for (const copy of copies) copy();
     };
-    const free = () => api.ReleaseIoBinding(binding);
+    const free = ort.owe("ReleaseIoBinding", binding);
     if (sources.every(Boolean)) return { runSync: () => finish(null), run: async () => finish(null), free };
     return {
       runSync: () => finish(api.RunWithBinding(session, null, binding)),
       run: async (signal) => finish(await runOffThread(ort, api.RunWithBinding, [session, binding], signal)),
       free,
     };
-  }
-
-  free(): void {
-    closeSession(this.#ort, this.#session);
   }
 }
 

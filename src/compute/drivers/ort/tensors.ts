@@ -1,5 +1,4 @@
 import { libc, type NativeFunction } from "../../../host/native.js";
-import { atThreadEnd } from "../../../host/thread-end.js";
 import type { Kernel, Tensors } from "../../driver.js";
 import { TENSOR_DTYPES, type TypedArray } from "../../dtype.js";
 import type { Graph } from "../../graph/node.js";
@@ -125,11 +124,10 @@ export class OrtTensors implements Tensors<Block> {
     if (known) return known;
 
     const session = createPlainSession(this.#ort, model);
-    const withdraw = atThreadEnd(this.#ort.addressOf("ReleaseSession"), session);
+    const release = this.#ort.owe("ReleaseSession", session);
     const uses = new Uses(() => {
-      withdraw();
       this.#sessions.delete(key);
-      this.#ort.api.ReleaseSession(session);
+      release();
     });
     this.#sessions.set(key, { session, uses });
     return { session, uses };

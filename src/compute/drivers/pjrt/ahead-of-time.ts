@@ -120,7 +120,7 @@ export class Topology implements Disposable {
         device,
         executable: yield* serialize(plugin, executable),
       });
-      return { ...(yield* readSignature(plugin, executable, false)), memory, file };
+      return { ...(yield* readSignature(plugin, executable)), memory, file };
     } finally {
       plugin.call("Executable_Destroy", executable);
     }

@@ -12,6 +12,7 @@ export class Cell {
   isCleared = false;
   readonly #plugin: Plugin;
   #content?: Pointer | Error;
+  #destroyBuffer?: () => void;
   #doubt?: Cell;
   /** Set if a write has failed, so that this cell shares the buffer of the one that it was to replace. */
   #fallback?: { lender: Cell; missedWrites: MissedWrites<Cell> };
@@ -35,6 +36,7 @@ export class Cell {
 
   settle(content: Pointer | Error): this {
     this.#content = content;
+    if (typeof content === "bigint") this.#destroyBuffer = this.#plugin.owe("Buffer_Destroy", content);
     return this;
   }
 
@@ -46,18 +48,36 @@ export class Cell {
 
   /** If this cell has failed, it gets the elements of the one that it is to replace. */
   fallBackOn(old: Cell, missedWrites: MissedWrites<Cell>): void {
-    if (!(this.#content instanceof Error) || old.#content instanceof Error) return;
-    missedWrites.add(this, this.#content);
+    const failure = this.#knownFailure();
+    if (!failure || old.#knownFailure()) return;
+    missedWrites.add(this, failure);
+    this.#destroyBuffer?.();
+    this.#destroyBuffer = undefined;
     this.#content = old.#content;
     this.#fallback = { lender: old.#fallback?.lender ?? old, missedWrites };
     this.#fallback.lender.uses.retain();
     this.doubtBy(old.doubt);
   }
 
+  /** A GPU that is out of memory starts the run without an error, and gives a buffer that holds one. */
+  #knownFailure(): Error | undefined {
+    const plugin = this.#plugin;
+    if (typeof this.#content !== "bigint") return this.#content;
+    const event = plugin.call("Buffer_ReadyEvent", this.#content).pointer(1);
+    try {
+      if (plugin.call("Event_IsReady", event).number(1)) plugin.call("Event_Await", event);
+      return undefined;
+    } catch (error) {
+      return error as Error;
+    } finally {
+      plugin.call("Event_Destroy", event);
+    }
+  }
+
   #destroy(): void {
     this.doubtBy(undefined);
     this.#fallback?.missedWrites.forget(this);
-    if (this.#fallback) this.#fallback.lender.uses.release();
-    else if (typeof this.#content === "bigint") this.#plugin.call("Buffer_Destroy", this.#content);
+    this.#fallback?.lender.uses.release();
+    this.#destroyBuffer?.();
   }
 }

@@ -49,8 +49,9 @@ export class Client {
   constructor(plugin: Plugin, options: NamedValues, onClosed?: () => void) {
     this.plugin = plugin;
     this.handle = create(plugin, options);
+    const destroy = plugin.owe("Client_Destroy", this.handle);
     this.uses = new Uses(() => {
-      plugin.call("Client_Destroy", this.handle);
+      destroy();
       onClosed?.();
     });
     this.platform = plugin.call("Client_PlatformName", this.handle).text(1);

@@ -9,7 +9,7 @@ import { type CompiledProgram, formatProgramFile, parseProgramFile, sha256 } fro
 import type { Steps } from "./steps.js";
 
 /** XLA's CompileOptionsProto. The numbers are its fields. */
-function compileOptions(platform: string, ordinal?: number): Uint8Array {
+function compileOptions(platform: string, ordinal?: number, switchedOff: readonly string[] = []): Uint8Array {
   const out = new PbfWriter();
   const message = (field: number, write: () => void) => out.writeMessage(field, write, undefined);
   // One replica and one partition. A plugin aborts the process if these are left out.
@@ -21,10 +21,10 @@ function compileOptions(platform: string, ordinal?: number): Uint8Array {
   });
   // Portable between the devices of a client.
   out.writeBooleanField(4, true);
-  if (platform === "cpu") {
-    // With this default, which JAX overrides too, minimum and maximum lose a NaN.
+  // With this default, which JAX overrides too, minimum and maximum lose a NaN.
+  for (const flag of platform === "cpu" ? ["xla_cpu_enable_fast_min_max", ...switchedOff] : switchedOff) {
     message(7, () => {
-      out.writeStringField(1, "xla_cpu_enable_fast_min_max");
+      out.writeStringField(1, flag);
       message(2, () => out.writeBooleanField(2, false));
     });
   }
@@ -32,12 +32,17 @@ function compileOptions(platform: string, ordinal?: number): Uint8Array {
 }
 
 /** The three fields that describe a compilation. */
-export function compilation(code: Uint8Array, platform: string, ordinal?: number): Field[] {
+export function compilation(
+  code: Uint8Array,
+  platform: string,
+  ordinal?: number,
+  switchedOff?: readonly string[],
+): Field[] {
   // Some editors start a text with a byte order mark, which MLIR does not know.
   const text = code[0] === 0xef ? new TextDecoder().decode(code) : code;
   return [
     new Struct(STRUCT_SIZES.Program, [...sized(text), ...sized("mlir")]),
-    ...sized(compileOptions(platform, ordinal)),
+    ...sized(compileOptions(platform, ordinal, switchedOff)),
   ];
 }
 
@@ -62,12 +67,15 @@ export function* withExecutable<T>(plugin: Plugin, loaded: Pointer, use: (execut
 export class Compiler {
   readonly #device: PjrtDevice;
   readonly #cache: DiskCache;
+  readonly #switchedOff: readonly string[];
   readonly #identity: string;
 
-  constructor(device: PjrtDevice, cache: DiskCache) {
+  /** @param switchedOff Flags of XLA's. */
+  constructor(device: PjrtDevice, cache: DiskCache, switchedOff: readonly string[] = []) {
+    this.#switchedOff = switchedOff;
     this.#device = device;
     this.#cache = cache;
-    this.#identity = `${device.compilerIdentity} ${compileOptions(device.client.platform)}`;
+    this.#identity = `${device.compilerIdentity} ${compileOptions(device.client.platform, undefined, switchedOff)}`;
   }
 
   *compile(code: Uint8Array): Steps<Pointer> {
@@ -81,7 +89,7 @@ export class Compiler {
     const loaded = (yield* plugin.slowCall(
       "Client_Compile",
       client.handle,
-      ...compilation(code, client.platform, ordinal),
+      ...compilation(code, client.platform, ordinal, this.#switchedOff),
     )).pointer(4);
     const executable = yield* unlessRefused(withExecutable(plugin, loaded, (each) => serialize(plugin, each)));
     if (executable)
@@ -99,7 +107,7 @@ export class Compiler {
       );
     }
     // The options that it was saved with name the GPU that it was compiled on.
-    const options = ordinal === undefined ? [] : sized(compileOptions(platform, ordinal));
+    const options = ordinal === undefined ? [] : sized(compileOptions(platform, ordinal, this.#switchedOff));
     const fields = [client.handle, ...sized(executable), 0, ...options];
     return (yield* plugin.slowCall("Executable_DeserializeAndLoad", ...fields)).pointer(3);
   }

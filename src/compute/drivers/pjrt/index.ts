@@ -19,7 +19,12 @@ const CONCURRENCY = 2;
 /** TPUs, GPUs and whatever else has a PJRT plugin. */
 export const pjrtDrivers: Driver[] = [
   { kind: "tpu", isPermanent: true, open: (target) => backendOf(ofItsKind(openTpu(target), target), target) },
-  { kind: "cuda", isPermanent: true, open: (target) => backendOf(ofItsKind(openGpu(target), target), target) },
+  {
+    kind: "cuda",
+    isPermanent: true,
+    isShareable: true,
+    open: (target) => backendOf(ofItsKind(openGpu(target), target), target),
+  },
   {
     kind: "pjrt",
     needsNoLease: true,
@@ -58,8 +63,10 @@ function ofItsKind(device: PjrtDevice, { id }: Target): PjrtDevice {
 /** @param device Comes with one of its client's uses. */
 function backendOf(device: PjrtDevice, { env }: Target): Backend {
   const { client, plugin } = device;
-  const compiler = new Compiler(device, new DiskCache(env));
-  const tensors = new PjrtTensors(device, compiler);
+  const cache = new DiskCache(env);
+  const compiler = new Compiler(device, cache);
+  // A model is compiled as JAX would. Tensors follow PyTorch, which never skips a rounding to a narrower float.
+  const tensors = new PjrtTensors(device, new Compiler(device, cache, ["xla_allow_excess_precision"]));
   return {
     runtime: `${basename(plugin.path)} (PJRT ${plugin.version}) for ${device.kind}`,
     concurrency: CONCURRENCY,

@@ -27,12 +27,13 @@ function allocateBlock({ plugin, client, isHost }: PjrtDevice, byteLength: numbe
   const pages = new Pages(length);
   const isMapped =
     !isHost && orUndefined(() => plugin.call("Client_DmaMap", client.handle, pages.address, length)) !== undefined;
+  const unmapFromDevice = isMapped ? plugin.owe("Client_DmaUnmap", client.handle, pages.address) : undefined;
   return {
     address: pages.address,
     locked: pages.locked,
     access: isHost ? "shared" : isMapped ? "dma" : "staged",
     release() {
-      if (isMapped) orUndefined(() => plugin.call("Client_DmaUnmap", client.handle, pages.address));
+      if (unmapFromDevice) orUndefined(unmapFromDevice);
       pages.release();
     },
     unmap: () => pages.unmap(),

@@ -1,7 +1,9 @@
 import { basename } from "node:path";
+import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, type ErrorCode, messageOf } from "../../../common/errors.js";
 import { truncate } from "../../../common/text.js";
 import { functionAt, koffi, libc, loadForGood, type NativeFunction, offThread } from "../../../host/native.js";
+import { atThreadEnd } from "../../../host/thread-end.js";
 import {
   addressOf,
   EXTENSIONS,
@@ -89,6 +91,18 @@ export class Plugin {
     args.fields = NO_FIELDS;
     if (error) throw this.#take(error);
     return args;
+  }
+
+  /** @returns A function that makes the call. If this is a worker that ends before that, it is made then. */
+  owe(name: Name, ...fields: Field[]): () => void {
+    const call = () => void this.call(name, ...fields);
+    const address = this.#addresses[name];
+    if (isMainThread || !address) return call;
+    const withdraw = atThreadEnd(address, new Struct(ALL_FUNCTIONS[name][1], fields).words);
+    return () => {
+      withdraw();
+      call();
+    };
   }
 
   /** A call that can take a while. */

@@ -50,6 +50,7 @@ function transferOf(device: PjrtDevice, { name, dtype, shape }: ValueInfo, layou
 class PjrtProgram implements Program {
   readonly inputs: ValueInfo[];
   readonly outputs: ValueInfo[];
+  readonly free: () => void;
   readonly #device: PjrtDevice;
   readonly #loaded: Pointer;
   readonly #uploads: Transfer[];
@@ -62,6 +63,7 @@ class PjrtProgram implements Program {
     this.#loaded = loaded;
     this.#uploads = inputs.map((input, index) => transferOf(device, input, inputLayouts[index] as Layout));
     this.#downloads = outputs.map((output, index) => transferOf(device, output, outputLayouts[index] as Layout));
+    this.free = device.plugin.owe("LoadedExecutable_Destroy", loaded);
   }
 
   run(inputs: ModelValue[]): Promise<ModelValue[]> {
@@ -86,10 +88,6 @@ class PjrtProgram implements Program {
     };
   }
 
-  free(): void {
-    this.#device.plugin.call("LoadedExecutable_Destroy", this.#loaded);
-  }
-
   #newLaunch(): Launch {
     return new Launch(this.#device, this.#loaded, this.inputs.length, this.outputs.length);
   }
@@ -107,16 +105,19 @@ class PjrtProgram implements Program {
     const { plugin } = device;
     const { inputs, outputs } = launch;
     const waits: Steps<void>[] = [];
+    const destroyers: (() => void)[] = [];
     const errors: unknown[] = [];
     try {
       for (let index = 0; index < inputs.length; index++) {
         const [buffer, event] = device.upload(this.#uploads[index] as Transfer, sources[index] as Field, hostUse);
         inputs[index] = buffer;
+        destroyers.push(plugin.owe("Buffer_Destroy", buffer));
         // For memory that is shared, the event comes only when the buffer is destroyed.
         if (hostUse === HOST_USE.forBufferLife) plugin.call("Event_Destroy", event);
         else waits.push(plugin.finish(event));
       }
       yield* plugin.slowCall("LoadedExecutable_Execute", ...launch.fields);
+      for (const buffer of outputs) destroyers.push(plugin.owe("Buffer_Destroy", buffer));
       for (let index = 0; index < outputs.length; index++) {
         const [buffer, transfer] = [outputs[index] as Pointer, this.#downloads[index] as Transfer];
         waits.push(
@@ -135,10 +136,7 @@ class PjrtProgram implements Program {
         errors.push(error);
       }
     }
-    for (const list of [inputs, outputs]) {
-      for (const buffer of list) if (buffer) plugin.call("Buffer_Destroy", buffer);
-      list.fill(0n);
-    }
+    for (const destroy of destroyers) destroy();
     if (errors.length > 0) throw errors[0];
   }
 }

@@ -51,7 +51,7 @@ export class Runner {
         this.#passOnDoubts(inputs, outputs, faultCode);
         return outputs;
       },
-      free: () => this.#stream.submit(() => compilation.destroy(plugin)),
+      free: () => this.#stream.submit(() => compilation.destroy()),
     };
   }
 

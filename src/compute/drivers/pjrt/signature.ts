@@ -29,7 +29,7 @@ export interface Interface extends Signature {
   outputLayouts: Layout[];
 }
 
-export function* readSignature(plugin: Plugin, executable: Pointer, _unused?: false): Steps<Signature> {
+export function* readSignature(plugin: Plugin, executable: Pointer): Steps<Signature> {
   const { inputs, outputs } = yield* readInterface(plugin, executable);
   return { inputs, outputs };
 }

@@ -9,22 +9,33 @@ const LONGEST_BACKLOG = 1024;
 
 /** StableHLO on its way to being a loaded executable. */
 export class Compilation {
-  /** Set once, to whichever form of compiling finishes first. */
-  outcome?: Pointer | Error;
   readonly code: Uint8Array;
+  #outcome?: Pointer | Error;
+  #destroy?: () => void;
 
   constructor(text: string) {
     this.code = Buffer.from(text);
   }
 
-  /** Throws the compiler's error. */
-  get loaded(): Pointer {
-    if (typeof this.outcome === "bigint") return this.outcome;
-    throw this.outcome;
+  get isDone(): boolean {
+    return this.#outcome !== undefined;
   }
 
-  destroy(plugin: Plugin): void {
-    if (typeof this.outcome === "bigint") plugin.call("LoadedExecutable_Destroy", this.outcome);
+  /** Throws the compiler's error. */
+  get loaded(): Pointer {
+    if (typeof this.#outcome === "bigint") return this.#outcome;
+    throw this.#outcome;
+  }
+
+  /** Only whichever form of compiling finishes first counts. */
+  settle(plugin: Plugin, outcome: Pointer | Error): void {
+    const destroy = typeof outcome === "bigint" ? plugin.owe("LoadedExecutable_Destroy", outcome) : undefined;
+    if (this.isDone) destroy?.();
+    else [this.#outcome, this.#destroy] = [outcome, destroy];
+  }
+
+  destroy(): void {
+    this.#destroy?.();
   }
 }
 
@@ -51,7 +62,7 @@ export class Stream {
   }
 
   submit(run: () => void, needs?: Compilation): void {
-    if (this.#backlog.length === 0 && (!needs || needs.outcome)) run();
+    if (this.#backlog.length === 0 && (!needs || needs.isDone)) run();
     else if (this.#backlog.push({ run, needs }) > LONGEST_BACKLOG) this.drainNow();
     else this.draining ??= this.#drainLater();
   }
@@ -59,9 +70,9 @@ export class Stream {
   drainNow(): void {
     for (let waiting = this.#advance(); waiting; waiting = this.#advance()) {
       try {
-        waiting.outcome = runNow(this.#compiler.compile(waiting.code));
+        waiting.settle(this.#plugin, runNow(this.#compiler.compile(waiting.code)));
       } catch (error) {
-        waiting.outcome = toChipmuxError(error);
+        waiting.settle(this.#plugin, toChipmuxError(error));
       }
     }
   }
@@ -70,9 +81,7 @@ export class Stream {
     // The caller may be about to block for the result, and would then compile the same program a second time.
     await undefined;
     for (let waiting = this.#advance(); waiting; waiting = this.#advance()) {
-      const outcome = await runLater(this.#compiler.compile(waiting.code)).catch(toChipmuxError);
-      if (waiting.outcome && typeof outcome === "bigint") this.#plugin.call("LoadedExecutable_Destroy", outcome);
-      waiting.outcome ??= outcome;
+      waiting.settle(this.#plugin, await runLater(this.#compiler.compile(waiting.code)).catch(toChipmuxError));
     }
     this.draining = undefined;
   }
@@ -80,7 +89,7 @@ export class Stream {
   /** Runs what can be run, and gives what the next task is waiting for. */
   #advance(): Compilation | undefined {
     for (let task = this.#backlog[0]; task; task = this.#backlog[0]) {
-      if (task.needs && !task.needs.outcome) return task.needs;
+      if (task.needs && !task.needs.isDone) return task.needs;
       this.#backlog.shift();
       task.run();
     }

@@ -1,7 +1,7 @@
 import { ELEMENT_TYPES } from "../onnx.js";
 import type { Content } from "./content.js";
 import type { Kind } from "./facts.js";
-import { attributeOf, type ModelOutline, type Node, type Weight } from "./outline.js";
+import { attributeOf, isStandard, type ModelOutline, type Node, type Weight } from "./outline.js";
 import { walk } from "./walk.js";
 
 const CHUNK_BYTES = 256 * 1024;
@@ -13,13 +13,18 @@ const MINUS_ONE_AS_VARINT = Buffer.from("ffffffffffffffffff01", "hex");
  * `int32`, `int64`: a Div or Mod of that type, whose divisor may be -1.
  * `any`: the same where the type is not known, or differs from one call of a function to another.
  * `frame`: an STFT that divides by the length of its frames, which may be 0.
+ * `empty`: an operator that ends the process on some empty inputs.
+ * `inexact`: a Mod of int64 with `fmod`, which the runtime computes in doubles.
  */
-export type Hazard = Exclude<Kind, "other"> | "any" | "frame";
+export type Hazard = Exclude<Kind, "other"> | "any" | "frame" | "empty" | "inexact";
 
 export async function findHazards(model: ModelOutline, content: Content): Promise<Map<Node, Hazard>> {
   const hazards = new Map<Node, Hazard>();
   const divisions = new Map<Node, { kinds: Set<Kind | undefined>; divisors: Set<Weight | undefined> }>();
   await walk(model, (node, [, divisor, window, frameLength], [result]) => {
+    if (diesOfEmptyInput(node)) hazards.set(node, "empty");
+    if (!isStandard(node)) return;
+    if (node.op === "Mod" && result?.kind === "int64" && !usesIntegerDivision(node)) hazards.set(node, "inexact");
     if (node.op === "STFT") {
       const lengths = node.inputs?.[3] ? frameLength : node.inputs?.[2] ? window : undefined;
       if (lengths && typeof lengths.origin !== "object") hazards.set(node, "frame");
@@ -41,6 +46,14 @@ export async function findHazards(model: ModelOutline, content: Content): Promis
     }
   }
   return hazards;
+}
+
+function diesOfEmptyInput(node: Node): boolean {
+  if (!isStandard(node)) return node.domain === "com.microsoft" && node.op === "DynamicQuantizeLSTM";
+  if (node.op === "Unique") return attributeOf(node, "axis") !== undefined;
+  if (node.op !== "ConvTranspose") return node.op === "GRU" || node.op === "LSTM";
+  const perAxis = attributeOf(node, "kernel_shape") ?? attributeOf(node, "strides");
+  return (perAxis?.integers?.length ?? 3) >= 3;
 }
 
 function usesIntegerDivision(node: Node): boolean {

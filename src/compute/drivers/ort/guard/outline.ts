@@ -39,6 +39,8 @@ export interface Node extends Message {
 export interface Attribute extends Message {
   name?: string;
   integer?: number;
+  /** Absent too if they are packed. */
+  integers?: number[];
   tensor?: Weight;
   graph?: Graph;
   /** Within a function: the attribute of the call that gives this one its value. */
@@ -102,6 +104,7 @@ const ATTRIBUTE: Schema = {
   3: one("integer", "number"),
   5: one("tensor", () => WEIGHT),
   6: one("graph", () => GRAPH),
+  8: many("integers", "number"),
   21: one("reference", "text"),
 };
 const WEIGHT: Schema = {

@@ -26,7 +26,7 @@ class Scope {
   }
 }
 
-/** Visits every standard node that can run, with what is known of its values. One in a function is visited for each call. */
+/** Visits every node that can run, with what is known of its values. One in a function is visited for each call. */
 export async function walk({ graph = {}, functions = [], irVersion = 0 }: ModelOutline, visit: Visit): Promise<void> {
   const keyOf = (domain = "", name = "", overload = "") => `${domain}\0${name}\0${overload}`;
   const functionsByKey = new Map(functions.map((each) => [keyOf(each.domain, each.name, each.overload), each]));
@@ -78,7 +78,7 @@ export async function walk({ graph = {}, functions = [], irVersion = 0 }: ModelO
         scope.add(name, facts);
         return facts;
       });
-      if (isStandard(node)) visit(node, inputs, outputs);
+      if (!called) visit(node, inputs, outputs);
     }
   }
 

@@ -1,0 +1,76 @@
+import { expect, test } from "vitest";
+import { encodeOnnx } from "../../src/compute/drivers/ort/onnx.js";
+import { installation, simulate } from "../support/host.js";
+import { MEMORY_PRELUDE, TERMINATING_WORKERS } from "../support/memory.js";
+
+// Each runs in a process of its own, without --expose-gc, and prints how many MiB it has kept. The bounds are generous:
+// every fault keeps several times as much.
+
+async function figuresOf(script: string, files: Record<string, Uint8Array> = {}): Promise<number[]> {
+  const host = simulate("cpu");
+  for (const [name, bytes] of Object.entries(files)) host.write(name, bytes);
+  const prelude = `import { Accelerator, Model, scope } from "${installation}/dist/index.js"; ${MEMORY_PRELUDE}`;
+  const { stdout, ...ending } = await host.spawn([process.execPath, host.write("main.mjs", prelude + script)]).finish();
+  expect(ending).toEqual({ code: 0, signal: null, stderr: "" });
+  return stdout.trim().split(/\s+/).map(Number);
+}
+
+test("an Accelerator frees its tensors at once, while they are still held and the device stays open", async () => {
+  const [taken, kept] = await figuresOf(`
+    const [staying, device] = [new Accelerator("cpu:0"), new Accelerator("cpu:0")];
+    const before = mib("VmRSS");
+    const tensors = [device.ones([50e6])];
+    await new Promise((resolve) => setImmediate(resolve));
+    tensors.push(device.ones([50e6]).add_(1));
+    const taken = mib("VmRSS") - before;
+    device.dispose();
+    console.log(taken, mib("VmRSS") - before, tensors.length, staying.ones([]).item());`);
+  expect([Number(taken) > 350, Number(kept) < 60]).toEqual([true, true]);
+});
+
+test.each([
+  ["pinned memory", "device.allocatePinnedMemory([1 << 20]).data.fill(1)"],
+  ["tensors of an Accelerator each", 'new Accelerator("cpu:0").ones([1 << 20])'],
+])("a loop that never yields does not pile up %s, and keeps what is in use", async (_, statement) => {
+  const [peak, ...inUse] = await figuresOf(`
+    const device = new Accelerator("cpu:0");
+    const [data, row] = [device.allocatePinnedMemory([4]).data.fill(3), device.full([2, 2], 5).select(0, 1)];
+    for (let count = 0; count < 500; count++) ${statement};
+    console.log(mib("VmHWM"), data[3], row.sum().item());`);
+  expect(peak).toBeLessThan(600);
+  expect(inUse).toEqual([3, 10]);
+});
+
+test("a chain of timers, each started within a scope, does not keep the scopes before it", async () => {
+  const [isKept] = await figuresOf(`
+    process.getBuiltinModule("v8").setFlagsFromString("--expose-gc");
+    const gc = process.getBuiltinModule("vm").runInNewContext("gc");
+    const heapAfter = (count) => new Promise(function tick(resolve) {
+      scope(() => void (count-- > 0 ? process.nextTick(tick, resolve) : (gc(), resolve(process.memoryUsage().heapUsed))));
+    });
+    const before = await heapAfter(1000);
+    console.log(Number(await heapAfter(200_000) - before > 2e6));`);
+  expect(isKept).toBe(0);
+});
+
+test("a terminated worker gives back its model and its pinned memory", async () => {
+  const size = 12e6;
+  const model = encodeOnnx({
+    inputs: [{ name: "x", dtype: "float32", shape: [size] }],
+    outputs: [{ name: "y", dtype: "float32", shape: [size] }],
+    nodes: [{ op: "Add", inputs: ["x", "weights"], output: "y" }],
+    weights: { weights: { dtype: "float32", shape: [size], data: new Float32Array(size).fill(1) } },
+  });
+  const [growth, locked] = await figuresOf(
+    `${TERMINATING_WORKERS}
+    async function work() {
+      const [device, model] = [new Accelerator("cpu:0"), await Model.load("model.onnx")];
+      await model.launch(device);
+      const [x, y] = [0, 1].map(() => device.allocatePinnedMemory([${size}]));
+      const tensor = device.ones([${size}]);
+      return async () => (tensor.neg().dispose(), model.inferPinnedMemory([x], [y]));
+    }`,
+    { "model.onnx": model },
+  );
+  expect([Number(growth) < 100, locked]).toEqual([true, 0]);
+});

@@ -1,5 +1,5 @@
 import { orUndefined } from "../common/errors.js";
-import { koffi, libc, offThread } from "./native.js";
+import { addressInProcess, koffi, libc, offThread } from "./native.js";
 import { discardPages } from "./pages.js";
 import { atThreadEnd } from "./thread-end.js";
 
@@ -31,7 +31,7 @@ let isTrimDueAtEnd = false;
 
 /** For what a terminated worker frees as it ends. It must come before that is made, so that it runs after. */
 export function trimHeapAtThreadEnd(): void {
-  const trim = libc("void *dlsym(void *library, const char *symbol)")(null, "malloc_trim");
+  const trim = addressInProcess("malloc_trim");
   if (trim && !isTrimDueAtEnd) atThreadEnd(trim, 0n);
   isTrimDueAtEnd = true;
 }

@@ -99,6 +99,11 @@ export function libc(prototype: string): NativeFunction {
   return loadLibrary(null).bind(prototype);
 }
 
+/** That of a function or a variable in any library that is loaded globally. */
+export function addressInProcess(symbol: string): bigint | null {
+  return libc("void *dlsym(void *library, const char *symbol)")(null, symbol);
+}
+
 /** Reads the C library's environment, which a worker's `process.env` does not reach. */
 export function getenv(name: string): string | null {
   return libc("const char *getenv(const char *name)")(name);

@@ -1,5 +1,5 @@
 import { isMainThread } from "node:worker_threads";
-import { libc } from "./native.js";
+import { addressInProcess, libc } from "./native.js";
 
 // A worker that is terminated runs no more JavaScript, and the process goes on. Node does call the C functions that
 // addons have left with it, so that is how such a worker lets go of what it has in native code.
@@ -28,4 +28,15 @@ export function atThreadEnd(address: bigint, argument: bigint | ArrayBufferView)
   pending.set(withdraw, argument);
   libc(ADD_HOOK)(...hook);
   return withdraw;
+}
+
+/**
+ * The same for an argument that a call on another thread has yet to make. That call writes it into `slot`. Until then it is
+ * null, which the function must accept.
+ */
+export function atThreadEndOnceMade(address: bigint): { slot: BigUint64Array; withdraw(): void } {
+  // glibc's `struct __pthread_cleanup_frame`: a function, its argument, and whether to call it.
+  const frame = BigUint64Array.of(address, 0n, 1n);
+  const callFrame = addressInProcess("__pthread_cleanup_routine");
+  return { slot: frame.subarray(1, 2), withdraw: callFrame ? atThreadEnd(callFrame, frame) : nothing };
 }

@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { encodeOnnx } from "../../src/compute/drivers/ort/onnx.js";
 import { installation, simulate } from "../support/host.js";
 import { MEMORY_PRELUDE, TERMINATING_WORKERS } from "../support/memory.js";
@@ -53,24 +53,33 @@ test("a chain of timers, each started within a scope, does not keep the scopes b
   expect(isKept).toBe(0);
 });
 
-test("a terminated worker gives back its model and its pinned memory", async () => {
-  const size = 12e6;
+describe("a terminated worker gives back its model and its memory", () => {
+  const size = 8e6;
   const model = encodeOnnx({
-    inputs: [{ name: "x", dtype: "float32", shape: [size] }],
-    outputs: [{ name: "y", dtype: "float32", shape: [size] }],
-    nodes: [{ op: "Add", inputs: ["x", "weights"], output: "y" }],
-    weights: { weights: { dtype: "float32", shape: [size], data: new Float32Array(size).fill(1) } },
+    inputs: [{ name: "x", dtype: "float32", shape: ["n"] }],
+    outputs: [{ name: "y", dtype: "float32" }],
+    nodes: [{ op: "Pow", inputs: ["x", "weights"], output: "y" }],
+    weights: { weights: { dtype: "float32", shape: [size], data: new Float32Array(size).fill(1.5) } },
   });
-  const [growth, locked] = await figuresOf(
-    `${TERMINATING_WORKERS}
-    async function work() {
-      const [device, model] = [new Accelerator("cpu:0"), await Model.load("model.onnx")];
-      await model.launch(device);
-      const [x, y] = [0, 1].map(() => device.allocatePinnedMemory([${size}]));
-      const tensor = device.ones([${size}]);
-      return async () => (tensor.neg().dispose(), model.inferPinnedMemory([x], [y]));
-    }`,
-    { "model.onnx": model },
-  );
-  expect([Number(growth) < 100, locked]).toEqual([true, 0]);
+
+  test.each([
+    ["in pinned memory", "tensor.neg().dispose(); await model.inferPinnedMemory([x], [y])"],
+    ["on plain arrays", "await model.infer(Float32Array.of(2))"],
+    ["that blocks", "model.inferSync(Float32Array.of(2))"],
+    ["to launch another", "(await launch()).dispose()"],
+  ])("during a call %s", async (_, step) => {
+    const [growth, locked] = await figuresOf(
+      `${TERMINATING_WORKERS}
+      async function work() {
+        const device = new Accelerator("cpu:0");
+        const launch = async () => { const model = await Model.load("model.onnx"); await model.launch(device); return model };
+        const [model, tensor] = [await launch(), device.ones([${size}])];
+        const [x, y] = [0, 1].map(() => device.allocatePinnedMemory([${size}]));
+        return async () => { ${step} };
+      }`,
+      { "model.onnx": model },
+    );
+    expect(growth).toBeLessThan(100);
+    expect(locked).toBe(0);
+  });
 });

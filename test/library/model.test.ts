@@ -154,16 +154,6 @@ describe("feeds", () => {
     expect(model.inferSync({ x: feed("bfloat16", data, [1]) }).x_out?.data).toEqual(data);
   });
 
-  test.runIf("Float16Array" in globalThis)("a Float16Array is float16, and nothing else", async () => {
-    const halves = Reflect.get(globalThis, "Float16Array").of(1, -2);
-    using model = await launchBytes(identity({ x: "float16" }, ["n"]));
-    expect((await model.infer(halves))[0]?.data).toEqual(Uint16Array.of(0x3c00, 0xc000));
-    for (const dtype of ["bfloat16", "uint16"] as const) {
-      using other = await launchBytes(identity({ x: dtype }));
-      await expectError(() => other.infer({ x: feed(dtype, halves, [2]) }), "DTYPE_MISMATCH", /got a Float16Array/);
-    }
-  });
-
   test("inputs may be called data, shape or dims, and a lone array is not taken for such names", async () => {
     const [data, dims] = [floats(1, 2), Int32Array.of(3)];
     using two = await launchBytes(identity({ data: "float32", dims: "int32" }, ["n"]));

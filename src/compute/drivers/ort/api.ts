@@ -72,6 +72,8 @@ const ENTRIES = {
   ReleaseIoBinding: [135, "p", "void"],
   BindInput: [136, "psp"],
   BindOutput: [137, "psp"],
+  BindOutputToDevice: [138, "psp"],
+  GetBoundOutputValues: [140, "pppp"],
   SetGlobalIntraOpNumThreads: [147, "pi"],
   SetGlobalInterOpNumThreads: [148, "pi"],
   HasValue: [192, "pp"],

@@ -1,6 +1,7 @@
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { discardArray, trimHeap, trimHeapAtThreadEnd } from "../../../host/free-memory.js";
 import { offThread } from "../../../host/native.js";
+import { atThreadEndOnceMade } from "../../../host/thread-end.js";
 import type { ModelSource } from "../../driver.js";
 import type { Ort, Pointer, Status } from "./api.js";
 import { type GuardedModel, guardModel } from "./guard/index.js";
@@ -17,8 +18,13 @@ export interface ModelSession {
 export async function openSession(ort: Ort, source: ModelSource, threads: number | undefined): Promise<ModelSession> {
   const { api, env } = ort;
   const options = ort.get(api.CreateSessionOptions);
-  const created = new BigUint64Array(1);
   trimHeapAtThreadEnd();
+  const { slot: created, withdraw } = atThreadEndOnceMade(ort.addressOf("ReleaseSession"));
+  const close = () => {
+    withdraw();
+    api.ReleaseSession(created[0]);
+    trimHeap();
+  };
   let guarded: GuardedModel | undefined;
   try {
     ort.check(threads ? api.SetIntraOpNumThreads(options, threads) : api.DisablePerSessionThreads(options));
@@ -31,15 +37,10 @@ export async function openSession(ort: Ort, source: ModelSource, threads: number
       ? offThread<Status>(api.CreateSession, env, model.path, options, created)
       : offThread<Status>(api.CreateSessionFromArray, env, model.bytes, model.bytes.length, options, created));
     if (status) throw refusal(source, ort.errorOf(status));
-    const session = created[0] as Pointer;
-    const release = ort.owe("ReleaseSession", session);
-    return {
-      session,
-      close() {
-        release();
-        trimHeap();
-      },
-    };
+    return { session: created[0] as Pointer, close };
+  } catch (error) {
+    close();
+    throw error;
   } finally {
     api.ReleaseSessionOptions(options);
     if (guarded) discardArray(guarded.bytes);

@@ -1,14 +1,14 @@
 import { libc, offThread } from "../../../host/native.js";
 import type { Binding, ModelSource, PinnedArgument, Program } from "../../driver.js";
 import { byteLengthOf } from "../../dtype.js";
-import { newArray } from "../../memory.js";
 import { type Spec, shapeMismatch, specOf } from "../../shape.js";
 import type { ModelValue, ValueInfo } from "../../values.js";
 import type { Ort, Pointer, Status } from "./api.js";
+import { Calls } from "./call.js";
 import { type ModelSession, openSession } from "./model-session.js";
-import { encodeNames, runOffThread } from "./session.js";
+import { runOffThread } from "./session.js";
 import { readSignature } from "./signature.js";
-import { MEMCPY, type PendingCopy, readValue, wrapMemory, wrapValue } from "./values.js";
+import { MEMCPY, wrapMemory } from "./values.js";
 
 /** Below this, a copy takes less time than the hop to another thread. */
 const LARGE_COPY_BYTES = 256 * 1024;
@@ -23,23 +23,6 @@ export async function loadProgram(ort: Ort, source: ModelSource, threads: number
   }
 }
 
-/** The OrtValues of one `Run`. */
-interface Call {
-  /** Keeps the memory beneath the OrtValues from being collected. */
-  inputs: ModelValue[];
-  args: [
-    inputNames: BigUint64Array,
-    inputs: BigUint64Array,
-    number,
-    outputNames: BigUint64Array,
-    number,
-    BigUint64Array,
-  ];
-  /** Turns the outputs into JavaScript values, all but for the copies that it returns. */
-  collect(): [ModelValue[], PendingCopy[]];
-  release(): void;
-}
-
 class OrtProgram implements Program {
   readonly inputs: ValueInfo[];
   readonly overridableInputs: ValueInfo[];
@@ -48,12 +31,9 @@ class OrtProgram implements Program {
   readonly free: () => void;
   readonly #ort: Ort;
   readonly #session: Pointer;
-  /** `inputs`, and then `overridableInputs`. */
-  readonly #feedable: ValueInfo[];
-  readonly #feedableNames: BigUint64Array;
-  readonly #outputNames: BigUint64Array;
-  /** Lets outputs be written straight into new arrays. Emptied if a run shows that the model declares a wrong shape. */
-  #outputSpecs: Spec[];
+  readonly #calls: Calls;
+  /** Known if every shape is fixed. Dropped if a run shows that the model declares a wrong one. */
+  #outputSpecs?: Spec[];
 
   constructor(ort: Ort, { session, close }: ModelSession) {
     this.free = close;
@@ -61,22 +41,21 @@ class OrtProgram implements Program {
     this.#session = session;
     this.inputs = readSignature(ort, session, "Input");
     this.overridableInputs = readSignature(ort, session, "OverridableInitializer");
-    this.#feedable = [...this.inputs, ...this.overridableInputs];
+    const feedable = [...this.inputs, ...this.overridableInputs];
     // Of an output that is listed twice, ONNX Runtime would fill only the second.
     this.outputs = [...new Map(readSignature(ort, session, "Output").map((info) => [info.name, info])).values()];
-    this.#feedableNames = encodeNames(this.#feedable.map(({ name }) => name));
-    this.#outputNames = encodeNames(this.outputs.map(({ name }) => name));
+    this.#calls = new Calls(ort, session, feedable, this.outputs);
     const isFixed =
-      [...this.#feedable, ...this.outputs].every(isFixedArray) &&
-      this.outputs.every((output) => passedThrough(this.#feedable, output) < 0);
-    this.#outputSpecs = isFixed ? this.outputs.map(({ dtype, shape }) => specOf(dtype, shape)) : [];
+      [...feedable, ...this.outputs].every(isFixedArray) &&
+      this.outputs.every((output) => passedThrough(feedable, output) < 0);
+    this.#outputSpecs = isFixed ? this.outputs.map(({ dtype, shape }) => specOf(dtype, shape)) : undefined;
   }
 
   async run(inputs: ModelValue[], signal?: AbortSignal): Promise<ModelValue[]> {
-    const direct = this.#outputSpecs.length > 0;
-    const call = this.#prepare(inputs, direct);
+    const direct = this.#outputSpecs !== undefined;
+    const call = this.#calls.prepare(inputs, this.#outputSpecs);
     try {
-      const status = await runOffThread(this.#ort, this.#ort.api.Run, [this.#session, ...call.args], signal);
+      const status = await runOffThread(this.#ort, call.run, [this.#session, ...call.args], signal);
       if (this.#shouldRetry(status, direct)) return await this.run(inputs, signal);
       const [outputs, copies] = call.collect();
       for (const copy of copies) {
@@ -90,10 +69,10 @@ class OrtProgram implements Program {
   }
 
   runSync(inputs: ModelValue[]): ModelValue[] {
-    const direct = this.#outputSpecs.length > 0;
-    const call = this.#prepare(inputs, direct);
+    const direct = this.#outputSpecs !== undefined;
+    const call = this.#calls.prepare(inputs, this.#outputSpecs);
     try {
-      if (this.#shouldRetry(this.#ort.api.Run(this.#session, null, ...call.args), direct)) return this.runSync(inputs);
+      if (this.#shouldRetry(call.run(this.#session, null, ...call.args), direct)) return this.runSync(inputs);
       const [outputs, copies] = call.collect();
       for (const copy of copies) libc(MEMCPY)(...copy);
       return outputs;
@@ -107,38 +86,8 @@ class OrtProgram implements Program {
     if (!status) return false;
     const error = this.#ort.errorOf(status);
     if (!direct || error.code !== "SHAPE_MISMATCH") throw error;
-    this.#outputSpecs = [];
+    this.#outputSpecs = undefined;
     return true;
-  }
-
-  #prepare(inputs: ModelValue[], direct: boolean): Call {
-    const ort = this.#ort;
-    const owned: Pointer[] = [];
-    const fetches = pointerArray(this.outputs.length);
-    const release = () => {
-      for (const value of owned) ort.api.ReleaseValue(value);
-      if (!direct) for (const value of fetches) if (value) ort.api.ReleaseValue(value);
-    };
-    try {
-      const pointers = this.#feedableNames;
-      const names = inputs.includes(null) ? pointers.filter((_, index) => inputs[index]) : pointers;
-      const feeds = pointerArray(Math.min(names.length, inputs.length));
-      let fed = 0;
-      for (const [index, value] of inputs.entries()) {
-        if (value) feeds[fed++] = wrapValue(ort, value, (this.#feedable[index] as ValueInfo).dtype, owned);
-      }
-      const arrays = this.#outputSpecs.map((spec) => ({ data: newArray(spec), dtype: spec.dtype, shape: spec.shape }));
-      fetches.set(arrays.map((array) => wrapValue(ort, array, array.dtype, owned)));
-      const collect = (): ReturnType<Call["collect"]> => {
-        const copies: PendingCopy[] = [];
-        return [direct ? arrays : Array.from(fetches, (value) => readValue(ort, value, owned, copies)), copies];
-      };
-      const args: Call["args"] = [names, feeds, feeds.length, this.#outputNames, fetches.length, fetches];
-      return { inputs, args, collect, release };
-    } catch (error) {
-      release();
-      throw error;
-    }
   }
 
   bind(
@@ -187,12 +136,6 @@ class OrtProgram implements Program {
       free,
     };
   }
-}
-
-/** Zeroed. It comes from Node's pool, which is much faster than a small buffer of its own. */
-function pointerArray(length: number): BigUint64Array {
-  const { buffer, byteOffset } = Buffer.allocUnsafe(8 * length).fill(0);
-  return new BigUint64Array(buffer, byteOffset, length);
 }
 
 /** The input that an output is, or else -1. ONNX Runtime leaves the memory of such an output unwritten. */

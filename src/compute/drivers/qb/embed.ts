@@ -1,5 +1,5 @@
 import { closeSync, openSync, readFileSync } from "node:fs";
-import { libc, openForGood } from "../../../host/native.js";
+import { addressInProcess, libc, openForGood } from "../../../host/native.js";
 import type { Python } from "./locate.js";
 
 // Runs Python inside this process, through its stable ABI. A process has one interpreter, which is never shut down.
@@ -39,7 +39,7 @@ export function addressInModule(python: Python, file: string, moduleName: string
 function loadGlobally(library: string): void {
   // Bound first, because looking up a symbol clears the last error.
   const lastError = libc("const char *dlerror()");
-  if (libc("void *dlsym(void *library, const char *symbol)")(null, "Py_IsInitialized")) return;
+  if (addressInProcess("Py_IsInitialized")) return;
   if (!openForGood(library, RTLD_GLOBAL)) throw new Error(lastError());
 }
 

@@ -1,7 +1,7 @@
 import { isMainThread } from "node:worker_threads";
 import { range } from "../../../common/collections.js";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
-import { getenv, koffi, libc, loadLibrary } from "../../../host/native.js";
+import { addressInProcess, getenv, koffi, libc, loadLibrary } from "../../../host/native.js";
 import { SET_LOG_LEVEL, VEDA_ERROR } from "./abi.js";
 import { nameOfResult, type Veda } from "./library.js";
 
@@ -68,8 +68,8 @@ export function withStdoutOnStderr<T>(startProcess: () => T): T {
 
 /** Its logger knows only C's `stdout`. It is silenced, unless a log is asked for: then that stream becomes `stderr`. */
 function keepLogOffStdout(): void {
-  const variable = (name: string) => libc("void *dlsym(void *library, const char *symbol)")(null, name);
-  if (getenv("TUNGL_LOG")) koffi().encode(variable("stdout"), "void *", koffi().decode(variable("stderr"), "void *"));
+  const [stdout, stderr] = ["stdout", "stderr"].map(addressInProcess);
+  if (getenv("TUNGL_LOG")) koffi().encode(stdout, "void *", koffi().decode(stderr, "void *"));
   else orUndefined(() => loadLibrary("libtungl.so.0").bind(SET_LOG_LEVEL)(BELOW_EVERY_LOG_LEVEL));
 }
 

@@ -3,6 +3,7 @@ import { splitList } from "../../common/text.js";
 import type { Host } from "../../host/host.js";
 import { numberAfter } from "../support.js";
 import type { Attachment, AttachRequest, Vendor, VendorDevice } from "../vendor.js";
+import { cpuQuota } from "./quota.js";
 
 const CPUS = "/sys/devices/system/cpu";
 const NODES = "/sys/devices/system/node";
@@ -16,6 +17,7 @@ const THREAD_VARIABLES = [
   "BLIS_NUM_THREADS",
   "NUMEXPR_NUM_THREADS",
   "RAYON_NUM_THREADS",
+  "PJRT_NPROC",
 ];
 
 interface Core extends VendorDevice {
@@ -64,10 +66,11 @@ function numaNodesByCpu(host: Host): Map<number, number> {
 }
 
 function attachCores(host: Host, { devices }: AttachRequest<Core>): Attachment {
+  const most = Math.min(devices.length, cpuQuota(host));
   const threads = THREAD_VARIABLES.map((name) => {
     const inherited = Number(host.env[name]);
-    const fits = Number.isInteger(inherited) && inherited >= 1 && inherited <= devices.length;
-    return [name, String(fits ? inherited : devices.length)];
+    const fits = Number.isInteger(inherited) && inherited >= 1 && inherited <= most;
+    return [name, String(fits ? inherited : most)];
   });
   return {
     env: {

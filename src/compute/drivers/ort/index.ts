@@ -1,9 +1,10 @@
 import { availableParallelism } from "node:os";
 import { packagePath } from "../../../common/package.js";
-import type { Environment } from "../../../host/host.js";
+import type { Environment, Host } from "../../../host/host.js";
 import { Machine } from "../../../host/machine.js";
 import { Pages } from "../../../host/pages.js";
 import { cpu } from "../../../vendors/cpu/index.js";
+import { cpuQuota } from "../../../vendors/cpu/quota.js";
 import type { VendorDevice } from "../../../vendors/vendor.js";
 import type { Driver } from "../../driver.js";
 import { NUMERIC_DTYPES } from "../../dtype.js";
@@ -45,8 +46,9 @@ export const ortDriver: Driver = {
 };
 
 /** Left to itself, ONNX Runtime binds a thread to every core of the host, those of other people's leases too. */
-function threadCount(env: Environment): number {
-  const realCores = (cpu.discover(new Machine({})) as VendorDevice[]).filter(({ unusable }) => !unusable);
-  const limits = [availableParallelism(), realCores.length, Number.parseInt(env.OMP_NUM_THREADS ?? "", 10)];
+export function threadCount(env: Environment, realHost: Host = new Machine({})): number {
+  const realCores = (cpu.discover(realHost) as VendorDevice[]).filter(({ unusable }) => !unusable);
+  const asked = Number.parseInt(env.OMP_NUM_THREADS ?? "", 10);
+  const limits = [availableParallelism(), realCores.length, cpuQuota(realHost), asked];
   return Math.min(...limits.filter((limit) => limit >= 1));
 }

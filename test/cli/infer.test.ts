@@ -41,6 +41,20 @@ test.each(["rows.npy b.npy", "b.npy rows.npy", "b=b.npy a=rows.npy"])(
   },
 );
 
+test("an input may be a pipe, whose length is checked too", async () => {
+  const host = hostWithFiles();
+  // More than a pipe holds at once.
+  const data = new Float32Array(200_000).fill(1).fill(5, -1);
+  host.write("long.npy", Buffer.concat(formatNpy({ dtype: "float32", shape: [100_000, 2], data })));
+  const pipe = (producer: string) =>
+    host.spawn(["bash", "-c", `${producer} | chipmux infer two.onnx /dev/stdin <(cat b.npy) -o out`]).finish();
+
+  expect(await pipe("cat long.npy")).toMatchObject({ code: 0 });
+  expect(parseNpy(readFileSync(`${host.root}/home/out/sum.npy`)).data.slice(-2)).toEqual(Float32Array.of(11, 25));
+  expectRefusal(await pipe("head -c -4 long.npy"), 1, /stdin has 799996 bytes of data, where .* has 800000/);
+  expectRefusal(await pipe("cat rows.npy b.npy"), 1, /stdin has more than 16 bytes of data/);
+});
+
 test.each([1, 2])("it times %i calls at once, on made-up inputs", async (concurrency) => {
   const { timing, results } = await hostWithFiles().json(
     `infer two.onnx --runs 50 --dims batch=7 --concurrency ${concurrency}`,

@@ -86,7 +86,8 @@ async function runAndTime(
     : Object.fromEntries([...sources].map(([name, file]) => [name, readArray(file)]));
   const targets = output === undefined ? [] : await planOutputFiles(output, report.outputs, [...sources.values()]);
 
-  const byName = await model.infer(inputs);
+  // `infer` would first copy the inputs, which may fill most of the memory.
+  const byName = model.inferSync(inputs);
   const outputs = report.outputs.map(({ name }) => byName[name] as HostArray);
   for (const [index, file] of targets.entries()) await writeArray(file, outputs[index] as HostArray);
   report.results = {

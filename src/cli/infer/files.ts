@@ -1,11 +1,11 @@
-import { existsSync, readFileSync } from "node:fs";
+import { closeSync, existsSync, fstatSync, openSync, readSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { ChipmuxError, errnoOf, messageOf, usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
 import type { HostArray, ValueInfo } from "../../compute/values.js";
 import { isSameFile } from "../same-file.js";
-import { formatNpy, hasNpyForm, parseNpy } from "./npy.js";
+import { type ByteSource, formatNpy, hasNpyForm, readNpy } from "./npy.js";
 
 const LONGEST_STEM = 60;
 
@@ -35,9 +35,14 @@ export function assignFiles(operands: readonly string[], inputs: readonly ValueI
 
 export function readArray(path: string): HostArray {
   const fix = "Save each input with numpy.save(path, array).";
+  let fd: number | undefined;
   try {
-    return parseNpy(readFileSync(path));
+    fd = openSync(path, "r");
+    return readNpy(sourceOf(fd));
   } catch (error) {
+    if (error instanceof ChipmuxError) {
+      throw new ChipmuxError(error.code, `${path} is too large: ${error.message}`, error.fix, { cause: error });
+    }
     const problem =
       errnoOf(error) === "ENOENT"
         ? "does not exist"
@@ -45,7 +50,14 @@ export function readArray(path: string): HostArray {
           ? `cannot be read (${messageOf(error)})`
           : messageOf(error);
     throw new ChipmuxError("BAD_FILE", `${path} ${problem}`, fix, { cause: error });
+  } finally {
+    if (fd !== undefined) closeSync(fd);
   }
+}
+
+function sourceOf(fd: number): ByteSource {
+  const stats = fstatSync(fd);
+  return { size: stats.isFile() ? stats.size : undefined, read: (target) => readSync(fd, target) };
 }
 
 /** A file in `folder` for each output. Their names are the model author's text, so they are made safe. */

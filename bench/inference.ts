@@ -1,18 +1,18 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync } from "node:fs";
-import { availableParallelism } from "node:os";
 import { InferenceSession, Tensor } from "onnxruntime-node";
 import { packagePath } from "../src/common/package.js";
 import { Ort } from "../src/compute/drivers/ort/api.js";
+import { threadCount } from "../src/compute/drivers/ort/index.js";
 import { ortLibraryPath } from "../src/compute/drivers/ort/library.js";
 import { encodeOnnx, type OnnxGraph } from "../src/compute/drivers/ort/onnx.js";
 import { wrapMemory } from "../src/compute/drivers/ort/values.js";
 import { specOf } from "../src/compute/shape.js";
 import { koffi, loadLibrary } from "../src/host/native.js";
 import type { PinnedMemory, ValueInfo } from "../src/index.js";
+import * as graphs from "./graphs.js";
 import { chipmux, reportGrowth } from "./library.js";
-import { asyncLoop, type Contender, duel, median, report, syncLoop } from "./measure.js";
-import * as models from "./models.js";
+import { asyncLoop, type Contender, duel, median, report, syncLoop, timeStall } from "./measure.js";
 
 const device = new chipmux.Accelerator("cpu:0");
 // The library is already loaded, so this shares its thread pool.
@@ -55,7 +55,7 @@ async function compare(name: string, graph: OnnxGraph, targets: { toC: number; t
   const [x, y] = [...inputs, ...outputs] as [PinnedMemory<"float32">, PinnedMemory];
   x.data.fill(1);
   const session = await InferenceSession.create(bytes, {
-    intraOpNumThreads: Number(process.env.OMP_NUM_THREADS ?? availableParallelism()),
+    intraOpNumThreads: threadCount(process.env),
   });
   const feeds = { x: new Tensor(x.dtype, x.data.slice(), x.shape) };
   const times = await duel({
@@ -90,20 +90,11 @@ async function compare(name: string, graph: OnnxGraph, targets: { toC: number; t
 }
 
 async function measureStall(): Promise<void> {
-  const { model, inputs, outputs } = await launch(models.CONVOLUTIONS);
+  const { model, inputs, outputs } = await launch(graphs.CONVOLUTIONS);
   const shares: number[] = [];
   for (let round = 0; round < 21; round++) {
-    const begin = performance.now();
-    let [last, longest] = [begin, 0];
-    const tick = () => {
-      const now = performance.now();
-      [last, longest] = [now, Math.max(longest, now - last)];
-    };
-    const timer = setInterval(tick, 1);
-    await model.inferPinnedMemory(inputs, outputs);
-    tick();
-    clearInterval(timer);
-    shares.push((100 * longest) / (last - begin));
+    const { stall, length } = await timeStall(() => model.inferPinnedMemory(inputs, outputs));
+    shares.push((100 * stall) / length);
   }
   const basis = "the longest gap in a 1 ms timer, against the length of the run";
   report({
@@ -116,18 +107,18 @@ async function measureStall(): Promise<void> {
 }
 
 async function measureGrowth(): Promise<void> {
-  const { model, inputs, outputs } = await launch(models.TINY);
+  const { model, inputs, outputs } = await launch(graphs.TINY);
   const plain = [new Float32Array(4)];
   await reportGrowth("pinned calls", syncLoop(() => model.inferPinnedMemorySync(inputs, outputs)).time);
   await reportGrowth("async pinned calls", asyncLoop(() => model.inferPinnedMemory(inputs, outputs)).time, 200_000);
   await reportGrowth("plain calls", asyncLoop(() => model.infer(plain)).time, 200_000);
 }
 
-await compare("tiny", models.TINY, { toC: 1.5, toNode: 6 });
-await compare("Relu, 1 MB", models.RELU_1MB, { toC: 1.1 });
-await compare("Relu, 5 MB", models.RELU_5MB, { toC: 1.1, toNode: 2.5 });
-await compare("frame to planes, 5 MB", models.FRAME_5MB, { toC: 1.1, toNode: 2.5 });
+await compare("tiny", graphs.TINY, { toC: 1.5, toNode: 6 });
+await compare("Relu, 1 MB", graphs.RELU_1MB, { toC: 1.1 });
+await compare("Relu, 5 MB", graphs.RELU_5MB, { toC: 1.1, toNode: 2.5 });
+await compare("frame to planes, 5 MB", graphs.FRAME_5MB, { toC: 1.1, toNode: 2.5 });
 // Level, within the noise of one run.
-await compare("convolutions", models.CONVOLUTIONS, { toC: 1.1, toNode: 0.95 });
+await compare("convolutions", graphs.CONVOLUTIONS, { toC: 1.1, toNode: 0.95 });
 await measureStall();
 await measureGrowth();

@@ -1,4 +1,5 @@
 import { spawnSync } from "node:child_process";
+import { fetchPretrained } from "./pretrained.js";
 
 // Runs the named suites, or all of them, each in a process of its own and with no network.
 
@@ -24,6 +25,7 @@ const SUITES: Record<string, string[]> = {
   "slice-planning": tsx("slice-planning"),
   // A simulated cluster has a private network of its own.
   slice: tsx("slice"),
+  models: [...offline, ...tsx("models")],
   inference: [...offline, ...tsx("inference")],
   pjrt: [...offline, ...tsx("pjrt")],
   mblt: [...offline, ...tsx("mblt")],
@@ -39,5 +41,6 @@ for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys
   const [file, ...args] = SUITES[name] ?? [];
   if (!file) throw new Error(`There is no suite "${name}". Choose among ${Object.keys(SUITES).join(", ")}.`);
   console.log(`\n${name}`);
-  if (spawnSync(file, args, { stdio: "inherit", env }).status !== 0) process.exitCode = 1;
+  if (name === "models" && !fetchPretrained()) process.exitCode = 1;
+  else if (spawnSync(file, args, { stdio: "inherit", env }).status !== 0) process.exitCode = 1;
 }

@@ -57,7 +57,7 @@ const TURN_MICROSECONDS = 30_000;
 const ROUNDS = 21;
 
 /** A thread pool spins for a while after its work, on a core that the next contender needs. */
-async function untilIdle(): Promise<void> {
+export async function untilIdle(): Promise<void> {
   for (let busy = true; busy; ) {
     const before = process.cpuUsage();
     await setTimeout(10);
@@ -82,6 +82,21 @@ export async function duel<Name extends string>(contenders: Record<Name, Contend
     entries.sort(() => Math.random() - 0.5);
   }
   return Object.fromEntries(entries.map(({ name, times }) => [name, median(times)])) as Record<Name, number>;
+}
+
+/** The longest gap in a 1 ms timer during one call, and the length of the call, both in milliseconds. */
+export async function timeStall(call: () => unknown): Promise<{ stall: number; length: number }> {
+  const begin = performance.now();
+  let [last, stall] = [begin, 0];
+  const tick = () => {
+    const now = performance.now();
+    [last, stall] = [now, Math.max(stall, now - last)];
+  };
+  const timer = setInterval(tick, 1);
+  await call();
+  tick();
+  clearInterval(timer);
+  return { stall, length: last - begin };
 }
 
 export function start([file, ...args]: Command): ChildProcess & { stdout: Readable; stderr: Readable } {

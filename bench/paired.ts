@@ -5,7 +5,8 @@ import { asyncLoop, median, untilIdle } from "./measure.js";
 
 export type Call = () => unknown;
 
-const TURN_MILLISECONDS = 100;
+/** Long enough for the allocator to settle after the collection that comes before a turn. */
+const TURN_MILLISECONDS = 300;
 const FEWEST_ROUNDS = 11;
 
 export interface Ratio {
@@ -23,7 +24,7 @@ export interface Comparison {
 
 /** Gives the peer and each call a turn in every round, for about this long. */
 export async function compareInRounds(peer: Call, calls: readonly Call[], seconds: number): Promise<Comparison> {
-  const repeats = Math.ceil(TURN_MILLISECONDS / (await timeTurn(peer, 1)));
+  const repeats = Math.max(1, Math.floor(TURN_MILLISECONDS / (await timeTurn(peer, 1))));
   const peerTimes: number[] = [];
   const rivals = calls.map((call) => ({ call, times: [] as number[] }));
   const turns = [{ call: peer, times: peerTimes }, ...rivals];

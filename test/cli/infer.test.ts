@@ -1,8 +1,10 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { formatNpy, parseNpy } from "../../src/cli/infer/npy.js";
+import { formatNpy } from "../../src/cli/infer/npy.js";
+import { encodeOnnx, type OnnxValue } from "../../src/compute/drivers/ort/onnx.js";
 import { expectRefusal, simulate } from "../support/host.js";
 import { MODELS } from "../support/models.js";
+import { parseNpy } from "../support/npy.js";
 
 function hostWithFiles(profile = "cpu") {
   const host = simulate(profile);
@@ -112,4 +114,28 @@ test.each([
 
 test("with --json a failure keeps its code", async () => {
   expect((await hostWithFiles().json("infer junk.onnx")).error.code).toBe("BAD_MODEL");
+});
+
+test("an input with a default is listed, and NAME=FILE overrides it, in timing too", async () => {
+  const host = simulate("cpu");
+  const floats = (name: string, ...values: number[]) =>
+    host.write(name, Buffer.concat(formatNpy({ data: Float32Array.from(values), dtype: "float32", shape: [2] })));
+  const [x, bias] = ["x", "bias"].map((name) => ({ name, dtype: "float32" as const, shape: [2] }));
+  host.write(
+    "net.onnx",
+    encodeOnnx({
+      inputs: [x, bias] as OnnxValue[],
+      outputs: [{ name: "y", dtype: "float32", shape: [2] }],
+      nodes: [{ op: "Add", inputs: ["x", "bias"], output: "y" }],
+      weights: { bias: { dtype: "float32", shape: [2], data: Float32Array.of(10, 10) } },
+    }),
+  );
+  floats("x.npy", 1, 2);
+  floats("other.npy", 30, 40);
+  expect((await host.chipmux("infer net.onnx x.npy")).stdout).toMatch(/^default +bias .*\n.* 11,? 12/m);
+  expect((await host.chipmux("infer net.onnx x.npy bias=other.npy")).stdout).toMatch(/ 31,? 42/);
+  const { timing, overridableInputs } = JSON.parse(
+    (await host.chipmux("infer net.onnx x.npy bias=other.npy --runs 2 --json")).stdout,
+  );
+  expect([timing.pinned, overridableInputs]).toEqual([true, [bias]]);
 });

@@ -2,9 +2,10 @@ import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import sharp from "sharp";
 import { describe, expect, test } from "vitest";
-import { formatNpy, parseNpy } from "../../src/cli/infer/npy.js";
+import { formatNpy } from "../../src/cli/infer/npy.js";
 import { type As, CHIPMUX, expectRefusal, installation, simulate } from "../support/host.js";
 import { mxq, QB_STAND_IN, sameShapes } from "../support/mxq.js";
+import { parseNpy } from "../support/npy.js";
 import { offline, peer, startMounted, words } from "./peers.js";
 
 // Whole programs on the qb Runtime driver: what they print, how they end, and what they find.

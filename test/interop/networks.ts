@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync } from "node:fs";
 import { expect } from "vitest";
-import { parseNpy } from "../../src/cli/infer/npy.js";
 import type { Accelerator, HostArray, Model } from "../../src/index.js";
 import { installation } from "../support/host.js";
+import { parseNpy } from "../support/npy.js";
 import { offline, peer, probe } from "./peers.js";
 
 export const NETWORKS = ["mlp", "convnet", "transformer"];

@@ -92,7 +92,7 @@ test("a job's libraries get no more threads than the quota allows, and keep a lo
   const devices = [0, 1, 2, 3].map((number) => ({ model: "CPU core", nodes: [], cpus: [number] }));
   const attachment = await cpu.attach(machine, { devices, all: devices, isolated: false, joinSlice: false });
   expect(attachment).toMatchObject({
-    env: { OMP_NUM_THREADS: "3", PJRT_NPROC: "3", MKL_NUM_THREADS: "2", BLIS_NUM_THREADS: "3" },
+    env: { OMP_NUM_THREADS: "3", MKL_NUM_THREADS: "2", BLIS_NUM_THREADS: "3" },
     cpus: [0, 1, 2, 3],
   });
 });

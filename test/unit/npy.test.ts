@@ -3,10 +3,11 @@ import { appendFileSync, statSync, truncateSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { readArray } from "../../src/cli/infer/files.js";
-import { formatNpy, parseNpy, readNpy } from "../../src/cli/infer/npy.js";
+import { formatNpy, readNpy } from "../../src/cli/infer/npy.js";
 import { product, range } from "../../src/common/collections.js";
 import { expectError } from "../support/errors.js";
 import { simulate } from "../support/host.js";
+import { parseNpy } from "../support/npy.js";
 
 function header(descr: string, shape: number[], fortran = "False"): Buffer {
   const dict = `{'descr': '${descr}', 'fortran_order': ${fortran}, 'shape': (${shape.join(", ")},), }\n`;

@@ -1,11 +1,12 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { formatNpy, parseNpy } from "../../src/cli/infer/npy.js";
+import { formatNpy } from "../../src/cli/infer/npy.js";
 import { product, range } from "../../src/common/collections.js";
 import type { Layout } from "../../src/compute/graph/strided.js";
 import { broadcastShapes } from "../../src/compute/shape.js";
 import { contiguousLayout, extentOf, reshaped } from "../../src/compute/tensor/layout.js";
 import { Accelerator, scope } from "../../src/index.js";
+import { parseNpy } from "../support/npy.js";
 
 const shapes = fc.array(fc.integer({ min: 0, max: 4 }), { maxLength: 4 });
 const layouts: fc.Arbitrary<Layout> = shapes.chain((shape) =>

@@ -62,6 +62,7 @@ export const command = defineCommand({
     }
     const { format, inputs, outputs, placement } = model;
     const report: Report = { schema: 1, model: path, format, device: device.id, runtime, placement, inputs, outputs };
+    if (model.overridableInputs.length > 0) report.overridableInputs = model.overridableInputs;
     const shouldRun = operands.length > 0 || plan || values.output !== undefined;
     const results = shouldRun ? await runAndTime(report, device, model, operands, values, plan) : [];
     if (values.json) printJson(report);
@@ -80,7 +81,9 @@ async function runAndTime(
   plan: TimingPlan | undefined,
 ): Promise<HostArray[]> {
   const areMadeUp = plan && operands.length === 0;
-  const sources = areMadeUp ? new Map<string, string>() : assignFiles(operands, report.inputs);
+  const sources = areMadeUp
+    ? new Map<string, string>()
+    : assignFiles(operands, report.inputs, report.overridableInputs);
   const inputs = areMadeUp
     ? madeUpInputs(report.inputs, dims)
     : Object.fromEntries([...sources].map(([name, file]) => [name, readArray(file)]));
@@ -91,7 +94,11 @@ async function runAndTime(
   const outputs = report.outputs.map(({ name }) => byName[name] as HostArray);
   for (const [index, file] of targets.entries()) await writeArray(file, outputs[index] as HostArray);
   report.results = {
-    inputs: report.inputs.map(({ name }) => ({ name, shape: inputs[name]?.shape, file: sources.get(name) })),
+    inputs: [...report.inputs, ...model.overridableInputs].map(({ name }) => ({
+      name,
+      shape: inputs[name]?.shape,
+      file: sources.get(name),
+    })),
     outputs: report.outputs.map(({ name }, index) => ({ name, shape: outputs[index]?.shape, file: targets[index] })),
   };
   if (plan) report.timing = await timeModel(device, model, inputs, outputs, plan);

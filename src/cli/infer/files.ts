@@ -9,14 +9,21 @@ import { type ByteSource, formatNpy, hasNpyForm, readNpy } from "./npy.js";
 
 const LONGEST_STEM = 60;
 
-/** The file for each input. An operand is `NAME=FILE`, a file named after its input, or else the next input's file. */
-export function assignFiles(operands: readonly string[], inputs: readonly ValueInfo[]): Map<string, string> {
+/**
+ * The file for each input. An operand is `NAME=FILE`, a file named after its input, or else the next input's file.
+ * @param overridable Inputs with a default, which only `NAME=FILE` replaces.
+ */
+export function assignFiles(
+  operands: readonly string[],
+  inputs: readonly ValueInfo[],
+  overridable: readonly ValueInfo[] = [],
+): Map<string, string> {
   const names = inputs.map(({ name }) => name);
   const fix = `Give an .npy file for each of ${names.join(", ")}: in that order, or as NAME=FILE.`;
   const files = new Map<string, string>();
   const unnamed: string[] = [];
   for (const operand of operands) {
-    const explicit = names.find((name) => operand.startsWith(`${name}=`));
+    const explicit = [...names, ...overridable.map(({ name }) => name)].find((name) => operand.startsWith(`${name}=`));
     const name = explicit ?? names.find((candidate) => basename(operand).replace(/\.npy$/i, "") === candidate);
     if (name === undefined && operand.includes("=") && !existsSync(operand)) {
       throw usageError(`the model has no input "${operand.slice(0, operand.indexOf("="))}"`, fix);

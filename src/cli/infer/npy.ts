@@ -73,17 +73,6 @@ export function readNpy(source: ByteSource): HostArray {
   return { data: isColumnMajor ? toRowMajor(data, spec) : data, dtype, shape };
 }
 
-/** `readNpy` for a file that is in memory. */
-export function parseNpy(file: Buffer): HostArray {
-  let position = 0;
-  const read = (target: Uint8Array) => {
-    const count = file.copy(target, 0, position);
-    position += count;
-    return count;
-  };
-  return readNpy({ size: file.length, read });
-}
-
 function readHeader(source: ByteSource): Header {
   const damaged = () => new Error("has a damaged header");
   const take = (length: number) => {

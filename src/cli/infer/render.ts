@@ -18,6 +18,8 @@ export interface Report {
   runtime: string;
   placement?: Placement;
   inputs: ValueInfo[];
+  /** Those with a default, if there are any. */
+  overridableInputs?: ValueInfo[];
   outputs: ValueInfo[];
   /** After a run: the shapes that were used, and the files that were read or written. */
   results?: { inputs: Result[]; outputs: Result[] };
@@ -31,13 +33,18 @@ export interface Result {
 }
 
 export function printReport(
-  { model, format, device, runtime, placement, inputs, outputs, results, timing }: Report,
+  { model, format, device, runtime, placement, inputs, overridableInputs = [], outputs, results, timing }: Report,
   values: ModelValue[],
 ): void {
   print(`${model} (${format}) on ${device}, with ${runtime}`);
   if (placement) print(`Core mode: ${placement.coreMode}. Cores: ${placement.cores.join(", ")}`);
   const rows = [
-    ...inputs.map((info, index) => ({ side: "input", info, result: results?.inputs[index], value: undefined })),
+    ...[...inputs, ...overridableInputs].map((info, index) => ({
+      side: index < inputs.length ? "input" : "default",
+      info,
+      result: results?.inputs[index],
+      value: undefined,
+    })),
     ...outputs.map((info, index) => ({ side: "output", info, result: results?.outputs[index], value: values[index] })),
   ];
   printTable(rows, [

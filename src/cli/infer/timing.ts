@@ -3,9 +3,9 @@ import { range } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
 import type { Accelerator } from "../../compute/accelerator.js";
-import { bytesOf } from "../../compute/dtype.js";
 import { newArray } from "../../compute/memory.js";
 import type { Model } from "../../compute/model/model.js";
+import type { PinnedMemory } from "../../compute/pinned-memory.js";
 import { parseShape, specOf } from "../../compute/shape.js";
 import type { HostArray, ValueInfo } from "../../compute/values.js";
 import { parseCount } from "../command.js";
@@ -86,11 +86,15 @@ function pinnedCallers(
   if ([...model.inputs, ...model.outputs].some(({ container, optional }) => container || optional)) return undefined;
   const pin = ({ data, dtype, shape }: HostArray) => {
     const memory = device.allocatePinnedMemory(shape, dtype);
-    bytesOf(memory.data).set(bytesOf(data));
+    memory.set(data);
     return memory;
   };
   try {
-    const pinnedInputs = model.inputs.map(({ name }) => pin(inputs[name] as HostArray));
+    const pinned = Object.entries(inputs).map(([name, array]) => [name, pin(array)] as const);
+    const byName = Object.fromEntries(pinned);
+    // A list is the faster form, but cannot override a default.
+    const pinnedInputs =
+      pinned.length > model.inputs.length ? byName : model.inputs.map(({ name }) => byName[name] as PinnedMemory);
     return range(concurrency).map((caller) => {
       const own = outputs.map(pin);
       if (caller === 0) model.inferPinnedMemorySync(pinnedInputs, own);
@@ -99,7 +103,7 @@ function pinnedCallers(
         : () => model.inferPinnedMemorySync(pinnedInputs, own);
     });
   } catch (error) {
-    if (error instanceof ChipmuxError && error.code === "UNSUPPORTED") return undefined;
+    if (error instanceof ChipmuxError && ["UNSUPPORTED", "INVALID_SIZE"].includes(error.code)) return undefined;
     throw error;
   }
 }

@@ -17,7 +17,6 @@ const THREAD_VARIABLES = [
   "BLIS_NUM_THREADS",
   "NUMEXPR_NUM_THREADS",
   "RAYON_NUM_THREADS",
-  "PJRT_NPROC",
 ];
 
 interface Core extends VendorDevice {

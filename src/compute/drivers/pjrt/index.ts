@@ -9,7 +9,7 @@ import { DiskCache } from "./disk-cache.js";
 import { openTpu } from "./libtpu.js";
 import { ANY_PLUGIN, locatePlugin } from "./locate.js";
 import { pinnedAllocator } from "./pinned.js";
-import { Plugin } from "./plugin.js";
+import { keepWithinCpuQuota, Plugin } from "./plugin.js";
 import { loadProgram } from "./program.js";
 import { PjrtTensors } from "./tensors.js";
 
@@ -39,6 +39,7 @@ function openAny({ id, env, plugin }: Target): PjrtDevice {
   const path = locatePlugin(ANY_PLUGIN, env, plugin);
   const [started, index] = [Plugin.start(path), Number(id.split(":")[1])];
   if (started.isForGpus) return openNthGpu(started, id, index);
+  keepWithinCpuQuota();
   const known = clients.get(path);
   known?.uses.retain();
   const client = known ?? new Client(started, {}, () => clients.delete(path));

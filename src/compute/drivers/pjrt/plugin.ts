@@ -1,9 +1,12 @@
+import { availableParallelism, cpus } from "node:os";
 import { basename } from "node:path";
 import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, type ErrorCode, messageOf } from "../../../common/errors.js";
 import { truncate } from "../../../common/text.js";
+import { Machine } from "../../../host/machine.js";
 import { functionAt, koffi, libc, loadForGood, type NativeFunction, offThread } from "../../../host/native.js";
 import { atThreadEnd } from "../../../host/thread-end.js";
+import { cpuQuota } from "../../../vendors/cpu/quota.js";
 import {
   addressOf,
   EXTENSIONS,
@@ -61,7 +64,7 @@ export class Plugin {
   private constructor(path: string) {
     this.path = path;
     // XLA would log to stderr every error that it also returns.
-    libc("int setenv(const char *name, const char *value, int overwrite)")("TF_CPP_MIN_LOG_LEVEL", "3", 0);
+    setDefault("TF_CPP_MIN_LOG_LEVEL", "3");
     const table = loadTable(path);
     const [major, minor] = koffi().decode(table, VERSION_OFFSET, "int", 2);
     this.version = `${major}.${minor}`;
@@ -163,6 +166,17 @@ export class Plugin {
 
 export function ignoreProfilingSignal(): void {
   if (process.listenerCount("SIGPROF") === 0) process.on("SIGPROF", () => {});
+}
+
+/** XLA on the CPU would start a thread for every core, whatever a cgroup's quota allows. */
+export function keepWithinCpuQuota(): void {
+  const quota = cpuQuota(new Machine({}));
+  if (quota < cpus().length) setDefault("PJRT_NPROC", String(Math.min(quota, availableParallelism())));
+}
+
+/** In C's environment, which a worker's `process.env` does not reach. */
+function setDefault(name: string, value: string): void {
+  libc("int setenv(const char *name, const char *value, int overwrite)")(name, value, 0);
 }
 
 function loadTable(path: string): Pointer {

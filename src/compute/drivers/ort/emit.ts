@@ -106,7 +106,7 @@ class Emitter {
       case "compare":
         return w.compute(COMPARISONS[node.fn], inputs, [], undefined, "bool");
       case "where":
-        return isFloat(node.dtype) ? this.#whereOfFloats(node, x, y, z) : w.where(x, y, z);
+        return w.where(x, y, z);
       case "require":
         return x;
       case "clamp":
@@ -130,17 +130,6 @@ class Emitter {
   #constant(value: ScalarValue, like: Node | Wire): Wire {
     const dtype = widened(like.dtype);
     return this.writer.weight({ dtype, shape: [], data: scalarArray(value, dtype) });
-  }
-
-  /** Where keeps a -0 only on its false side. So each side is taken from there, with ones for the other's elements. */
-  #whereOfFloats({ inputs }: Node, condition: Wire, ifTrue: Wire, ifFalse: Wire): Wire {
-    const w = this.writer;
-    const isSafe = (node?: Node) => node?.op === "constant" && !Object.is(node.value, -0);
-    if (isSafe(inputs[1])) return w.where(condition, ifTrue, ifFalse);
-    const opposite = w.node("Not", [condition]);
-    if (isSafe(inputs[2])) return w.where(opposite, ifFalse, ifTrue);
-    const one = this.#constant(1, ifTrue);
-    return w.node("Mul", [w.where(opposite, one, ifTrue), w.where(condition, one, ifFalse)]);
   }
 
   #unary(fn: UnaryFunction, x: Node): Wire {

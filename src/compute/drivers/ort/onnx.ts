@@ -32,7 +32,7 @@ export const ELEMENT_TYPES: Record<DType, number> = {
 };
 
 const IR_VERSION = 10;
-const OPSETS = { "": 21, "com.microsoft": 1 };
+const OPSETS = { "": 26, "com.microsoft": 1 };
 const INT_ATTRIBUTE = 2;
 const TENSOR_ATTRIBUTE = 4;
 const INTS_ATTRIBUTE = 7;

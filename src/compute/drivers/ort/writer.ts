@@ -46,6 +46,8 @@ const WIDER: Partial<Record<DType, DType>> = {
   bfloat16: "float32",
 };
 
+const BITS_OF: Partial<Record<DType, DType>> = { float32: "int32", float64: "int64" };
+
 /** Collects the nodes of an ONNX graph. */
 export class Writer {
   readonly nodes: OnnxNode[] = [];
@@ -98,6 +100,14 @@ export class Writer {
 
   where(condition: Wire, ifTrue: Wire, ifFalse: Wire): Wire {
     const choices = [ifTrue, ifFalse].map((wire) => this.widen("Where", wire));
-    return this.node("Where", [condition, ...choices], undefined, choices[0]?.dtype);
+    const { dtype } = choices[0] as Wire;
+    // Its kernel for floats turns -0 into 0, so they pass as their bits.
+    const carrier = BITS_OF[dtype] ?? dtype;
+    const operands = [condition, ...choices.map((wire) => this.#reinterpret(wire, carrier))];
+    return this.#reinterpret(this.node("Where", operands, undefined, carrier), dtype);
+  }
+
+  #reinterpret(wire: Wire, dtype: DType): Wire {
+    return wire.dtype === dtype ? wire : this.node("BitCast", [wire], { to: ELEMENT_TYPES[dtype] }, dtype);
   }
 }

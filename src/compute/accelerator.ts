@@ -69,7 +69,7 @@ export class Accelerator implements Disposable {
   }
 
   /** The memory starts as zeros. */
-  allocatePinnedMemory<D extends DType = "float32">(shape: readonly number[], dtype?: D): PinnedMemory<D> {
+  allocatePinnedMemory<D extends DType = "float32">(shape: readonly Index[], dtype?: D): PinnedMemory<D> {
     const context = this.#context.assertOpen();
     const checked = parseDType(dtype ?? "float32", context.device.backend.pinned.dtypes, `pinned memory on ${this.id}`);
     return new PinnedMemory(...PinnedRegion.allocate(context, specOf(checked, parseShape(shape))));
@@ -81,24 +81,24 @@ export class Accelerator implements Disposable {
   }
 
   /** float32 unless `value` is a bigint or a boolean. */
-  full(shape: readonly number[], value: ScalarValue, options: DTypeOption = {}): Tensor {
+  full(shape: readonly Index[], value: ScalarValue, options: DTypeOption = {}): Tensor {
     return new Tensor(create.full(this.#context, shape, value, options));
   }
 
-  zeros(shape: readonly number[], options?: DTypeOption): Tensor {
+  zeros(shape: readonly Index[], options?: DTypeOption): Tensor {
     return this.full(shape, 0, options);
   }
 
-  ones(shape: readonly number[], options?: DTypeOption): Tensor {
+  ones(shape: readonly Index[], options?: DTypeOption): Tensor {
     return this.full(shape, 1, options);
   }
 
   /** Holds zeros, rather than what an earlier tensor has left. With no elements, it has no storage. */
-  empty(shape: readonly number[], options?: DTypeOption): Tensor {
+  empty(shape: readonly Index[], options?: DTypeOption): Tensor {
     return this.zeros(shape, options);
   }
 
-  emptyStrided(shape: readonly number[], strides: readonly number[], options: DTypeOption = {}): Tensor {
+  emptyStrided(shape: readonly Index[], strides: readonly Index[], options: DTypeOption = {}): Tensor {
     return new Tensor(create.emptyStrided(this.#context, shape, strides, options));
   }
 

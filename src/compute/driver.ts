@@ -115,6 +115,8 @@ export interface Program {
   /** An input that is declared as a scalar is safe to run with any shape. */
   scalarsTakeAnyShape?: true;
   placement?: Placement;
+  /** The size of the weights that lie in other files than the model. */
+  externalBytes?: number;
   /** Nobody else can reach the inputs during the call. It may give up early once `signal` aborts. */
   run(inputs: ModelValue[], signal?: AbortSignal): Promise<ModelValue[]>;
   runSync(inputs: ModelValue[]): ModelValue[];

@@ -1,4 +1,5 @@
-import { ChipmuxError } from "../common/errors.js";
+import { isMainThread } from "node:worker_threads";
+import { ChipmuxError, usageError } from "../common/errors.js";
 import { koffi } from "../host/native.js";
 import type { Context } from "./device/context.js";
 import type { Device } from "./device/device.js";
@@ -53,6 +54,7 @@ export class PinnedRegion implements PinnedArgument {
     context.makeRoom();
     const region = new PinnedRegion(context.device, spec);
     const buffer = byteLength > 0 ? koffi().view(region.block.address, byteLength) : new ArrayBuffer(0);
+    if (!isMainThread) refuseTransfers(buffer);
     region.#buffer = new WeakRef(buffer);
     region.#disown = context.adopt(region, buffer, byteLength);
     return [region, new (arrayTypeOf(spec.dtype))(buffer)];
@@ -64,10 +66,18 @@ export class PinnedRegion implements PinnedArgument {
     this.#disown?.();
     const buffer = this.#buffer?.deref();
     // From Node 22 on, `buffer.transfer()` moves the pages to another ArrayBuffer, which we cannot reach. Once ours is
-    // empty or collected, there is no telling whether that has happened, and the addresses are kept for good.
+    // empty or collected, there is no telling whether that has happened, and the addresses last as long as the thread.
     if (buffer && (this.spec.size === 0 || detach(buffer))) this.#detached = buffer;
     this.uses.release();
   }
+}
+
+/** What a transfer gives could be posted to another thread, and outlive the worker with which the pages end. */
+function refuseTransfers(buffer: ArrayBuffer): void {
+  const value = () => {
+    throw usageError("a worker's pinned memory cannot be transferred", "Post a copy, such as `memory.data.slice()`.");
+  };
+  Object.defineProperties(buffer, { transfer: { value }, transferToFixedLength: { value } });
 }
 
 /** Empties every view of `buffer`. Node 20 has no other way to do that to memory that V8 does not own. */

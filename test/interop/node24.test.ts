@@ -73,3 +73,11 @@ test("a terminated worker gives back what it has", async () => {
   const [growth, locked] = figures?.split(" ").map(Number) ?? [];
   expect([Number(growth) < 100, locked]).toEqual([true, 0]);
 });
+
+test("a worker cannot hand out pages that end with it", async () => {
+  const script = `const { isMainThread, parentPort, Worker } = await import("node:worker_threads");
+    if (isMainThread) new Worker(new URL(import.meta.url)).on("message", console.log);
+    else try { parentPort.postMessage(device.allocatePinnedMemory([4]).data.buffer.transfer().byteLength) }
+    catch ({ code }) { parentPort.postMessage(code) }`;
+  expect(await linesOf(script)).toEqual(["BAD_USAGE"]);
+});

@@ -161,6 +161,7 @@ describe("pinned memory", () => {
     memory.data.subarray(3).set(Float64Array.of(8));
     memory.data.set(memory.data.slice(0, 1), 4);
     await expectError(() => memory.data.set([0.5]), "DTYPE_MISMATCH", /bit patterns/);
+    await expectError(() => memory.data.fill(0.5), "DTYPE_MISMATCH", /bit patterns/);
     expect(device.tensor(memory).tolist()).toEqual([1.5, -2, 0.25, 8, 1.5]);
   });
 

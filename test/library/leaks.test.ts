@@ -2,6 +2,7 @@ import { describe, expect, test } from "vitest";
 import { encodeOnnx } from "../../src/compute/drivers/ort/onnx.js";
 import { installation, simulate } from "../support/host.js";
 import { MEMORY_PRELUDE, TERMINATING_WORKERS } from "../support/memory.js";
+import { declare, externalWeight, model, node } from "../support/onnx-parts.js";
 
 // Each runs in a process of its own, without --expose-gc, and prints how many MiB it has kept. The bounds are generous:
 // every fault keeps several times as much.
@@ -41,12 +42,36 @@ test.each([
   expect(inUse).toEqual([3, 10]);
 });
 
-test("a chain of timers, each started within a scope, does not keep the scopes before it", async () => {
+test("models with external weights that are dropped do not pile up", async () => {
+  const size = 8e6;
+  const onnx = model({
+    inputs: [declare("x", "float32", [1])],
+    weights: [externalWeight("weights", "float32", size, "weights.bin")],
+    nodes: [node("all = Add x weights"), node("y = ReduceSum all")],
+  });
+  const [peak] = await figuresOf(
+    `const device = new Accelerator("cpu:0");
+    for (let count = 0; count < 30; count++) {
+      const model = await Model.load("model.onnx");
+      await model.launch(device);
+      model.inferSync(Float32Array.of(1));
+    }
+    console.log(mib("VmHWM"));`,
+    { "model.onnx": onnx, "weights.bin": new Uint8Array(4 * size).fill(1) },
+  );
+  expect(peak).toBeLessThan(700);
+});
+
+test.each([
+  ["after it has ended", "scope(() => void next())"],
+  ["while it is open", "scope(async () => void (await (next(), null)))"],
+])("a scope that starts the next one %s is not kept by that", async (_, step) => {
   const [isKept] = await figuresOf(`
     process.getBuiltinModule("v8").setFlagsFromString("--expose-gc");
     const gc = process.getBuiltinModule("vm").runInNewContext("gc");
     const heapAfter = (count) => new Promise(function tick(resolve) {
-      scope(() => void (count-- > 0 ? process.nextTick(tick, resolve) : (gc(), resolve(process.memoryUsage().heapUsed))));
+      const next = () => (count-- > 0 ? queueMicrotask(() => tick(resolve)) : (gc(), resolve(process.memoryUsage().heapUsed)));
+      ${step};
     });
     const before = await heapAfter(1000);
     console.log(Number(await heapAfter(200_000) - before > 2e6));`);
@@ -55,7 +80,7 @@ test("a chain of timers, each started within a scope, does not keep the scopes b
 
 describe("a terminated worker gives back its model and its memory", () => {
   const size = 8e6;
-  const model = encodeOnnx({
+  const onnx = encodeOnnx({
     inputs: [{ name: "x", dtype: "float32", shape: ["n"] }],
     outputs: [{ name: "y", dtype: "float32" }],
     nodes: [{ op: "Pow", inputs: ["x", "weights"], output: "y" }],
@@ -77,7 +102,7 @@ describe("a terminated worker gives back its model and its memory", () => {
         const [x, y] = [0, 1].map(() => device.allocatePinnedMemory([${size}]));
         return async () => { ${step} };
       }`,
-      { "model.onnx": model },
+      { "model.onnx": onnx },
     );
     expect(growth).toBeLessThan(100);
     expect(locked).toBe(0);

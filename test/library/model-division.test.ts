@@ -24,7 +24,8 @@ import {
 const LEAST = { int32: -(2n ** 31n), int64: -(2n ** 63n) };
 const pair = (dtype: DType) => [declare("a", dtype, ["n"]), declare("b", dtype, ["n"])];
 const castTo = (text: string, dtype: DType) => node(text, attribute.integer("to", ELEMENT_TYPES[dtype]));
-const guard = (bytes: Part) => guardModel({ name: "the model", format: "onnx", size: bytes.length, bytes });
+const guard = (bytes: Part) =>
+  guardModel({ name: "the model", format: "onnx", size: bytes.length, bytes }).then(({ guarded }) => guarded);
 
 /**
  * In a process of its own, which a trap would end. Each model is loaded by path and from bytes, and gets `a` and `b`. They
@@ -261,16 +262,14 @@ test("an empty input that a kernel would die of is an error, and any other is co
   }
 });
 
-test("Mod with fmod is exact for int64 beyond 2^53", async () => {
+test.each(["int64", "uint64"] as const)("Mod with fmod is exact for %s beyond 2^53", async (dtype) => {
   using device = new Accelerator("cpu:0");
   using loaded = await Model.load(
-    model({ inputs: pair("int64"), nodes: [node("y = Mod a b", attribute.integer("fmod", 1))] }),
+    model({ inputs: pair(dtype), nodes: [node("y = Mod a b", attribute.integer("fmod", 1))] }),
   );
   await loaded.launch(device);
-  const [a, b] = [
-    BigInt64Array.of(2n ** 62n + 1n, -(2n ** 62n) - 3n, LEAST.int64, 7n),
-    BigInt64Array.of(2n, 10n, -1n, -4n),
-  ];
+  const Type = dtype === "int64" ? BigInt64Array : BigUint64Array;
+  const [a, b] = [Type.of(2n ** 62n + 1n, -(2n ** 62n) - 3n, LEAST.int64, 7n), Type.of(2n, 10n, -1n, -4n)];
   expect(loaded.inferSync([a, b])[0]?.data).toEqual(a.map((value, index) => value % (b[index] as bigint)));
 });
 

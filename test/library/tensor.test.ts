@@ -44,6 +44,7 @@ describe("making and reading", () => {
     const forms = [bits, [bits], { data: bits, shape: [2] }];
     expect(forms.map((form) => device.tensor(form, { dtype }).flatten().tolist())).toEqual(Array(3).fill([1, -2.5]));
     expect(device.tensor(Int16Array.of(7), { dtype }).item()).toBe(7);
+    expect(device.tensor(new ort.Tensor("uint16", Uint16Array.of(7)), { dtype }).item()).toBe(7);
   });
 
   test("a bigint serves as an index, a bound and a size", () => {
@@ -56,7 +57,7 @@ describe("making and reading", () => {
       x.narrow(0, 2n, 0n),
     ];
     expect(results.map((result) => result.tolist())).toEqual([[4, 5, 6], [[5, 6]], [1, 2], []]);
-    expect(device.zeros([2n, 3n] as never).view(...([-1n, 2n] as never[])).shape).toEqual([3, 2]);
+    expect(device.zeros([2n, 3n]).view(-1n, 2n).shape).toEqual([3, 2]);
   });
 
   test("arguments go by position or by name", () => {

@@ -75,10 +75,10 @@ test("a damaged model is refused in words, or left alone, or guarded into one th
     fc.asyncProperty(damage, async (changes) => {
       const bytes = whole.slice();
       for (const [at, value] of changes) bytes[at] = value;
-      const guarded = await guardModel({ name: "", format: "onnx", size: bytes.length, bytes }).catch((error) => {
+      const examined = await guardModel({ name: "", format: "onnx", size: bytes.length, bytes }).catch((error) => {
         expect(error.message).toMatch(/^it is damaged at byte \d+$/);
       });
-      if (guarded) await readOutline(contentOf(guarded.bytes));
+      if (examined?.guarded) await readOutline(contentOf(examined.guarded.bytes));
     }),
     { ...SETTINGS, numRuns: 2000 },
   );

@@ -61,8 +61,7 @@ export class Holdings {
     this.#age();
     collectGarbage();
     for (const { weakHandle, owned } of this.#aged) if (!weakHandle?.deref()) owned?.dispose();
-    // A collection takes time in proportion to the heap, so a large one is collected less often.
-    const slack = Math.max(LEAST_SLACK_BYTES, this.#bytes / 16, 2 * getHeapStatistics().used_heap_size);
+    const slack = Math.max(LEAST_SLACK_BYTES, this.#bytes / 16, slackForHeap());
     this.#limit = Math.max(this.#limit, this.#bytes + slack);
   }
 
@@ -84,4 +83,12 @@ export class Holdings {
     }
     this.#young = [];
   }
+}
+
+/** A collection takes time in proportion to the heap, so a large one is collected less often. */
+function slackForHeap(): number {
+  const measure = () => 2 * getHeapStatistics().used_heap_size;
+  // What has just been disposed of still counts, and must not raise the limit on more of itself.
+  if (measure() > LEAST_SLACK_BYTES) collectGarbage();
+  return measure();
 }

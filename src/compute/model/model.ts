@@ -100,7 +100,7 @@ export class Model implements Disposable {
         launched.dispose();
         throw disposedError(this.#disposed ? "Model" : "Accelerator");
       }
-      launched.disown = context.adopt(launched, this, source.size);
+      launched.disown = context.adopt(launched, this, source.size + (program.externalBytes ?? 0));
       this.#launched = launched;
       this.#source = undefined;
     });

@@ -108,10 +108,12 @@ export function fromData(context: Context, given: unknown, options: TensorOption
   return contiguousAs(uploaded, dtype);
 }
 
-/** For a device that lacks the source's dtype. The bits of a 16-bit float must not pass for its value. */
+/** For a device that lacks the source's dtype. The bits of a 16-bit float must not pass for integers, nor the reverse. */
 function decoded(source: Source, target: DType): Source {
   const { data, dtype } = source;
-  if (!isHalf(dtype) || dtype === target || !isTypedArray(data)) return source;
+  if (dtype === target || !isTypedArray(data)) return source;
+  if (dtype === "uint16" && isHalf(target)) return { ...source, data: Float32Array.from(data as Uint16Array) };
+  if (!isHalf(dtype)) return source;
   const bits = plainView(data, dtype) as Uint16Array;
   return { ...source, data: Float32Array.from(bits, (each) => halfValue(each, dtype)) };
 }

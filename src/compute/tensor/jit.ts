@@ -11,6 +11,9 @@ import type { Tensor } from "./tensor.js";
 import { Trace } from "./trace.js";
 import type { View } from "./view.js";
 
+/** About what a runtime keeps for a small compiled program. */
+const PROGRAM_BYTES = 128 * 1024;
+
 export interface JitOptions {
   /** How many compiled graphs to keep. The default is 32. */
   cacheSize?: number;
@@ -76,7 +79,7 @@ class GraphCache {
 
   /** The graph goes when it is evicted, when its Accelerator ends, or when `handle` is collected. */
   add(key: string, compiled: Compiled, handle: object): Compiled {
-    const disown = compiled.context.adopt({ dispose: () => this.#entries.delete(key) }, handle);
+    const disown = compiled.context.adopt({ dispose: () => this.#entries.delete(key) }, handle, PROGRAM_BYTES);
     this.#entries.set(key, { compiled, disown });
     return compiled;
   }

@@ -11,13 +11,15 @@ const FIRST_SWEEP = 1024;
 const kept = new WeakSet<object>();
 
 class Scope {
-  readonly #parent = currentScope();
+  #parent = currentScope();
   #members: Member[] | undefined = [];
   #sweepAt = FIRST_SWEEP;
 
   /** Work that a body has left running belongs to the scope around it, once its own has ended. */
   get nearestOpen(): Scope | undefined {
-    return this.#members ? this : this.#parent?.nearestOpen;
+    let found: Scope | undefined = this;
+    while (found && !found.#members) found = found.#parent;
+    return found;
   }
 
   add(member: Member): void {
@@ -32,10 +34,12 @@ class Scope {
     if (!members) return result as T;
     const returned = reachableFrom(result);
     this.#members = undefined;
+    // Overlapping scopes would otherwise form a chain without end.
+    this.#parent = this.nearestOpen;
     openScopes--;
     stopFollowingSoon();
     for (const member of members) {
-      if (returned.has(member)) this.nearestOpen?.add(member);
+      if (returned.has(member)) this.#parent?.add(member);
       else if (!kept.has(member)) member.dispose();
     }
     return result as T;

@@ -115,7 +115,7 @@ export class Tensor extends TensorHandle {
     return viewOf(this, (layout) => layouts.sliced(layout, dim, start, end, step));
   }
 
-  asStrided(shape: readonly number[], strides: readonly number[], storageOffset?: Index): Tensor {
+  asStrided(shape: readonly Index[], strides: readonly Index[], storageOffset?: Index): Tensor {
     return new Tensor(composites.asStrided(own(this), shape, strides, storageOffset));
   }
 

@@ -7,7 +7,7 @@ export type Nested<T> = T | readonly Nested<T>[];
 /** A scalar, nested lists, a typed array, or anything with `data`, such as a model's output or an `ort.Tensor`. */
 export type TensorData = Nested<ScalarValue | NumericArray> | DescribedArray<NumericArray | readonly string[]>;
 
-/** A position along a dimension. Token ids, for one, are bigints. */
+/** A position along a dimension, or a size. Token ids, for one, are bigints. */
 export type Index = number | bigint;
 
 export interface DTypeOption {
@@ -16,14 +16,14 @@ export interface DTypeOption {
 
 export interface TensorOptions extends DTypeOption {
   /** Arranges the elements in this shape. */
-  shape?: readonly number[];
+  shape?: readonly Index[];
 }
 
 /** One dimension or several, counted from the end if negative. Without any, all of them. */
 export type Dims = number | readonly number[] | null;
 
 /** Sizes or dimensions, as separate arguments or in one list. */
-export type Sizes = number[] | [readonly number[]];
+export type Sizes = Index[] | [readonly Index[]];
 
 /** As in Python, the leading arguments go by position and the rest by name, here in a final object. */
 export type ReduceArguments<More = unknown, D = Dims> =

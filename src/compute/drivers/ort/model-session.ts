@@ -12,6 +12,7 @@ const WEIGHTS_FOLDER_SETTING = "session.model_external_initializers_file_folder_
 
 export interface ModelSession {
   session: Pointer;
+  externalBytes: number;
   close(): void;
 }
 
@@ -28,16 +29,17 @@ export async function openSession(ort: Ort, source: ModelSource, threads: number
   let guarded: GuardedModel | undefined;
   try {
     ort.check(threads ? api.SetIntraOpNumThreads(options, threads) : api.DisablePerSessionThreads(options));
-    guarded = await guardModel(source).catch((error) => {
+    const examined = await guardModel(source).catch((error) => {
       throw badModel(`cannot load ${source.name}: ${messageOf(error)}`, error);
     });
+    guarded = examined.guarded;
     if (guarded?.folder) ort.check(api.AddSessionConfigEntry(options, WEIGHTS_FOLDER_SETTING, guarded.folder));
     const model = guarded ?? source;
     const status = await ("path" in model
       ? offThread<Status>(api.CreateSession, env, model.path, options, created)
       : offThread<Status>(api.CreateSessionFromArray, env, model.bytes, model.bytes.length, options, created));
     if (status) throw refusal(source, ort.errorOf(status));
-    return { session: created[0] as Pointer, close };
+    return { session: created[0] as Pointer, externalBytes: examined.externalBytes, close };
   } catch (error) {
     close();
     throw error;

@@ -28,6 +28,7 @@ class OrtProgram implements Program {
   readonly overridableInputs: ValueInfo[];
   readonly outputs: ValueInfo[];
   readonly scalarsTakeAnyShape = true;
+  readonly externalBytes: number;
   readonly free: () => void;
   readonly #ort: Ort;
   readonly #session: Pointer;
@@ -35,7 +36,8 @@ class OrtProgram implements Program {
   /** Known if every shape is fixed. Dropped if a run shows that the model declares a wrong one. */
   #outputSpecs?: Spec[];
 
-  constructor(ort: Ort, { session, close }: ModelSession) {
+  constructor(ort: Ort, { session, externalBytes, close }: ModelSession) {
+    this.externalBytes = externalBytes;
     this.free = close;
     this.#ort = ort;
     this.#session = session;

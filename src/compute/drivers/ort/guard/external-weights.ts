@@ -1,6 +1,7 @@
-import { realpath } from "node:fs/promises";
+import { realpath, stat } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import { PbfWriter } from "pbf";
+import { sum } from "../../../../common/collections.js";
 import type { Graph, ModelOutline, Setting } from "./outline.js";
 import type { Span } from "./protobuf.js";
 
@@ -18,7 +19,7 @@ export async function locateWeights(
 ): Promise<string> {
   const [folder, realFolder] = [await realpath(dirname(path)), dirname(await realpath(path))];
   if (folder === realFolder) return folder;
-  const locations = [model.graph ?? {}, ...(model.functions ?? [])].flatMap(locationsIn);
+  const locations = locationsOf(model);
   const realNames = new Map<string | undefined, string>();
   for (const name of new Set(locations.map(({ value }) => value))) {
     const realName = relative(realFolder, await realpath(join(folder, name ?? "")).catch(() => "/"));
@@ -32,6 +33,21 @@ export async function locateWeights(
     replacements.set(span, [out.finish()]);
   }
   return realFolder;
+}
+
+/** The size of the files that hold them. The runtime reports any that is missing. */
+export async function sizeOfExternalWeights(model: ModelOutline, path: string): Promise<number> {
+  const names = new Set(locationsOf(model).map(({ value = "" }) => value));
+  const sizeOf = (name: string) =>
+    stat(join(dirname(path), name)).then(
+      ({ size }) => size,
+      () => 0,
+    );
+  return sum(await Promise.all([...names].map(sizeOf)));
+}
+
+function locationsOf({ graph = {}, functions = [] }: ModelOutline): Setting[] {
+  return [graph, ...functions].flatMap(locationsIn);
 }
 
 function locationsIn({ nodes = [], weights = [] }: Pick<Graph, "nodes" | "weights">): Setting[] {

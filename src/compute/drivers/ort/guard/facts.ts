@@ -3,8 +3,8 @@ import { attributeOf, type Node, type Weight } from "./outline.js";
 
 // What ONNX's standard operators tell of their results, as far as it bears on a division.
 
-/** Narrower integers are divided as int32, so only these two can trap. */
-export type Kind = "int32" | "int64" | "other";
+/** Narrower integers are divided as int32, so only the first two can trap. */
+export type Kind = "int32" | "int64" | "uint64" | "other";
 
 /** Whatever is absent is not known. A sequence or an optional has the facts of its elements. */
 export interface Facts {
@@ -15,7 +15,7 @@ export interface Facts {
 
 export function kindOf(elementType: number | undefined): Kind | undefined {
   if (!elementType) return undefined;
-  return elementType === ELEMENT_TYPES.int32 ? "int32" : elementType === ELEMENT_TYPES.int64 ? "int64" : "other";
+  return (["int32", "int64", "uint64"] as const).find((kind) => ELEMENT_TYPES[kind] === elementType) ?? "other";
 }
 
 export function factsOfConstant(weight: Weight): Facts {

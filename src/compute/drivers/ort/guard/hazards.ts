@@ -14,9 +14,9 @@ const MINUS_ONE_AS_VARINT = Buffer.from("ffffffffffffffffff01", "hex");
  * `any`: the same where the type is not known, or differs from one call of a function to another.
  * `frame`: an STFT that divides by the length of its frames, which may be 0.
  * `empty`: an operator that ends the process on some empty inputs.
- * `inexact`: a Mod of int64 with `fmod`, which the runtime computes in doubles.
+ * `inexact`, `inexact unsigned`: a Mod of int64 or uint64 with `fmod`, which the runtime computes in doubles.
  */
-export type Hazard = Exclude<Kind, "other"> | "any" | "frame" | "empty" | "inexact";
+export type Hazard = "int32" | "int64" | "any" | "frame" | "empty" | "inexact" | "inexact unsigned";
 
 export async function findHazards(model: ModelOutline, content: Content): Promise<Map<Node, Hazard>> {
   const hazards = new Map<Node, Hazard>();
@@ -24,7 +24,10 @@ export async function findHazards(model: ModelOutline, content: Content): Promis
   await walk(model, (node, [, divisor, window, frameLength], [result]) => {
     if (diesOfEmptyInput(node)) hazards.set(node, "empty");
     if (!isStandard(node)) return;
-    if (node.op === "Mod" && result?.kind === "int64" && !usesIntegerDivision(node)) hazards.set(node, "inexact");
+    if (node.op === "Mod" && !usesIntegerDivision(node)) {
+      if (result?.kind === "int64") hazards.set(node, "inexact");
+      if (result?.kind === "uint64") hazards.set(node, "inexact unsigned");
+    }
     if (node.op === "STFT") {
       const lengths = node.inputs?.[3] ? frameLength : node.inputs?.[2] ? window : undefined;
       if (lengths && typeof lengths.origin !== "object") hazards.set(node, "frame");
@@ -33,7 +36,8 @@ export async function findHazards(model: ModelOutline, content: Content): Promis
     const seen = divisions.get(node) ?? { kinds: new Set(), divisors: new Set() };
     divisions.set(node, seen);
     seen.kinds.add(result.kind);
-    if (result.kind !== "other" && divisor.origin !== "sizes") seen.divisors.add(divisor.origin);
+    const canTrap = result.kind !== "other" && result.kind !== "uint64";
+    if (canTrap && divisor.origin !== "sizes") seen.divisors.add(divisor.origin);
   });
 
   const searched = new Map<Weight, boolean>();

@@ -1,6 +1,6 @@
 import type { ModelSource } from "../../../driver.js";
 import { withContent } from "./content.js";
-import { locateWeights } from "./external-weights.js";
+import { locateWeights, sizeOfExternalWeights } from "./external-weights.js";
 import { findHazards } from "./hazards.js";
 import { isStandard, readOutline } from "./outline.js";
 import type { Span } from "./protobuf.js";
@@ -18,8 +18,14 @@ export interface GuardedModel {
   folder?: string;
 }
 
-/** A copy of the model with its hazards guarded, or undefined if it has none. Throws for a damaged model. */
-export function guardModel(source: ModelSource): Promise<GuardedModel | undefined> {
+export interface Examined {
+  /** A copy of the model with its hazards guarded. Absent if it has none. */
+  guarded?: GuardedModel;
+  externalBytes: number;
+}
+
+/** Throws for a damaged model. */
+export function guardModel(source: ModelSource): Promise<Examined> {
   return withContent(source, async (content) => {
     const model = await readOutline(content);
     const opset = model.opsets?.findLast(isStandard)?.version ?? FIRST_OPSET_WITH_SIGN;
@@ -30,8 +36,9 @@ export function guardModel(source: ModelSource): Promise<GuardedModel | undefine
       await content.copyTo(encoded, node.span.start);
       replacements.set(node.span, guard(node, encoded, hazard));
     }
-    if (replacements.size === 0) return undefined;
+    const externalBytes = "path" in source ? await sizeOfExternalWeights(model, source.path) : 0;
+    if (replacements.size === 0) return { externalBytes };
     const folder = "path" in source ? await locateWeights(model, source.path, replacements) : undefined;
-    return { bytes: await replaceEntries(content, replacements), folder };
+    return { guarded: { bytes: await replaceEntries(content, replacements), folder }, externalBytes };
   });
 }

@@ -21,8 +21,9 @@ export function guard(node: Node, encoded: Uint8Array, hazard: Hazard): Uint8Arr
   };
   const operands = [...(node.inputs ?? [])];
   const [a, b, window, frameLength] = operands as [string, string, string, string?];
-  if (hazard === "inexact") {
-    const wholePart = add("Mul", [add("Div", integerOperands(add, "Div", "int64", a, b)), b]);
+  if (hazard === "inexact" || hazard === "inexact unsigned") {
+    const quotient = add("Div", hazard === "inexact" ? integerOperands(add, "Div", "int64", a, b) : [a, b]);
+    const wholePart = add("Mul", [quotient, b]);
     return [...nodes, encodeNode({ op: "Sub", inputs: [a, wholePart], output: node.outputs?.[0] ?? "" })];
   }
   if (hazard === "any") operands[1] = divisorOfAnyType(add, a, b);

@@ -31,6 +31,8 @@ export function appointHeir({ request, lease }: Grant, killsJob: boolean): () =>
     },
     fds: new Map(lease.fds.map((fd) => [fd, fd])),
     ownGroup: true,
+    // A Ctrl-Z just before it leaves our group would stop it ahead of its exec, which this process is waiting for.
+    blockedSignals: ["SIGTSTP" as const],
   });
   let heir: Companion | undefined;
   const appoint = () => {

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import type { DeviceList } from "../../src/index.js";
 import { canIsolate } from "../support/abilities.js";
 import { addGpus, NVML_STAND_IN } from "../support/extra-devices.js";
-import { CHIPMUX, expectRefusal, simulate, WAIT_FOR_INPUT } from "../support/host.js";
+import { CHIPMUX, expectRefusal, installation, simulate, WAIT_FOR_INPUT } from "../support/host.js";
 import { isRunning, stateOf } from "../support/process.js";
 
 /** Prints each signal that it gets, and exits on TERM. */
@@ -85,6 +85,12 @@ describe.each([
 });
 
 describe("as if run directly", () => {
+  test("Ctrl-Z gives the terminal back even while the supervisor is starting its heir", async () => {
+    const shell = await simulate("v5e-4").terminal();
+    shell.type(`LD_PRELOAD=${installation}/libearly-ctrl-z.so chipmux run -- sleep 600\n`);
+    await shell.shows(/Stopped[\s\S]*ready> /);
+  });
+
   test("Ctrl-C leaves a shell's loop", async () => {
     const shell = await simulate("v5e-4").terminal();
     shell.type(`bash -c 'for n in 1 2; do chipmux run sh -c "echo round-$n; exec sleep 600"; done'\n`);

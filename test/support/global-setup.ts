@@ -19,6 +19,7 @@ export default function setup(project: TestProject): () => void {
   for (const [source, library] of Object.entries({
     aries: "libaries.so",
     "device-nodes": "libdevice-nodes.so",
+    "early-ctrl-z": "libearly-ctrl-z.so",
     nvml: "libnvidia-ml.so.1",
     pjrt: "libtpu.so",
     "tpu-compiler": "libtpu-compiler.so",

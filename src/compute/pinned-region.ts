@@ -1,5 +1,6 @@
 import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, usageError } from "../common/errors.js";
+import { nativeFinalizer } from "../host/garbage.js";
 import { koffi } from "../host/native.js";
 import type { Context } from "./device/context.js";
 import type { Device } from "./device/device.js";
@@ -12,7 +13,7 @@ import type { Spec } from "./shape.js";
 const MOST_BYTES = 2 ** 32;
 
 /** A read or a write that Node has under way keeps its pointer after a detach, and with it the emptied buffer. */
-const unreferenced = new FinalizationRegistry<PinnedBlock>((block) => block.unmap());
+const unreferenced = nativeFinalizer<PinnedBlock>((block) => block.unmap());
 
 /**
  * The pages behind a PinnedMemory. They last as long as its typed array can be reached, and as long as any call uses

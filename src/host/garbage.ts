@@ -20,3 +20,11 @@ function contextWithGc(): object {
     if (runInContext("typeof gc", context) === "function") return context;
   }
 }
+
+/**
+ * A FinalizationRegistry that may call native code. V8 still runs finalizers in a worker that is being terminated, where
+ * koffi would end the process on binding a function. Node runs no immediate there.
+ */
+export function nativeFinalizer<Held>(finalize: (held: Held) => void): FinalizationRegistry<Held> {
+  return new FinalizationRegistry((held) => setImmediate(finalize, held).unref());
+}

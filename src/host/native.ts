@@ -75,9 +75,21 @@ export function loadForGood(path: string, symbol: string): bigint {
   return address;
 }
 
-/** Makes a C function pointer callable. */
+const functionsByAddress = new Map<string, NativeFunction>();
+
+/** Makes a C function pointer callable, once: a worker that is terminated within that step ends the process. */
 export function functionAt(address: bigint, result: string, parameters: string[]): NativeFunction {
-  return koffi().decode(address, koffi().proto(result, parameters));
+  const key = `${result} ${address}(${parameters})`;
+  const bound = functionsByAddress.get(key) ?? koffi().decode(address, koffi().proto(result, parameters));
+  functionsByAddress.set(key, bound);
+  return bound;
+}
+
+/** A copy of native memory. `koffi.view` has the same hazard as binding. */
+export function readMemory(address: bigint, byteLength: number): ArrayBuffer {
+  const copy = new Uint8Array(byteLength);
+  if (byteLength > 0) libc("void *memcpy(void *target, const void *source, size_t length)")(copy, address, byteLength);
+  return copy.buffer;
 }
 
 /** Calls `native` on a thread of libuv's pool. */

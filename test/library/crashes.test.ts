@@ -201,6 +201,29 @@ test("workers compute side by side, free what they made when they end, and can b
     "8,16,24 0\n8,16,24 0\n3",
   ));
 
+test("a worker can be terminated with finalizers pending", () =>
+  expectOutput(
+    `if (isMainThread) {
+      for (let round = 0; round < 5; round++) {
+        const worker = new Worker(new URL(import.meta.url));
+        await once(worker, "message");
+        await worker.terminate();
+      }
+      console.log("alive");
+    } else {
+      const device = open();
+      const model = await launch(device, "double");
+      (() => void device.ones([1 << 26]))();
+      await sleep(5);
+      // V8's tasks come straight after the callback of an asynchronous call, even one that the termination has cut short.
+      await model.infer(new Float32Array(4));
+      gc();
+      parentPort.postMessage("busy");
+      for (;;);
+    }`,
+    "alive",
+  ));
+
 test("damaged models are refused or run, and never crash", () =>
   expectOutput(
     `const device = open();

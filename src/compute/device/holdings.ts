@@ -1,5 +1,5 @@
 import { getHeapStatistics } from "node:v8";
-import { collectGarbage } from "../../host/garbage.js";
+import { collectGarbage, nativeFinalizer } from "../../host/garbage.js";
 
 export interface Owned {
   dispose(): void;
@@ -20,7 +20,7 @@ interface Holding {
 }
 
 /** It must outlast every device, since a registry that is itself collected calls nothing. */
-const collected = new FinalizationRegistry<Holding>(({ owned }) => owned?.dispose());
+const collected = nativeFinalizer<Holding>(({ owned }) => owned?.dispose());
 
 /**
  * Everything that this thread holds on a device, so that what the program drops is freed too. V8 cannot be left to it:

@@ -1,4 +1,4 @@
-import { koffi } from "../../../host/native.js";
+import { koffi, readMemory } from "../../../host/native.js";
 import type { DType } from "../../dtype.js";
 
 // PJRT's C API, as of version 0.114. Each function takes one structure: its size, a list of extensions, and then fields,
@@ -138,15 +138,7 @@ export function addressOf(value: ArrayBufferView | Struct): Pointer {
 }
 
 export function readWords(address: Pointer, count: number): bigint[] {
-  return count > 0
-    ? [
-        ...new BigUint64Array(
-          koffi()
-            .view(address, 8 * count)
-            .slice(0),
-        ),
-      ]
-    : [];
+  return [...new BigUint64Array(readMemory(address, 8 * Math.max(0, count)))];
 }
 
 export function readText(address: Pointer, length: number): string {

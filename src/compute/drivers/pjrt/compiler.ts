@@ -1,6 +1,6 @@
 import { PbfWriter } from "pbf";
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
-import { functionAt, koffi } from "../../../host/native.js";
+import { functionAt, readMemory } from "../../../host/native.js";
 import { type Field, type Pointer, STRUCT_SIZES, Struct, sized } from "./abi.js";
 import type { PjrtDevice } from "./client.js";
 import type { DiskCache } from "./disk-cache.js";
@@ -48,7 +48,7 @@ export function compilation(
 
 export function* serialize(plugin: Plugin, executable: Pointer): Steps<Uint8Array> {
   const made = yield* plugin.slowCall("Executable_Serialize", executable);
-  const bytes = new Uint8Array(koffi().view(made.pointer(1), made.number(2)).slice(0));
+  const bytes = new Uint8Array(readMemory(made.pointer(1), made.number(2)));
   functionAt(made.pointer(4), "void", ["void *"])(made.pointer(3));
   return bytes;
 }

@@ -59,6 +59,10 @@ export function edgeRules(device: Accelerator): Record<string, () => unknown> {
       gives([0], (x) => x.add(2 ** 23).sub(2 ** 23), t([0.25]));
       gives([true], (x) => x.div(x).div(x).gt(0), t([1e30]));
     },
+    "a negative divisor gives a remainder of its sign, and a quotient rounded down"() {
+      gives([-2, -1], (x) => x.remainder(-3), t([1n, -1n]));
+      gives([-1, 0], (x) => x.floorDivide(-3), t([1n, -1n]));
+    },
     async "an integer division by zero is an error, in whatever is computed from it"() {
       const [x, y] = [t([7n, 8n]), t([2n, 0n])];
       await fails("COMPUTE_FAILED", (a, b) => a.floorDivide(b).add(a.remainder(3)), x, y);

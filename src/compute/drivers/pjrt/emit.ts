@@ -123,7 +123,7 @@ class Emitter {
         if (node.fn === "div" && isFloat(node.dtype)) return this.#divide(...(alike() as [Value, Value]));
         return w.op(NAMES[node.fn] ?? node.fn, alike(), node);
       case "compare":
-        return w.op("compare", alike(), node, direction(node.fn));
+        return w.op("compare", alike(), node, comparing(node.fn, x.dtype));
       case "where":
         return w.op("select", alike(), node);
       case "clamp":
@@ -172,7 +172,12 @@ class Emitter {
   /** XLA multiplies by the reciprocal of a divisor that repeats, so that 41 / 41 falls short of 1. This one seems not to. */
   #divide(dividend: Value, divisor: Value): Value {
     const w = this.writer;
-    const isNumber = w.op("compare", [dividend, dividend], { ...dividend, dtype: "bool" }, direction("eq"));
+    const isNumber = w.op(
+      "compare",
+      [dividend, dividend],
+      { ...dividend, dtype: "bool" },
+      comparing("eq", dividend.dtype),
+    );
     return w.op("divide", [dividend, w.op("select", [isNumber, divisor, dividend], dividend)], dividend);
   }
 
@@ -261,8 +266,10 @@ function temptsTheSimplifier(node: Node): boolean {
   return node.op === "constant" || (node.op === "cast" && node.inputs[0]?.dtype === "bool");
 }
 
-function direction(comparison: Comparison): string {
-  return `comparison_direction = #stablehlo<comparison_direction ${comparison.toUpperCase()}>`;
+/** Without the type, constants would be compared as unsigned. */
+function comparing(direction: Comparison, dtype: DType): string {
+  const type = isFloat(dtype) ? "FLOAT" : dtype.startsWith("int") ? "SIGNED" : "UNSIGNED";
+  return `comparison_direction = #stablehlo<comparison_direction ${direction.toUpperCase()}>, compare_type = #stablehlo<comparison_type ${type}>`;
 }
 
 /** The value that changes nothing in a reduction. */

@@ -6,11 +6,7 @@ import { range, sum } from "../src/common/collections.js";
 import { ClearedProcesses } from "../src/host/cleared-processes.js";
 import { Machine } from "../src/host/machine.js";
 import { liveProcesses } from "../src/host/processes.js";
-import { type Command, median, nextOutput, race, report, start } from "./measure.js";
-
-const BARE_NODE: Command = [process.execPath, "-e", "0"];
-const chipmux = (...args: string[]): Command => [process.execPath, "dist/chipmux.cjs", ...args];
-const ms = (value: number) => `${value.toFixed(0)} ms`;
+import { BARE_NODE, type Command, chipmux, median, ms, nextOutput, race, report, start } from "./measure.js";
 
 /** Idle processes with three open files each. They end with the simulated host's PID namespace. */
 function growTo(processes: number): void {

@@ -18,6 +18,7 @@ const mounted = (script: string) => [
 
 const SUITES: Record<string, string[]> = {
   leasing: mounted("leasing"),
+  history: mounted("history"),
   doctor: mounted("doctor"),
   watch: mounted("watch"),
   // It builds the wheel first, and gives the agent a private network itself.

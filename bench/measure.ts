@@ -5,6 +5,10 @@ import { setTimeout } from "node:timers/promises";
 
 export type Command = readonly [string, ...string[]];
 
+export const BARE_NODE: Command = [process.execPath, "-e", "0"];
+export const chipmux = (...args: string[]): Command => [process.execPath, "dist/chipmux.cjs", ...args];
+export const ms = (value: number) => `${value.toFixed(0)} ms`;
+
 export function median(values: readonly number[]): number {
   return values.toSorted((a, b) => a - b)[values.length >> 1] as number;
 }

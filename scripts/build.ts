@@ -6,7 +6,7 @@ import { type BuildOptions, build } from "esbuild";
 import { embedOnnxRuntime, writeNotices } from "./third-party.js";
 
 const COMMON: BuildOptions = { bundle: true, platform: "node", target: "node20", logLevel: "warning" };
-/** Those that src/cli/main.ts loads from the library. */
+/** Those that src/cli/dispatch.ts loads from the library. */
 const COMMANDS_APART = ["doctor", "top", "serve", "container", "container-args", "cdi", "infer", "compile", "conform"];
 
 async function buildLibrary(): Promise<void> {
@@ -68,7 +68,7 @@ function compileEagerly(source: string): Buffer {
 rmSync("dist", { recursive: true, force: true });
 await buildLibrary();
 await buildProgram("chipmux", "src/cli/main.ts");
-for (const command of ["ls", "run"]) await buildQuickCommand(command);
+for (const command of ["ls", "run", "jobs", "usage"]) await buildQuickCommand(command);
 await buildProgram("helper", "src/job/helper-main.ts");
 await buildProgram("heir", "src/job/heir-main.ts");
 await buildProgram("slice-agent", "src/slice/host/agent-main.ts");

@@ -20,6 +20,19 @@ export type { TensorData, TensorOptions } from "./compute/tensor/types.js";
 export type { HostArray, ModelValue, Quantization, ValueInfo } from "./compute/values.js";
 export { diagnose } from "./doctor/diagnose.js";
 export type { CheckResult, DiagnoseOptions, Diagnosis, Verdict } from "./doctor/types.js";
+export { listJobs } from "./history/list-jobs.js";
+export type {
+  AttemptInfo,
+  JobInfo,
+  JobList,
+  JobQuery,
+  JobState,
+  SweepInfo,
+  Usage,
+  UsageQuery,
+  UsageRow,
+} from "./history/types.js";
+export { readUsage } from "./history/usage.js";
 export type {
   Environment,
   Host,

@@ -16,9 +16,16 @@ export const LEASE_FLAGS = {
   "no-wait": { help: "give up at once if the devices are not free" },
   adopt: { help: "accept devices that your own processes have open without a lease" },
   note: { value: "TEXT", help: "shown to others in `chipmux queue`" },
+  name: { value: "NAME", help: "shown there too, and works wherever its id does" },
 } as const;
 
 export const JOB_FLAGS = {
+  after: {
+    value: "ID,...",
+    isList: true,
+    help: "start once these jobs have succeeded, and not at all if one does not",
+  },
+  retries: { value: "N", help: "try again this often after a failure, on other devices where it can" },
   timeout: { value: "TIME", help: "stop a job, with exit code 124, once it has run this long" },
   "require-use": { value: "TIME", help: "stop a job, with exit code 1, if it has opened none of its devices by then" },
   grace: { value: "TIME", help: "how long processes get between TERM and KILL (default 10s)" },
@@ -28,7 +35,7 @@ export const JOB_FLAGS = {
 } as const;
 
 export function leaseOptions(values: Values<typeof LEASE_FLAGS>): LeaseOptions {
-  const { kind, chips, devices, wait, adopt, note } = values;
+  const { kind, chips, devices, wait, adopt, note, name } = values;
   if (values["no-wait"] && wait !== undefined) throw usageError("--wait contradicts --no-wait", "Give one of them.");
   return {
     kind,
@@ -38,16 +45,21 @@ export function leaseOptions(values: Values<typeof LEASE_FLAGS>): LeaseOptions {
     wait: values["no-wait"] ? false : wait,
     adopt,
     note,
+    name: name?.trim(),
     onWait: sayWaiting,
     onWarning: warn,
   };
 }
 
 export function jobOptions(values: Values<typeof LEASE_FLAGS & typeof JOB_FLAGS>): JobOptions {
-  const { timeout, grace, isolate } = values;
+  const { timeout, grace, isolate, after, retries } = values;
   if (values.linger && values["no-linger"]) throw usageError("--linger contradicts --no-linger", "Give one of them.");
   const linger = values["no-linger"] ? false : values.linger;
-  return { ...leaseOptions(values), timeout, requireUse: values["require-use"], grace, isolate, linger };
+  return {
+    ...{ ...leaseOptions(values), timeout, requireUse: values["require-use"], grace, isolate, linger },
+    after: after === undefined ? undefined : [after],
+    retries: retries === undefined ? undefined : parseCount(retries, "--retries", 0),
+  };
 }
 
 export function sayWaiting({ id, position, reason }: WaitStatus): void {

@@ -6,7 +6,8 @@ import type { Column } from "./table.js";
 type Row = LeaseInfo | WaiterInfo;
 
 export const QUEUE_COLUMNS: Column<Row>[] = [
-  { title: "ID", cell: ({ id }) => id },
+  { title: "ID", cell: ({ id, job }) => job ?? id },
+  { title: "NAME", cell: ({ name }) => name },
   { title: "USER", cell: ({ user }) => user },
   { title: "STATE", cell: formatState, style: (row) => ("position" in row || row.idleSince ? "yellow" : "cyan") },
   { title: "DEVICES", cell: (row) => ("position" in row ? `${row.chips} × ${row.kind}` : formatIds(row.devices)) },
@@ -15,11 +16,13 @@ export const QUEUE_COLUMNS: Column<Row>[] = [
     title: "LEFT",
     cell: (row) => ("until" in row && row.until ? formatDuration(Date.parse(row.until) - Date.now()) : undefined),
   },
+  { title: "SWEEP", cell: ({ sweep }) => sweep },
   { title: "WITHIN", cell: ({ within }) => within?.join(",") },
   { title: "COMMAND", cell: ({ command, note }) => (note ? `[${note}] ${command}` : command) },
 ];
 
 function formatState(row: Row): string {
+  if ("position" in row && row.atLimit && !row.stopped) return "at its limit";
   if ("position" in row) return `${row.stopped ? "stopped" : "waiting"} #${row.position}`;
   return withIdleness(row.type === "hold" ? "held" : "running", row);
 }

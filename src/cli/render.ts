@@ -84,7 +84,3 @@ export function printExports(env: Record<string, string>, unset: readonly string
   const exports = Object.entries(env).map(([name, value]) => `export ${name}=${shellQuote(value)}\n`);
   write(STDOUT, [...unset.map((name) => `unset ${shellQuote(name)}\n`), ...exports].join(""));
 }
-
-export function describeCancellation({ cancelledBy }: { cancelledBy?: string }): string {
-  return cancelledBy ? `cancelled by ${cancelledBy}` : "cancelled";
-}

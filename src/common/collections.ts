@@ -10,6 +10,10 @@ export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K,
   return groups;
 }
 
+export function overlap<T>(a: readonly T[], b: readonly T[]): boolean {
+  return a.some((item) => b.includes(item));
+}
+
 export function range(count: number): number[] {
   return Array.from({ length: count }, (_, index) => index);
 }

@@ -3,12 +3,14 @@ import { usageError } from "./errors.js";
 /** Milliseconds, or text such as `"90s"`, `"30m"` or `"1h30m"`. */
 export type Duration = number | string;
 
-const UNIT_MS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 } as const;
-const UNIT_WORDS = "ms|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?";
+export const DAY_MS = 86_400_000;
+
+const UNIT_MS = { w: 7 * DAY_MS, d: DAY_MS, h: 3_600_000, m: 60_000, s: 1000, ms: 1 } as const;
+const UNIT_WORDS = "ms|w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?";
 const TERM = new RegExp(`(\\d+(?:\\.\\d+)?) *(${UNIT_WORDS}) *`, "gy");
 
 /** Node's timers overflow a little beyond this. */
-const LONGEST_DAYS = 24;
+export const LONGEST_DAYS = 24;
 
 /** @param name The option that the value came from, for the error message. */
 export function parseDuration(value: Duration, name: string): number {
@@ -22,7 +24,8 @@ export function parseDuration(value: Duration, name: string): number {
   return Math.round(ms);
 }
 
-function sumTerms(text: string): number {
+/** NaN unless all of the text is a duration, in lower case. */
+export function sumTerms(text: string): number {
   if (text === "0") return 0;
   let total = 0;
   let consumed = 0;

@@ -1,10 +1,9 @@
-import { lstatSync, realpathSync } from "node:fs";
-import { ChipmuxError, errnoOf, messageOf, usageError } from "../common/errors.js";
+import { usageError } from "../common/errors.js";
 import { splitList } from "../common/text.js";
-import { readRegularFile } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
 import type { Vendor } from "../vendors/vendor.js";
 import type { FoundDevice } from "./discovery.js";
+import { readSettingsFile } from "./settings-file.js";
 
 const POOL_FILE = "/etc/chipmux/pool";
 
@@ -23,16 +22,8 @@ export function readPool(host: Machine, vendors: readonly Vendor[], poolFile = r
   return ({ id, device }) => settings.find(({ admits }) => !admits(id))?.source ?? device.hiddenBy;
 }
 
-/** Empty if there is none. One that cannot be read is an error, because it may be there to protect a device. */
 export function readPoolFile(machine: Machine): string {
-  const path = machine.path(POOL_FILE);
-  try {
-    return lstatSync(path, { throwIfNoEntry: false }) ? readRegularFile(realpathSync.native(path)) : "";
-  } catch (error) {
-    const message = `cannot read the pool, ${POOL_FILE} (${errnoOf(error) ?? messageOf(error)})`;
-    const fix = "Have root make it a file that everybody can read, in a folder that everybody can enter.";
-    throw new ChipmuxError("BAD_FILE", message, fix, { cause: error });
-  }
+  return readSettingsFile(machine, POOL_FILE, "pool");
 }
 
 /** `tpu:0-3` admits only those TPUs; `!tpu:7` admits all but that one. A kind that is not named is not limited. */

@@ -1,17 +1,20 @@
-import { withoutUndefined } from "../common/collections.js";
+import { overlap, withoutUndefined } from "../common/collections.js";
+import { isoTime } from "../common/moment.js";
 import type { Machine } from "../host/machine.js";
 import { userName } from "../host/users.js";
 import { type Claim, readClaims } from "./claims.js";
 import { kindOf } from "./discovery.js";
 import { idleSince } from "./idleness.js";
+import { endOf } from "./record.js";
 import type { ClaimInfo, LeaseInfo, QueueList } from "./types.js";
 
 export function readQueue(machine: Machine): QueueList {
   const { leases, tickets } = readClaims(machine);
   const waiting = tickets.map((ticket, index) => ({
     ...describeClaim(ticket),
-    position: tickets.slice(0, index).filter((earlier) => competes(earlier, ticket)).length + 1,
+    position: tickets.slice(0, index).filter((earlier) => standsAhead(earlier, ticket, ticket.uid)).length + 1,
     ...(ticket.stalled ? { stopped: true } : {}),
+    ...(ticket.atLimit ? { atLimit: true } : {}),
     chips: ticket.count,
     candidates: ticket.devices,
   }));
@@ -27,18 +30,27 @@ export function readQueue(machine: Machine): QueueList {
 
 /** Whether two requests stand in one line: in the same scope, and for some of the same devices. */
 export function competes(a: Pick<Claim, "devices" | "within">, b: Pick<Claim, "devices" | "within">): boolean {
-  return a.within.join() === b.within.join() && a.devices.some((id) => b.devices.includes(id));
+  return a.within.join() === b.within.join() && overlap(a.devices, b.devices);
+}
+
+/** Whether an earlier ticket comes before this user's request. One at its user's limit holds up nobody else. */
+export function standsAhead(earlier: Claim, request: Pick<Claim, "devices" | "within">, uid: number): boolean {
+  return competes(earlier, request) && (!earlier.atLimit || earlier.uid === uid);
 }
 
 export function describeLease(machine: Machine, lease: Claim): LeaseInfo {
-  const until = lease.untilMs === undefined ? undefined : new Date(lease.untilMs).toISOString();
+  const until = isoTime(endOf(lease));
   const idle = idleSince(machine, lease.lull)?.toISOString();
   return withoutUndefined({ ...describeClaim(lease), devices: lease.devices, until, idleSince: idle });
 }
 
-function describeClaim({ id, type, devices, uid, pid, command, note, sinceMs, within }: Claim): ClaimInfo {
+function describeClaim(claim: Claim): ClaimInfo {
+  const { id, job, sweep, name, type, devices, uid, pid, command, note, sinceMs, within } = claim;
   return withoutUndefined({
     id,
+    job,
+    sweep,
+    name,
     type,
     kind: kindOf(devices[0] ?? ""),
     user: userName(uid),

@@ -30,12 +30,20 @@ const recordSchema = v.object({
   within: v.array(v.string()),
   command: v.string(),
   note: v.optional(v.string()),
+  name: v.optional(v.string()),
+  /** The ids of the job that it serves now, and of that job's sweep. */
+  job: v.optional(v.string()),
+  sweep: v.optional(v.string()),
   sinceMs: time,
   untilMs: v.optional(time),
+  /** Written by `extend`. */
+  extendedMs: v.optional(time),
   /** How long its owner has asked for between TERM and KILL. */
   graceMs: v.optional(time),
-  /** Microseconds on the monotonic clock at which the request was made: its place in line. */
+  /** Its place in line. Unless users take turns, the microseconds on the monotonic clock at which it was made. */
   order: v.number(),
+  /** For a ticket: its user has as many devices as the policy allows, so other users pass it. */
+  atLimit: v.optional(v.boolean()),
   pid: v.number(),
   startTick: v.number(),
   /** Written by whoever is about to send its keeper TERM. Only the owner and root can write to a record. */
@@ -44,6 +52,11 @@ const recordSchema = v.object({
 
 export type ClaimRecord = v.InferOutput<typeof recordSchema>;
 export type Cancellation = v.InferOutput<typeof cancellationSchema>;
+
+/** When a hold or a job's time limit ends. */
+export function endOf({ untilMs, extendedMs = 0 }: ClaimRecord): number | undefined {
+  return untilMs === undefined ? undefined : Math.min(untilMs + extendedMs, LATEST_DATE_MS);
+}
 
 /** Throws for anything that is not a record. */
 export function readRecord(fd: number): ClaimRecord {

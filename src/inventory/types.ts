@@ -73,6 +73,10 @@ export interface RuntimeLock {
 
 export interface ClaimInfo {
   id: string;
+  /** The id of the job that it serves. It differs from `id` for a sweep's line, and for a job's later attempts. */
+  job?: string;
+  sweep?: string;
+  name?: string;
   /** A command under `run` or `batch`, a `hold`, or a program that called `lease()`. */
   type: "job" | "hold" | "library";
   kind: string;
@@ -100,6 +104,8 @@ export interface WaiterInfo extends ClaimInfo {
   position: number;
   /** Its process is stopped or frozen. Others pass it until that is continued. */
   stopped?: boolean;
+  /** Its user has as many devices as the policy allows. Other users pass it until one of those comes free. */
+  atLimit?: boolean;
   chips: number;
   /** The devices that could serve it. No later request is granted one of them first. */
   candidates: string[];

@@ -21,24 +21,35 @@ export class ContainerEngine {
     this.#env = env;
   }
 
-  /** The lease's containers that have started and not ended. Podman leaves paused ones out unless asked for all. */
-  async containersOf(leaseId: string): Promise<string[]> {
-    const listing = await this.#call([
-      "ps",
-      "--all",
-      `--filter=label=${leaseLabel(leaseId)}`,
-      "--format={{.ID}}:{{.State}}",
-    ]);
-    return splitList(listing).flatMap((line) => line.match(/^(\w+):(running|paused|restarting|stopping)$/i)?.[1] ?? []);
+  /** The lease's containers that have started and not ended. */
+  containersOf(leaseId: string): Promise<string[]> {
+    return this.#list(leaseId, /^(\w+):(running|paused|restarting|stopping)$/i);
   }
 
-  /** @param locks The waiting process gets copies, so that they outlive this one if it is killed. */
-  async wait(containers: readonly string[], locks: readonly number[]): Promise<void> {
-    await this.#call(["wait", ...containers], locks);
+  /** Undefined if the engine has removed the container, or never started it. */
+  async exitCodeOf(leaseId: string): Promise<number | undefined> {
+    const ended = await this.#list(leaseId, /^(\w+):(exited|stopped)/i);
+    return ended.length > 0 ? this.wait(ended, []) : undefined;
+  }
+
+  /**
+   * @param locks The waiting process gets copies, so that they outlive this one if it is killed.
+   * @returns The exit code of the first.
+   */
+  async wait(containers: readonly string[], locks: readonly number[]): Promise<number | undefined> {
+    const [code] = splitList(await this.#call(["wait", ...containers], locks)).map(Number);
+    return code !== undefined && code >= 0 ? code : undefined;
   }
 
   async stop(containers: readonly string[], graceMs: number): Promise<void> {
     await this.#call(["stop", "-t", String(Math.ceil(graceMs / 1000)), ...containers]);
+  }
+
+  /** Podman leaves paused ones out unless asked for all. */
+  async #list(leaseId: string, idAndState: RegExp): Promise<string[]> {
+    const filter = `--filter=label=${leaseLabel(leaseId)}`;
+    const listing = await this.#call(["ps", "--all", filter, "--format={{.ID}}:{{.State}}"]);
+    return splitList(listing).flatMap((line) => line.match(idAndState)?.[1] ?? []);
   }
 
   async #call(args: string[], fds: readonly number[] = []): Promise<string> {

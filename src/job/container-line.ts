@@ -17,7 +17,7 @@ export interface ContainerLine {
   engine: string[];
   /** What comes after it. */
   rest: string[];
-  /** The long options before the image, by name. */
+  /** The long options before the image, by name, with `-d` as `detach`. */
   options: Map<string, string>;
 }
 
@@ -45,6 +45,7 @@ function longOptions(words: readonly string[]): Map<string, string> {
     const [, name, inline] = word.match(/^--([^=]+)(?:=(.*))?$/s) ?? [];
     if (name !== undefined) options.set(name, inline ?? (SWITCHES.has(name) ? "true" : (words[++at] ?? "")));
     else if (word.replace(SHORT_SWITCHES, "").length === 1) at++;
+    if (SHORT_SWITCHES.exec(word)?.[0].includes("d")) options.set("detach", "true");
   }
   return options;
 }

@@ -2,7 +2,7 @@ import { becomesTrue, settlesWithin } from "../common/async.js";
 import { formatDuration } from "../common/duration.js";
 import { plural, truncate } from "../common/text.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
-import { signalExitCode } from "../host/signals.js";
+import { signalExitCode, signalNumber } from "../host/signals.js";
 import type { ReapedChild, SpawnOptions } from "../host/spawn.js";
 import { askAllToStop } from "../host/stopping.js";
 import type { Cancellation } from "../inventory/record.js";
@@ -23,6 +23,8 @@ export interface Ending extends ReapedChild {
   cancelled?: Cancellation;
   /** That of the first process which the command had left running, and which then failed. */
   leftoverExitCode?: number;
+  /** Present if a signal to this process or its group is what has ended it. */
+  interrupted?: true;
 }
 
 /** The command's own exit code, unless that is 0 and a signal has cut short something that it left running. */
@@ -90,6 +92,13 @@ export class ForegroundCommand {
     void this.stop(cancellation);
   }
 
+  timeOut(limitMs: number): void {
+    if (this.isEnding) return;
+    this.#findings.timedOut = true;
+    this.#warn(`stopping the job: it has run for its limit of ${formatDuration(limitMs)}`);
+    void this.stop();
+  }
+
   /** TERM to the whole tree, and KILL after the grace period. Asking again changes only a grace period that is given. */
   stop({ by, graceMs }: Cancellation = {}): Promise<void> {
     const order = { by, graceMs: graceMs ?? this.#limits.graceMs };
@@ -124,26 +133,24 @@ export class ForegroundCommand {
   }
 
   async #seeOut(relay: SignalRelay): Promise<Ending> {
-    const { timeoutMs } = this.#limits;
-    const timeOut = () => {
-      if (this.isEnding) return;
-      this.#findings.timedOut = true;
-      this.#warn(`stopping the job: it has run for its limit of ${formatDuration(timeoutMs ?? 0)}`);
-      void this.stop();
-    };
-    const timer = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
-
     const exit = await this.tree.leaderExit;
+    // A Ctrl-C can reach the command before it reaches us. After TERM, a save may take longer than any grace period.
+    const isInterrupted = exit.signal === signalNumber("SIGINT") || relay.received?.signal === "SIGTERM";
+    if (isInterrupted || this.#wasJustToldToEnd(relay)) this.#findings.interrupted = true;
     if (!this.tree.isEmpty) await this.#seeOutLeftovers(exit, relay);
-    clearTimeout(timer);
     relay.stopForwarding();
     return { ...exit, ...this.#findings };
   }
 
-  async #seeOutLeftovers({ exitCode }: ReapedChild, { received }: SignalRelay): Promise<void> {
+  #wasJustToldToEnd({ received }: SignalRelay): boolean {
+    return received !== undefined && Date.now() - received.atMs < this.#limits.graceMs + SETTLE_MS;
+  }
+
+  async #seeOutLeftovers({ exitCode }: ReapedChild, relay: SignalRelay): Promise<void> {
     const { linger, graceMs } = this.#limits;
+    const { received } = relay;
     // If the command has ended because it was told to, the user wants everything gone.
-    const toldToEnd = received !== undefined && Date.now() - received.atMs < graceMs + SETTLE_MS;
+    const toldToEnd = this.#wasJustToldToEnd(relay);
     const mayLinger = !toldToEnd && (linger === "always" || (linger === "afterSuccess" && exitCode === 0));
     if (this.#phase === "running") this.#phase = mayLinger ? "lingering" : "settling";
     await becomesTrue(() => !this.#spared.some((spared) => liveProcesses.isRunning(spared)), Number.POSITIVE_INFINITY);
@@ -157,7 +164,7 @@ export class ForegroundCommand {
     } else if (!hasSettled && this.#phase === "settling") {
       this.#warn(`stopping ${this.#describeLeftovers()} that the command left behind`);
       // They have had their TERM, and a second would cut a save short.
-      if (toldToEnd && received.signal === "SIGTERM") this.#killAfter(graceMs);
+      if (toldToEnd && received?.signal === "SIGTERM") this.#killAfter(graceMs);
       else void this.stop();
     }
     await this.tree.empty;

@@ -6,7 +6,7 @@ import { liveProcesses, ownProcessId } from "../host/processes.js";
 import { signalProcess } from "../host/signals.js";
 import { askAllToStop } from "../host/stopping.js";
 import { type Cancellation, DEFAULT_GRACE_MS } from "../inventory/record.js";
-import { delegateStop } from "../lease/cancel.js";
+import { delegateStop, findClaim } from "../lease/cancel.js";
 import { KeptLease } from "../lease/kept-lease.js";
 import type { Will } from "./heir.js";
 
@@ -29,8 +29,9 @@ function stop({ by, graceMs }: Cancellation = {}): void {
 
 async function keepUntilTheJobEnds(): Promise<void> {
   process.on("SIGTERM", () => stop(lease.file.cancellation()));
-  const lease = KeptLease.inherit(machine, { ...estate, record: { ...record, ...ownProcessId() } });
-  if (record.untilMs !== undefined) setTimeout(stop, record.untilMs - Date.now());
+  const { extendedMs } = findClaim(machine, id) ?? {};
+  const lease = KeptLease.inherit(machine, { ...estate, record: { ...record, extendedMs, ...ownProcessId() } });
+  lease.whenTimeIsUp(() => stop());
 
   // While one that we know of lives, there is no need to look for others.
   for (let survivors = findLineage(id); survivors.length > 0; survivors = findLineage(id)) {

@@ -4,10 +4,11 @@ import { ChipmuxError, errorFrom, orUndefined, toChipmuxError } from "../common/
 import { packagePath } from "../common/package.js";
 import { liveProcesses } from "../host/processes.js";
 import { pluginsFromAnywhere } from "../inventory/registry.js";
-import { checkLeaseOptions, type WaitStatus, warnThrough } from "../lease/options.js";
+import { checkLeaseOptions, warnThrough } from "../lease/options.js";
 import { withoutNodeSettings } from "./node-settings.js";
 import type { JobOptions } from "./options.js";
-import type { ClientStarted, Instruction, PlainOptions, Report } from "./protocol.js";
+import type { ClientNews, Instruction, PlainOptions, Report } from "./protocol.js";
+import { describePostponement } from "./submission.js";
 
 const HANG_CHECK_MS = 2000;
 
@@ -20,7 +21,13 @@ export interface HelperOptions {
   cwd?: string;
 }
 
-export function plainOptions({ signal: _, onWait: _wait, onWarning: _warning, ...options }: JobOptions): PlainOptions {
+export interface HelperListeners extends Pick<JobOptions, "onWait" | "onWarning"> {
+  /** Called with news that is no warning. */
+  onRemark?(message: string): void;
+}
+
+export function plainOptions(given: JobOptions & HelperListeners): PlainOptions {
+  const { signal: _, onWait: _wait, onWarning: _warning, onRemark: _remark, ...options } = given;
   checkLeaseOptions(options);
   const env = options.env ?? process.env;
   return { ...options, env: { ...env, ...pluginsFromAnywhere(env) } };
@@ -35,11 +42,10 @@ export class Helper {
   /** Resolves when the process has ended, with its exit code or signal as text. */
   readonly exited: Promise<string>;
   readonly #reports: AsyncIterator<[Report]>;
-  readonly #onWait?: (status: WaitStatus) => void;
-  readonly #warn: (message: string) => void;
+  readonly #listeners: HelperListeners;
   #isReady = false;
 
-  constructor({ stdio, detached, cwd }: HelperOptions, listeners: JobOptions) {
+  constructor({ stdio, detached, cwd }: HelperOptions, listeners: HelperListeners) {
     const env = withoutNodeSettings(process.env);
     // Each thread counts towards `ulimit -u`.
     this.child = spawn(process.execPath, ["--v8-pool-size=1", packagePath("dist", "helper.cjs")], {
@@ -54,11 +60,10 @@ export class Helper {
     });
     this.#reports = on(this.child, "message", { close: ["disconnect"] }) as AsyncIterator<[Report]>;
     this.#killIfItHangs();
-    this.#onWait = listeners.onWait;
-    this.#warn = warnThrough(listeners);
+    this.#listeners = listeners;
   }
 
-  send(instruction: Instruction | ClientStarted): void {
+  send(instruction: Instruction | ClientNews): void {
     // A helper that has died is reported by `until`.
     if (this.child.connected) this.child.send(instruction, () => {});
   }
@@ -77,8 +82,11 @@ export class Helper {
       }
       const [report] = next.value;
       if (report.type === "failed") throw errorFrom(report.error);
-      if (report.type === "warning") this.#warn(report.message);
-      if (report.type === "waiting") this.#onWait?.(report.status);
+      if (report.type === "warning") warnThrough(this.#listeners)(report.message);
+      if (report.type === "remark") this.#listeners.onRemark?.(report.message);
+      if (report.type === "submitted" && report.after.length > 0)
+        this.#listeners.onRemark?.(describePostponement(report.id, report.after));
+      if (report.type === "waiting") this.#listeners.onWait?.(report.status);
       if (types.includes(report.type as T)) return report as Extract<Report, { type: T }>;
     }
   }

@@ -1,16 +1,19 @@
 import { writeSync } from "node:fs";
-import { deferred } from "../common/async.js";
+import { deferred, onAbort } from "../common/async.js";
 import { ChipmuxError, orUndefined, toChipmuxError } from "../common/errors.js";
 import { escapeForTerminal } from "../common/text.js";
+import { pruneLogsBeside } from "../history/logs.js";
 import { Machine } from "../host/machine.js";
 import { exitProcess } from "../host/native.js";
 import { idsOf } from "../inventory/discovery.js";
-import { AbortedError, type Grant } from "../lease/acquire.js";
+import type { Grant } from "../lease/acquire.js";
 import type { WaitStatus } from "../lease/options.js";
-import { writeStatus } from "./detached-status.js";
-import type { ClientStarted, Instruction, Report, Task } from "./protocol.js";
+import { abortOnSignals } from "./abort-on-signals.js";
+import type { ClientNews, DetachedTask, Instruction, Report, Task } from "./protocol.js";
+import { runJob } from "./run-job.js";
 import { Supervisor } from "./supervisor.js";
-import { SweepWorker } from "./sweep-worker.js";
+import type { SweepSource } from "./sweep/input.js";
+import { SweepWorker } from "./sweep/worker.js";
 
 // The helper process: see helper-client.ts for the other side.
 
@@ -25,9 +28,13 @@ function report(message: Report): Promise<void> {
   return new Promise((resolve) => (process.connected ? process.send?.(message, () => resolve()) : resolve()));
 }
 
+/** For a detached job or sweep, whose stderr is its log. */
+function log(message: string): void {
+  orUndefined(() => writeSync(2, `chipmux: ${escapeForTerminal(message)}\n`));
+}
+
 function warn(message: string): void {
-  // Once the caller has gone, stderr is the job's log.
-  if (independent) orUndefined(() => writeSync(2, `chipmux: warning: ${escapeForTerminal(message)}\n`));
+  if (independent) log(`warning: ${message}`);
   else void report({ type: "warning", message });
 }
 
@@ -45,76 +52,101 @@ async function startSupervisor({ type, options }: Task): Promise<Supervisor> {
   return supervisor;
 }
 
-function onWait(status: WaitStatus): void {
-  void report({ type: "waiting", status });
+const hooks = {
+  onPostponed: (id: string, after: string[]) => void report({ type: "submitted", id, after }),
+  onWait: (status: WaitStatus) => void report({ type: "waiting", status }),
+  onStart({ id, devices, attachment: { env, unset = [] }, lease }: Grant): void {
+    const { sinceMs, untilMs } = lease.file.record;
+    void report({ type: "started", lease: { id, devices: idsOf(devices), env, unset, sinceMs, untilMs } });
+  },
+};
+
+function thenIndependent<Arguments extends unknown[]>(tell: (...args: Arguments) => void) {
+  return (...args: Arguments) => {
+    tell(...args);
+    independent = true;
+  };
 }
 
-function onStart({ id, devices, attachment: { env, unset = [] }, lease }: Grant): void {
-  const { untilMs } = lease.file.record;
-  void report({ type: "started", lease: { id, devices: idsOf(devices), env, unset, untilMs } });
-}
-
-async function runDetached(task: Extract<Task, { type: "detached" }>): Promise<void> {
-  const thenIndependent =
-    <T>(tell: (value: T) => void) =>
-    (value: T) => {
-      tell(value);
-      independent = true;
-    };
+async function runDetached(task: DetachedTask): Promise<void> {
+  const { id, log, work } = task;
   try {
-    const hooks = { id: task.id, onWait: thenIndependent(onWait), onStart: thenIndependent(onStart) };
-    writeStatus(task.statusPath, await (await startSupervisor(task)).runJob(task.command, hooks));
-  } catch (thrown) {
-    if (!independent) throw thrown;
-    const error = toChipmuxError(thrown);
-    const cancellation = error instanceof AbortedError ? { cancelled: true, cancelledBy: error.cancelledBy } : {};
-    writeStatus(task.statusPath, { exitCode: error.exitCode, error: error.message, ...cancellation });
+    if ("source" in work) await runDetachedSweep(task, { ...work.source, fd: 0 });
+    else {
+      const [onPostponed, onWait, onStart] = [
+        thenIndependent(hooks.onPostponed),
+        thenIndependent(hooks.onWait),
+        thenIndependent(hooks.onStart),
+      ];
+      await runJob(await startSupervisor(task), work.command, { id, log, onPostponed, onWait, onStart });
+    }
+  } catch (error) {
+    // From then on, the history has it.
+    if (!independent) throw error;
   }
+  if (log) pruneLogsBeside(log);
 }
 
-async function hold(task: Extract<Task, { type: "hold" }>): Promise<void> {
+async function runDetachedSweep({ id, log: logPath, options }: DetachedTask, source: SweepSource): Promise<void> {
+  const [{ runSweep }, { summarize }] = await Promise.all([
+    import("./sweep/run-sweep.js"),
+    import("./sweep/narrator.js"),
+  ]);
+  // What it says at the outset is for the caller too.
+  const say = (message: string) => {
+    log(message);
+    if (!independent) void report({ type: "remark", message });
+  };
+  void hangup.promise.then(() => independent || process.kill(process.pid, "SIGTERM"));
+  const result = await runSweep(
+    source,
+    { ...options, onWarning: warn },
+    {
+      ...{ id, log: logPath, say },
+      signal: abortOnSignals(() => log("stopping the running jobs")),
+      onSubmitted: thenIndependent(hooks.onPostponed),
+    },
+  );
+  for (const message of [result.error?.message ?? [], summarize(result)].flat()) log(message);
+}
+
+async function hold(task: Task): Promise<void> {
   const holder = await startSupervisor(task);
-  const grant = await holder.acquire({ type: "hold", command: "hold", durationMs: task.durationMs, onWait });
+  const grant = await holder.acquire({ type: "hold", command: "hold", onWait: hooks.onWait });
   if (!grant.lease.isRecorded) {
     const fix = "Repair the state folder, or set CHIPMUX_STATE_DIR. `chipmux run` works without it.";
     throw new ChipmuxError("SYSTEM_ERROR", "a hold cannot be used or released without a record", fix);
   }
-  onStart(grant);
-  independent = true;
+  thenIndependent(hooks.onStart)(grant);
   // It may be days before this ends, and a working directory keeps its disk from being unmounted.
   process.chdir("/");
-  await new Promise((resolve) => {
-    setTimeout(resolve, task.durationMs);
-    holder.relay.abortSignal.addEventListener("abort", resolve);
+  await new Promise<void>((resolve) => {
+    grant.lease.whenTimeIsUp(() => resolve());
+    onAbort(holder.relay.abortSignal, resolve);
   });
   grant.release();
 }
 
 async function perform(task: Task): Promise<void> {
   switch (task.type) {
-    case "job": {
-      const result = await (await startSupervisor(task)).runJob(task.command, { onWait, onStart });
-      return report({ type: "finished", result });
-    }
+    case "job":
+      return report({ type: "finished", result: await runJob(await startSupervisor(task), task.command, hooks) });
     case "detached":
       return runDetached(task);
     case "hold":
       return hold(task);
     case "container": {
       const { keepContainer } = await import("./container-keeper.js");
-      const start = (grant: Grant) => {
-        onStart(grant);
-        independent = true;
-      };
-      return keepContainer(await startSupervisor(task), task, { onWait, onStart: start, report });
+      const caller = { ...hooks, onStart: thenIndependent(hooks.onStart), report };
+      return keepContainer(await startSupervisor(task), task.command, caller);
     }
-    case "sweep":
-      worker = startSupervisor(task).then(
-        (created) => new SweepWorker(created, { onWait, onLaunch: () => void report({ type: "launching" }) }),
-      );
+    case "slot": {
+      const onLaunch = (devices: string[]) => void report({ type: "launching", devices });
+      worker = startSupervisor(task).then((created) => new SweepWorker(created, { onWait: hooks.onWait, onLaunch }));
       await worker;
       await hangup.promise;
       return (await worker).finish();
+    }
   }
 }
 
@@ -122,9 +154,9 @@ function reportFailure(error: unknown): Promise<void> {
   return report({ type: "failed", error: toChipmuxError(error).toJSON() });
 }
 
-process.on("message", (instruction: Instruction | ClientStarted) => {
+process.on("message", (instruction: Instruction | ClientNews) => {
   if (instruction.type === "stop") return stop();
-  if (instruction.type === "client") return;
+  if (instruction.type === "client" || instruction.type === "client exited") return;
   if (instruction.type === "next") {
     const running = worker?.then((ready) => ready.run(instruction.job));
     return running?.then((result) => report({ type: "finished", result }), reportFailure);

@@ -1,5 +1,7 @@
+import * as v from "valibot";
 import { type Duration, parseDuration } from "../common/duration.js";
 import { usageError } from "../common/errors.js";
+import { validate } from "../common/validate.js";
 import { DEFAULT_GRACE_MS } from "../inventory/record.js";
 import { showsUse } from "../lease/idle-watch.js";
 import type { LeaseOptions } from "../lease/options.js";
@@ -19,11 +21,16 @@ export interface JobOptions extends LeaseOptions {
    * if it has succeeded, and stopped if it has not.
    */
   linger?: boolean;
+  /** Starts it once these jobs have succeeded, and skips it if one does not. Each is an id, the start of one, or a name. */
+  after?: readonly string[];
+  /** How often to try again after a failure, on other devices where some are free. The default is never. */
+  retries?: number;
 }
 
 export interface JobResult {
-  /** The lease's id. */
+  /** The job's id, which the lease of its first attempt has too. */
   id: string;
+  /** Those of its last attempt. */
   devices: string[];
   /**
    * As a shell would report it: the command's own, or 128 + the signal that ended it. It is 124 after `timeout`, and 143
@@ -39,6 +46,8 @@ export interface JobResult {
   cancelled?: boolean;
   /** The user who told it, where that is known. */
   cancelledBy?: string;
+  /** With `retries`: how often it has been started. */
+  attempts?: number;
 }
 
 /** A result, with what only chipmux's own commands need. */
@@ -47,6 +56,8 @@ export interface JobOutcome extends JobResult {
   needsDiagnosis?: boolean;
   /** That of a process which the command had left running, and which then failed. */
   leftoverExitCode?: number;
+  /** In the foreground, a signal has ended it. It keeps its own exit code, but is no success in the history. */
+  interrupted?: boolean;
 }
 
 export interface Limits {
@@ -59,6 +70,32 @@ export interface Limits {
 
 /** The exit code of a job that has run out of time. */
 export const TIMED_OUT = 124;
+const BROKEN_PIPE = 141;
+const MOST_RETRIES = 100;
+
+const chainSchema = v.object({
+  after: v.optional(
+    v.pipe(v.array(v.pipe(v.string(), v.regex(/[^\s,]/, "must name a job"))), v.minLength(1, "must name a job")),
+  ),
+  retries: v.optional(
+    v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(MOST_RETRIES, `must be at most ${MOST_RETRIES}`)),
+  ),
+});
+
+/** @internal */
+export function checkChainOptions(options: JobOptions): void {
+  validate(chainSchema, options, (problem) => usageError(problem, "Correct that option and try again."));
+}
+
+/** @internal Whether a job has failed by itself, rather than because somebody or its reader wanted it to end. */
+export function deservesRetry({ exitCode, cancelled, interrupted }: JobOutcome): boolean {
+  return exitCode !== 0 && exitCode !== BROKEN_PIPE && !cancelled && !interrupted;
+}
+
+/** @internal Attempts count from 0. A slice's rank has its own number, which a job without retries leaves alone. */
+export function jobVariables(id: string, attempt: number, { retries }: JobOptions): Record<string, string> {
+  return { CHIPMUX_JOB: id, ...(retries || attempt > 0 ? { CHIPMUX_ATTEMPT: String(attempt) } : {}) };
+}
 
 export function limitsOf({ timeout, requireUse, grace = DEFAULT_GRACE_MS, linger }: JobOptions): Limits {
   return {

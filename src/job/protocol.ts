@@ -1,13 +1,21 @@
 import type { ErrorDescription } from "../common/errors.js";
 import type { ProcessId } from "../host/processes.js";
 import type { WaitStatus } from "../lease/options.js";
+import type { Avoidance } from "../lease/request.js";
 import type { JobOptions, JobOutcome } from "./options.js";
+import type { SweepSource } from "./sweep/input.js";
+import type { SweepOptions } from "./sweep/run-sweep.js";
 
 // What passes between a caller and its helper process. Both come from one installation, so nothing is versioned.
 
 export type PlainOptions = Omit<JobOptions, "signal" | "onWait" | "onWarning">;
 
 export interface SweepJob {
+  id: string;
+  sweep: string;
+  /** From 0. */
+  attempt: number;
+  avoidance?: Avoidance;
   command: string;
   /** Its line in the sweep's file. */
   line: number;
@@ -17,36 +25,41 @@ export interface SweepJob {
 export interface ContainerTask {
   type: "container";
   options: PlainOptions;
-  /** The words before `run`. */
-  engine: readonly string[];
-  /** For display. */
-  command: string;
+  command: readonly string[];
+}
+
+/** Outlives the caller. Its output goes to `log`. */
+export interface DetachedTask {
+  type: "detached";
+  /** A sweep reads its lines from the helper's input. */
+  work: { command: readonly string[] } | { source: Omit<SweepSource, "fd"> };
+  options: PlainOptions & Pick<SweepOptions, "logs" | "parallel" | "resume">;
+  id: string;
+  log?: string;
 }
 
 export type Task =
   /** Stopped if the caller goes away. */
   | { type: "job"; options: PlainOptions; command: readonly string[] }
-  /** Outlives the caller, and leaves its outcome in `statusPath`. */
-  | { type: "detached"; options: PlainOptions; command: readonly string[]; id: string; statusPath: string }
-  | { type: "hold"; options: PlainOptions; durationMs: number }
+  | DetachedTask
+  /** Its `timeout` is how long it lasts. */
+  | { type: "hold"; options: PlainOptions }
   /** Outlives the caller for as long as the container that the caller starts. */
   | ContainerTask
-  /** Runs the sweep's jobs one after another, as they are sent. */
-  | { type: "sweep"; options: PlainOptions };
+  /** Runs a sweep's jobs one after another, as they are sent. */
+  | { type: "slot"; options: PlainOptions };
 
 export type Instruction = Task | { type: "next"; job: SweepJob } | { type: "stop" };
 
-/** For a container's keeper: the engine's `run` command has been started, and may have exited already. */
-export interface ClientStarted {
-  type: "client";
-  process?: ProcessId;
-}
+/** For a container's keeper: the engine's `run` command has been started, or has exited. */
+export type ClientNews = { type: "client"; process?: ProcessId } | { type: "client exited"; exitCode: number };
 
 export interface Started {
   id: string;
   devices: string[];
   env: Record<string, string>;
   unset: string[];
+  sinceMs: number;
   untilMs?: number;
 }
 
@@ -54,10 +67,12 @@ export type Report =
   /** Node has started. */
   | { type: "ready" }
   | { type: "waiting"; status: WaitStatus }
-  | { type: "warning"; message: string }
+  | { type: "warning" | "remark"; message: string }
+  /** It is in the history. A job says so only if it has to wait for those that it follows. */
+  | { type: "submitted"; id: string; after: string[] }
   | { type: "started"; lease: Started }
   /** A sweep's line is about to be started. */
-  | { type: "launching" }
+  | { type: "launching"; devices: string[] }
   | { type: "finished"; result: JobOutcome }
   /** The engine's command has exited, and its container runs on. */
   | { type: "detached" }

@@ -5,13 +5,13 @@ import { throwIfAborted } from "../lease/acquire.js";
 import { LEASE_OPTION_NAMES } from "../lease/options.js";
 import { captureText, tooMuchOutput } from "./capture.js";
 import { Helper, plainOptions } from "./helper-client.js";
-import { checkCommand, type JobOptions, type JobResult } from "./options.js";
+import { checkCommand, type JobOptions, type JobOutcome, type JobResult } from "./options.js";
 
 export interface RunOptions extends JobOptions {
   cwd?: string;
   /** Collects the job's output in the result and gives it no input. Otherwise it shares this process's streams. */
   capture?: boolean;
-  /** Called when the devices have been granted. */
+  /** Called when the devices have been granted, for each attempt. */
   onStart?: (lease: { id: string; devices: string[] }) => void;
 }
 
@@ -22,6 +22,8 @@ const OPTION_NAMES = [
   "grace",
   "isolate",
   "linger",
+  "after",
+  "retries",
   "cwd",
   "capture",
   "onStart",
@@ -61,14 +63,26 @@ export async function run(command: readonly string[], options: RunOptions = {}):
   signal?.addEventListener("abort", stop);
   try {
     helper.send(task);
-    const { id, devices } = (await helper.until("started")).lease;
-    onStart?.({ id, devices });
-    const { needsDiagnosis: _, leftoverExitCode: _code, ...result } = (await helper.until("finished")).result;
+    const {
+      needsDiagnosis: _,
+      leftoverExitCode: _code,
+      interrupted: _interrupted,
+      ...result
+    } = await follow(helper, onStart);
     const [stdout, stderr] = await output;
     if (stdout === undefined || stderr === undefined) throw tooMuchOutput(result.exitCode);
     return capture ? { ...result, stdout, stderr } : result;
   } finally {
     signal?.removeEventListener("abort", stop);
     await helper.dismiss();
+  }
+}
+
+async function follow(helper: Helper, onStart: RunOptions["onStart"]): Promise<JobOutcome> {
+  for (let jobId: string | undefined; ; ) {
+    const report = await helper.until("started", "finished");
+    if (report.type === "finished") return report.result;
+    jobId ??= report.lease.id;
+    onStart?.({ id: jobId, devices: report.lease.devices });
   }
 }

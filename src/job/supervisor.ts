@@ -1,5 +1,4 @@
 import { withoutUndefined } from "../common/collections.js";
-import { shellJoin } from "../common/text.js";
 import { passAsWaiter } from "../host/cleared-processes.js";
 import { requireExecutable } from "../host/executables.js";
 import type { Environment } from "../host/host.js";
@@ -14,12 +13,12 @@ import { acquire, describeWork, type Grant, type Purpose } from "../lease/acquir
 import { delegateStop } from "../lease/cancel.js";
 import { showsUse } from "../lease/idle-watch.js";
 import type { WaitStatus } from "../lease/options.js";
-import { type Request, resolveRequest } from "../lease/request.js";
+import { type Avoidance, type Request, resolveRequest, withAvoidance } from "../lease/request.js";
 import { type Ending, exitCodeOf, ForegroundCommand } from "./foreground.js";
 import { appointHeir } from "./heir.js";
 import type { Isolation } from "./isolate.js";
 import {
-  checkCommand,
+  checkChainOptions,
   checkUseIsVisible,
   type JobOptions,
   type JobOutcome,
@@ -28,6 +27,7 @@ import {
   TIMED_OUT,
 } from "./options.js";
 import { SignalRelay } from "./signal-relay.js";
+import { holdTimeLimit, jobTimeLimit } from "./time-limit.js";
 import { watchForTrespass } from "./trespass.js";
 
 const UNUSED = 1;
@@ -42,90 +42,90 @@ export interface Launch {
   env?: Environment;
 }
 
-/** Turns this process into the keeper of one request: it waits in line, and runs jobs under what it is granted. */
+/** What a job's options come to on this host. */
+export interface Prepared {
+  request: Request;
+  limits: Limits;
+  isolation?: Isolation;
+}
+
+/** Throws for anything that is wrong with a job's options, before any waiting. */
+export async function prepareJob(machine: Machine, options: JobOptions, forHold = false): Promise<Prepared> {
+  checkChainOptions(options);
+  const asked = limitsOf(options);
+  const request = await resolveRequest(machine, options, { isolated: options.isolate, forHold });
+  const limits = { ...asked, timeoutMs: (forHold ? holdTimeLimit : jobTimeLimit)(request, asked.timeoutMs) };
+  checkUseIsVisible(options, request);
+  const isolation = options.isolate ? await (await import("./isolate.js")).prepareIsolation(machine) : undefined;
+  return { request, limits, isolation };
+}
+
+/** Turns this process into the keeper of one request: it waits in line, and runs commands under what it is granted. */
 export class Supervisor {
   readonly relay: SignalRelay;
+  readonly machine: Machine;
+  readonly options: JobOptions;
+  readonly limits: Limits;
   readonly #request: Request;
-  readonly #limits: Limits;
   readonly #isolation?: Isolation;
   readonly #sharesGroup: boolean;
   #running?: { job: ForegroundCommand; grant: Grant };
 
-  private constructor(request: Request, limits: Limits, isolation: Isolation | undefined, sharesGroup: boolean) {
+  private constructor({ request, limits, isolation }: Prepared, options: JobOptions, sharesGroup: boolean) {
+    this.machine = request.machine;
+    this.options = options;
+    this.limits = limits;
     this.#request = request;
-    this.#limits = limits;
     this.#isolation = isolation;
     this.#sharesGroup = sharesGroup;
     this.relay = new SignalRelay(sharesGroup);
   }
 
-  /** Throws for anything that is wrong with the request, before any waiting. */
   static async create(
     machine: Machine,
     options: JobOptions,
     { sharesGroup = false, forHold = false },
   ): Promise<Supervisor> {
-    const limits = limitsOf(options);
-    const request = await resolveRequest(machine, options, { isolated: options.isolate, forHold });
-    checkUseIsVisible(options, request);
-    const isolation = options.isolate ? await (await import("./isolate.js")).prepareIsolation(machine) : undefined;
-    return new Supervisor(request, limits, isolation, sharesGroup);
+    return new Supervisor(await prepareJob(machine, options, forHold), options, sharesGroup);
   }
 
   /** Whether what a successful command leaves running is waited for. */
   get lingers(): boolean {
-    return this.#limits.linger !== "never";
+    return this.limits.linger !== "never";
   }
 
-  /** Leases, runs the command, and releases. */
-  async runJob(
-    command: readonly string[],
-    {
-      onStart,
-      fds,
-      ...purpose
-    }: Pick<Purpose, "id" | "onWait"> & Pick<Launch, "fds"> & { onStart?: (grant: Grant) => void },
-  ): Promise<JobOutcome> {
-    checkCommand(command);
-    requireExecutable(command[0] as string, this.#request.machine.env);
-    const grant = await this.acquire({ ...purpose, type: "job", command: shellJoin(command) });
-    try {
-      onStart?.(grant);
-      return await this.execute(grant, command, { fds });
-    } finally {
-      grant.release();
-    }
-  }
-
-  async acquire(purpose: Omit<Purpose, "signal">): Promise<Grant> {
+  async acquire(purpose: Omit<Purpose, "signal">, avoidance?: Avoidance): Promise<Grant> {
     let stopPassingAsWaiter: (() => void) | undefined;
     const onWait = (status: WaitStatus) => {
       stopPassingAsWaiter ??= passAsWaiter();
       purpose.onWait?.(status);
     };
     try {
-      const { timeoutMs: durationMs, graceMs } = this.#limits;
+      const { timeoutMs: durationMs, graceMs } = this.limits;
       const signal = this.relay.abortSignal;
-      return await acquire(this.#request, { durationMs, graceMs, reportsIdleness: true, ...purpose, onWait, signal });
+      const request = withAvoidance(this.#request, avoidance);
+      return await acquire(request, { durationMs, graceMs, reportsIdleness: true, ...purpose, onWait, signal });
     } finally {
       stopPassingAsWaiter?.();
     }
   }
 
   /** Has a lease that is being used again say what it is running now. */
-  reassign({ lease }: Grant, command: string): void {
-    lease.file.update(describeWork({ command, durationMs: this.#limits.timeoutMs }));
+  reassign({ lease }: Grant, work: Pick<Purpose, "command" | "job">): void {
+    lease.file.update(describeWork({ ...work, durationMs: this.limits.timeoutMs }));
   }
 
   /** Returns when the command's whole process tree has ended. It throws only if the command has not been started. */
   async execute(grant: Grant, command: readonly string[], launch: Launch): Promise<JobOutcome> {
     const job = this.#start(grant, command, launch);
     this.#running = { job, grant };
+    const stopTiming = grant.lease.whenTimeIsUp((limitMs) => job.timeOut(limitMs));
     const dismissHeir = appointHeir(grant, this.#isolation !== undefined);
     const stopWatching = this.#isolation ? undefined : watchForTrespass(grant, job.tree);
     const unused = await this.#stopsForDisuse(grant, job);
     const ending = await job.ended;
     this.#running = undefined;
+    stopTiming();
     stopWatching?.();
     dismissHeir();
     return this.#judge(grant, ending, unused);
@@ -140,7 +140,7 @@ export class Supervisor {
 
   #start(grant: Grant, command: readonly string[], launch: Launch): ForegroundCommand {
     const { id, attachment, lease } = grant;
-    const { machine } = this.#request;
+    const { machine } = this;
     requireSpareDescriptors(SPARE_DESCRIPTORS);
     // Python keeps what it prints to a file or a pipe in a buffer, which is lost when it is killed.
     const unbuffered = launch.fds?.has(1) || !isTerminal(1) ? { PYTHONUNBUFFERED: "1" } : {};
@@ -153,14 +153,14 @@ export class Supervisor {
     const file = requireExecutable(argv[0] as string, env);
     const blockedSignals = this.#isolation && this.relay.signals;
     const spawn = { file, argv, env, fds, blockedSignals, cpus: attachment.cpus, lineage: id };
-    return new ForegroundCommand(spawn, this.#limits, this.relay, (message) => machine.warn(message), {
+    return new ForegroundCommand(spawn, this.limits, this.relay, (message) => machine.warn(message), {
       cancellation: () => lease.file.cancellation(),
       delegate: (members, order) => delegateStop(machine, members, order, id),
     });
   }
 
   async #stopsForDisuse(grant: Grant, job: ForegroundCommand): Promise<boolean> {
-    const limitMs = this.#limits.requireUseMs;
+    const limitMs = this.limits.requireUseMs;
     return limitMs !== undefined && (await import("./require-use.js")).requireUse(grant, job, limitMs);
   }
 
@@ -172,9 +172,7 @@ export class Supervisor {
     const cutShort = cancelled && signalExitCode(received?.signal ?? "SIGTERM");
     const failedByItself = exitCode !== 0 && !timedOut && !cancelled && !received && !INTERRUPTED.includes(exitCode);
     if (leftoverExitCode && exitCode === 0) {
-      this.#request.machine.warn(
-        `a process that the command left running has failed, with exit code ${leftoverExitCode}`,
-      );
+      this.machine.warn(`a process that the command left running has failed, with exit code ${leftoverExitCode}`);
     }
     return withoutUndefined({
       id: grant.id,
@@ -186,6 +184,7 @@ export class Supervisor {
       cancelled: cancelled && true,
       cancelledBy: cancelled?.by,
       leftoverExitCode,
+      interrupted: ending.interrupted,
       needsDiagnosis: unused || (failedByItself && grant.devices.some(showsUse)),
     });
   }

@@ -2,7 +2,8 @@ import { onAbort, sleep } from "../common/async.js";
 import { ChipmuxError } from "../common/errors.js";
 import { truncate } from "../common/text.js";
 import { ownProcessId } from "../host/processes.js";
-import type { Claims } from "../inventory/claims.js";
+import { ownUid } from "../host/users.js";
+import { type Claims, readClaims } from "../inventory/claims.js";
 import { type FoundDevice, idsOf } from "../inventory/discovery.js";
 import { type Cancellation, type ClaimRecord, RECORD_FORMAT } from "../inventory/record.js";
 import { pluginsFromAnywhere } from "../inventory/registry.js";
@@ -15,8 +16,9 @@ import { showsUse, watchForIdleness } from "./idle-watch.js";
 import { KeptLease } from "./kept-lease.js";
 import type { LeaseOptions } from "./options.js";
 import { QueueView } from "./queue-view.js";
-import { avoidUnusable, hasPoolChanged, obeyPool, type Request } from "./request.js";
+import { avoidUnusable, haveRulesChanged, obeyRules, type Request } from "./request.js";
 import { sweepStateFolder } from "./state-folder.js";
+import { orderInTurn } from "./turns.js";
 
 const LONGEST_COMMAND = 1000;
 const COLLISION_RETRIES = 5;
@@ -24,8 +26,10 @@ const COLLISION_RETRIES = 5;
 export interface Purpose extends Pick<LeaseOptions, "signal" | "onWait"> {
   type: ClaimRecord["type"];
   command: string;
-  /** Given when something, such as a log file, has been named after the lease beforehand. */
+  /** Given for a job's first attempt, whose lease has the job's id. */
   id?: string;
+  job?: string;
+  sweep?: string;
   /** How long the lease is meant to last. */
   durationMs?: number;
   graceMs?: number;
@@ -50,9 +54,9 @@ export interface Grant {
 export class AbortedError extends ChipmuxError {
   readonly cancelledBy?: string;
 
-  constructor(signal: AbortSignal, cancellation?: Cancellation) {
+  constructor(signal: AbortSignal | undefined, cancellation?: Cancellation) {
     const message = `the request was cancelled${cancellation?.by ? ` by ${cancellation.by}` : ""}`;
-    super("ABORTED", message, "Nothing is leased.", { cause: signal.reason });
+    super("ABORTED", message, "Nothing is leased.", { cause: signal?.reason });
     this.cancelledBy = cancellation?.by;
   }
 }
@@ -67,10 +71,10 @@ export function acquire(request: Request, purpose: Purpose): Promise<Grant> {
 }
 
 /** The part of a record that says what is being run, and for how long. */
-export function describeWork({ command, durationMs }: Pick<Purpose, "command" | "durationMs">) {
+export function describeWork({ command, job, durationMs }: Pick<Purpose, "command" | "job" | "durationMs">) {
   const sinceMs = Date.now();
   const untilMs = durationMs === undefined ? undefined : sinceMs + durationMs;
-  return { command: truncate(command, LONGEST_COMMAND), sinceMs, untilMs };
+  return { command: truncate(command, LONGEST_COMMAND), job, sinceMs, untilMs, extendedMs: undefined };
 }
 
 class Acquisition {
@@ -92,10 +96,12 @@ class Acquisition {
       type: purpose.type,
       ...describeWish(request),
       within: request.parent ? [request.parent.id] : [],
-      ...describeWork({ command: purpose.command }),
+      ...describeWork({ command: purpose.command, job: purpose.job }),
+      sweep: purpose.sweep,
+      name: request.name,
       note: request.note,
       graceMs: purpose.graceMs,
-      order: Number(process.hrtime.bigint() / 1000n),
+      order: orderOfArrival(),
       ...ownProcessId(),
     };
     this.#view = new QueueView(request.machine);
@@ -103,10 +109,18 @@ class Acquisition {
 
   async run(): Promise<Grant> {
     throwIfAborted(this.#purpose.signal);
+    this.#takeTurn();
     const outcome = await this.#attemptPastCollisions();
     if ("locks" in outcome) return this.#grant(outcome);
     if (this.#request.waitMs === 0) throw busyError(this.#request, outcome);
     return this.#waitInLine(outcome);
+  }
+
+  #takeTurn(): void {
+    const { machine, allowance, parent } = this.#request;
+    if (!allowance.takesTurns || parent) return;
+    const arriving = { ...this.#record, order: orderOfArrival() };
+    this.#record = { ...arriving, order: orderInTurn(readClaims(machine), arriving, ownUid()) };
   }
 
   /**
@@ -127,7 +141,7 @@ class Acquisition {
           ? obstacle.holders.every(({ idle }) => idle ?? asksDriver)
           : obstacle.type === "leased" && !obstacle.lease,
       );
-      if (!mayBePassing) return outcome;
+      if (!mayBePassing && outcome.fullShare?.leases.length !== 0) return outcome;
       await sleep(20 + Math.random() * 40);
       this.#lookAround();
     }
@@ -136,17 +150,23 @@ class Acquisition {
   async #waitInLine(firstOutcome: Blocked): Promise<Grant> {
     const { signal, onWait } = this.#purpose;
     const { PlaceInLine } = await import("./waiting.js");
+    // Again, since requests that a user has started together have not seen each other so far.
+    this.#takeTurn();
     const place = new PlaceInLine(this.#request, this.#id, this.#record, this.#view, onWait);
     const patience = startDeadline(this.#request.waitMs, signal);
+    const attemptAgain = async () => {
+      const before = this.#record;
+      this.#lookAround();
+      const outcome = await this.#attempt();
+      if (this.#record !== before && !("locks" in outcome)) place.amend(this.#record);
+      return outcome;
+    };
     try {
-      let outcome: Won | Blocked = firstOutcome;
+      let outcome = this.#request.allowance.takesTurns ? await attemptAgain() : firstOutcome;
       while (!("locks" in outcome)) {
         await place.waitOut(this.#request, outcome, this.#claims, patience.signal);
         throwIfAborted(signal, place);
-        const before = this.#record;
-        this.#lookAround();
-        outcome = await this.#attempt();
-        if (this.#record !== before) place.amend(this.#record);
+        outcome = await attemptAgain();
         if (patience.signal.aborted && !signal?.aborted && !("locks" in outcome))
           throw busyError(this.#request, outcome);
       }
@@ -159,7 +179,7 @@ class Acquisition {
   }
 
   #lookAround(): void {
-    this.#revise(obeyPool(this.#request));
+    this.#revise(obeyRules(this.#request));
     this.#claims = this.#view.read(this.#record);
   }
 
@@ -170,12 +190,15 @@ class Acquisition {
 
   async #attempt(): Promise<Won | Blocked> {
     const outcome = await attempt(this.#request, { id: this.#id, record: this.#record }, this.#claims);
-    return "locks" in outcome ? this.#confirmPool(outcome) : this.#passOverUnusable(outcome);
+    if ("locks" in outcome) return this.#confirmRules(outcome);
+    const atLimit = isAtLimit(outcome) || undefined;
+    if (atLimit !== this.#record.atLimit) this.#record = { ...this.#record, atLimit };
+    return this.#passOverUnusable(outcome);
   }
 
   /** A process can be held up for any length of time between reading the pool and taking the locks. */
-  async #confirmPool(won: Won): Promise<Won | Blocked> {
-    if (!hasPoolChanged(this.#request)) return won;
+  async #confirmRules(won: Won): Promise<Won | Blocked> {
+    if (!haveRulesChanged(this.#request)) return won;
     won.locks.release();
     this.#lookAround();
     return this.#attempt();
@@ -192,7 +215,7 @@ class Acquisition {
 
   async #grant({ devices, locks, within }: Won): Promise<Grant> {
     const [id, request, purpose] = [this.#id, this.#request, this.#purpose];
-    const record = { ...this.#record, ...describeWork(purpose), devices: idsOf(devices), within };
+    const record = { ...this.#record, ...describeWork(purpose), devices: idsOf(devices), within, atLimit: undefined };
     const lease = new KeptLease(request.machine, id, record, locks);
     const isWatched = purpose.reportsIdleness && devices.some(showsUse);
     const stopWatching = isWatched ? watchForIdleness({ request, devices }, lease.file) : undefined;
@@ -222,6 +245,17 @@ class Acquisition {
       throw error;
     }
   }
+}
+
+function orderOfArrival(): number {
+  return Number(process.hrtime.bigint() / 1000n);
+}
+
+/** A request that stands behind one of its user's that is at the limit must not hold others up either. */
+function isAtLimit({ fullShare, obstacles }: Blocked): boolean {
+  return (
+    fullShare !== undefined || [...obstacles.values()].some((one) => one.type === "promised" && one.ticket.atLimit)
+  );
 }
 
 function describeWish({ candidates, count }: Request): Pick<ClaimRecord, "devices" | "count"> {

@@ -9,6 +9,7 @@ import { DeviceLocks, devicesOfLease } from "./device-locks.js";
 import { place } from "./placement.js";
 import { ownHolds, promisedDevices } from "./promises.js";
 import type { Request } from "./request.js";
+import { type FullShare, Share } from "./share.js";
 import { findHoldersAgain, probeNodes } from "./vacancy.js";
 
 export interface Won {
@@ -30,8 +31,9 @@ export type Obstacle =
   | { type: "unusable"; reason: string };
 
 export interface Blocked {
-  /** By device id. Every valid set has at least one. */
+  /** By device id. Unless the user's share is full, every valid set has at least one. */
   obstacles: Map<string, Obstacle>;
+  fullShare?: FullShare;
 }
 
 export interface Contender {
@@ -54,6 +56,8 @@ class Attempt {
   readonly #obstacles = new Map<string, Obstacle>();
   readonly #likelyTaken: Set<string>;
   readonly #preferred: Set<string>;
+  readonly #share?: Share;
+  #fullShare?: FullShare;
 
   constructor(request: Request, contender: Contender, claims: Claims) {
     this.#request = request;
@@ -62,12 +66,15 @@ class Attempt {
     this.#outer = outerLeases(request, contender.record, claims);
     this.#likelyTaken = new Set(idsOf(request.candidates).filter((id) => this.#recordedLeaseOn(id)));
     this.#preferred = new Set(this.#outer.keys());
+    this.#share = Share.of(request, claims.leases);
   }
 
   async run(): Promise<Won | Blocked> {
     this.#yieldToEarlierRequests();
     if (this.#request.adopt) await this.#preferAdoptable();
-    for (let ids = this.#choose(); ids; ids = this.#choose()) {
+    const idleInHolds = [...this.#outer.keys()].filter((id) => !this.#likelyTaken.has(id));
+    this.#fullShare = this.#share?.refuse(this.#request.count - idleInHolds.length);
+    for (let ids = this.#choose(); ids && !this.#fullShare; ids = this.#choose()) {
       const locks = new DeviceLocks(this.#request.machine);
       let won: Won | undefined;
       try {
@@ -77,7 +84,7 @@ class Attempt {
       }
       if (won) return won;
     }
-    return { obstacles: this.#obstacles };
+    return { obstacles: this.#obstacles, fullShare: this.#fullShare };
   }
 
   #yieldToEarlierRequests(): void {
@@ -98,13 +105,15 @@ class Attempt {
   }
 
   #choose(): readonly string[] | undefined {
-    const { candidates, count, shapes } = this.#request;
+    const { candidates, count, shapes, avoidance } = this.#request;
     const open = candidates.flatMap(({ id, device }) =>
       this.#obstacles.has(id) ? [] : { id, numaNode: device.numaNode },
     );
     const likelyFree = open.filter(({ id }) => !this.#likelyTaken.has(id));
     const terms = { count, shapes, preferred: this.#preferred };
-    return place({ ...terms, free: likelyFree }) ?? place({ ...terms, free: open });
+    const untried =
+      avoidance && place({ ...terms, free: likelyFree.filter(({ id }) => !avoidance.disfavoured.includes(id)) });
+    return untried ?? place({ ...terms, free: likelyFree }) ?? place({ ...terms, free: open });
   }
 
   /** Each check comes under the locks, so that what the last lease has left behind cannot be missed. */
@@ -112,6 +121,8 @@ class Attempt {
     const isBlocked = () => devices.some(({ id }) => this.#obstacles.has(id));
     for (const device of devices) this.#lock(device, locks);
     if (isBlocked()) return undefined;
+    this.#fullShare = this.#share?.claim(devices, locks);
+    if (this.#fullShare) return undefined;
 
     const leases = readLeases(this.#request.machine);
     const enclosing = leases.filter(({ id }) => devices.some((device) => locks.depthOf(device, id) !== undefined));

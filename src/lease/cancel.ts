@@ -1,7 +1,6 @@
-import { closeSync, constants, realpathSync } from "node:fs";
+import { realpathSync } from "node:fs";
 import { becomesTrue } from "../common/async.js";
 import { ChipmuxError, orUndefined } from "../common/errors.js";
-import { openRegularFile } from "../host/flock.js";
 import { findLineage } from "../host/lineage.js";
 import type { Machine } from "../host/machine.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
@@ -9,24 +8,13 @@ import { askToStop, signalProcess } from "../host/signals.js";
 import { askAllToStop } from "../host/stopping.js";
 import { ownUid, userName } from "../host/users.js";
 import { type Claim, isLive, listRecords, readClaims } from "../inventory/claims.js";
-import { type Cancellation, DEFAULT_GRACE_MS, readRecord, writeRecord } from "../inventory/record.js";
+import { type Cancellation, DEFAULT_GRACE_MS } from "../inventory/record.js";
+import { amendRecord } from "./claim-file.js";
 
 /** What a supervisor gets, beyond the grace period, to kill its job by itself; and what a killed process gets to go. */
 const SLACK_MS = 3000;
 
-/** The lease or waiting request with this id, which must be the caller's own unless the caller is root. */
-export function findOwnClaim(machine: Machine, typedId: string): Claim {
-  const claim = findClaim(machine, typedId.trim().toLowerCase());
-  if (!claim) {
-    const message = `no lease or waiting request has the id "${typedId}"`;
-    throw new ChipmuxError("NO_SUCH_LEASE", message, "It may have ended already; see `chipmux queue`.");
-  }
-  if (claim.uid === ownUid() || ownUid() === 0) return claim;
-  const owner = userName(claim.uid);
-  throw new ChipmuxError("PERMISSION_DENIED", `${claim.id} belongs to ${owner}`, `Only ${owner} or root can end it.`);
-}
-
-function findClaim(machine: Machine, id: string): Claim | undefined {
+export function findClaim(machine: Machine, id: string): Claim | undefined {
   const { leases, tickets } = readClaims(
     machine,
     listRecords(machine, (name) => name.startsWith(`${id}.`)),
@@ -56,7 +44,7 @@ async function endStage(machine: Machine, claim: Claim, cancellation: Cancellati
   const first = findProcesses();
   // A supervisor stops its own tree, and records why. A program has none, and one that has been killed cannot.
   const supervisor = claim.type === "library" ? undefined : keepers.find((keeper) => isKeeperOf(claim, keeper));
-  noteCancellation(claim, cancellation);
+  amendRecord(claim.path, { cancelled: cancellation });
   if (supervisor) askToStop(supervisor);
   else askAllToStop(delegateStop(machine, first, { ...cancellation, graceMs }, claim.id));
 
@@ -92,7 +80,7 @@ export function delegateStop(
   const lookedAfter = new Set<number>();
   for (const claim of [...leases, ...tickets].filter(({ id, type }) => id !== ownId && type === "job")) {
     const supervisor = processes.find((one) => isKeeperOf(claim, one));
-    if (supervisor && (!order || noteCancellation(claim, order))) lookedAfter.add(supervisor.pid);
+    if (supervisor && (!order || amendRecord(claim.path, { cancelled: order }))) lookedAfter.add(supervisor.pid);
   }
   return processes.filter(({ pid, parentPid }) => {
     if (lookedAfter.has(parentPid)) lookedAfter.add(pid);
@@ -104,19 +92,6 @@ export function delegateStop(
 function isKeeperOf(claim: Claim, { pid, startTick }: ProcessStat): boolean {
   const ownPid = () => Number(liveProcesses.statusField(pid, "NSpid")?.split("\t").at(-1) ?? pid);
   return startTick === claim.startTick && (pid === claim.pid || ownPid() === claim.pid);
-}
-
-function noteCancellation({ path }: Claim, cancelled: Cancellation): boolean {
-  const fd = orUndefined(() => openRegularFile(path, constants.O_RDWR));
-  if (fd === undefined) return false;
-  try {
-    writeRecord(fd, { ...readRecord(fd), cancelled });
-    return true;
-  } catch {
-    return false;
-  } finally {
-    closeSync(fd);
-  }
 }
 
 /** The processes that hold a record's lock. The pid inside a record is untrusted, and so is never simply signalled. */

@@ -18,17 +18,35 @@ import { type Cancellation, type ClaimRecord, readRecord, writeRecord } from "..
 import { createStateFolder } from "./state-folder.js";
 
 const PUBLISH_TRIES = 5;
+export const ID_LENGTH = 7;
+
+/** What `cancel` and `extend` write. */
+type OthersWrites = Pick<ClaimRecord, "cancelled" | "extendedMs">;
 
 /** Short enough to type, and never all digits, so that it cannot be taken for a pid. */
 export function newClaimId(): string {
   const pick = (characters: string) => characters[Math.floor(Math.random() * characters.length)];
   const letters = "abcdefghjkmnpqrstuvwxyz";
-  return pick(letters) + Array.from({ length: 6 }, () => pick(`${letters}23456789`)).join("");
+  return pick(letters) + Array.from({ length: ID_LENGTH - 1 }, () => pick(`${letters}23456789`)).join("");
 }
 
 /** The bell that rings when the claim with this record is over. */
 export function bellOf(recordPath: string): string {
   return `${recordPath}.bell`;
+}
+
+/** Writes into the record of a claim that another process keeps. False if it cannot. */
+export function amendRecord(path: string, changes: OthersWrites): boolean {
+  const fd = orUndefined(() => openRegularFile(path, constants.O_RDWR));
+  if (fd === undefined) return false;
+  try {
+    writeRecord(fd, { ...readRecord(fd), ...changes });
+    return true;
+  } catch {
+    return false;
+  } finally {
+    closeSync(fd);
+  }
 }
 
 /**
@@ -59,16 +77,21 @@ export class ClaimFile {
     return this.#file?.fd;
   }
 
-  /** What `cancel` has written into it. */
-  cancellation(): Cancellation | undefined {
+  /** With what `cancel` and `extend` have written into it, which a rewrite must not lose. */
+  current(): ClaimRecord {
     const fd = this.fd;
-    return fd === undefined ? undefined : orUndefined(() => readRecord(fd).cancelled);
+    const { cancelled, extendedMs } = (fd !== undefined && orUndefined(() => readRecord(fd))) || this.#record;
+    return { ...this.#record, cancelled, extendedMs };
+  }
+
+  cancellation(): Cancellation | undefined {
+    return this.current().cancelled;
   }
 
   update(changes: Partial<ClaimRecord>): void {
     const fd = this.fd;
     this.#record = { ...this.#record, ...changes };
-    if (fd !== undefined) orUndefined(() => writeRecord(fd, this.#withCancellation()));
+    if (fd !== undefined) orUndefined(() => writeRecord(fd, { ...this.current(), ...changes }));
   }
 
   /** Unlike `update`, this rings the bell. */
@@ -104,11 +127,6 @@ export class ClaimFile {
     for (const bell of this.#bells.splice(0)) closeSync(bell);
   }
 
-  /** A rewrite must not lose what `cancel` has just written. */
-  #withCancellation(): ClaimRecord {
-    return { ...this.#record, cancelled: this.cancellation() };
-  }
-
   /** A clean-up that is under way can take the folder or a draft from under us, so that is tried again. */
   #publish(triesLeft = PUBLISH_TRIES): void {
     const folder = stateFolder(this.#machine);
@@ -136,7 +154,7 @@ export class ClaimFile {
       opened.push(fd);
       if (!tryLock(fd, "exclusive")) throw new Error("another process has locked the new record");
       fchmodSync(fd, 0o644);
-      writeRecord(fd, this.#withCancellation());
+      writeRecord(fd, this.current());
       // Some file systems have no FIFOs. Waiters then poll.
       const bell = orUndefined(() => hangBell(drafts.bell));
       if (bell !== undefined) opened.push(bell);

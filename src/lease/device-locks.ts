@@ -50,6 +50,11 @@ export class DeviceLocks {
     return true;
   }
 
+  /** Gives a device a further name, by which `devicesOfLease` finds it too. */
+  mark(device: FoundDevice, name: string): void {
+    this.#raise(device, this.#nameFlag(device, name, 0, 0));
+  }
+
   /** Keeps a lease's device taken even if that lease ends. False if it has ended already. */
   join(device: FoundDevice, leaseId: string): boolean {
     const depth = this.depthOf(device, leaseId);

@@ -9,7 +9,8 @@ import type { Request } from "./request.js";
 const MOST_NAMED = 4;
 
 /** Such as `tpu:0,tpu:1 leased by ada; tpu:2 open without a lease in pid 4242 (bob: python)`. */
-export function explainObstacles({ obstacles }: Blocked): string {
+export function explainObstacles({ obstacles, fullShare }: Blocked): string {
+  if (fullShare) return `the policy allows you ${plural(fullShare.mostDevices, "device")} at once`;
   const groups = [...groupBy(obstacles, ([, obstacle]) => describeObstacle(obstacle))];
   const phrases = groups.slice(0, MOST_NAMED).map(([phrase, entries]) => {
     if (entries[0]?.[1].type === "promised") return phrase;

@@ -6,7 +6,7 @@ import type { Environment } from "../host/host.js";
 
 /** Why a request is still waiting. */
 export interface WaitStatus {
-  /** The id that the lease will have. `cancel` takes it. */
+  /** The id of the job, or that the lease will have. `cancel` takes it. */
   id: string;
   /** From 1. */
   position: number;
@@ -29,6 +29,8 @@ export interface LeaseOptions {
   joinSlice?: boolean;
   /** Shown to others in `chipmux queue`. */
   note?: string;
+  /** Shown there too, and works wherever its id does. */
+  name?: string;
   /** The environment that settings are read from and that a job inherits. The default is `process.env`. */
   env?: Environment;
   /** Leaves the line. */
@@ -42,6 +44,17 @@ export interface LeaseOptions {
 const LONGEST_NOTE = 500;
 const CHIPS_RULE = 'must be a whole number from 1, or "all"';
 
+/** Lists of ids and names are written with commas. */
+export const nameSchema = v.optional(
+  v.pipe(
+    v.string(),
+    v.regex(
+      /^[^\s,\p{Cc}-](?:[^,\p{Cc}]{0,98}[^\s,\p{Cc}])?$/u,
+      "must be 1 to 100 characters, with no comma, and no dash first",
+    ),
+  ),
+);
+
 const optionsSchema = v.object({
   kind: v.optional(v.string()),
   chips: v.optional(
@@ -52,6 +65,7 @@ const optionsSchema = v.object({
   adopt: v.optional(v.boolean()),
   joinSlice: v.optional(v.boolean()),
   note: v.optional(v.pipe(v.string(), v.maxLength(LONGEST_NOTE, `must be at most ${LONGEST_NOTE} characters`))),
+  name: nameSchema,
 });
 
 export const LEASE_OPTION_NAMES = [...Object.keys(optionsSchema.entries), "env", "signal", "onWait", "onWarning"];

@@ -1,11 +1,11 @@
 import { ownUid } from "../host/users.js";
 import type { Claim, Claims } from "../inventory/claims.js";
-import { competes } from "../inventory/queue.js";
+import { standsAhead } from "../inventory/queue.js";
 import type { ClaimRecord } from "../inventory/record.js";
 
 /** The requests that came earlier and want some of the same devices, in order. */
 export function ticketsAhead({ tickets }: Claims, ours: ClaimRecord): Claim[] {
-  return tickets.filter((ticket) => ticket.order < ours.order && competes(ticket, ours));
+  return tickets.filter((ticket) => ticket.order < ours.order && standsAhead(ticket, ours, ownUid()));
 }
 
 /** The holds that this user's jobs may draw on from any shell. */

@@ -1,7 +1,8 @@
 import { basename } from "node:path";
 import type { Machine } from "../host/machine.js";
+import { ownUid } from "../host/users.js";
 import { type Claim, type Claims, isLeaseName, listRecords, type RecordName, readClaims } from "../inventory/claims.js";
-import { competes } from "../inventory/queue.js";
+import { standsAhead } from "../inventory/queue.js";
 import type { ClaimRecord } from "../inventory/record.js";
 import { ownHolds } from "./promises.js";
 
@@ -40,7 +41,8 @@ export class QueueView {
       .flatMap((known) => {
         const matters = needsAll || unpromised.size > 0;
         const ticket = matters && !fresh.tickets.includes(known) ? this.#readAgain(known) : known;
-        if (ticket && !ticket.stalled && competes(ticket, ours)) for (const id of ticket.devices) unpromised.delete(id);
+        if (ticket && !ticket.stalled && standsAhead(ticket, ours, ownUid()))
+          for (const id of ticket.devices) unpromised.delete(id);
         return ticket ?? [];
       });
     return { leases, tickets: tickets.reverse() };

@@ -4,6 +4,7 @@ import { type FoundDevice, idsOf } from "../inventory/discovery.js";
 import type { Pool } from "../inventory/pool.js";
 import type { EnclosingLease } from "./enclosing.js";
 import { possibleCounts, type Shapes, validSetsAmong } from "./placement.js";
+import { POLICY_FILE } from "./policy.js";
 
 // Why a request could never be granted, however long it waited. Each fix names only what would be granted.
 
@@ -55,6 +56,11 @@ export function refuseCount(kind: string, count: number, choice: Choice, refused
   const limit = first ? `only ${length} can be leased: ${first.message}${others}` : `this host has ${length}`;
   const message = `${plural(count, `${kind} device`)} asked for, but ${limit}`;
   return new ChipmuxError("NOT_ENOUGH_DEVICES", message, suggestCounts(choice));
+}
+
+export function refuseShare(kind: string, count: number, most: number): ChipmuxError {
+  const message = `${plural(count, `${kind} device`)} asked for, but ${POLICY_FILE} allows you ${most} at once`;
+  return new ChipmuxError("AGAINST_POLICY", message, "Ask for fewer: `--chips all` is the most that you may have.");
 }
 
 export function refuseShape(

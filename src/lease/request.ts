@@ -17,7 +17,8 @@ import { type ChosenKind, chooseKind } from "./choose-kind.js";
 import { checkMaySubdivide, type EnclosingLease, findEnclosingLease } from "./enclosing.js";
 import { checkLeaseOptions, type LeaseOptions } from "./options.js";
 import { place, possibleCounts, type Shapes, validSetsAmong } from "./placement.js";
-import { refuseCount, refuseDevice, refuseShape, requireWholeHost } from "./refusals.js";
+import { type Allowance, allowanceOf, parsePolicy, readPolicyFile, warnOfUnknownKinds } from "./policy.js";
+import { refuseCount, refuseDevice, refuseShape, refuseShare, requireWholeHost } from "./refusals.js";
 
 /** What was asked for, and of which devices. */
 interface Wish extends ChosenKind {
@@ -34,6 +35,19 @@ interface Wish extends ChosenKind {
   isolated: boolean;
   waitMs: number;
   note?: string;
+  name?: string;
+  /** The text of the host's pool and policy, and what the policy says to this user. */
+  rules: { pool: string; policy: string };
+  allowance: Allowance;
+  avoidance?: Avoidance;
+}
+
+/** Devices on which a job has failed, by id. */
+export interface Avoidance {
+  /** Each list is left out, in this order, unless that would leave the request no way to be granted. */
+  shunned: readonly (readonly string[])[];
+  /** These are granted only if no others are free. */
+  disfavoured: readonly string[];
 }
 
 /** A wish that has been checked against this host: it could be granted if the devices were free. */
@@ -41,8 +55,6 @@ export interface Request extends Wish {
   /** Those that could be part of the grant. */
   candidates: FoundDevice[];
   count: number;
-  /** The text of the host's pool, from which those two follow. */
-  poolFile: string;
 }
 
 /** Throws at once for whatever no amount of waiting would grant. */
@@ -52,7 +64,7 @@ export async function resolveRequest(
   { isolated = false, forHold = false } = {},
 ): Promise<Request> {
   checkLeaseOptions(options);
-  const { wait = true, adopt = false, joinSlice = false, note } = options;
+  const { wait = true, adopt = false, joinSlice = false, note, name } = options;
   const waitMs = typeof wait === "boolean" ? (wait ? Number.POSITIVE_INFINITY : 0) : parseDuration(wait, "wait");
   const ids = options.devices && parseDeviceIds(options.devices);
   const kind = await chooseKind(machine, options.kind, ids);
@@ -65,33 +77,52 @@ export async function resolveRequest(
     throw usageError(message, "Leave out --chips.");
   }
 
-  const wish = { ...scope, chips, named, shapes: await shapesOf(kind), adopt, joinSlice, isolated, waitMs, note };
-  const request = fitToPool(wish, readPoolFile(machine));
+  const wish = { ...scope, chips, named, shapes: await shapesOf(kind), adopt, joinSlice, isolated, waitMs, note, name };
+  const rules = { pool: readPoolFile(machine), policy: readPolicyFile(machine) };
+  const request = fitToRules({ ...wish, rules, allowance: readAllowance(scope, rules.policy) });
   // Whatever the vendor would refuse, it should refuse before the wait rather than after.
   await askVendor(request, pickDevices(kind.all, place({ ...request, free: request.candidates }) ?? []));
   return request;
 }
 
-/** A pool that can no longer be read has changed too, and `obeyPool` then says why. */
-export function hasPoolChanged({ machine, poolFile }: Request): boolean {
-  return orUndefined(() => readPoolFile(machine)) !== poolFile;
+function readAllowance({ machine, vendors, vendor }: Pick<Wish, "machine" | "vendors" | "vendor">, text: string) {
+  const policy = parsePolicy(text);
+  warnOfUnknownKinds(machine, policy, vendors);
+  return allowanceOf(policy, ownUid(), vendor);
 }
 
-/** The same request under the pool as it is now. Throws if that leaves it no way to be granted. */
-export function obeyPool(request: Request): Request {
-  const poolFile = readPoolFile(request.machine);
-  return poolFile === request.poolFile ? request : fitToPool(request, poolFile);
+/** A pool that can no longer be read has changed too, and `obeyRules` then says why. */
+export function haveRulesChanged(request: Request): boolean {
+  return orUndefined(() => readRulesAgain(request)) !== request.rules;
+}
+
+/** The same request under the pool and the policy as they are now. Throws if they leave it no way to be granted. */
+export function obeyRules(request: Request): Request {
+  const rules = readRulesAgain(request);
+  if (rules === request.rules) return request;
+  // A slip in editing the policy must not empty the queue. It is reported to new requests.
+  const allowance = orUndefined(() => readAllowance(request, rules.policy)) ?? request.allowance;
+  return fitToRules({ ...request, rules, allowance });
+}
+
+function readRulesAgain({ machine, rules }: Request): Request["rules"] {
+  const [pool, policy] = [readPoolFile(machine), orUndefined(() => readPolicyFile(machine)) ?? rules.policy];
+  return pool === rules.pool && policy === rules.policy ? rules : { pool, policy };
 }
 
 /** The same request without the devices, by id, that have turned out unusable. Throws if it needs them. */
 export function avoidUnusable(request: Request, reasons: ReadonlyMap<string, string>): Request {
   const mark = (device: FoundDevice) => ({ ...device, unusable: reasons.get(device.id) ?? device.unusable });
-  return fitToPool({ ...request, all: request.all.map(mark), named: request.named?.map(mark) }, request.poolFile);
+  return fitToRules({ ...request, all: request.all.map(mark), named: request.named?.map(mark) });
 }
 
-function fitToPool(wish: Wish, poolFile: string): Request {
-  const { machine, vendors, vendor, all, chips, named, shapes, parent, joinSlice } = wish;
-  const pool = readPool(machine, vendors, poolFile);
+export function withAvoidance(request: Request, avoidance: Avoidance | undefined): Request {
+  return avoidance ? fitToRules({ ...request, avoidance }) : request;
+}
+
+function fitToRules(wish: Wish): Request {
+  const { machine, vendors, vendor, all, chips, named, shapes, parent, joinSlice, rules, allowance } = wish;
+  const pool = readPool(machine, vendors, rules.pool);
   const refusalsOf = (devices: FoundDevice[]) => devices.flatMap((device) => refuseDevice(device, parent, pool) ?? []);
   const [refusal] = refusalsOf(named ?? []);
   if (refusal) throw refusal;
@@ -99,12 +130,29 @@ function fitToPool(wish: Wish, poolFile: string): Request {
 
   const leasable = all.filter((device) => !refuseDevice(device, parent, pool));
   const eligible = named ?? leasable;
-  const count = chips === "all" ? (named?.length ?? possibleCounts(leasable, shapes).at(-1) ?? 1) : chips;
+  const most = (parent ? undefined : allowance.mostDevices) ?? Number.POSITIVE_INFINITY;
+  const largest = () => possibleCounts(leasable, shapes).findLast((count) => joinSlice || count <= most) ?? 1;
+  const count = chips === "all" ? (named?.length ?? largest()) : chips;
   if (count > eligible.length) throw refuseCount(vendor.kind, count, { leasable, shapes }, refusalsOf(all));
-  if (!shapes) return { ...wish, candidates: eligible, count, poolFile };
-  const sets = validSetsAmong(eligible, shapes, count);
-  if (sets.length === 0) throw refuseShape(vendor.kind, count, { leasable, shapes }, named);
-  return { ...wish, candidates: pickDevices(all, sets.flat()), count, poolFile };
+  const candidates = candidatesAmong(eligible, count, wish);
+  if (shapes && candidates.length === 0) throw refuseShape(vendor.kind, count, { leasable, shapes }, named);
+  if (count > most) throw refuseShare(vendor.kind, count, most);
+  return { ...wish, candidates: withoutShunned(candidates, count, wish), count };
+}
+
+/** Those of `devices` that are part of a valid set among them. */
+function candidatesAmong(devices: FoundDevice[], count: number, { shapes }: Wish): FoundDevice[] {
+  if (!shapes) return devices.length >= count ? devices : [];
+  const ids = new Set(validSetsAmong(devices, shapes, count).flat());
+  return devices.filter(({ id }) => ids.has(id));
+}
+
+function withoutShunned(candidates: FoundDevice[], count: number, wish: Wish): FoundDevice[] {
+  return (wish.avoidance?.shunned ?? []).reduce((left, ids) => {
+    const others = left.filter(({ id }) => !ids.includes(id));
+    const narrower = candidatesAmong(others, count, wish);
+    return narrower.length > 0 ? narrower : left;
+  }, candidates);
 }
 
 function findParent(machine: Machine, { vendor, all }: ChosenKind, forHold: boolean): EnclosingLease | undefined {

@@ -9,7 +9,7 @@ import { explainObstacles } from "./explain.js";
 import type { WaitStatus } from "./options.js";
 import { ticketsAhead } from "./promises.js";
 import type { QueueView } from "./queue-view.js";
-import { hasPoolChanged, type Request } from "./request.js";
+import { haveRulesChanged, type Request } from "./request.js";
 import { findHoldersAgain } from "./vacancy.js";
 import { arrangeWakeUps, decisiveObstacles } from "./wake-ups.js";
 
@@ -33,7 +33,7 @@ interface Sleep {
 
 /**
  * A request's ticket in the queue, and its sleep between attempts. A bell wakes it when what it waits for ends. What
- * rings none is noticed at its heartbeat: a stopped waiter, a new pool or hold, a deleted ticket.
+ * rings none is noticed at its heartbeat: a stopped waiter, new rules, a new hold, a deleted ticket.
  */
 export class PlaceInLine {
   readonly #id: string;
@@ -86,7 +86,7 @@ export class PlaceInLine {
     this.#sleep = { request, reason: explainObstacles(blocked), ahead, awaited, wake };
     this.#report(this.#sleep);
 
-    const wakeUps = arrangeWakeUps(request, decisive, wake);
+    const wakeUps = arrangeWakeUps(request, decisive, decisive.size === 0 ? blocked.fullShare : undefined, wake);
     const retry = this.#scheduleRetry(wakeUps.complete, wake);
     const lookAhead = awaited.length === 0 ? this.#scheduleLookAhead(request, claims) : undefined;
     const stopListening = onAbort(interrupted, wake);
@@ -123,10 +123,11 @@ export class PlaceInLine {
   }
 
   #hasNews(sleep: Sleep): boolean {
-    if (++this.#beats === BEATS_TO_SETTLE) this.#view.close(this.#ticket.record);
     const { request, awaited } = sleep;
+    // Where users take turns, a newcomer can take a place ahead at any time.
+    if (++this.#beats === BEATS_TO_SETTLE && !request.allowance.takesTurns) this.#view.close(this.#ticket.record);
     if (awaited.some((ticket) => this.#hasStalled(ticket))) return true;
-    if (hasPoolChanged(request)) return true;
+    if (haveRulesChanged(request)) return true;
 
     if (this.#beats % Math.ceil((sleep.ahead.length + 1) / PLACES_PER_BEAT) !== 0) return false;
     const changedMs = statSync(stateFolder(request.machine), { throwIfNoEntry: false })?.mtimeMs;
@@ -146,7 +147,7 @@ export class PlaceInLine {
   }
 
   #report({ ahead, reason }: Sleep): void {
-    const status = { id: this.#id, position: ahead.length + 1, reason };
+    const status = { id: this.#ticket.record.job ?? this.#id, position: ahead.length + 1, reason };
     const summary = `${status.position} ${status.reason}`;
     if (summary !== this.#reported) this.#onWait?.(status);
     this.#reported = summary;

@@ -6,20 +6,25 @@ import type { Obstacle } from "./attempt.js";
 import { bellOf } from "./claim-file.js";
 import { place } from "./placement.js";
 import type { Request } from "./request.js";
+import type { FullShare } from "./share.js";
 
 const CLOSE_POLL: Backoff = { firstMs: 25, growth: 2, slowestMs: 1000 };
 
 type Obstacles = ReadonlyMap<string, Obstacle>;
 
-/** Few enough to watch cheaply, yet short of a new hold or pool, nothing can be granted until one has gone. */
+/**
+ * Few enough to watch cheaply, yet short of a new hold or pool, nothing can be granted until one has gone. There are
+ * none if they leave a valid set free.
+ */
 export function decisiveObstacles({ candidates, count, shapes }: Request, obstacles: Obstacles): Obstacles {
   const decisive = new Map(obstacles);
+  const leavesSetFree = () => place({ count, shapes, free: candidates.filter(({ id }) => !decisive.has(id)) });
+  if (leavesSetFree()) return new Map();
   // Those that ring no bell are the first to be dropped.
   const cost = ([, obstacle]: [string, Obstacle]) => (claimBehind(obstacle) ? 1 : 0);
   for (const [id, obstacle] of [...obstacles].sort((a, b) => cost(a) - cost(b))) {
     decisive.delete(id);
-    const free = candidates.filter((device) => !decisive.has(device.id));
-    if (place({ count, shapes, free })) decisive.set(id, obstacle);
+    if (leavesSetFree()) decisive.set(id, obstacle);
   }
   return decisive;
 }
@@ -35,11 +40,21 @@ export interface WakeUps {
   cancel(): void;
 }
 
-/** Calls `wake` when one of the obstacles may have gone. */
-export function arrangeWakeUps(request: Request, obstacles: Obstacles, wake: () => void): WakeUps {
+/**
+ * Calls `wake` when one of the obstacles may have gone.
+ * @param fullShare Given if that alone is in the way.
+ */
+export function arrangeWakeUps(
+  request: Request,
+  obstacles: Obstacles,
+  fullShare: FullShare | undefined,
+  wake: () => void,
+): WakeUps {
   const isSeenOpen = (obstacle: Obstacle) => obstacle.type === "open" && obstacle.holders.length > 0;
   const others = [...obstacles.values()].filter((obstacle) => !isSeenOpen(obstacle));
   const paths = new Set(others.map((obstacle) => claimBehind(obstacle)?.path));
+  for (const lease of fullShare?.leases ?? []) paths.add(lease.path);
+  if (fullShare?.leases.length === 0) paths.add(undefined);
   const stops = [...paths].map((path) => (path === undefined ? undefined : listenToBell(bellOf(path), wake)));
   if (others.length < obstacles.size) stops.push(pollForClose(request, obstacles, wake));
   const cancel = () => {

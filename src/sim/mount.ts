@@ -38,6 +38,7 @@ export function mountedEnvironment({ root, identity = {} }: Simulation, env: Env
     TPU_SKIP_MDS_QUERY: "1",
     CHIPMUX_ROOT: "/",
     CHIPMUX_STATE_DIR: stateFolder,
+    CHIPMUX_HISTORY_DIR: `${root}/var/tmp`,
   };
 }
 

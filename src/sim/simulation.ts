@@ -23,7 +23,7 @@ import { Tree } from "./tree.js";
 
 /** What describes the real host or a lease on it, and would contradict the simulated one. */
 const REAL_HOST_VARIABLES =
-  /^(TPU_(?!LIBRARY_PATH)|MEGASCALE_|GCE_METADATA_|CHIPMUX_(LEASE|DEVICES|STATE_DIR|POOL|TPU_LAUNCH|TPU_PLATFORM|MBLT_))/;
+  /^(TPU_(?!LIBRARY_PATH)|MEGASCALE_|GCE_METADATA_|CHIPMUX_(LEASE|DEVICES|JOB|STATE_DIR|HISTORY_DIR|POOL|TPU_LAUNCH|TPU_PLATFORM|MBLT_))/;
 
 /** Marks a finished host, so that a second shell can join it. */
 const SUMMARY_FILE = "/run/simulation";
@@ -54,7 +54,7 @@ export function createSimulation(
     chmodSync(root, 0o755);
     const tree = new Tree(root);
     for (const path of ["/dev", "/sys/bus/pci/devices"]) tree.folder(path);
-    for (const path of ["/tmp", "/run/lock"]) tree.folder(path, 0o1777);
+    for (const path of ["/tmp", "/var/tmp", "/run/lock"]) tree.folder(path, 0o1777);
     // So that `chipmux` works inside, even from a checkout that was never installed.
     tree.file("/run/bin/chipmux", `#!/bin/sh\nexec ${shellJoin([process.execPath, commandScript()])} "$@"\n`, 0o755);
     profile.build(tree);

@@ -2,18 +2,20 @@ import { readdirSync, readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { onAbort } from "../common/async.js";
 import { range } from "../common/collections.js";
-import { ChipmuxError, messageOf } from "../common/errors.js";
+import { ChipmuxError, messageOf, toChipmuxError } from "../common/errors.js";
 import { packagePath } from "../common/package.js";
 import { shellJoin } from "../common/text.js";
+import type { JobRecord } from "../history/job-record.js";
 import { throwIfAborted } from "../lease/acquire.js";
 import type { WorkingFolder } from "./folder.js";
 import { chooseShape, describeSlices } from "./list.js";
-import type { ClusterOptions, SliceRunOptions } from "./options.js";
+import type { SliceRunOptions } from "./options.js";
 import type { Draft } from "./plan.js";
 import type { DoctorPlan, LogRecord, Plan, Task } from "./protocol.js";
 import { Channel, SUBMISSION_PREFIX } from "./ray/channel.js";
 import { RayClient } from "./ray/client.js";
 import { liveNodes } from "./ray/state.js";
+import { handToFollower, noteNews, recordRun } from "./run-record.js";
 import { DOCTOR_COMMAND, runMetadata } from "./runs.js";
 import { describeTask } from "./tasks.js";
 import { Watchdog } from "./watchdog.js";
@@ -22,19 +24,19 @@ import { Watchdog } from "./watchdog.js";
 const PART_BYTES = 16 * 2 ** 20;
 const HEARTBEAT_MS = 30_000;
 
-type JobOptions = ClusterOptions & Pick<SliceRunOptions, "signal" | "onNote">;
-
 /** A run, from the client that starts it. Until it ends or is detached, the death of this process stops the run. */
 export class SliceJob {
   readonly id: string;
   readonly #channel: Channel;
   readonly #client: RayClient;
   readonly #plan: Plan | DoctorPlan;
-  readonly #options: JobOptions;
+  readonly #options: SliceRunOptions;
   readonly #folder?: WorkingFolder;
   #watchdog?: Watchdog;
+  /** A run of the doctor has none. */
+  #record?: JobRecord;
 
-  constructor(client: RayClient, plan: Plan | DoctorPlan, options: JobOptions, folder?: WorkingFolder) {
+  constructor(client: RayClient, plan: Plan | DoctorPlan, options: SliceRunOptions, folder?: WorkingFolder) {
     this.id = plan.id;
     this.#channel = new Channel(client, plan.id, options.onNote);
     this.#client = client;
@@ -61,24 +63,31 @@ export class SliceJob {
     const beat = () => this.#channel.send("alive", "1").catch(() => {});
     const heartbeat = "task" in this.#plan ? undefined : setInterval(beat, HEARTBEAT_MS).unref();
     this.#watchdog = new Watchdog(this.id, this.#options);
+    const plan = this.#plan;
+    this.#record = "doctor" in plan ? undefined : recordRun(plan, this.#options);
     let needsClient = true;
     try {
       await this.#submit();
       for await (const record of this.#channel.records()) {
         if (record.type === "need") await this.#upload(record.hash);
-        if (record.type === "ended") this.detach();
+        if (record.type === "ended") this.#watchdog.dismiss();
+        if (this.#record) noteNews(this.#record, record, !("task" in plan));
         needsClient &&= record.type !== "accepted" || !("task" in this.#plan);
         yield record;
       }
     } catch (error) {
-      if (needsClient || (error as ChipmuxError).code !== "CLUSTER_UNREACHABLE") throw error;
-      this.detach();
+      const goesOn = !needsClient && (error as ChipmuxError).code === "CLUSTER_UNREACHABLE";
+      this.#record?.finish({ error: messageOf(error), exitCode: goesOn ? undefined : toChipmuxError(error).exitCode });
+      if (!goesOn) throw error;
+      this.#watchdog.dismiss();
       const fix = `If the cluster is up, the run goes on: see \`chipmux slice logs -f ${this.id}\`.`;
       throw new ChipmuxError("CLUSTER_UNREACHABLE", messageOf(error), fix, { cause: error });
     } finally {
       forgetSignal();
       clearInterval(heartbeat);
       this.#watchdog.trigger();
+      // Only a run that has been left without an end still has its record open.
+      this.#record?.finish({ cancelled: true });
     }
   }
 
@@ -93,8 +102,9 @@ export class SliceJob {
   }
 
   /** Lets the run outlive this process. */
-  detach(): void {
+  goOnInBackground(): void {
     this.#watchdog?.dismiss();
+    if (this.#record) handToFollower(this.#record, this.#options);
   }
 
   async #submit(): Promise<void> {
@@ -105,6 +115,7 @@ export class SliceJob {
       metadata: runMetadata(
         "doctor" in this.#plan ? DOCTOR_COMMAND : describeTask(this.#plan.task),
         this.#plan.graceMs,
+        this.#options.name,
       ),
     };
     await this.#client.text("api/jobs/", { method: "POST", body: JSON.stringify(job) });

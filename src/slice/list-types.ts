@@ -22,6 +22,7 @@ export interface SliceStatus {
 
 export interface SliceRunInfo {
   id: string;
+  name?: string;
   user: string;
   command: string;
   startedMs: number;

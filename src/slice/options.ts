@@ -4,6 +4,7 @@ import { usageError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import { validate } from "../common/validate.js";
 import type { Environment } from "../host/host.js";
+import { nameSchema } from "../lease/options.js";
 import type { Stream } from "./protocol.js";
 
 export interface ClusterOptions {
@@ -16,6 +17,8 @@ export interface ClusterOptions {
 export interface ReserveOptions extends ClusterOptions {
   /** Such as `v6e-32`. It may be left out where the cluster has one type. */
   type?: string;
+  /** Works wherever the run's id does. */
+  name?: string;
   /** How many slices. The default is 1. */
   slices?: number;
   /** Makes each slice a world of its own, instead of part of one multislice job. */
@@ -73,6 +76,7 @@ const withoutNul = v.pipe(v.string(), v.excludes("\0", "must have no NUL in it")
 const reserveSchema = v.object({
   address: v.optional(v.string()),
   type: v.optional(v.string()),
+  name: nameSchema,
   slices: count(1),
   replicas: v.optional(v.boolean()),
   perChip: v.optional(v.boolean()),

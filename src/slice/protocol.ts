@@ -1,5 +1,6 @@
 import type { ErrorDescription } from "../common/errors.js";
 import type { DiagnoseOptions, Diagnosis } from "../doctor/types.js";
+import type { JobEnding } from "../history/details.js";
 
 // What passes between a client, its driver on the head (python/chipmux/ray) and the agent on each host. The client
 // ships the other two, so only the driver's log, which a later release may be asked to read, has a version.
@@ -89,8 +90,10 @@ export type ToAgent =
   | { type: "prepare"; plan: Plan; place: Place }
   | { type: "examine"; plan: DoctorPlan; place: Pick<Place, "worker" | "addresses"> }
   | { type: "start"; task: Task; coordinator: Coordinator }
-  /** `stop` ends the task, `notice` passes on a preemption, and `close` ends the agent. */
-  | { type: "stop" | "notice" | "close" | "ping" };
+  /** `stop` ends the task, and `notice` passes on a preemption. */
+  | { type: "stop" | "notice" | "ping" }
+  /** Ends the agent, and says how the attempt has ended. */
+  | { type: "close"; ending?: JobEnding };
 
 export type Stream = "stdout" | "stderr";
 

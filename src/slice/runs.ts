@@ -15,9 +15,9 @@ const DRIVER_EXIT_MS = 3000;
 export const DOCTOR_COMMAND = "slice doctor";
 
 /** What marks a Ray job as a run. */
-export function runMetadata(command: string, graceMs: number): Record<string, string> {
+export function runMetadata(command: string, graceMs: number, name = ""): Record<string, string> {
   const user = userName(ownUid());
-  return { chipmux: String(LOG_FORMAT), user, command: truncate(command, 1000), graceMs: String(graceMs) };
+  return { chipmux: String(LOG_FORMAT), user, name, command: truncate(command, 1000), graceMs: String(graceMs) };
 }
 
 /** The latest first. */
@@ -26,6 +26,7 @@ export function describeRuns(jobs: readonly RayJob[]): SliceRunInfo[] {
     .filter(({ metadata, submission_id }) => metadata.chipmux && submission_id?.startsWith(SUBMISSION_PREFIX))
     .map((job) => ({
       id: job.submission_id?.slice(SUBMISSION_PREFIX.length) ?? "",
+      ...(job.metadata.name ? { name: job.metadata.name } : {}),
       user: job.metadata.user ?? "",
       command: job.metadata.command ?? "",
       startedMs: job.start_time,
@@ -39,8 +40,10 @@ export async function findRun(client: RayClient, typedId: string | undefined, ac
   const id = typedId?.trim().toLowerCase().replace(SUBMISSION_PREFIX, "");
   const isOwn = (run: SliceRunInfo) =>
     run.user === userName(ownUid()) && run.command !== DOCTOR_COMMAND && (run.active || !active);
-  const look = async () =>
-    describeRuns(await allJobs(client)).filter((run) => (id === undefined ? isOwn(run) : run.id === id));
+  const look = async () => {
+    const runs = describeRuns(await allJobs(client));
+    return id === undefined ? runs.filter(isOwn) : runsKnownAs(id, runs, isOwn);
+  };
   let found = await look();
   if (active && found.length > 1) found = await sleep(DRIVER_EXIT_MS).then(look);
   if (active && found.length > 1)
@@ -48,6 +51,16 @@ export async function findRun(client: RayClient, typedId: string | undefined, ac
   if (found[0]) return found[0];
   const message = id === undefined ? `you have no ${active ? "active " : ""}run` : `there is no run "${typedId}"`;
   throw new ChipmuxError("NO_SUCH_RUN", `${message} on this cluster`, "See `chipmux slice ls`.");
+}
+
+/** A whole id comes before the name of one of the user's own runs, and that before the start of an id. */
+function runsKnownAs(text: string, runs: SliceRunInfo[], isOwn: (run: SliceRunInfo) => boolean): SliceRunInfo[] {
+  const exact = runs.filter(({ id }) => id === text);
+  const named = runs.filter((run) => run.name?.toLowerCase() === text && isOwn(run));
+  if (exact.length > 0 || named.length > 0) return exact.length > 0 ? exact : named;
+  const begun = runs.filter(({ id }) => text !== "" && id.startsWith(text));
+  if (begun.length <= 1) return begun;
+  throw usageError(`"${text}" could be ${listChoices(begun.slice(0, 4).map(({ id }) => id))}`, "Give more of the id.");
 }
 
 /** Asks the driver, which sees its ranks out. Ray's own stop would kill it after 3 s, so that is the last resort. */

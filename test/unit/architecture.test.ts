@@ -11,6 +11,7 @@ const LAYERS_FROM_THE_TOP = [
   "compute",
   "job",
   "lease",
+  "history",
   "inventory",
   "vendors",
   "host",

@@ -3,23 +3,34 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { formatDuration, parseDuration } from "../../src/common/duration.js";
 import { ChipmuxError } from "../../src/common/errors.js";
+import { parseMoment } from "../../src/common/moment.js";
 import { escapeForTerminal, shellJoin } from "../../src/common/text.js";
 import { parseProcessStat } from "../../src/host/processes.js";
 import { parseRecordLocks } from "../../src/host/record-lock.js";
 import { parseDeviceIds } from "../../src/inventory/discovery.js";
 import { parsePool } from "../../src/inventory/pool.js";
-import { parseSweep } from "../../src/job/sweep-file.js";
+import { onlySetsUpShell, SweepParser } from "../../src/job/sweep/lines.js";
+import { parsePolicy } from "../../src/lease/policy.js";
 import { parseCpuList } from "../../src/vendors/cpu/index.js";
 import { parseTpuEnv } from "../../src/vendors/tpu/tpu-env.js";
 
 const anyText = fc.string({ unit: "binary" });
 const newline = fc.constantFrom("\n", "\r\n", "\n\n", "\r");
 
+function parseSweep(bytes: Uint8Array, source: string, pieceBytes = bytes.length) {
+  const parser = new SweepParser(source);
+  const lines = [];
+  for (let at = 0; at < bytes.length; at += pieceBytes) lines.push(parser.add(bytes.subarray(at, at + pieceBytes)));
+  return [...lines.flat(), ...parser.end()];
+}
+
 test.each([
   ["durations", (text: string) => parseDuration(text, "wait")],
   ["device ids", (text: string) => parseDeviceIds([text])],
   ["pools", (text: string) => parsePool(text, "CHIPMUX_POOL")],
   ["sweeps", (text: string) => parseSweep(Buffer.from(text), "file")],
+  ["policies", parsePolicy],
+  ["times", (text: string) => parseMoment(text, "since", Date.now())],
   ["tpu-env", parseTpuEnv],
   ["CPU lists", parseCpuList],
   ["/proc/PID/stat", parseProcessStat],
@@ -139,6 +150,35 @@ describe("sweeps", () => {
       }),
     );
   });
+
+  test("lines and their numbers are the same however a pipe cuts the bytes", () => {
+    const text = fc.array(fc.oneof(newline, fc.constantFrom("echo é", "#", " ", "日本", "x")), { minLength: 1 });
+    fc.assert(
+      fc.property(text, fc.integer({ min: 1, max: 7 }), (parts, pieceBytes) => {
+        const bytes = Buffer.from(`true\n${parts.join("")}`);
+        expect(parseSweep(bytes, "pipe", pieceBytes)).toEqual(parseSweep(bytes, "file"));
+      }),
+    );
+  });
+
+  test.each([
+    ["cd /data", true],
+    ["cd", true],
+    ["export LR=1e-3 # for all", true],
+    ["LR=1e-3", true],
+    ['A="x y" B=$(date +%s)', true],
+    ["cd /data && source .venv/bin/activate", true],
+    ["conda activate jax", true],
+    ["set -e", true],
+    ["module load cuda;", true],
+    ["cd /data && python train.py", false],
+    ["cd /data; make", false],
+    ["LR=1e-3 python train.py", false],
+    ["export LR=1; ./train", false],
+    ["source train.sh", false],
+    ["cdk deploy", false],
+    ["setsid ./train", false],
+  ])("`%s` only sets up its shell: %s", (line, expected) => expect(onlySetsUpShell(line)).toBe(expected));
 
   test.each([
     [Buffer.from("echo hi", "utf16le"), /not UTF-8/],

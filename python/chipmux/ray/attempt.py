@@ -44,12 +44,22 @@ class Attempt:
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         try:
-            await self.gang.close()
+            await self.gang.close(self._describe_ending(error))
         finally:
             self.reservation.release()
         # Ranks crash when a peer vanishes, often before the loss is known.
         if isinstance(error, SliceError) and self.gang.loss:
             raise self.gang.loss from None
+
+    def _describe_ending(self, error: BaseException | None) -> dict[str, Any]:
+        """For each host's history. A reservation's only way to end well is to be stopped."""
+        is_stop = isinstance(error, (asyncio.CancelledError, KeyboardInterrupt))
+        if error is None or (is_stop and "task" not in self.plan):
+            return {"exitCode": 0}
+        if is_stop:
+            return {"cancelled": True}
+        known = error.describe() if isinstance(error, SliceError) else {}
+        return {"exitCode": known.get("exitCode") or 1, "error": known.get("message", repr(error))}
 
     async def receive(self) -> tuple[int, Any]:
         """The next message from any host, unless it is one that ends the attempt."""

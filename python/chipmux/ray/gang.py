@@ -61,11 +61,11 @@ class Gang:
         for index in self._started:
             self.send(index, message)
 
-    async def close(self) -> None:
+    async def close(self, ending: dict[str, Any] | None = None) -> None:
         """Returns once every host that still answers has ended its ranks and its lease."""
         self._closing = True
         self._drain_watcher.cancel()
-        self.broadcast({"type": "close"})
+        self.broadcast({"type": "close", **({"ending": ending} if ending else {})})
         leaving = [self._listeners[index] for index in self._started]
         patience = self.plan["graceMs"] / 1000 + CLOSE_SECONDS + self.plan["hostTimeoutMs"] / 1000
         try:

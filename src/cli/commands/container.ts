@@ -12,6 +12,7 @@ export const command = defineCommand({
     "engine's -d too, and `chipmux cancel` stops both. The exit code is the engine's own.",
   flags: {
     ...LEASE_FLAGS,
+    after: JOB_FLAGS.after,
     timeout: JOB_FLAGS.timeout,
     grace: JOB_FLAGS.grace,
     "join-slice": { help: "take the whole host, as one of the hosts of its TPU slice" },
@@ -19,7 +20,7 @@ export const command = defineCommand({
   },
   takesCommand: true,
   async run(values, _operands, argv) {
-    const options = { ...jobOptions(values), joinSlice: values["join-slice"] };
+    const options = { ...jobOptions(values), joinSlice: values["join-slice"], onRemark: say };
     const { lease, exitCode, timedOut, detached } = await runContainer(argv, options, ({ id, devices }) => {
       if (isTerminal(STDERR)) say(`leased ${devices.join(",")}, as ${id}`, "dim");
     });

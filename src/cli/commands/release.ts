@@ -3,19 +3,24 @@ import { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
 import { type Claim, readLeases } from "../../inventory/claims.js";
 import { parseDeviceIds } from "../../inventory/discovery.js";
-import { endClaim, findOwnClaim } from "../../lease/cancel.js";
+import { findTargets, requireOwner } from "../../job/find.js";
+import { endClaim } from "../../lease/cancel.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { print, printJson, warn } from "../output.js";
 
 export const command = defineCommand({
-  usage: "[ID|DEVICE...] [OPTIONS]",
+  usage: "[ID|NAME|DEVICE...] [OPTIONS]",
   details: "With no argument it ends all of them. Nothing is stopped: a job on the devices keeps them until it ends.",
   flags: JSON_FLAG,
   mostOperands: Number.POSITIVE_INFINITY,
   async run({ json }, names) {
     const machine = new Machine(process.env, warn);
     const own = readLeases(machine).filter(({ type, uid }) => type === "hold" && uid === ownUid());
-    const named = names.flatMap((name) => (name.includes(":") ? holdsOn(own, name) : holdWithId(machine, name)));
+    const named = names.flatMap((name) =>
+      /^\s*\w+:\d/.test(name) && !own.some((hold) => hold.name === name)
+        ? holdsOn(own, name)
+        : holdsNamed(machine, name),
+    );
     const holds = names.length === 0 ? own : [...new Map(named.map((hold) => [hold.id, hold])).values()];
     await Promise.all(holds.map((hold) => endClaim(machine, hold)));
     if (json) printJson({ schema: 1, released: holds.map(({ id, devices }) => ({ id, devices })) });
@@ -38,8 +43,10 @@ function holdsOn(own: Claim[], typedIds: string): Claim[] {
   });
 }
 
-function holdWithId(machine: Machine, id: string): Claim {
-  const claim = findOwnClaim(machine, id);
-  if (claim.type === "hold") return claim;
-  throw usageError(`${claim.id} is a job, not a hold`, `To stop it, run: chipmux cancel ${claim.id}`);
+function holdsNamed(machine: Machine, typed: string): Claim[] {
+  return findTargets(machine, [typed]).map((target) => {
+    requireOwner(target, "end it");
+    if (target.claim?.type === "hold") return target.claim;
+    throw usageError(`${target.id} is a job, not a hold`, `To stop it, run: chipmux cancel ${target.id}`);
+  });
 }

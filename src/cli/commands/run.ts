@@ -1,11 +1,13 @@
+import { formatDuration } from "../../common/duration.js";
 import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
 import { signalExitCode } from "../../host/signals.js";
 import { isTerminal } from "../../host/terminal.js";
-import { readClaims } from "../../inventory/claims.js";
 import { idsOf } from "../../inventory/discovery.js";
 import { inheritedFds } from "../../job/inherited-fds.js";
 import { checkCommand, type JobOptions } from "../../job/options.js";
+import { runJob } from "../../job/run-job.js";
+import { describePostponement } from "../../job/submission.js";
 import { Supervisor } from "../../job/supervisor.js";
 import { AbortedError, type Grant } from "../../lease/acquire.js";
 import type { WaitStatus } from "../../lease/options.js";
@@ -13,7 +15,7 @@ import { defineCommand } from "../command.js";
 import { pointToDoctor } from "../doctor-hint.js";
 import { followInterrupt } from "../exit.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
-import { print, printJson, STDERR, say, warn } from "../output.js";
+import { STDERR, say, warn } from "../output.js";
 
 /** A shell mentions every other signal that kills a command, and here it never gets to see them. */
 const QUIET_SIGNALS = ["SIGINT", "SIGPIPE"];
@@ -25,7 +27,7 @@ export const command = defineCommand({
     ...LEASE_FLAGS,
     ...JOB_FLAGS,
     "join-slice": { help: "take the whole host, as one of the hosts of its TPU slice" },
-    detach: { short: "d", help: "return at once and print the job's id; see `logs` and `cancel`" },
+    detach: { short: "d", help: "return at once and print the job's id; see `logs`, `wait` and `cancel`" },
     quiet: { short: "q", help: "print only warnings and errors" },
     json: { help: "print errors, and a detached job's id, as JSON" },
   },
@@ -34,8 +36,9 @@ export const command = defineCommand({
     const fds = new Map(inheritedFds().map((fd) => [fd, fd]));
     const options = { ...jobOptions(values), joinSlice: values["join-slice"] };
     checkCommand(argv);
-    requireExecutable(argv[0] as string, process.env);
-    return values.detach ? runDetached(argv, options, values) : runHere(argv, options, fds, values.quiet);
+    if (!options.after) requireExecutable(argv[0] as string, process.env);
+    if (values.detach) return (await import("../detach.js")).detach({ command: argv }, options, values);
+    return runHere(argv, options, fds, values.quiet);
   },
 });
 
@@ -49,16 +52,20 @@ async function runHere(argv: string[], options: JobOptions, fds: Map<number, num
     waited = true;
     if (!quiet) sayWaiting(status);
   };
-  const onStart = ({ id, devices }: Grant) => {
+  const onPostponed = (id: string, awaited: string[]) => {
+    waited = true;
+    if (!quiet) say(describePostponement(id, awaited));
+  };
+  const onStart = ({ id, devices, lease }: Grant) => {
+    if (quiet || !(waited || isTerminal(STDERR))) return;
     const where = machine.simulated ? " on a simulated host" : "";
-    if (!quiet && (waited || isTerminal(STDERR))) say(`leased ${idsOf(devices).join(",")}${where}, as ${id}`, "dim");
+    const { timeoutMs } = supervisor.limits;
+    const limit = timeoutMs && !options.timeout ? `, for the policy's ${formatDuration(timeoutMs)}` : "";
+    say(`leased ${idsOf(devices).join(",")}${where}, as ${lease.file.record.job ?? id}${limit}`, "dim");
   };
   try {
-    const { exitCode, signal, timedOut, unused, cancelledBy, needsDiagnosis } = await supervisor.runJob(argv, {
-      fds,
-      onWait,
-      onStart,
-    });
+    const outcome = await runJob(supervisor, argv, { fds, onPostponed, onWait, onStart });
+    const { exitCode, signal, timedOut, unused, cancelledBy, needsDiagnosis } = outcome;
     if (cancelledBy) say(`the job was cancelled by ${cancelledBy}`);
     else if (signal && !timedOut && !unused && !QUIET_SIGNALS.includes(signal))
       say(`the command was killed by ${signal}`);
@@ -69,30 +76,4 @@ async function runHere(argv: string[], options: JobOptions, fds: Map<number, num
     say(error.cancelledBy ? error.message : `left the queue on ${relay.received.signal}`);
     return followInterrupt(signalExitCode(relay.received.signal), relay.received.signal);
   }
-}
-
-async function runDetached(argv: string[], options: JobOptions, { json = false, quiet = false }): Promise<number> {
-  const { startDetached } = await import("../../job/detached.js");
-  let warned = false;
-  const onWarning = (message: string) => {
-    warned = true;
-    warn(message);
-  };
-  const { id, pid, devices, logPath } = await startDetached(argv, {
-    ...options,
-    onWarning,
-    onWait: quiet ? undefined : sayWaiting,
-  });
-  const { leases, tickets } = readClaims(new Machine());
-  const enclosing = leases.find((lease) => lease.id === process.env.CHIPMUX_LEASE);
-  if (enclosing?.type === "job")
-    warn(`this is still part of job ${enclosing.id}, which waits for it if it succeeds, and stops it if not`);
-  const unrecorded = warned && ![...leases, ...tickets].some((claim) => claim.id === id);
-  const state = devices ? "running" : "waiting";
-  if (json) printJson({ schema: 1, id, state, pid, devices, log: logPath, unrecorded: unrecorded || undefined });
-  else print(id);
-  if (quiet) return 0;
-  const stop = unrecorded ? `kill ${pid}` : `chipmux cancel ${id}`;
-  say(`${devices ? `running on ${devices.join(",")}` : "queued"}; see \`chipmux logs -f ${id}\` and \`${stop}\``);
-  return 0;
 }

@@ -21,6 +21,7 @@ const STALLED_MS = 2000;
 
 const FLAGS = {
   type: { value: "TYPE", short: "t", help: "such as v6e-32; needed unless the cluster has one type" },
+  name: { value: "NAME", help: "works wherever the run's id does" },
   slices: { value: "N", help: "how many slices, as one multislice job (default 1)" },
   replicas: { help: "run a separate copy on each slice instead; a failure still ends them all" },
   "per-chip": { help: "one process for each chip, instead of one for each host" },
@@ -88,6 +89,7 @@ function runOptions(values: Values<typeof FLAGS>): SliceRunOptions {
     values[flag] === undefined ? undefined : parseCount(values[flag], `--${flag}`, least);
   return {
     ...{ type, replicas, backoff, grace, address },
+    name: values.name?.trim(),
     // Each in a subshell, and with a line break in case it ends in a comment.
     setup: setup?.map((step) => `( ${step}\n)`).join(" && "),
     slices: count("slices", 1),
@@ -129,7 +131,7 @@ function stopOnSignals(job: SliceJob, view: RunView, outlet: Outlet): { first?: 
 
 function detach(job: SliceJob, json: boolean | undefined): number {
   const { id } = job;
-  job.detach();
+  job.goOnInBackground();
   if (json) printJson({ schema: 1, id });
   else print(id);
   say(`submitted; see \`chipmux slice logs -f ${id}\` and \`chipmux slice stop ${id}\``);

@@ -1,13 +1,12 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { shellJoin } from "../../common/text.js";
 import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
 import { liveProcesses } from "../../host/processes.js";
 import { signalExitCode } from "../../host/signals.js";
 import { leaseLabel } from "../../job/container-engine.js";
 import { type ContainerLine, parseContainerLine } from "../../job/container-line.js";
-import { Helper, plainOptions } from "../../job/helper-client.js";
+import { Helper, type HelperListeners, plainOptions } from "../../job/helper-client.js";
 import type { JobOptions } from "../../job/options.js";
 import type { Started } from "../../job/protocol.js";
 import { SignalRelay } from "../../job/signal-relay.js";
@@ -29,7 +28,7 @@ export interface ContainerOutcome {
 /** Runs the engine's command here, on this terminal, while a helper that can outlive us keeps the lease. */
 export async function runContainer(
   command: readonly string[],
-  options: JobOptions,
+  options: JobOptions & HelperListeners,
   onStart: (lease: Started) => void,
 ): Promise<ContainerOutcome> {
   const line = parseContainerLine(command);
@@ -37,12 +36,7 @@ export async function runContainer(
   if (line.options.get("privileged") === "true") {
     warnThrough(options)("--privileged shows the container every device, and it needs no such right for its own");
   }
-  const task = {
-    type: "container",
-    options: plainOptions(options),
-    engine: line.engine,
-    command: shellJoin(command),
-  } as const;
+  const task = { type: "container", options: plainOptions(options), command } as const;
   const helper = new Helper({ stdio: ["ignore", "ignore", "ignore"], detached: true }, options);
   try {
     helper.send(task);
@@ -54,10 +48,12 @@ export async function runContainer(
     const running = liveProcesses.stat(client.pid ?? 0);
     helper.send({ type: "client", process: running });
     relay.forwardTo(() => (running ? [running] : []));
-    const [[code, signal], end] = await Promise.all([once(client, "exit"), helper.until("detached", "released")]);
+    const exited = once(client, "exit").then(([code, signal]): number => code ?? signalExitCode(signal));
+    const told = exited.then((exitCode) => helper.send({ type: "client exited", exitCode }));
+    const [code, end] = await Promise.all([exited, helper.until("detached", "released"), told]);
     relay.stopForwarding();
     const cancelled = end.type === "released" && end.cancelled;
-    const exitCode = code === 0 && cancelled ? signalExitCode("SIGTERM") : (code ?? signalExitCode(signal));
+    const exitCode = code === 0 && cancelled ? signalExitCode("SIGTERM") : code;
     return { lease, exitCode, timedOut: end.type === "released" && end.timedOut, detached: end.type === "detached" };
   } finally {
     helper.abandon();

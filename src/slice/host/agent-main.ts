@@ -3,6 +3,7 @@ import { createInterface } from "node:readline";
 import { pollWithBackoff } from "../../common/async.js";
 import { ChipmuxError, toChipmuxError } from "../../common/errors.js";
 import { importModule } from "../../common/package.js";
+import type { JobEnding } from "../../history/details.js";
 import { Machine } from "../../host/machine.js";
 import { exitProcess } from "../../host/native.js";
 import { isPreempted } from "../../vendors/tpu/identity.js";
@@ -39,8 +40,8 @@ function watchForPreemption(machine: Machine): void {
   });
 }
 
-async function close(): Promise<void> {
-  await agent?.close();
+async function close(ending: JobEnding = { error: "the run's driver has gone, or has fallen silent" }): Promise<void> {
+  await agent?.close(ending);
   link.end(() => exitProcess(0));
   if (link.destroyed) exitProcess(0);
 }
@@ -76,17 +77,17 @@ async function obey(order: ToAgent): Promise<void> {
     case "stop":
       return agent?.stop();
     case "close":
-      return close();
+      return close(order.ending);
   }
 }
 
 createInterface(link)
   .on("line", (line) => obey(JSON.parse(line)).catch(reportFailure))
   .on("error", () => {});
-link.on("close", close);
+link.on("close", () => close());
 
 // This is how `chipmux cancel` asks. The agent stays until it is told to go, so as not to be taken for a lost host.
 process.on("SIGTERM", () => {
   void reportFailure(new ChipmuxError("LEASE_ENDED", "its lease was cancelled", "See who shares that host."));
-  void agent?.close();
+  void agent?.close({ cancelled: true });
 });

@@ -1,11 +1,15 @@
 import { range } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
+import type { JobEnding } from "../../history/details.js";
+import { JobRecord } from "../../history/job-record.js";
 import { requireExecutable } from "../../host/executables.js";
 import type { Environment } from "../../host/host.js";
 import type { Machine } from "../../host/machine.js";
 import { raiseMemlockLimit } from "../../host/spawn.js";
+import { idsOf } from "../../inventory/discovery.js";
 import { acquire, type Grant, throwIfAborted } from "../../lease/acquire.js";
+import { newClaimId } from "../../lease/claim-file.js";
 import { resolveRequest } from "../../lease/request.js";
 import type { Chip } from "../../vendors/tpu/discover.js";
 import { hookVariables } from "../../vendors/tpu/launch-hook.js";
@@ -32,6 +36,8 @@ export class Agent {
   readonly #send: Send;
   readonly #closing = new AbortController();
   #grant?: Grant;
+  /** This host's part in the attempt. */
+  #record?: JobRecord;
   #setup?: GuardedCommand;
   #ranks: Rank[] = [];
 
@@ -92,11 +98,15 @@ export class Agent {
   }
 
   /** Ends everything that it has started, and then the lease. */
-  async close(): Promise<void> {
+  async close(ending: JobEnding): Promise<void> {
     this.#closing.abort();
+    const record = this.#record;
+    // The first reason counts.
+    this.#record = undefined;
     const graceMs = this.#grant?.lease.file.cancellation()?.graceMs;
     await Promise.allSettled([this.#setup?.stop(graceMs), ...this.#ranks.map((rank) => rank.close(graceMs))]);
     this.#grant?.release();
+    record?.finish(ending);
   }
 
   async #lease(command: string): Promise<Grant> {
@@ -109,7 +119,10 @@ export class Agent {
         `expected ${this.#chips} chips, found ${request.count}`,
         "See `chipmux slice doctor`.",
       );
-    this.#grant = await acquire(request, { type: "job", command, graceMs, signal: this.#closing.signal });
+    const job = newClaimId();
+    this.#grant = await acquire(request, { type: "job", id: job, job, command, graceMs, signal: this.#closing.signal });
+    this.#record = JobRecord.submit(this.#machine, job, { type: "rank", command: `slice run ${id}: ${command}` });
+    this.#record.start(idsOf(this.#grant.devices));
     raiseMemlockLimit();
     return this.#grant;
   }

@@ -1,13 +1,15 @@
 import { closeSync, openSync } from "node:fs";
-import { orUndefined } from "../common/errors.js";
-import { findExecutable } from "../host/executables.js";
-import { listStateFolder, stateFolder } from "../inventory/claims.js";
-import { type Grant, throwIfAborted } from "../lease/acquire.js";
-import type { WaitStatus } from "../lease/options.js";
-import { hasPoolChanged } from "../lease/request.js";
-import type { JobOutcome } from "./options.js";
-import type { SweepJob } from "./protocol.js";
-import type { Supervisor } from "./supervisor.js";
+import { overlap } from "../../common/collections.js";
+import { orUndefined } from "../../common/errors.js";
+import { findExecutable } from "../../host/executables.js";
+import { listStateFolder, stateFolder } from "../../inventory/claims.js";
+import { idsOf } from "../../inventory/discovery.js";
+import { type Grant, throwIfAborted } from "../../lease/acquire.js";
+import type { WaitStatus } from "../../lease/options.js";
+import { haveRulesChanged } from "../../lease/request.js";
+import { type JobOutcome, jobVariables } from "../options.js";
+import type { SweepJob } from "../protocol.js";
+import type { Supervisor } from "../supervisor.js";
 
 /** Jobs so short that leasing would cost more than they do share a lease this long, provided that nobody is waiting. */
 const SHARED_LEASE_MS = 1000;
@@ -17,7 +19,7 @@ const IDLE_MS = 200;
 export interface SweepListeners {
   onWait(status: WaitStatus): void;
   /** Called just before a line's shell is started. */
-  onLaunch(): void;
+  onLaunch(devices: string[]): void;
 }
 
 /** Runs a sweep's jobs one at a time. It goes to the back of the line between them, so others get their turn. */
@@ -50,15 +52,16 @@ export class SweepWorker {
     this.#release();
   }
 
-  async #leaseAndRun({ command, line, logPath }: SweepJob): Promise<JobOutcome> {
-    const grant = await this.#leaseFor(command);
+  async #leaseAndRun(job: SweepJob): Promise<JobOutcome> {
+    const { id, attempt, command, line, logPath } = job;
+    const grant = await this.#leaseFor(job);
     const log = openSync(logPath, "a");
     try {
       const fds = new Map([1, 2].map((fd) => [fd, log]));
-      const env = { CHIPMUX_BATCH_LINE: String(line) };
+      const env = { ...jobVariables(id, attempt, this.#supervisor.options), CHIPMUX_BATCH_LINE: String(line) };
       const script = this.#supervisor.lingers ? withBackgroundCollected(command, grant.request.isolated) : command;
       this.#shell ??= shellIn(grant);
-      this.#listeners.onLaunch();
+      this.#listeners.onLaunch(idsOf(grant.devices));
       const outcome = await this.#supervisor.execute(grant, [...this.#shell, script], {
         fds,
         env,
@@ -70,12 +73,15 @@ export class SweepWorker {
     }
   }
 
-  async #leaseFor(command: string): Promise<Grant> {
+  async #leaseFor({ id, sweep, command, avoidance }: SweepJob): Promise<Grant> {
     throwIfAborted(this.#supervisor.relay.abortSignal, this.#held?.grant.lease.file);
-    if (this.#held && hasPoolChanged(this.#held.grant.request)) this.#release();
-    if (this.#held) this.#supervisor.reassign(this.#held.grant, command);
+    const avoided = avoidance ? [...avoidance.shunned.flat(), ...avoidance.disfavoured] : [];
+    const isUnfit = ({ request, devices }: Grant) => haveRulesChanged(request) || overlap(idsOf(devices), avoided);
+    if (this.#held && isUnfit(this.#held.grant)) this.#release();
+    const work = { job: id, command };
+    if (this.#held) this.#supervisor.reassign(this.#held.grant, work);
     this.#held ??= {
-      grant: await this.#supervisor.acquire({ type: "job", command, onWait: this.#listeners.onWait }),
+      grant: await this.#supervisor.acquire({ type: "job", ...work, sweep, onWait: this.#listeners.onWait }, avoidance),
       sinceMs: performance.now(),
     };
     return this.#held.grant;
@@ -88,7 +94,7 @@ export class SweepWorker {
     const { request } = this.#held.grant;
     const { machine } = request;
     const isWanted = () => listStateFolder(machine, stateFolder(machine)).some((name) => name.endsWith(".ticket"));
-    return !hasPoolChanged(request) && orUndefined(isWanted) === false;
+    return !haveRulesChanged(request) && orUndefined(isWanted) === false;
   }
 
   #release(): void {

@@ -1,7 +1,7 @@
-import { type ChipmuxError, toChipmuxError } from "../common/errors.js";
-import { Helper, plainOptions } from "./helper-client.js";
-import type { JobOptions, JobOutcome } from "./options.js";
-import type { SweepJob } from "./protocol.js";
+import { type ChipmuxError, toChipmuxError } from "../../common/errors.js";
+import { Helper, plainOptions } from "../helper-client.js";
+import type { JobOptions, JobOutcome } from "../options.js";
+import type { SweepJob } from "../protocol.js";
 
 /** What has come of one try at a line. */
 export type SlotResult =
@@ -22,13 +22,13 @@ export class SweepSlot {
     this.#onWarning = onWarning;
   }
 
-  async run(job: SweepJob): Promise<SlotResult> {
+  async run(job: SweepJob, onLaunch: (devices: string[]) => void): Promise<SlotResult> {
     this.#line = job.line;
     let launched = false;
     try {
       const helper = this.#helper?.child.connected ? this.#helper : this.#startHelper();
       helper.send({ type: "next", job });
-      await helper.until("launching");
+      onLaunch((await helper.until("launching")).devices);
       launched = true;
       return { type: "finished", outcome: (await helper.until("finished")).result };
     } catch (thrown) {
@@ -52,7 +52,7 @@ export class SweepSlot {
       { stdio: ["ignore", "ignore", "ignore"], detached: true },
       { ...this.#options, onWarning },
     );
-    this.#helper.send({ type: "sweep", options: plainOptions(this.#options) });
+    this.#helper.send({ type: "slot", options: plainOptions(this.#options) });
     return this.#helper;
   }
 }

@@ -1,0 +1,61 @@
+import { ChipmuxError, errnoOf, usageError } from "../../common/errors.js";
+import { shellQuote } from "../../common/text.js";
+import { Machine } from "../../host/machine.js";
+import { ownUid } from "../../host/users.js";
+import { findJobs } from "../../job/find.js";
+import { defineCommand } from "../command.js";
+import { dispatch } from "../dispatch.js";
+import { warn } from "../output.js";
+import { argumentsToRepeat, environmentToRepeat } from "../repeat.js";
+
+export const command = defineCommand({
+  usage: "ID [OPTIONS]",
+  details:
+    "The new job has the same command, folder, environment and options, except --after. It runs in the background if\n" +
+    "the first one did.",
+  flags: {
+    detach: { short: "d", help: "run it in the background, and print its id" },
+    foreground: { help: "run it on this terminal" },
+    timeout: { value: "TIME", help: "in place of its own" },
+    json: { help: "print errors, and a detached job's id, as JSON" },
+  },
+  mostOperands: 1,
+  async run({ detach, foreground, timeout, json }, typed) {
+    if (detach && foreground) throw usageError("--detach contradicts --foreground", "Give one of them.");
+    const [job, ...others] = findJobs(new Machine(process.env, warn), typed);
+    if (!job || others.length > 0) throw usageError("rerun needs one job's id", "`chipmux jobs` shows the ids.");
+    const { uid, submission, info } = job;
+    // Not even root, who would run another's command with every right.
+    if (uid !== ownUid())
+      throw new ChipmuxError(
+        "PERMISSION_DENIED",
+        `${info.id} belongs to ${info.user}`,
+        `Only ${info.user} can run it again.`,
+      );
+    if (submission?.type === "sweep") {
+      const fix = `To run the lines that have not succeeded: cd ${shellQuote(info.cwd ?? ".")} && chipmux ${info.command} --resume`;
+      throw usageError(`${info.id} is a sweep`, fix);
+    }
+    const isDetached = !foreground && (detach || (submission?.type === "run" && submission.log !== undefined));
+    const args = submission && argumentsToRepeat(submission, { timeout, json, detach: isDetached || undefined });
+    if (!args)
+      throw usageError(
+        `the history has no command for ${info.id} that could be run again`,
+        "Start it as you did before.",
+      );
+    enter(submission.cwd ?? ".");
+    const env = environmentToRepeat(submission, process.env);
+    for (const name of Object.keys(process.env)) delete process.env[name];
+    Object.assign(process.env, env);
+    return dispatch(args);
+  },
+});
+
+function enter(folder: string): void {
+  try {
+    process.chdir(folder);
+  } catch (error) {
+    const message = `cannot enter the job's folder, ${folder} (${errnoOf(error)})`;
+    throw new ChipmuxError("BAD_FILE", message, "Put it back, or start the job anew with `chipmux run`.");
+  }
+}

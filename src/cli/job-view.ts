@@ -1,0 +1,118 @@
+import { formatDuration } from "../common/duration.js";
+import { formatMoment } from "../common/moment.js";
+import type { StoredJob } from "../history/stored-job.js";
+import { type AttemptInfo, JOB_STATES, type JobInfo, type JobState, type SweepInfo } from "../history/types.js";
+import { printPairs } from "./help.js";
+import type { Style } from "./output.js";
+import { formatIds } from "./render.js";
+import { type Column, printTable } from "./table.js";
+
+type Row = JobInfo | SweepInfo;
+
+const STYLES: Partial<Record<JobState, Style>> = {
+  waiting: "yellow",
+  running: "cyan",
+  succeeded: "green",
+  failed: "red",
+  timedOut: "red",
+  lost: "red",
+};
+
+function stateWords(state: JobState): string {
+  return state === "timedOut" ? "timed out" : state;
+}
+
+function describeLines({ lines }: SweepInfo): string {
+  return (
+    JOB_STATES.flatMap((state) => (lines[state] ? `${lines[state]} ${stateWords(state)}` : [])).join(", ") || "no lines"
+  );
+}
+
+/** How long it has run. Nobody knows that of a lost job. */
+function timeTaken({ startedAt, endedAt, state }: JobInfo): string | undefined {
+  const endMs = state === "running" ? Date.now() : endedAt && Date.parse(endedAt);
+  return startedAt && endMs ? formatDuration(endMs - Date.parse(startedAt)) : undefined;
+}
+
+export function printJobs(rows: readonly Row[], { showsUser = true, showsSweep = true } = {}): void {
+  const columns: Column<Row>[] = [
+    { title: "ID", cell: ({ id }) => id },
+    { title: "NAME", cell: ({ name }) => name },
+    { title: "USER", cell: ({ user }) => (showsUser ? user : undefined) },
+    { title: "STATE", cell: ({ state }) => stateWords(state), style: ({ state }) => STYLES[state] },
+    { title: "EXIT", cell: ({ exitCode }) => exitCode?.toString() },
+    { title: "TRIES", cell: ({ attempts }) => (attempts > 1 ? String(attempts) : undefined) },
+    { title: "DEVICES", cell: ({ devices }) => formatIds(devices) },
+    { title: "SUBMITTED", cell: ({ submittedAt }) => formatMoment(submittedAt).slice(5, -3) },
+    { title: "TIME", cell: timeTaken },
+    showsSweep
+      ? { title: "SWEEP", cell: ({ sweep, line }) => sweep && [sweep, line ?? []].flat().join(":") }
+      : { title: "LINE", cell: ({ line }) => line?.toString() },
+    {
+      title: "COMMAND",
+      cell: (row) => ("lines" in row ? `[${describeLines(row)}] ${row.command ?? "batch"}` : row.command),
+    },
+  ];
+  printTable(rows, columns);
+}
+
+/** All that is known of one job or sweep. */
+export function printWhole(job: Row): void {
+  const { id, name, user, state, command, cwd, devices, sweep, line, after, log, attemptHistory = [] } = job;
+  const moment = (time?: string) => time && formatMoment(time);
+  const isSweep = "lines" in job;
+  const pairs: [string, string | undefined][] = [
+    [isSweep ? "Sweep" : "Job", id],
+    ["Name", name],
+    ["User", user],
+    ["State", describeState(job)],
+    ["Command", command ?? (job.type ? undefined : "not known here, or shown only to its owner and root")],
+    ["Folder", cwd],
+    ["Line", sweep && `${line ?? "one"} of sweep ${sweep}`],
+    ["After", after?.join(", ")],
+    ["Devices", devices.join(",")],
+    ["Submitted", moment(job.submittedAt)],
+    ["Started", moment(job.startedAt)],
+    ["Ended", moment(job.endedAt)],
+    [state === "running" ? "Running for" : "Ran for", timeTaken(job)],
+    ["Lines", isSweep ? describeLines(job) : undefined],
+    ...(attemptHistory.length > 1 ? attemptHistory : []).map((attempt, index): [string, string] => [
+      `Attempt ${index + 1}`,
+      describeAttempt(attempt),
+    ]),
+    ["Log", job.attempts > 0 || !sweep ? log : undefined],
+    ["Logs", isSweep ? job.logs : undefined],
+  ];
+  printPairs(pairs.flatMap(([term, value]) => (value ? [[term, value] as const] : [])));
+}
+
+function describeAttempt({ devices, startedAt, endedAt, exitCode }: AttemptInfo): string {
+  const took = endedAt ? `for ${formatDuration(Date.parse(endedAt) - Date.parse(startedAt))}` : [];
+  const place = devices.length > 0 ? `on ${devices.join(",")}` : [];
+  return (
+    [formatMoment(startedAt), place, took].flat().join(" ") + (exitCode === undefined ? "" : `, exit code ${exitCode}`)
+  );
+}
+
+function describeState(job: JobInfo): string {
+  const { state } = job;
+  return ["waiting", "running", "succeeded"].includes(state) ? state : `${stateWords(state)}: it ${describeEnd(job)}`;
+}
+
+/** What follows a job's id in a sentence. */
+export function describeEnd({ state, attempts, exitCode, signal, unused, cancelledBy, reason }: JobInfo): string {
+  if (state === "waiting" || state === "running") return "has not ended yet";
+  if (state === "lost") return `has no recorded end: ${reason ?? "its supervisor was killed, or the host went down"}`;
+  if (attempts === 0)
+    return `never ran: ${reason ?? (state === "cancelled" ? "it was cancelled" : "its sweep ended first")}`;
+  if (state === "cancelled") return cancelledBy ? `was cancelled by ${cancelledBy}` : "was cancelled";
+  if (unused) return "was stopped because it had opened none of its devices";
+  if (state === "timedOut") return "was stopped at its time limit";
+  const how = signal ? `was killed by ${signal}` : `exited with code ${exitCode}`;
+  return reason ? `${how}: ${reason}` : how;
+}
+
+/** What a command that has waited for this job exits with. */
+export function exitCodeFor({ info: { state, exitCode } }: StoredJob): number {
+  return state === "succeeded" ? 0 : exitCode || 1;
+}

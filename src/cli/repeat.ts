@@ -1,0 +1,47 @@
+import { withoutUndefined } from "../common/collections.js";
+import type { Submission } from "../history/details.js";
+import type { Environment } from "../host/host.js";
+
+// How a recorded job is started again: as the words that a user would type.
+
+const COMMANDS: Partial<Record<Submission["type"], string[]>> = {
+  run: ["run"],
+  line: ["run"],
+  container: ["container"],
+  slice: ["slice", "run"],
+};
+const DURATIONS = ["wait", "timeout", "requireUse", "grace", "backoff", "hostBackoff", "hostTimeout"];
+/** The options whose `false` has a flag. */
+const NEGATED = ["wait", "linger", "upload"];
+
+/** What describes the login, the scheduler's grant or the lease that a command is typed under, rather than the job. */
+const OF_THE_PRESENT =
+  /^(CHIPMUX_|SSH_|TMUX|SLURM_|PBS_|XDG_(RUNTIME_DIR|SESSION)|DBUS_|KRB5CCNAME$|(STY|TERM|DISPLAY|_)$)|_VISIBLE_|VE_NODE_NUMBER|_VEN(ODE|UMA)LIST/;
+
+/** Undefined for a job that no command could start, such as a call of a function on a slice. */
+export function argumentsToRepeat({ type, command, name, options }: Submission, changes: object): string[] | undefined {
+  const words = type === "line" ? ["bash", "--norc", "-c", String(command)] : command;
+  const start = COMMANDS[type];
+  if (!start || !Array.isArray(words)) return undefined;
+  const flags = Object.entries({ ...options, ...withoutUndefined({ name, ...changes }) }).flatMap(([option, value]) =>
+    flagsFor(type, option, value),
+  );
+  return [...start, ...flags, "--", ...words];
+}
+
+function flagsFor(type: Submission["type"], option: string, value: unknown): string[] {
+  const flag = option.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+  if (value === false) return NEGATED.includes(option) ? [`--no-${flag}`] : [];
+  const isUsual = option === "wait" || (type === "slice" && (option === "linger" || option === "capture"));
+  if (value === true) return isUsual ? [] : [`--${flag}`];
+  if (option === "upload") return [];
+  if (option === "env") return Object.entries(value as object).map(([name, text]) => `--env=${name}=${text}`);
+  return [`--${flag}=${value}${typeof value === "number" && DURATIONS.includes(option) ? "ms" : ""}`];
+}
+
+export function environmentToRepeat({ env = {}, line }: Submission, present: Environment): Environment {
+  const entries = (from: Environment, isPresent: boolean) =>
+    Object.entries(from).filter(([name, value]) => value !== undefined && OF_THE_PRESENT.test(name) === isPresent);
+  const own = line === undefined ? [] : [["CHIPMUX_BATCH_LINE", String(line)]];
+  return Object.fromEntries([...entries(env, false), ...entries(present, true), ...own]);
+}

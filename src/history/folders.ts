@@ -1,0 +1,99 @@
+import { chmodSync, lstatSync, mkdirSync, readdirSync } from "node:fs";
+import { homedir, hostname } from "node:os";
+import { join, resolve } from "node:path";
+import { errnoOf, orAbsent, orUndefined } from "../common/errors.js";
+import { hashOf } from "../common/hash.js";
+import type { Machine } from "../host/machine.js";
+import { ownUid } from "../host/users.js";
+
+// Each user writes to a folder of their own, directly inside one that root owns, so nobody can remove another's history.
+
+const FOLDER_PREFIX = "chipmux-history-";
+/** Anybody can take a name in a shared folder first. */
+const NAME_TRIES = 8;
+
+export interface HistoryFolder {
+  path: string;
+  uid: number;
+}
+
+/** What chipmux keeps in this user's home. */
+export function stateHome({ env }: Machine): string {
+  return resolve(env.XDG_STATE_HOME || join(env.HOME || homedir(), ".local", "state"), "chipmux");
+}
+
+function sharedParents(machine: Machine): string[] {
+  const chosen = machine.env.CHIPMUX_HISTORY_DIR;
+  return chosen ? [resolve(chosen)] : [machine.path("/var/lib/chipmux"), machine.path("/var/tmp")];
+}
+
+/** The last resort. A home may be mounted on several hosts. */
+function homeParent(machine: Machine): string | undefined {
+  if (machine.env.CHIPMUX_HISTORY_DIR) return undefined;
+  return orUndefined(() => join(stateHome(machine), "hosts", hashOf(hostname() + machine.root).toString(36)));
+}
+
+/** Creates it if need be. Throws if there is no place for it. */
+export function ownFolder(machine: Machine): string {
+  const parents = sharedParents(machine);
+  const usual = parents.at(-1) as string;
+  let failure: unknown;
+  for (const parent of parents) {
+    try {
+      if (lstatSync(parent, { throwIfNoEntry: false })) return folderIn(parent);
+      if (parent !== usual) continue;
+      mkdirSync(parent, { recursive: true });
+      chmodSync(parent, 0o1777);
+      return folderIn(parent);
+    } catch (error) {
+      failure = error;
+    }
+  }
+  const parent = homeParent(machine);
+  if (parent === undefined) throw failure;
+  if (mkdirSync(parent, { recursive: true, mode: 0o700 }) !== undefined) {
+    machine.warn(
+      `cannot write to ${usual} (${errnoOf(failure)}), so your history is kept in ${parent}, where \`usage\` counts it for you alone`,
+    );
+  }
+  return folderIn(parent);
+}
+
+function folderIn(parent: string): string {
+  for (let tries = 0; tries < NAME_TRIES; tries++) {
+    const path = `${parent}/${FOLDER_PREFIX}${ownUid()}${tries > 0 ? `.${tries}` : ""}`;
+    const stats = lstatSync(path, { throwIfNoEntry: false }) ?? createFolder(path);
+    if (!stats.isDirectory() || stats.uid !== ownUid()) continue;
+    // Whatever the umask was.
+    if ((stats.mode & 0o777) !== 0o755) chmodSync(path, 0o755);
+    return path;
+  }
+  throw new Error(`other users have taken the folder's names in ${parent}`);
+}
+
+function createFolder(path: string) {
+  try {
+    mkdirSync(path, 0o755);
+  } catch (error) {
+    if (errnoOf(error) !== "EEXIST") throw error;
+  }
+  return lstatSync(path);
+}
+
+/** Everybody's, wherever they are. Its owner says whose a folder is, and its name does not. */
+export function listFolders(machine: Machine): HistoryFolder[] {
+  return [...sharedParents(machine), homeParent(machine) ?? []].flat().flatMap((parent) =>
+    (orAbsent(() => readdirSync(parent)) ?? []).flatMap((name) => {
+      const path = `${parent}/${name}`;
+      const stats = name.startsWith(FOLDER_PREFIX) ? orAbsent(() => lstatSync(path)) : undefined;
+      return stats?.isDirectory() ? { path, uid: stats.uid } : [];
+    }),
+  );
+}
+
+/** A folder inside this user's history that nobody else can enter. */
+export function privateFolder(machine: Machine, name: string): string {
+  const path = `${ownFolder(machine)}/${name}`;
+  mkdirSync(path, { recursive: true, mode: 0o700 });
+  return path;
+}

@@ -1,0 +1,152 @@
+import { orUndefined } from "../common/errors.js";
+import type { Machine } from "../host/machine.js";
+import { userName } from "../host/users.js";
+import type { JobEnding, Progress, Submission } from "./details.js";
+import { ENTRY_BYTES, type EntryFields } from "./entry.js";
+import type { Segment } from "./segments.js";
+import type { JobState } from "./types.js";
+import { orHistoryWarning, SegmentWriter } from "./writer.js";
+
+/** Where an entry is. Absent if the history could not be written. */
+type Place = { writer: SegmentWriter; offset: number } | undefined;
+
+/** What a process that has inherited a record's descriptor needs in order to keep it. */
+export interface RecordEstate {
+  fields: EntryFields;
+  segment: Segment;
+  offset: number;
+}
+
+export function stateAfter({ exitCode, timedOut, cancelled }: JobEnding): JobState {
+  if (cancelled) return "cancelled";
+  if (timedOut) return "timedOut";
+  return exitCode === undefined ? "lost" : exitCode === 0 ? "succeeded" : "failed";
+}
+
+/**
+ * The one writer of a job's history, whatever sort of job it is. The job is `lost` if this process goes before `finish`.
+ * No method throws.
+ */
+export class JobRecord {
+  readonly #machine: Machine;
+  readonly #fields: EntryFields;
+  readonly #attempts: Progress["attempts"] = [];
+  #place: Place;
+
+  private constructor(machine: Machine, fields: EntryFields, place: Place) {
+    this.#machine = machine;
+    this.#fields = fields;
+    this.#place = place;
+  }
+
+  static submit(machine: Machine, id: string, submission: Submission): JobRecord {
+    const type = submission.type === "sweep" ? "sweep" : "job";
+    const fields = newFields({ id, type, state: "waiting", name: submission.name });
+    const writer = orHistoryWarning(machine, () => SegmentWriter.open(machine, fields));
+    const offset = writer && add(machine, writer, [{ fields, submission }]);
+    if (offset === undefined) writer?.close();
+    return new JobRecord(machine, fields, writer && offset !== undefined ? { writer, offset } : undefined);
+  }
+
+  static inherit(machine: Machine, fd: number, { fields, segment, offset }: RecordEstate): JobRecord {
+    return new JobRecord(machine, fields, { writer: new SegmentWriter(segment, fd), offset });
+  }
+
+  get id(): string {
+    return this.#fields.id;
+  }
+
+  /** How often it has been started. */
+  get attempts(): number {
+    return this.#attempts.length;
+  }
+
+  /** For a sweep: records these lines as pending. They are kept alive with it. */
+  submitLines(lines: readonly ({ id: string } & Pick<Submission, "command" | "line" | "log">)[]): JobRecord[] {
+    const jobs = lines.map(({ id, ...line }) => ({
+      fields: newFields({ id, type: "job", state: "pending", sweep: this.id }),
+      submission: { type: "line", ...line, sweepAt: this.#fields.submissionAt } as const,
+    }));
+    const writer = this.#place?.writer;
+    const first = writer && jobs.length > 0 ? add(this.#machine, writer, jobs) : undefined;
+    return jobs.map(({ fields }, index) => {
+      const place = writer && first !== undefined ? { writer, offset: first + index * ENTRY_BYTES } : undefined;
+      return new JobRecord(this.#machine, fields, place);
+    });
+  }
+
+  /** Has it wait for an attempt: a line that its sweep has taken up, or a job that is to be tried again. */
+  wait(): void {
+    this.#save({ state: "waiting", endedMs: undefined, exitCode: undefined });
+  }
+
+  /** Puts a line back among those that its sweep has not taken up. */
+  putBack(): void {
+    this.#save({ state: "pending", endedMs: undefined, exitCode: undefined }, this.attempts > 0 ? {} : undefined);
+  }
+
+  start(devices: readonly string[]): void {
+    const nowMs = Date.now();
+    this.#attempts.push({ devices: [...devices], startedMs: nowMs });
+    this.#save({ state: "running", devices, attempts: this.attempts, startedMs: this.#fields.startedMs ?? nowMs }, {});
+  }
+
+  /** Notes how the running attempt has ended. It is written with the next change. */
+  endAttempt({ exitCode, signal }: JobEnding): void {
+    const attempt = this.#attempts.at(-1);
+    if (attempt && attempt.endedMs === undefined) Object.assign(attempt, { endedMs: Date.now(), exitCode, signal });
+  }
+
+  finish(how: JobEnding, state = stateAfter(how)): void {
+    const { exitCode, signal, timedOut, unused, cancelled, needsDiagnosis, error } = how;
+    const cancelledBy = cancelled ? (this.cancelledBy() ?? how.cancelledBy) : undefined;
+    const ending = { exitCode, signal, timedOut, unused, cancelled, cancelledBy, needsDiagnosis, error };
+    this.endAttempt(ending);
+    // A sweep that is stopped can have 100,000 lines of which there is nothing more to say.
+    const isUntouched = this.#fields.sweep !== undefined && this.attempts === 0 && error === undefined;
+    this.#save({ state, exitCode, endedMs: Date.now() }, isUntouched ? undefined : { ending });
+    if (this.#fields.sweep === undefined) this.close();
+  }
+
+  /** The user who has asked for its end with `cancel`. */
+  cancelledBy(): string | undefined {
+    const place = this.#place;
+    const uid = place && orUndefined(() => place.writer.cancelledBy(place.offset));
+    return uid === undefined ? undefined : userName(uid);
+  }
+
+  /** For handing a job that has not started to another process. Absent if it is not recorded. */
+  get estate(): { fd: number; estate: RecordEstate } | undefined {
+    if (!this.#place) return undefined;
+    const { writer, offset } = this.#place;
+    return { fd: writer.fd, estate: { fields: this.#fields, segment: writer.segment, offset } };
+  }
+
+  /** Leaves it as it is. Later changes are not written. */
+  close(): void {
+    this.#place?.writer.close();
+    this.#place = undefined;
+  }
+
+  #save(changes: Partial<EntryFields>, progress?: Pick<Progress, "ending">): void {
+    Object.assign(this.#fields, changes);
+    if (!this.#place) return;
+    const { writer, offset } = this.#place;
+    const addProgress = () => writer.addDetails([{ id: this.id, attempts: this.#attempts, ...progress }])[0];
+    // On a full disk the entry still gets its state and exit code.
+    if (progress) this.#fields.progressAt = orHistoryWarning(this.#machine, addProgress) ?? this.#fields.progressAt;
+    orHistoryWarning(this.#machine, () => writer.rewriteEntry(offset, this.#fields));
+  }
+}
+
+function newFields(own: Pick<EntryFields, "id" | "type" | "state" | "name" | "sweep">): EntryFields {
+  return { ...own, submittedMs: Date.now(), attempts: 0, devices: [] };
+}
+
+/** The details go first, so that an entry never points to nothing. @returns The offset of the first entry. */
+function add(machine: Machine, writer: SegmentWriter, jobs: { fields: EntryFields; submission: Submission }[]) {
+  const documents = jobs.map(({ fields: { id }, submission }) => ({ id, ...submission }));
+  const offsets = orHistoryWarning(machine, () => writer.addDetails(documents));
+  const entries = jobs.map(({ fields }, index) => Object.assign(fields, { submissionAt: offsets?.[index] }));
+  return orHistoryWarning(machine, () => writer.addEntries(entries));
+}

@@ -1,0 +1,46 @@
+import { orUndefined } from "../common/errors.js";
+import type { Machine } from "../host/machine.js";
+import type { EntryFields } from "./entry.js";
+import { orHistoryWarning, SegmentWriter } from "./writer.js";
+
+/** A program need not release its lease before it exits. */
+const running = new Set<LeaseMeter>();
+const readAll = () => {
+  for (const meter of running) meter.tick();
+};
+
+/** A lease's entry in the history, from which `usage` counts. */
+export class LeaseMeter {
+  readonly #fields: EntryFields;
+  #place?: { writer: SegmentWriter; offset: number };
+
+  constructor(machine: Machine, lease: { id: string; isHold: boolean; devices: string[]; sinceMs: number }) {
+    const { id, isHold, devices, sinceMs } = lease;
+    const type = isHold ? "hold" : "lease";
+    this.#fields = { id, type, state: "running", devices, attempts: 0, submittedMs: sinceMs, startedMs: sinceMs };
+    const writer = orHistoryWarning(machine, () => SegmentWriter.open(machine, this.#fields));
+    const offset = writer && orHistoryWarning(machine, () => writer.addEntries([this.#fields]));
+    if (!writer || offset === undefined) {
+      writer?.close();
+      return;
+    }
+    this.#place = { writer, offset };
+    if (running.size === 0) process.on("exit", readAll);
+    running.add(this);
+  }
+
+  /** Says that the lease has lasted until now, which is what counts if its keeper or the host dies. */
+  tick(): void {
+    const place = this.#place;
+    if (place) orUndefined(() => place.writer.rewriteEntry(place.offset, { ...this.#fields, endedMs: Date.now() }));
+  }
+
+  /** Does nothing the second time. */
+  stop(): void {
+    this.#fields.state = "succeeded";
+    this.tick();
+    this.#place?.writer.close();
+    this.#place = undefined;
+    if (running.delete(this) && running.size === 0) process.off("exit", readAll);
+  }
+}

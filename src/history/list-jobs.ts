@@ -1,0 +1,132 @@
+import { withoutUndefined } from "../common/collections.js";
+import { usageError } from "../common/errors.js";
+import { checkOptionNames } from "../common/options.js";
+import { listChoices } from "../common/text.js";
+import { Machine } from "../host/machine.js";
+import { ownUid } from "../host/users.js";
+import { type Entry, idNumber } from "./entry.js";
+import { spanOf, usersNamed } from "./query.js";
+import { readHistory, type SegmentReader } from "./reader.js";
+import { readStatusFiles } from "./status-files.js";
+import { type Location, readJobs, type StoredJob } from "./stored-job.js";
+import { isActive, JOB_STATES, type JobList, type JobQuery, type JobState, type SweepInfo } from "./types.js";
+
+const DEFAULT_LIMIT = 1000;
+
+/** Past and present jobs: the object that `chipmux jobs --json` prints. */
+export async function listJobs(query: JobQuery = {}): Promise<JobList> {
+  checkOptionNames(query, ["user", "states", "since", "until", "limit", "env"]);
+  return queryJobs(new Machine(query.env), query);
+}
+
+/** @param foldsSweeps Leaves out the lines that have never started, for which their sweep's counts stand. */
+export function queryJobs(machine: Machine, query: JobQuery, foldsSweeps = false): JobList {
+  const { limit = DEFAULT_LIMIT, user = ownUid() === 0 ? "all" : String(ownUid()) } = query;
+  if (!(limit >= 0)) throw usageError(`limit is "${limit}", which is not a count`, "Give a number, or Infinity.");
+  const isWantedUser = usersNamed(user);
+  const matches = filterOf(query);
+  const readers = readHistory(machine, isWantedUser);
+  const { locations, total } = findLatest(readers, limit, (entry) => {
+    if (!entry.isJobOrSweep || (foldsSweeps && entry.sweepNumber !== 0 && entry.attempts === 0)) return false;
+    return matches(entry.state, entry.submittedMs, entry.lastedUntil(Number.POSITIVE_INFINITY));
+  });
+  const older = readStatusFiles(machine, (_, hasStatus) => hasStatus && isWantedUser(ownUid())).filter(
+    ({ info: { state, submittedAt, endedAt = submittedAt } }) =>
+      matches(state, Date.parse(submittedAt), isActive(state) ? Date.now() : Date.parse(endedAt)),
+  );
+  const jobs = inOrder([...older, ...readJobs(locations)]);
+  const shown = jobs.filter(({ info }, index) => index >= jobs.length - limit || isAtWork(info.state, info.sweep));
+  return toList(machine, shown, total + older.length - shown.length);
+}
+
+/** Such a job is listed whatever the limit. A sweep's waiting lines are not, since there can be 100,000. */
+function isAtWork(state: JobState, sweep: unknown): boolean {
+  return state === "running" || (state === "waiting" && !sweep);
+}
+
+function filterOf(query: JobQuery): (state: JobState, fromMs: number, toMs: number) => boolean {
+  const states = query.states && new Set(query.states.map(parseState));
+  const { sinceMs, untilMs } = spanOf(query, Date.now());
+  const hasEnd = query.until !== undefined;
+  return (state, fromMs, toMs) => (!states || states.has(state)) && toMs >= sinceMs && !(hasEnd && fromMs > untilMs);
+}
+
+function parseState(typed: string): JobState {
+  const plain = (name: string) =>
+    name
+      .toLowerCase()
+      .replace(/[^a-z]/g, "")
+      .replace("canceled", "cancelled");
+  const state = JOB_STATES.find((known) => plain(known) === plain(typed));
+  if (state) return state;
+  throw usageError(`there is no state "${typed}"`, `Use ${listChoices(JOB_STATES)}.`);
+}
+
+/** Each user's latest matches, and all that are at work. Only these are then read whole. */
+function findLatest(readers: SegmentReader[], limit: number, matches: (entry: Entry) => boolean) {
+  const locations: Location[][] = [];
+  const counts = new Map<number, number>();
+  let total = 0;
+  for (const reader of readers.toReversed()) {
+    const offsets: number[] = [];
+    const atWork: number[] = [];
+    reader.scan((entry) => {
+      if (!matches(entry)) return;
+      offsets.push(entry.offset);
+      if (entry.isUnfinished && isAtWork(entry.state, entry.sweepNumber)) atWork.push(entry.offset);
+    });
+    const taken = counts.get(reader.uid) ?? 0;
+    const latest = offsets.slice(Math.max(0, offsets.length - Math.max(0, limit - taken)));
+    locations.unshift([...new Set([...atWork, ...latest])].map((offset) => ({ reader, offset })));
+    counts.set(reader.uid, taken + offsets.length);
+    total += offsets.length;
+  }
+  return { locations: locations.flat(), total };
+}
+
+function inOrder(jobs: StoredJob[]): StoredJob[] {
+  const compare = (a: string, b: string) => (a < b ? -1 : a > b ? 1 : 0);
+  return jobs.sort(
+    ({ info: a }, { info: b }) => compare(a.submittedAt, b.submittedAt) || (a.line ?? 0) - (b.line ?? 0),
+  );
+}
+
+/** These jobs, and the lines of the sweeps among them that are in one of `states`. */
+export function listWhole(machine: Machine, jobs: readonly StoredJob[], states?: readonly string[]): JobList {
+  const matches = filterOf({ states });
+  const lines: Location[] = [];
+  scanLines(jobs, (reader, { state, offset }) => {
+    if (matches(state, 0, 0)) lines.push({ reader, offset });
+  });
+  const byId = new Map([...jobs, ...readJobs(lines)].map((job) => [job.info.id, job]));
+  return toList(machine, [...byId.values()]);
+}
+
+/** A sweep's lines are in its own segment. */
+function scanLines(jobs: readonly StoredJob[], visit: (reader: SegmentReader, line: Entry) => void): void {
+  const sweeps = jobs.filter(({ isSweep }) => isSweep);
+  const numbers = new Set(sweeps.map(({ info }) => idNumber(info.id)));
+  for (const reader of new Set(sweeps.flatMap(({ reader }) => reader ?? []))) {
+    reader.scan((entry) => {
+      if (numbers.has(entry.sweepNumber)) visit(reader, entry);
+    });
+  }
+}
+
+export function toList(machine: Machine, jobs: readonly StoredJob[], omitted = 0): JobList {
+  const sweeps = new Map<number, SweepInfo>();
+  for (const { isSweep, info, submission } of jobs)
+    if (isSweep) sweeps.set(idNumber(info.id), withoutUndefined({ ...info, logs: submission?.logs, lines: {} }));
+  scanLines(jobs, (_, { sweepNumber, state }) => {
+    const { lines } = sweeps.get(sweepNumber) as SweepInfo;
+    lines[state] = (lines[state] ?? 0) + 1;
+  });
+  return withoutUndefined({
+    schema: 1,
+    simulated: machine.simulated || undefined,
+    jobs: jobs.flatMap(({ isSweep, info }) => (isSweep ? [] : info)),
+    sweeps: [...sweeps.values()],
+    omitted,
+    warnings: machine.warnings,
+  });
+}

@@ -1,0 +1,118 @@
+import { closeSync, constants, fchmodSync, fstatSync, openSync, readSync, statSync, writeSync } from "node:fs";
+import { DAY_MS } from "../common/duration.js";
+import { errnoOf, messageOf } from "../common/errors.js";
+import type { Machine } from "../host/machine.js";
+import { libc } from "../host/native.js";
+import { takeReadLock } from "../host/record-lock.js";
+import { CANCELLATION_AT, ENTRY_BYTES, Entry, type EntryFields, encodeEntry, idNumber, keeperFlag } from "./entry.js";
+import { ownFolder } from "./folders.js";
+import { pruneHistory } from "./prune.js";
+import { HISTORY_FORMAT, listSegments, type Segment, segmentIn } from "./segments.js";
+
+const { O_APPEND, O_CREAT, O_NOFOLLOW, O_RDWR, O_WRONLY } = constants;
+const SEEK_CUR = 1;
+
+const SEGMENT_DAYS = 14;
+const SEGMENT_BYTES = 32 * 2 ** 20;
+
+/** History describes work, and must never stop it. So a write that fails costs a warning and nothing more. */
+export function orHistoryWarning<T>(machine: Machine, write: () => T): T | undefined {
+  try {
+    return write();
+  } catch (error) {
+    machine.warn(
+      `cannot write to the history (${errnoOf(error) ?? messageOf(error)}). The work goes on, but \`jobs\`, \`usage\` ` +
+        "and `batch --resume` may miss it. Make room in /var/tmp, or set CHIPMUX_HISTORY_DIR.",
+    );
+    return undefined;
+  }
+}
+
+/** One process's writes to a segment. Writers take no turns: each appends, and then rewrites only its own entries. */
+export class SegmentWriter {
+  readonly segment: Segment;
+  /** The index. Whoever inherits it keeps this writer's entries alive. */
+  readonly fd: number;
+
+  constructor(segment: Segment, fd: number) {
+    this.segment = segment;
+    this.fd = fd;
+  }
+
+  /** Opens this user's latest segment, and says that this process keeps the job or lease until `close`. */
+  static open(machine: Machine, { type, id }: Pick<EntryFields, "type" | "id">): SegmentWriter {
+    const segment = currentSegment(ownFolder(machine));
+    const fd = openSync(segment.index, O_RDWR | O_CREAT | O_NOFOLLOW, 0o644);
+    try {
+      if ((fstatSync(fd).mode & 0o777) !== 0o644) fchmodSync(fd, 0o644);
+      takeReadLock(fd, BigInt(keeperFlag(type, idNumber(id))), 1);
+      return new SegmentWriter(segment, fd);
+    } catch (error) {
+      closeSync(fd);
+      throw error;
+    }
+  }
+
+  /** @returns The offset of the first. The others follow it. */
+  addEntries(entries: readonly EntryFields[]): number {
+    const bytes = Buffer.concat(entries.map(encodeEntry));
+    for (;;) {
+      // An entry that has been cut short must not shift those after it.
+      const padding = Buffer.alloc(-fstatSync(this.fd).size & (ENTRY_BYTES - 1));
+      const offset = append(this.segment.index, Buffer.concat([padding, bytes])) + padding.length;
+      if (offset % ENTRY_BYTES === 0) return offset;
+    }
+  }
+
+  rewriteEntry(offset: number, fields: EntryFields): void {
+    writeSync(this.fd, encodeEntry(fields), 0, CANCELLATION_AT, offset);
+  }
+
+  /** The uid of whoever has marked this entry as cancelled. */
+  cancelledBy(offset: number): number | undefined {
+    const bytes = new Uint8Array(ENTRY_BYTES);
+    readSync(this.fd, bytes, 0, ENTRY_BYTES, offset);
+    return new Entry(bytes).cancelledBy;
+  }
+
+  /** @returns The offset of each. Line breaks on both sides keep them apart from one that has been cut short. */
+  addDetails(documents: readonly { id: string; [field: string]: unknown }[]): number[] {
+    const lines = documents.map((document) => Buffer.from(`\n${JSON.stringify(document)}\n`));
+    let end = append(this.segment.details, Buffer.concat(lines), O_CREAT);
+    return lines.map(({ length }) => {
+      end += length;
+      return end - length + 1;
+    });
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+}
+
+/** In one write, which the kernel does not mix with another's. @returns Where it has landed. */
+function append(path: string, bytes: Uint8Array, flags = 0): number {
+  const fd = openSync(path, O_WRONLY | O_APPEND | O_NOFOLLOW | flags, 0o600);
+  try {
+    if (writeSync(fd, bytes) < bytes.length) throw new Error("the disk is full");
+    return Number(libc("long lseek(int fd, long offset, int whence)")(fd, 0, SEEK_CUR)) - bytes.length;
+  } finally {
+    closeSync(fd);
+  }
+}
+
+/** Writers that begin a new one at the same moment give it the same name. */
+function currentSegment(folder: string): Segment {
+  const segments = listSegments(folder);
+  const latest = segments.findLast(({ format }) => format === HISTORY_FORMAT);
+  if (latest && !isFull(latest)) return latest;
+  if (latest) pruneHistory(folder, segments);
+  const today = new Date().toISOString().slice(0, 10);
+  // The clock may have been set back.
+  return segmentIn(folder, latest && latest.day > today ? latest.day : today, (latest?.number ?? 0) + 1);
+}
+
+function isFull({ day, index, details }: Segment): boolean {
+  const sizeOf = (path: string) => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
+  return Date.now() - Date.parse(day) > SEGMENT_DAYS * DAY_MS || sizeOf(index) + sizeOf(details) > SEGMENT_BYTES;
+}

@@ -1,0 +1,19 @@
+import { lstatSync, realpathSync } from "node:fs";
+import { ChipmuxError, errnoOf, messageOf } from "../common/errors.js";
+import { readRegularFile } from "../host/flock.js";
+import type { Machine } from "../host/machine.js";
+
+/**
+ * The text of one of the administrator's files, or nothing if there is none. One that cannot be read is an error,
+ * because it may be there to protect a device.
+ */
+export function readSettingsFile(machine: Machine, hostPath: string, what: string): string {
+  const path = machine.path(hostPath);
+  try {
+    return lstatSync(path, { throwIfNoEntry: false }) ? readRegularFile(realpathSync.native(path)) : "";
+  } catch (error) {
+    const message = `cannot read the ${what}, ${hostPath} (${errnoOf(error) ?? messageOf(error)})`;
+    const fix = "Have root make it a file that everybody can read, in a folder that everybody can enter.";
+    throw new ChipmuxError("BAD_FILE", message, fix, { cause: error });
+  }
+}

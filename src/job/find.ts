@@ -1,0 +1,165 @@
+import { ChipmuxError, usageError } from "../common/errors.js";
+import { listChoices, splitList } from "../common/text.js";
+import { hashOfName, idNumber } from "../history/entry.js";
+import { readHistory } from "../history/reader.js";
+import { readStatusFiles } from "../history/status-files.js";
+import { type Location, readJobs, type StoredJob } from "../history/stored-job.js";
+import { isActive } from "../history/types.js";
+import type { Machine } from "../host/machine.js";
+import { ownUid, userName } from "../host/users.js";
+import { type Claim, readClaims } from "../inventory/claims.js";
+import { ID_LENGTH } from "../lease/claim-file.js";
+
+const MOST_CANDIDATES = 4;
+const JOBS_READ_AT_ONCE = 50;
+
+/** What an id or a name stands for. A hold, or a program's lease, is no job. */
+export interface Target {
+  id: string;
+  uid: number;
+  name?: string;
+  job?: StoredJob;
+  /** Its lease, or its place in line. */
+  claim?: Claim;
+}
+
+/** Each of these is an id, the start of one, a name, or several with commas between. */
+export function findTargets(machine: Machine, typed: readonly string[]): Target[] {
+  const targets = typed
+    .flatMap((list) => list.split(","))
+    .flatMap((item) => {
+      const words = splitList(item);
+      // A name may have spaces in it.
+      const whole = words.length > 1 ? lookUp(machine, item) : undefined;
+      return whole ?? words.map((word) => lookUp(machine, word) ?? refuseUnknown(word));
+    });
+  return [...new Map(targets.map((target) => [target.id, target])).values()];
+}
+
+/** Like `findTargets`, for what only a job or a sweep can be. */
+export function findJobs(machine: Machine, typed: readonly string[]): StoredJob[] {
+  return findTargets(machine, typed).map(({ id, job }) => {
+    if (job) return job;
+    throw new ChipmuxError("NO_SUCH_LEASE", `${id} is a lease with no job in the history`, "See `chipmux queue`.");
+  });
+}
+
+export function requireOwner({ id, uid }: Pick<Target, "id" | "uid">, action: string): void {
+  if (uid === ownUid() || ownUid() === 0) return;
+  const owner = userName(uid);
+  throw new ChipmuxError("PERMISSION_DENIED", `${id} belongs to ${owner}`, `Only ${owner} or root can ${action}.`);
+}
+
+/** One user's jobs and sweeps that have not ended, and any job's lease that has outlived its record. */
+export function findActive(machine: Machine, isWanted: (uid: number) => boolean): Target[] {
+  const locations: Location[] = [];
+  for (const reader of readHistory(machine, isWanted)) {
+    reader.scan(({ isJobOrSweep, sweepNumber, state, offset }) => {
+      if (isJobOrSweep && sweepNumber === 0 && isActive(state)) locations.push({ reader, offset });
+    });
+  }
+  const jobs = readJobs(locations);
+  const ids = new Set(jobs.map(({ info }) => info.id));
+  const claims = allClaims(machine).filter(
+    ({ uid, type, sweep = "" }) => isWanted(uid) && type === "job" && !ids.has(sweep),
+  );
+  return toTargets(jobs, claims);
+}
+
+/** This user's latest job or sweep that has a log of its own. */
+export function findLatestDetached(machine: Machine): StoredJob | undefined {
+  const isDetached = ({ info }: StoredJob) => info.log !== undefined;
+  for (const reader of readHistory(machine, (uid) => uid === ownUid()).toReversed()) {
+    const locations: Location[] = [];
+    reader.scan(({ isJobOrSweep, sweepNumber, offset }) => {
+      if (isJobOrSweep && sweepNumber === 0) locations.push({ reader, offset });
+    });
+    while (locations.length > 0) {
+      const latest = readJobs(locations.splice(-JOBS_READ_AT_ONCE)).findLast(isDetached);
+      if (latest) return latest;
+    }
+  }
+  return latestOf(
+    toTargets(
+      readStatusFiles(machine, () => true),
+      [],
+    ),
+  )[0]?.job;
+}
+
+export function allClaims(machine: Machine): Claim[] {
+  const { leases, tickets } = readClaims(machine);
+  return [...leases, ...tickets];
+}
+
+function refuseUnknown(typed: string): never {
+  const message = `no job or lease has the id or name "${typed}"`;
+  throw new ChipmuxError("NO_SUCH_LEASE", message, "See `chipmux jobs` and `chipmux queue`.");
+}
+
+/** A whole id comes before a name, and a name before the start of an id. */
+function lookUp(machine: Machine, typed: string): Target | undefined {
+  const claims = allClaims(machine);
+  const plain = typed.trim().toLowerCase();
+  // `queue --json` also has the ids of leases that differ from their jobs'.
+  const text = claims.find(({ id }) => id === plain)?.job ?? plain;
+  const jobs = [...readJobs(searchHistory(machine, text)), ...readStatusFiles(machine, (id) => id.startsWith(text))];
+  const targets = toTargets(jobs, claims);
+  const exact = targets.find(({ id }) => id === text);
+  if (exact) return exact;
+
+  const named = ownFirst(
+    targets.filter(({ name, uid }) => name?.toLowerCase() === text && (uid === ownUid() || ownUid() === 0)),
+  );
+  const active = named.filter(({ job, claim }) => claim ?? (job && isActive(job.info.state)));
+  const begun = ownFirst(targets.filter(({ id }) => id.startsWith(text)));
+  const [only, ...others] = active.length > 0 ? active : named.length > 0 ? latestOf(named) : begun;
+  if (others.length === 0) return only;
+  const ids = [only as Target, ...others].slice(0, MOST_CANDIDATES).map(({ id }) => id);
+  const more = others.length >= MOST_CANDIDATES ? ", among others" : "";
+  throw usageError(`"${typed}" could be ${listChoices(ids)}${more}`, "Give more of the id.");
+}
+
+function ownFirst(targets: Target[]): Target[] {
+  const own = targets.filter(({ uid }) => uid === ownUid());
+  return own.length > 0 ? own : targets;
+}
+
+function latestOf(targets: Target[]): Target[] {
+  const timeOf = ({ job }: Target) => Date.parse(job?.info.submittedAt ?? "");
+  return targets.toSorted((a, b) => timeOf(a) - timeOf(b)).slice(-1);
+}
+
+/** A job and its claim are one target. Of two jobs with one id, the first counts. */
+function toTargets(jobs: readonly StoredJob[], claims: readonly Claim[]): Target[] {
+  const targets = new Map<string, Target>();
+  for (const job of jobs.toReversed())
+    targets.set(job.info.id, { id: job.info.id, uid: job.uid, name: job.info.name, job });
+  for (const claim of claims) {
+    const id = claim.job ?? claim.id;
+    // The name on a line's lease is its sweep's.
+    const known = targets.get(id) ?? { id, uid: claim.uid, name: claim.sweep ? undefined : claim.name };
+    if (known.uid === claim.uid) targets.set(id, { claim, ...known });
+  }
+  return [...targets.values()];
+}
+
+/** The job with this id, or else enough of those with this name or this start of an id to choose among them. */
+function searchHistory(machine: Machine, text: string): Location[] {
+  const couldBeId = text.length <= ID_LENGTH && /^[a-z0-9]+$/.test(text);
+  const [lowest, highest] = couldBeId ? ["0", "z"].map((digit) => idNumber(text.padEnd(ID_LENGTH, digit))) : [];
+  const nameHash = hashOfName(text);
+  const found: Location[] = [];
+  for (const reader of readHistory(machine).toReversed()) {
+    const [begun, named, active] = [[], [], []] as [number[], number[], number[]];
+    reader.scan((entry) => {
+      if (!entry.isJobOrSweep) return;
+      if (entry.idNumber >= (lowest as number) && entry.idNumber <= (highest as number)) begun.push(entry.offset);
+      else if (entry.nameHash === nameHash) (isActive(entry.state) ? active : named).push(entry.offset);
+    });
+    if (lowest === highest && begun.length > 0) return [{ reader, offset: begun.at(-1) as number }];
+    for (const offsets of [begun, named, active])
+      found.push(...offsets.slice(-MOST_CANDIDATES - 1).map((offset) => ({ reader, offset })));
+  }
+  return found;
+}

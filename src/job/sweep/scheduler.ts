@@ -1,0 +1,211 @@
+import { resolve } from "node:path";
+import { onAbort } from "../../common/async.js";
+import { overlap } from "../../common/collections.js";
+import { type ChipmuxError, orUndefined } from "../../common/errors.js";
+import { HEARTBEAT_MS } from "../../inventory/claims.js";
+import { warnThrough } from "../../lease/options.js";
+import { type Avoidance, obeyRules, type Request } from "../../lease/request.js";
+import { deservesRetry, type JobOptions, type JobOutcome } from "../options.js";
+import { DeviceHealth } from "./health.js";
+import type { LineJob } from "./line-job.js";
+import { SweepSlot } from "./slot.js";
+import { isLaunchError, Slots, type Workload } from "./slots.js";
+
+/** With this many lines that cannot be started, the fault is the host's, and the rest are not tried. */
+const MOST_UNSTARTABLE = 12;
+
+export interface SchedulerListeners {
+  /** Called before a success is recorded. */
+  onSuccess(job: LineJob): void;
+  /** Called when an attempt has ended, or a line that has had none. `job.outcome` is absent if it gets another. */
+  onEnd(job: LineJob): void;
+  onSetAside(devices: readonly string[], failures: number): void;
+}
+
+export interface SchedulerTerms extends SchedulerListeners {
+  /** The sweep's. */
+  id: string;
+  request: Request;
+  options: JobOptions;
+  parallel?: number;
+  signal: AbortSignal;
+  isCancelled(): boolean;
+}
+
+/** Decides which line runs next, which devices it keeps away from, and whether it runs again. */
+export class Scheduler implements Workload {
+  readonly health = new DeviceHealth<LineJob>();
+  /** How many lines have an outcome. */
+  ended = 0;
+  readonly #terms: SchedulerTerms;
+  readonly #slots = new Slots(this, () => this.#createSlot());
+  readonly #queue: LineJob[] = [];
+  #taken = 0;
+  /** Those that are to run again go first. */
+  readonly #urgent: LineJob[] = [];
+  readonly #running = new Map<LineJob, { devices: string[]; sinceMs: number }>();
+  readonly #missed = new Set<LineJob>();
+  readonly #warned: Set<string>;
+  #attemptsEnded = 0;
+  #isOpen = true;
+  #request: Request;
+
+  constructor(terms: SchedulerTerms) {
+    this.#terms = terms;
+    this.#request = terms.request;
+    this.#warned = new Set(terms.request.machine.warnings);
+  }
+
+  add(jobs: readonly LineJob[]): void {
+    for (const job of jobs) this.#queue.push(job);
+    this.#slots.fill();
+  }
+
+  /** No more lines will come. */
+  close(): void {
+    this.#isOpen = false;
+    this.#slots.fill();
+  }
+
+  /** @returns Why some lines could not be run, unless the sweep has been stopped. */
+  async run(): Promise<ChipmuxError | undefined> {
+    const stopListening = onAbort(this.#terms.signal, () => this.#slots.stop());
+    const obey = () => {
+      this.#request = orUndefined(() => obeyRules(this.#request)) ?? this.#request;
+    };
+    const timer = setInterval(obey, HEARTBEAT_MS);
+    await this.#slots.run().finally(() => clearInterval(timer));
+    stopListening();
+    return this.hasWork() ? [...this.#missed].at(-1)?.miss : undefined;
+  }
+
+  hasWork(): boolean {
+    return (this.#urgent.length > 0 || this.#taken < this.#queue.length) && !this.#isStopped();
+  }
+
+  isOpen(): boolean {
+    return this.#isOpen && !this.#isStopped();
+  }
+
+  /** Even rules that leave it nothing give it a slot, which finds out why. */
+  capacity(): number {
+    const { candidates, count, allowance, parent } = this.#request;
+    const shunned = [...this.health.setAside, ...this.#paused()];
+    const usable = candidates.filter(({ id }) => !shunned.includes(id)).length;
+    const lines = Math.floor(Math.min(usable, (parent ? undefined : allowance.mostDevices) ?? usable) / count);
+    return Math.max(1, Math.min(lines, this.#terms.parallel ?? lines));
+  }
+
+  /** Finding that a line cannot be started counts too, the first time, since the next may be different. */
+  progress(): number {
+    const unstartable = [...this.#missed].filter(({ miss }) => miss && isLaunchError(miss)).length;
+    return 2 * this.#attemptsEnded + Math.min(unstartable, MOST_UNSTARTABLE);
+  }
+
+  async runNext(slot: SweepSlot): Promise<ChipmuxError | undefined> {
+    const job = this.#urgent.shift() ?? (this.#queue[this.#taken++] as LineJob);
+    const { record, source } = job;
+    // In this order, since whoever cancels a line marks it and then looks whether it has been taken up.
+    record.wait();
+    const cancelledBy = record.cancelledBy();
+    if (cancelledBy) return this.#announce(job, job.endCancelled(`cancelled by ${cancelledBy}`));
+
+    const knownBad = [...this.health.setAside];
+    const order = { ...source, id: record.id, sweep: this.#terms.id, attempt: record.attempts };
+    const result = await slot.run(
+      { ...order, logPath: resolve(job.log), avoidance: this.#avoidanceFor(job) },
+      (devices) => {
+        this.#running.set(job, { devices, sinceMs: Date.now() });
+        this.health.noteStart(devices);
+        record.start(devices);
+      },
+    );
+    const tookMs = Date.now() - (this.#running.get(job)?.sinceMs ?? 0);
+    this.#running.delete(job);
+    this.#missed.delete(job);
+    if (result.type === "finished") return this.#judge(job, result.outcome, tookMs, knownBad);
+    if (result.type === "lost") return this.#announce(job, job.endLost(result.error));
+    if (result.error.code !== "ABORTED") return this.#putBack(job, result.error);
+    return this.#isStopped() ? undefined : this.#announce(job, job.endCancelled(result.error.message));
+  }
+
+  #isStopped(): boolean {
+    return this.#terms.signal.aborted || this.#terms.isCancelled();
+  }
+
+  #paused(): string[] {
+    const running = [...this.#running.values()].flatMap(({ devices }) => devices);
+    return this.health.paused(running, Date.now());
+  }
+
+  #avoidanceFor({ failedOn }: LineJob): Avoidance | undefined {
+    const { setAside, suspected } = this.health;
+    const isUnderSuspicion = failedOn.some((devices) => overlap(devices, suspected));
+    // It waits for other devices only if the sweep's own lines will give some up, or to settle whose fault it was.
+    const ownFailures = this.#slots.working > 1 || isUnderSuspicion ? failedOn : [];
+    const shunned = [setAside, ...ownFailures, isUnderSuspicion ? suspected : this.#paused()].filter(
+      (ids) => ids.length > 0,
+    );
+    return shunned.length + failedOn.length > 0 ? { shunned, disfavoured: failedOn.flat() } : undefined;
+  }
+
+  #putBack(job: LineJob, miss: ChipmuxError): ChipmuxError {
+    job.miss = miss;
+    job.record.endAttempt({});
+    job.record.putBack();
+    this.#missed.add(job);
+    // It goes to the back if the fault may be its own.
+    if (isLaunchError(miss)) this.#queue.push(job);
+    else this.#urgent.unshift(job);
+    return miss;
+  }
+
+  /** @param knownBad The devices that had been set aside when it took its place in line. */
+  #judge(job: LineJob, outcome: JobOutcome, tookMs: number, knownBad: readonly string[]): undefined {
+    const { devices, exitCode } = outcome;
+    const isFirst = job.latest === undefined;
+    job.latest = outcome;
+    if (exitCode === 0) this.#terms.onSuccess(job);
+    else job.failedOn.unshift(devices);
+
+    const mayRunAgain = deservesRetry(outcome) && !this.#isStopped();
+    const isFaultOfDevice = overlap(devices, this.health.setAside) && !overlap(devices, knownBad);
+    if (mayRunAgain && (isFaultOfDevice || job.retriesLeft-- > 0)) this.#announce(job, this.#runAgain(job));
+    else this.#announce(job, job.endAs(outcome));
+    if (exitCode !== 0 && !mayRunAgain) return;
+
+    const attempt = {
+      devices,
+      succeeded: exitCode === 0,
+      isFirst,
+      tookMs: outcome.timedOut ? Number.POSITIVE_INFINITY : tookMs,
+    };
+    const { setAside, trials } = this.health.noteEnd(job, attempt, Date.now(), ({ hasFailed }) => hasFailed);
+    for (const { devices, lines } of setAside) this.#terms.onSetAside(devices, lines.length + 1);
+    for (const again of new Set([...trials, ...setAside.flatMap(({ lines }) => lines)]))
+      if (again.hasFailed) this.#runAgain(again);
+  }
+
+  #runAgain(job: LineJob): undefined {
+    if (job.outcome) this.ended--;
+    job.outcome = undefined;
+    job.record.endAttempt(job.latest ?? {});
+    job.record.putBack();
+    this.#urgent.push(job);
+  }
+
+  #announce(job: LineJob, outcome: LineJob["outcome"]): undefined {
+    this.#attemptsEnded++;
+    if (outcome) this.ended++;
+    this.#terms.onEnd(job);
+  }
+
+  #createSlot(): SweepSlot {
+    const { options } = this.#terms;
+    // Every helper meets the same trouble with the host, so each warning is passed on once.
+    return new SweepSlot(options, (message, line) => {
+      if (!this.#warned.has(message)) warnThrough(options)(`line ${line}: ${message}`);
+      this.#warned.add(message);
+    });
+  }
+}

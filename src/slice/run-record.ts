@@ -1,0 +1,65 @@
+import { spawn } from "node:child_process";
+import { withoutUndefined } from "../common/collections.js";
+import { errorFrom, orUndefined } from "../common/errors.js";
+import { packagePath } from "../common/package.js";
+import { JobRecord, type RecordEstate } from "../history/job-record.js";
+import { Machine } from "../host/machine.js";
+import { signalExitCode } from "../host/signals.js";
+import { withoutNodeSettings } from "../job/node-settings.js";
+import type { SliceRunOptions } from "./options.js";
+import type { LogRecord, Plan } from "./protocol.js";
+import { describeTask } from "./tasks.js";
+
+// A run in the history of the host that started it. Its chips are counted on their own hosts.
+
+export const FOLLOWER_FD = 3;
+
+export interface FollowerBrief {
+  estate: RecordEstate;
+  address?: string;
+}
+
+export function recordRun({ id, task }: Plan, options: SliceRunOptions): JobRecord {
+  const { settings = process.env, name, signal: _, onOutput: _output, onNote: _note, ...given } = options;
+  return JobRecord.submit(new Machine(settings, options.onNote), id, {
+    type: "slice",
+    command: task?.type === "command" ? [...task.command] : describeTask(task),
+    name,
+    cwd: orUndefined(() => process.cwd()),
+    options: withoutUndefined(given),
+    env: settings,
+  });
+}
+
+/** @param isReservation Its only way to end well is to be stopped. */
+export function noteNews(record: JobRecord, news: LogRecord, isReservation = false): void {
+  if (news.type === "ready") {
+    record.endAttempt({});
+    record.start([]);
+  }
+  if (news.type !== "ended") return;
+  const { error } = news;
+  if (!error || (isReservation && error.code === "ABORTED")) record.finish({ exitCode: 0 });
+  else if (error.code === "ABORTED") record.finish({ exitCode: signalExitCode("SIGTERM"), cancelled: true });
+  else
+    record.finish({
+      exitCode: error.exitCode || errorFrom(error).exitCode,
+      signal: error.signal,
+      error: error.message,
+    });
+}
+
+/** Leaves a process behind that reads a detached run's log, and so learns how it ends. */
+export function handToFollower(record: JobRecord, { address, settings = process.env }: SliceRunOptions): void {
+  const { fd, estate } = record.estate ?? {};
+  if (!estate) return;
+  const env = {
+    ...withoutNodeSettings(settings),
+    FOLLOWER_BRIEF: JSON.stringify({ estate, address } satisfies FollowerBrief),
+  };
+  const stdio = ["ignore", "ignore", "ignore", fd] as const;
+  spawn(process.execPath, [packagePath("dist", "slice-follower.js")], { stdio: [...stdio], env, detached: true })
+    .on("error", () => {})
+    .unref();
+  record.close();
+}

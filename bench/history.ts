@@ -1,6 +1,8 @@
 import { spawnSync } from "node:child_process";
-import { readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
+import type { Plugin } from "esbuild";
+import { buildQuickCommand } from "../scripts/bundle.js";
 import { range } from "../src/common/collections.js";
 import { JobRecord } from "../src/history/job-record.js";
 import { LeaseMeter } from "../src/history/lease-meter.js";
@@ -9,20 +11,34 @@ import { newClaimId } from "../src/lease/claim-file.js";
 import { BARE_NODE, type Command, chipmux, ms, race, report } from "./measure.js";
 
 const peer = (name: string) => resolve(".interop/spoolers/usr/bin", name);
-const withVariable = (setting: string, command: Command): Command => ["env", setting, ...command];
 const LINES = 1000;
 
 // Its server ends with the simulated host's PID namespace.
 process.env.TS_SOCKET = "/tmp/task-spooler";
 process.env.TS_SLOTS = "8";
 
-function measureRecording(): void {
-  const run = chipmux("run", "--", "true");
+/** `run` as it would be with no history: the same build, with the two writers and all that they load left out. */
+async function buildWithoutHistory(): Promise<string> {
+  const contents = `export class LeaseMeter { tick() {} stop() {} }
+    export class JobRecord {
+      static submit = (_, id) => ({ id, attempts: 0, start() {}, finish() {}, cancelledBy() {} });
+    }
+    export function stateAfter() {}`;
+  const setup: Plugin["setup"] = (build) =>
+    build.onLoad({ filter: /history\/(job-record|lease-meter)\.ts$/ }, () => ({ contents }));
+  mkdirSync("/tmp/bare/dist", { recursive: true });
+  symlinkSync(resolve("node_modules"), "/tmp/bare/node_modules");
+  symlinkSync(resolve("python"), "/tmp/bare/python");
+  copyFileSync("dist/chipmux.cjs", "/tmp/bare/dist/chipmux.cjs");
+  await buildQuickCommand("run", "/tmp/bare/dist", { plugins: [{ name: "no history", setup }] });
+  return "/tmp/bare/dist/chipmux.cjs";
+}
+
+async function measureRecording(): Promise<void> {
   const { recorded, unrecorded, spooler } = race(201, {
-    recorded: withVariable("CHIPMUX_HISTORY_DIR=/tmp/recorded", run),
-    // It fails at its first look at the folder, says so, and runs the job.
-    unrecorded: withVariable("CHIPMUX_HISTORY_DIR=/dev/null", run),
-    spooler: withVariable("TS_MAXFINISHED=10", [peer("tsp"), "-nf", "true"]),
+    recorded: chipmux("run", "--", "true"),
+    unrecorded: [process.execPath, await buildWithoutHistory(), "run", "--", "true"],
+    spooler: [peer("tsp"), "-nf", "true"],
   });
   const basis = `${recorded.toFixed(1)} ms against ${unrecorded.toFixed(1)} ms with no history; tsp -nf true takes ${spooler.toFixed(1)} ms`;
   const value = 100 * (recorded / unrecorded - 1);
@@ -53,12 +69,12 @@ function addJobs(machine: Machine, thousands: number): void {
     record.finish({ exitCode: index % 50 === 0 ? 1 : 0 });
   };
   for (const _ of range(thousands)) {
-    const sweep = JobRecord.submit(machine, newClaimId(), { type: "sweep", command: "batch sweep", cwd: "/work", env });
+    const sweep = JobRecord.submit(machine, newClaimId(), { type: "sweep", command: "batch sweep", cwd: "/work" }, env);
     const lines = range(950).map((line) => ({ id: newClaimId(), line, command: `python train.py --seed ${line}` }));
     sweep.submitLines(lines).forEach(perform);
     sweep.finish({ exitCode: 1 });
-    const run = { type: "run" as const, command: ["python", "train.py"], cwd: "/work", env };
-    for (const index of range(50)) perform(JobRecord.submit(machine, newClaimId(), run), index);
+    const run = { type: "run" as const, command: ["python", "train.py"], cwd: "/work" };
+    for (const index of range(50)) perform(JobRecord.submit(machine, newClaimId(), run, env), index);
   }
 }
 
@@ -79,7 +95,7 @@ function measureReading(): void {
   process.env.CHIPMUX_HISTORY_DIR = "/tmp/long-history";
   const commands = {
     jobs: chipmux("jobs"),
-    "jobs --state failed --json": chipmux("jobs", "--state", "failed", "--json"),
+    "jobs --json, failed": chipmux("jobs", "--state", "failed", "--json"),
     usage: chipmux("usage"),
   };
   const timeAfterAdding = (thousands: number, total: number) => {
@@ -103,6 +119,6 @@ function measureReading(): void {
   }
 }
 
-measureRecording();
+await measureRecording();
 measureSweep();
 measureReading();

@@ -4,13 +4,11 @@ import { sleep } from "../src/common/async.js";
 import { range, sum } from "../src/common/collections.js";
 import { liveProcesses } from "../src/host/processes.js";
 import { buildTpuJob } from "../test/support/tpu-job.js";
-import { type Command, nextOutput, race, report, start } from "./measure.js";
+import { BARE_NODE, chipmux, nextOutput, race, report, start } from "./measure.js";
 
 // Runs on a simulated v6e-8, whose PID namespace ends everything that is started here.
 
 const SCRAPE_INTERVAL_MS = 5000;
-const BARE_NODE: Command = [process.execPath, "-e", "0"];
-const chipmux = (...args: string[]): Command => [process.execPath, "dist/chipmux.cjs", ...args];
 const tpuJob = buildTpuJob("/tmp/train.cjs");
 
 /** The busiest case: a job with a server on every chip, somebody waiting, and 500 processes. */

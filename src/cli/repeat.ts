@@ -1,5 +1,6 @@
 import { withoutUndefined } from "../common/collections.js";
 import type { Submission } from "../history/details.js";
+import type { StoredJob } from "../history/stored-job.js";
 import type { Environment } from "../host/host.js";
 
 // How a recorded job is started again: as the words that a user would type.
@@ -39,9 +40,10 @@ function flagsFor(type: Submission["type"], option: string, value: unknown): str
   return [`--${flag}=${value}${typeof value === "number" && DURATIONS.includes(option) ? "ms" : ""}`];
 }
 
-export function environmentToRepeat({ env = {}, line }: Submission, present: Environment): Environment {
+export function environmentToRepeat(job: StoredJob, present: Environment): Environment {
+  const { line } = job.info;
   const entries = (from: Environment, isPresent: boolean) =>
     Object.entries(from).filter(([name, value]) => value !== undefined && OF_THE_PRESENT.test(name) === isPresent);
   const own = line === undefined ? [] : [["CHIPMUX_BATCH_LINE", String(line)]];
-  return Object.fromEntries([...entries(env, false), ...entries(present, true), ...own]);
+  return Object.fromEntries([...entries(job.environment() ?? present, false), ...entries(present, true), ...own]);
 }

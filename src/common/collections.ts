@@ -28,5 +28,7 @@ export function product(values: readonly number[]): number {
 
 /** Drops the keys whose value is unknown, so that a result equals its own JSON. */
 export function withoutUndefined<T extends object>(object: T): T {
-  return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T;
+  const known = {} as T;
+  for (const key in object) if (object[key] !== undefined) known[key] = object[key];
+  return known;
 }

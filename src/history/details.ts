@@ -13,7 +13,8 @@ export const submissionSchema = v.object({
   cwd: v.optional(v.string()),
   /** As the library names them. */
   options: v.optional(v.record(v.string(), v.unknown())),
-  env: v.optional(v.record(v.string(), v.optional(v.string()))),
+  /** Where its environment is, which is larger than all the rest and is seldom read. */
+  envAt: v.optional(v.number()),
   after: v.optional(v.array(v.string())),
   log: v.optional(v.string()),
   /** For a sweep: the folder of its lines' logs. */
@@ -24,6 +25,8 @@ export const submissionSchema = v.object({
   /** For a line: where its sweep's submission is, which has its folder, options and environment. */
   sweepAt: v.optional(v.number()),
 });
+
+export const environmentSchema = v.object({ env: v.record(v.string(), v.string()) });
 
 export const endingSchema = v.object({
   exitCode: v.optional(v.number()),

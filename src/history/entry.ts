@@ -1,3 +1,4 @@
+import { readSync, writeSync } from "node:fs";
 import { hashOf } from "../common/hash.js";
 import type { JobState } from "./types.js";
 
@@ -76,12 +77,16 @@ export function idNumber(id: string): number {
 }
 
 export function hashOfName(name: string): number {
-  return Number(BigInt.asUintN(32, hashOf(name.toLowerCase())));
+  return Number(BigInt.asIntN(32, hashOf(name.toLowerCase())));
 }
 
 /** The byte of the index that is locked for as long as an entry's keeper lives. A job and its lease can share an id. */
 export function keeperFlag(type: EntryType, id: number): number {
-  return 2 * id + (type === "lease" || type === "hold" ? 1 : 0);
+  return 2 * id + (isLease(type) ? 1 : 0);
+}
+
+function isLease(type: EntryType | undefined): boolean {
+  return type === "lease" || type === "hold";
 }
 
 export function encodeEntry(fields: EntryFields): Uint8Array {
@@ -93,7 +98,7 @@ export function encodeEntry(fields: EntryFields): Uint8Array {
     view.setFloat64(AT[time], fields[time] ?? 0, true);
   view.setUint32(AT.submissionAt, fields.submissionAt ?? 0, true);
   view.setUint32(AT.progressAt, fields.progressAt ?? 0, true);
-  view.setUint32(AT.nameHash, fields.name === undefined ? 0 : hashOfName(fields.name), true);
+  view.setInt32(AT.nameHash, fields.name === undefined ? 0 : hashOfName(fields.name), true);
   view.setUint8(AT.type, TYPES.indexOf(fields.type));
   view.setUint8(AT.state, STATES.indexOf(fields.state));
   view.setUint16(AT.attempts, fields.attempts, true);
@@ -106,17 +111,27 @@ export function encodeEntry(fields: EntryFields): Uint8Array {
     const byte = AT.deviceMask + (index >> 3);
     if (index < NAMED_DEVICES) view.setUint8(byte, view.getUint8(byte) | (1 << (index & 7)));
   }
-  view.setInt32(AT.checksum, checksumOf(view, 0), true);
+  view.setInt32(AT.checksum, checksumOf(new Int32Array(bytes.buffer), 0), true);
   return bytes;
 }
 
-export function encodeCancellation(uid: number): Uint8Array {
-  return new Uint8Array(Uint32Array.of(uid + 1).buffer);
+/** @param fd An index. */
+export function writeCancellation(fd: number, offset: number, uid: number): void {
+  writeSync(fd, Uint32Array.of(uid + 1), 0, 4, offset + AT.cancelledBy);
 }
 
-function checksumOf(view: DataView, start: number): number {
+/** The uid of whoever has asked for the end of the job at that offset. */
+export function readCancellation(fd: number, offset: number): number | undefined {
+  const mark = new Uint32Array(1);
+  readSync(fd, mark, 0, 4, offset + AT.cancelledBy);
+  return mark[0] ? mark[0] - 1 : undefined;
+}
+
+/** Each word has a weight of its own, so that no step waits for the last. An entry of zeros does not pass. */
+function checksumOf(words: Int32Array, first: number): number {
   let sum = 1;
-  for (let at = start; at < start + AT.checksum; at += 4) sum = Math.imul(sum ^ view.getInt32(at, true), 0x01000193);
+  for (let at = first, end = first + (AT.checksum >> 2), weight = 0x01000193; at < end; at++, weight += 2)
+    sum = (sum + Math.imul(words[at] as number, weight)) | 0;
   return sum;
 }
 
@@ -124,59 +139,59 @@ const kindsByDigest = new Map<number, string>();
 
 /** A cursor over some bytes of an index. A scan moves one along, so take from it what you need before the next. */
 export class Entry {
-  /** Its position in the bytes. */
-  start = 0;
   /** Its position in the index. */
   offset = 0;
   /** It was left unfinished by a process that has gone. */
   isAbandoned = false;
+  // Decoded as it moves, since a scan asks for these a million times.
+  idNumber = Number.NaN;
+  /** 0 unless it is a sweep's line. */
+  sweepNumber = Number.NaN;
+  submittedMs = Number.NaN;
+  /** 0 if it has not started. */
+  startedMs = Number.NaN;
+  endedMs = Number.NaN;
+  type: EntryType = "job";
+  isUnfinished = false;
+  #stored: EntryFields["state"] = "pending";
+  #start = 0;
   readonly #view: DataView;
+  readonly #words: Int32Array;
 
-  constructor(bytes: Uint8Array) {
-    this.#view = new DataView(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+  constructor(bytes: ArrayBufferLike) {
+    this.#view = new DataView(bytes);
+    this.#words = new Int32Array(bytes);
   }
 
-  /** Another user may have written anything here, with a correct checksum too. */
-  get isSound(): boolean {
-    return (
-      checksumOf(this.#view, this.start) === this.#view.getInt32(this.start + AT.checksum, true) &&
-      this.#byte(AT.type) < TYPES.length &&
-      this.#byte(AT.state) < STATES.length &&
-      isWhole(this.idNumber) &&
-      isWhole(this.sweepNumber) &&
-      isWhole(this.submittedMs) &&
-      isWhole(this.startedMs) &&
-      isWhole(this.endedMs)
-    );
+  /** Far quicker than moving there. */
+  isLeaseAt(start: number): boolean {
+    return isLease(TYPES[this.#view.getUint8(start + AT.type)]);
   }
 
-  get idNumber(): number {
-    return this.#float(AT.id);
+  /** @returns Whether a sound entry starts there. Another user may have written anything, with a correct checksum too. */
+  moveTo(start: number): boolean {
+    const view = this.#view;
+    const [type, stored] = [TYPES[view.getUint8(start + AT.type)], STATES[view.getUint8(start + AT.state)]];
+    if (!type || !stored || checksumOf(this.#words, start >> 2) !== view.getInt32(start + AT.checksum, true))
+      return false;
+    this.#start = start;
+    this.#stored = stored;
+    this.type = type;
+    this.isUnfinished = stored === "pending" || stored === "waiting" || stored === "running";
+    this.idNumber = view.getFloat64(start + AT.id, true);
+    this.sweepNumber = view.getFloat64(start + AT.sweep, true);
+    this.submittedMs = view.getFloat64(start + AT.submittedMs, true);
+    this.startedMs = view.getFloat64(start + AT.startedMs, true);
+    this.endedMs = view.getFloat64(start + AT.endedMs, true);
+    const [least, total] = [
+      Math.min(this.idNumber, this.sweepNumber, this.submittedMs, this.startedMs, this.endedMs),
+      this.idNumber + this.sweepNumber + this.submittedMs + this.startedMs + this.endedMs,
+    ];
+    return least >= 0 && total <= LATEST_DATE_MS && (!this.isUnfinished || Number.isInteger(this.keeperFlag));
   }
 
   get id(): string {
     return this.idNumber.toString(36);
-  }
-
-  /** 0 unless it is a sweep's line. */
-  get sweepNumber(): number {
-    return this.#float(AT.sweep);
-  }
-
-  get type(): EntryType {
-    return TYPES[this.#byte(AT.type)] as EntryType;
-  }
-
-  get isJobOrSweep(): boolean {
-    return this.#byte(AT.type) <= TYPES.indexOf("sweep");
-  }
-
-  get isUnfinished(): boolean {
-    return this.#byte(AT.state) <= STATES.indexOf("running");
-  }
-
-  get isPending(): boolean {
-    return this.#byte(AT.state) === STATES.indexOf("pending");
   }
 
   /** A sweep keeps the entries of its lines. */
@@ -185,38 +200,27 @@ export class Entry {
   }
 
   get state(): JobState {
-    const stored = STATES[this.#byte(AT.state)] as EntryFields["state"];
+    const stored = this.#stored;
     // Its sweep looks at the mark before it starts the line.
-    if (stored === "pending" && this.cancelledBy !== undefined) return "cancelled";
+    if (stored === "pending" && this.#word(AT.cancelledBy) !== 0) return "cancelled";
     if (this.isAbandoned) return "lost";
     return stored === "pending" ? "waiting" : stored;
   }
 
-  get submittedMs(): number {
-    return this.#float(AT.submittedMs);
-  }
-
-  /** 0 if it has not started. */
-  get startedMs(): number {
-    return this.#float(AT.startedMs);
-  }
-
-  get endedMs(): number {
-    return this.#float(AT.endedMs);
-  }
-
-  /** The end of the time that it is known to have lasted. */
-  lastedUntil(nowMs: number): number {
-    return this.isUnfinished && !this.isAbandoned ? nowMs : Math.max(this.endedMs, this.startedMs, this.submittedMs);
+  /** Whether it is known to have lasted until then. */
+  lastedUntil(ms: number): boolean {
+    return (
+      (this.isUnfinished && !this.isAbandoned) || this.endedMs >= ms || this.startedMs >= ms || this.submittedMs >= ms
+    );
   }
 
   get exitCode(): number | undefined {
-    const code = this.#view.getInt16(this.start + AT.exitCode, true);
+    const code = this.#view.getInt16(this.#start + AT.exitCode, true);
     return code < 0 ? undefined : code;
   }
 
   get attempts(): number {
-    return this.#view.getUint16(this.start + AT.attempts, true);
+    return this.#view.getUint16(this.#start + AT.attempts, true);
   }
 
   get nameHash(): number {
@@ -224,16 +228,11 @@ export class Entry {
   }
 
   get submissionAt(): number {
-    return this.#word(AT.submissionAt);
+    return this.#word(AT.submissionAt) >>> 0;
   }
 
   get progressAt(): number {
-    return this.#word(AT.progressAt);
-  }
-
-  /** The uid of whoever has asked for its end. */
-  get cancelledBy(): number | undefined {
-    return this.#word(AT.cancelledBy) === 0 ? undefined : this.#word(AT.cancelledBy) - 1;
+    return this.#word(AT.progressAt) >>> 0;
   }
 
   /** Empty if it has had no device. */
@@ -242,40 +241,34 @@ export class Entry {
     for (let at = AT.kind; at < AT.kind + KIND_BYTES; at += 4) digest = Math.imul(digest, 0x01000193) ^ this.#word(at);
     let kind = kindsByDigest.get(digest);
     if (kind === undefined) {
-      const { buffer, byteOffset } = this.#view;
-      kind = Buffer.from(buffer, byteOffset + this.start + AT.kind, KIND_BYTES).toString("latin1");
-      kind = kind.replace(/[^a-z0-9]/g, "");
+      const bytes = Buffer.from(this.#view.buffer, this.#start + AT.kind, KIND_BYTES);
+      kind = bytes.toString("latin1").replace(/[^a-z0-9]/g, "");
       kindsByDigest.set(digest, kind);
     }
     return kind;
   }
 
   get deviceCount(): number {
-    return this.#view.getUint16(this.start + AT.deviceCount, true);
+    return this.#view.getUint16(this.#start + AT.deviceCount, true);
   }
 
-  get deviceIndices(): number[] {
-    const indices: number[] = [];
-    for (let first = 0; first < NAMED_DEVICES && indices.length < this.deviceCount; first += 32) {
-      for (let bits = this.#word(AT.deviceMask + first / 8) | 0; bits !== 0; bits &= bits - 1)
-        indices.push(first + 31 - Math.clz32(bits & -bits));
+  /** The lowest index among its devices that is at least `from`, or -1. */
+  nextDevice(from: number): number {
+    for (let index = from; index < NAMED_DEVICES; index = (index | 31) + 1) {
+      const bits = this.#word(AT.deviceMask + 4 * (index >> 5)) >> (index & 31);
+      if (bits !== 0) return index + 31 - Math.clz32(bits & -bits);
     }
-    return indices;
+    return -1;
   }
 
-  #float(field: number): number {
-    return this.#view.getFloat64(this.start + field, true);
+  get devices(): string[] {
+    const ids: string[] = [];
+    for (let index = this.nextDevice(0); index >= 0; index = this.nextDevice(index + 1))
+      ids.push(`${this.kind}:${index}`);
+    return ids;
   }
 
   #word(field: number): number {
-    return this.#view.getUint32(this.start + field, true);
+    return this.#words[(this.#start + field) >> 2] as number;
   }
-
-  #byte(field: number): number {
-    return this.#view.getUint8(this.start + field);
-  }
-}
-
-function isWhole(value: number): boolean {
-  return value >= 0 && value <= LATEST_DATE_MS && Number.isInteger(value);
 }

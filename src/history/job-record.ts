@@ -1,8 +1,9 @@
 import { orUndefined } from "../common/errors.js";
+import type { Environment } from "../host/host.js";
 import type { Machine } from "../host/machine.js";
 import { userName } from "../host/users.js";
 import type { JobEnding, Progress, Submission } from "./details.js";
-import { ENTRY_BYTES, type EntryFields } from "./entry.js";
+import { ENTRY_BYTES, type EntryFields, readCancellation } from "./entry.js";
 import type { Segment } from "./segments.js";
 import type { JobState } from "./types.js";
 import { orHistoryWarning, SegmentWriter } from "./writer.js";
@@ -39,11 +40,12 @@ export class JobRecord {
     this.#place = place;
   }
 
-  static submit(machine: Machine, id: string, submission: Submission): JobRecord {
+  static submit(machine: Machine, id: string, submission: Submission, env?: Environment): JobRecord {
     const type = submission.type === "sweep" ? "sweep" : "job";
     const fields = newFields({ id, type, state: "waiting", name: submission.name });
     const writer = orHistoryWarning(machine, () => SegmentWriter.open(machine, fields));
-    const offset = writer && add(machine, writer, [{ fields, submission }]);
+    const envAt = writer && env && orHistoryWarning(machine, () => writer.addDetails([{ id, env }])[0]);
+    const offset = writer && add(machine, writer, [{ fields, submission: { ...submission, envAt } }]);
     if (offset === undefined) writer?.close();
     return new JobRecord(machine, fields, writer && offset !== undefined ? { writer, offset } : undefined);
   }
@@ -111,7 +113,7 @@ export class JobRecord {
   /** The user who has asked for its end with `cancel`. */
   cancelledBy(): string | undefined {
     const place = this.#place;
-    const uid = place && orUndefined(() => place.writer.cancelledBy(place.offset));
+    const uid = place && orUndefined(() => readCancellation(place.writer.fd, place.offset));
     return uid === undefined ? undefined : userName(uid);
   }
 

@@ -1,4 +1,4 @@
-import { withoutUndefined } from "../common/collections.js";
+import { groupBy, withoutUndefined } from "../common/collections.js";
 import { usageError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import { listChoices } from "../common/text.js";
@@ -11,7 +11,7 @@ import { readStatusFiles } from "./status-files.js";
 import { type Location, readJobs, type StoredJob } from "./stored-job.js";
 import { isActive, JOB_STATES, type JobList, type JobQuery, type JobState, type SweepInfo } from "./types.js";
 
-const DEFAULT_LIMIT = 1000;
+export const DEFAULT_LIMIT = 500;
 
 /** Past and present jobs: the object that `chipmux jobs --json` prints. */
 export async function listJobs(query: JobQuery = {}): Promise<JobList> {
@@ -26,13 +26,15 @@ export function queryJobs(machine: Machine, query: JobQuery, foldsSweeps = false
   const isWantedUser = usersNamed(user);
   const matches = filterOf(query);
   const readers = readHistory(machine, isWantedUser);
-  const { locations, total } = findLatest(readers, limit, (entry) => {
-    if (!entry.isJobOrSweep || (foldsSweeps && entry.sweepNumber !== 0 && entry.attempts === 0)) return false;
-    return matches(entry.state, entry.submittedMs, entry.lastedUntil(Number.POSITIVE_INFINITY));
-  });
+  const isFolded = (entry: Entry) => foldsSweeps && entry.sweepNumber !== 0 && entry.attempts === 0;
+  const { locations, total } = findLatest(readers, limit, (entry) => !isFolded(entry) && matches(entry));
   const older = readStatusFiles(machine, (_, hasStatus) => hasStatus && isWantedUser(ownUid())).filter(
     ({ info: { state, submittedAt, endedAt = submittedAt } }) =>
-      matches(state, Date.parse(submittedAt), isActive(state) ? Date.now() : Date.parse(endedAt)),
+      matches({
+        state,
+        submittedMs: Date.parse(submittedAt),
+        lastedUntil: (ms) => isActive(state) || Date.parse(endedAt) >= ms,
+      }),
   );
   const jobs = inOrder([...older, ...readJobs(locations)]);
   const shown = jobs.filter(({ info }, index) => index >= jobs.length - limit || isAtWork(info.state, info.sweep));
@@ -44,11 +46,12 @@ function isAtWork(state: JobState, sweep: unknown): boolean {
   return state === "running" || (state === "waiting" && !sweep);
 }
 
-function filterOf(query: JobQuery): (state: JobState, fromMs: number, toMs: number) => boolean {
-  const states = query.states && new Set(query.states.map(parseState));
+function filterOf(query: JobQuery): (job: Pick<Entry, "state" | "submittedMs" | "lastedUntil">) => boolean {
+  const states = query.states?.map(parseState);
   const { sinceMs, untilMs } = spanOf(query, Date.now());
   const hasEnd = query.until !== undefined;
-  return (state, fromMs, toMs) => (!states || states.has(state)) && toMs >= sinceMs && !(hasEnd && fromMs > untilMs);
+  return (job) =>
+    (!states || states.includes(job.state)) && job.lastedUntil(sinceMs) && !(hasEnd && job.submittedMs > untilMs);
 }
 
 function parseState(typed: string): JobState {
@@ -95,21 +98,21 @@ function inOrder(jobs: StoredJob[]): StoredJob[] {
 export function listWhole(machine: Machine, jobs: readonly StoredJob[], states?: readonly string[]): JobList {
   const matches = filterOf({ states });
   const lines: Location[] = [];
-  scanLines(jobs, (reader, { state, offset }) => {
-    if (matches(state, 0, 0)) lines.push({ reader, offset });
+  scanLines(jobs, (reader, line) => {
+    if (matches(line)) lines.push({ reader, offset: line.offset });
   });
   const byId = new Map([...jobs, ...readJobs(lines)].map((job) => [job.info.id, job]));
   return toList(machine, [...byId.values()]);
 }
 
-/** A sweep's lines are in its own segment. */
+/** A sweep's lines come after it, in its own segment. */
 function scanLines(jobs: readonly StoredJob[], visit: (reader: SegmentReader, line: Entry) => void): void {
   const sweeps = jobs.filter(({ isSweep }) => isSweep);
   const numbers = new Set(sweeps.map(({ info }) => idNumber(info.id)));
-  for (const reader of new Set(sweeps.flatMap(({ reader }) => reader ?? []))) {
-    reader.scan((entry) => {
-      if (numbers.has(entry.sweepNumber)) visit(reader, entry);
-    });
+  const locations = sweeps.flatMap(({ location }) => location ?? []);
+  for (const [reader, within] of groupBy(locations, ({ reader }) => reader)) {
+    const first = within.reduce((least, { offset }) => Math.min(least, offset), Number.POSITIVE_INFINITY);
+    reader.scan((entry) => numbers.has(entry.sweepNumber) && visit(reader, entry), first);
   }
 }
 

@@ -1,16 +1,16 @@
-import { closeSync, constants, fstatSync, readSync, writeSync } from "node:fs";
+import { closeSync, constants, fstatSync, readSync } from "node:fs";
 import * as v from "valibot";
 import { errnoOf, messageOf, orAbsent, orUndefined, rethrowShortage } from "../common/errors.js";
 import { openRegularFile } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
 import { queryRangeLock } from "../host/record-lock.js";
 import { ownUid } from "../host/users.js";
-import { CANCELLATION_AT, ENTRY_BYTES, Entry, encodeCancellation } from "./entry.js";
+import { ENTRY_BYTES, Entry, writeCancellation } from "./entry.js";
 import { listFolders } from "./folders.js";
 import { HISTORY_FORMAT, listSegments, oldestFirst, type Segment } from "./segments.js";
 
 const CHUNK_BYTES = 64 * 1024;
-const FIRST_READ_BYTES = 8192;
+const FIRST_READ_BYTES = 1024;
 const LONGEST_DETAILS_BYTES = 16 * 2 ** 20;
 
 /** The segments of the users that are wanted, the oldest first. */
@@ -50,22 +50,22 @@ export class SegmentReader {
     this.uid = uid;
   }
 
-  /** Visits every entry, in the order in which they were added. */
-  scan(visit: (entry: Entry) => void): void {
-    this.#withIndex((index) => {
-      const chunk = new Uint8Array(CHUNK_BYTES);
-      for (let offset = 0; index.visit(chunk, offset, visit) === CHUNK_BYTES; ) offset += CHUNK_BYTES;
-    });
+  /** Visits every job and sweep, in the order in which they were added. */
+  scan(visit: (entry: Entry) => void, fromOffset = 0): void {
+    this.#withIndex(CHUNK_BYTES, (index) => index.visitFrom(fromOffset, visit, false));
   }
 
-  /** The entries at these offsets as they are now, each with bytes of its own. */
-  entriesAt(offsets: readonly number[]): Entry[] {
-    const entries: Entry[] = [];
-    if (offsets.length === 0) return entries;
-    this.#withIndex((index) => {
-      for (const offset of offsets) index.visit(new Uint8Array(ENTRY_BYTES), offset, (entry) => entries.push(entry));
+  scanWithLeases(visit: (entry: Entry) => void): void {
+    this.#withIndex(CHUNK_BYTES, (index) => index.visitFrom(0, visit, true));
+  }
+
+  /** Reads the entries at these offsets as they are now. One that is damaged is left out. */
+  mapEntries<T>(offsets: readonly number[], read: (entry: Entry) => T): T[] {
+    const results: T[] = [];
+    this.#withIndex(ENTRY_BYTES, (index) => {
+      for (const offset of offsets) index.visit(offset, (entry) => results.push(read(entry)));
     });
-    return entries;
+    return results;
   }
 
   /** Lets `use` read the details, which are all absent if they are another user's. */
@@ -85,8 +85,7 @@ export class SegmentReader {
   markCancelled(offset: number): void {
     const fd = this.#open(this.segment.index, constants.O_RDWR);
     try {
-      const mark = encodeCancellation(ownUid());
-      writeSync(fd, mark, 0, mark.length, offset + CANCELLATION_AT);
+      writeCancellation(fd, offset, ownUid());
     } finally {
       closeSync(fd);
     }
@@ -99,12 +98,12 @@ export class SegmentReader {
     throw new Error("it belongs to another user than its folder");
   }
 
-  #withIndex(use: (index: OpenIndex) => void): void {
+  #withIndex(chunkBytes: number, use: (index: OpenIndex) => void): void {
     const path = this.segment.index;
     const fd = orReadWarning(this.#machine, path, () => this.#open(path));
     if (fd === undefined) return;
     try {
-      use(new OpenIndex(fd, () => this.#machine.warn(`ignoring damaged records in ${path}`)));
+      use(new OpenIndex(fd, chunkBytes, () => this.#machine.warn(`ignoring damaged records in ${path}`)));
     } finally {
       closeSync(fd);
     }
@@ -120,27 +119,36 @@ export type ReadDetails = <S extends v.GenericSchema>(
 
 class OpenIndex {
   readonly #fd: number;
+  readonly #chunk: Uint8Array;
+  readonly #entry: Entry;
   readonly #onDamage: () => void;
   /** By flag, whether its keeper was alive when first asked about. */
   readonly #keepers = new Map<number, boolean>();
 
-  constructor(fd: number, onDamage: () => void) {
+  constructor(fd: number, chunkBytes: number, onDamage: () => void) {
     this.#fd = fd;
+    this.#chunk = new Uint8Array(chunkBytes);
+    this.#entry = new Entry(this.#chunk.buffer);
     this.#onDamage = onDamage;
   }
 
-  /** Fills `chunk` from `offset`, and visits the entries in it. @returns How many bytes there were. */
-  visit(chunk: Uint8Array, offset: number, visit: (entry: Entry) => void): number {
-    const load = () => readSync(this.#fd, chunk, 0, chunk.length, offset);
+  visitFrom(first: number, visit: (entry: Entry) => void, withLeases: boolean): void {
+    const { length } = this.#chunk;
+    for (let offset = first; this.visit(offset, visit, withLeases) === length; ) offset += length;
+  }
+
+  /** Visits the entries of the chunk that begins at `offset`. @returns How many bytes there were. */
+  visit(offset: number, visit: (entry: Entry) => void, withLeases = false): number {
+    const load = () => readSync(this.#fd, this.#chunk, 0, this.#chunk.length, offset);
     const length = load();
-    const entry = new Entry(chunk);
+    const entry = this.#entry;
     for (let start = 0; start + ENTRY_BYTES <= length; start += ENTRY_BYTES) {
-      entry.start = start;
+      if (!withLeases && entry.isLeaseAt(start)) continue;
       entry.offset = offset + start;
       // A read can overlap a rewrite, and a job can end between the read and the look at its keeper.
-      if (!entry.isSound || (entry.isUnfinished && this.#hasJustLostKeeper(entry.keeperFlag))) {
+      if (!entry.moveTo(start) || (entry.isUnfinished && this.#hasJustLostKeeper(entry.keeperFlag))) {
         load();
-        if (!entry.isSound) {
+        if (!entry.moveTo(start)) {
           this.#onDamage();
           continue;
         }
@@ -166,7 +174,7 @@ class OpenIndex {
 }
 
 function readLine(fd: number, offset: number): { id?: unknown } | undefined {
-  for (let size = FIRST_READ_BYTES; size <= LONGEST_DETAILS_BYTES; size *= 2) {
+  for (let size = FIRST_READ_BYTES; size <= LONGEST_DETAILS_BYTES; size *= 4) {
     const bytes = Buffer.allocUnsafe(size);
     const length = readSync(fd, bytes, 0, size, offset);
     const end = bytes.subarray(0, length).indexOf("\n");

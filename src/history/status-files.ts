@@ -48,6 +48,7 @@ function readJob(id: string, stem: string): StoredJob {
       ...{ log, signal, unused, cancelledBy, reason: error },
     }),
     refresh: () => orUndefined(() => readJob(id, stem)) ?? { ...job, info: { ...job.info, state: "lost" } },
+    environment: () => undefined,
     markCancelled() {},
   };
   return job;

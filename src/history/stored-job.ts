@@ -1,8 +1,16 @@
 import { groupBy, withoutUndefined } from "../common/collections.js";
 import { isoTime } from "../common/moment.js";
 import { shellJoin } from "../common/text.js";
+import type { Environment } from "../host/host.js";
 import { userName } from "../host/users.js";
-import { type JobEnding, type Progress, progressSchema, type Submission, submissionSchema } from "./details.js";
+import {
+  environmentSchema,
+  type JobEnding,
+  type Progress,
+  progressSchema,
+  type Submission,
+  submissionSchema,
+} from "./details.js";
 import type { Entry } from "./entry.js";
 import type { ReadDetails, SegmentReader } from "./reader.js";
 import type { JobInfo } from "./types.js";
@@ -11,12 +19,13 @@ import type { JobInfo } from "./types.js";
 export interface StoredJob {
   uid: number;
   isSweep: boolean;
-  /** Its segment, unless it is known from a status file. */
-  reader?: SegmentReader;
+  /** Absent if it is known from a status file. */
+  location?: Location;
   info: JobInfo;
   /** These two are absent for another user's job. */
   submission?: Submission;
   ending?: JobEnding;
+  environment(): Environment | undefined;
   /** Reads it again. One that has been removed since is lost. */
   refresh(): StoredJob;
   /** Tells its keeper, who looks before each attempt, that this user wants it ended. */
@@ -33,9 +42,10 @@ export function readJobs(locations: readonly Location[]): StoredJob[] {
   return [...groupBy(locations, ({ reader }) => reader)].flatMap(([reader, within]) =>
     reader.withDetails((read) => {
       const submissionOf = submissionsThrough(read);
-      return reader
-        .entriesAt(within.map(({ offset }) => offset))
-        .map((entry) => toJob(reader, entry, submissionOf(entry), read(progressSchema, entry.progressAt, entry.id)));
+      const offsets = within.map(({ offset }) => offset);
+      return reader.mapEntries(offsets, (entry) =>
+        toJob(reader, entry, submissionOf(entry), read(progressSchema, entry.progressAt, entry.id)),
+      );
     }),
   );
 }
@@ -48,8 +58,8 @@ function submissionsThrough(read: ReadDetails): (entry: Entry) => Submission | u
     if (own?.sweepAt === undefined) return own;
     if (!sweeps.has(own.sweepAt))
       sweeps.set(own.sweepAt, read(submissionSchema, own.sweepAt, sweepNumber.toString(36)));
-    const { cwd, options, env } = sweeps.get(own.sweepAt) ?? {};
-    return { ...own, cwd, options, env };
+    const { cwd, options, envAt } = sweeps.get(own.sweepAt) ?? {};
+    return { ...own, cwd, options, envAt };
   };
 }
 
@@ -62,7 +72,7 @@ function toJob(reader: SegmentReader, entry: Entry, submission?: Submission, pro
     user: userName(reader.uid),
     command: Array.isArray(command) ? shellJoin(command) : command,
     cwd,
-    devices: progress?.attempts.at(-1)?.devices ?? entry.deviceIndices.map((index) => `${entry.kind}:${index}`),
+    devices: progress?.attempts.at(-1)?.devices ?? entry.devices,
     state: entry.state,
     exitCode: entry.exitCode,
     attempts: entry.attempts,
@@ -75,18 +85,21 @@ function toJob(reader: SegmentReader, entry: Entry, submission?: Submission, pro
       withoutUndefined({ devices, startedAt: isoTime(startedMs) ?? "", endedAt: isoTime(endedMs), exitCode, signal }),
     ),
   });
-  const { offset } = entry;
+  const { offset, progressAt } = entry;
   const job: StoredJob = {
     uid: reader.uid,
     isSweep: entry.type === "sweep",
-    reader,
+    location: { reader, offset },
     info,
     submission,
     ending: progress?.ending,
+    environment: () =>
+      reader.withDetails((read) => read(environmentSchema, submission?.envAt ?? 0, info.sweep ?? info.id))?.env,
     refresh() {
-      const [now] = reader.entriesAt([offset]);
       // Those who wait for a job ask often.
-      if (now?.id === info.id && now.state === info.state && now.progressAt === entry.progressAt) return job;
+      const isAsBefore = (now: Entry) =>
+        now.id === info.id && now.state === info.state && now.progressAt === progressAt;
+      if (reader.mapEntries([offset], isAsBefore)[0]) return job;
       const [fresh] = readJobs([{ reader, offset }]);
       return fresh?.info.id === info.id ? fresh : { ...job, info: { ...info, state: "lost" } };
     },

@@ -20,12 +20,11 @@ export async function readUsage(query: UsageQuery = {}): Promise<Usage> {
   for (const reader of readHistory(machine, usersNamed(query.user ?? "all"))) {
     const byKind = accounts.get(reader.uid) ?? new Map<string, Account>();
     accounts.set(reader.uid, byKind);
-    reader.scan((entry) => {
-      const endedMs = entry.lastedUntil(nowMs);
-      if (entry.deviceCount === 0 || endedMs < span.sinceMs || entry.startedMs > span.untilMs) return;
+    reader.scanWithLeases((entry) => {
+      if (entry.deviceCount === 0 || !entry.lastedUntil(span.sinceMs) || entry.startedMs > span.untilMs) return;
       const { kind } = entry;
-      if (!byKind.has(kind)) byKind.set(kind, new Account(span));
-      byKind.get(kind)?.add(entry, endedMs);
+      const account = byKind.get(kind) ?? (byKind.set(kind, new Account(span, nowMs)).get(kind) as Account);
+      account.add(entry);
     });
   }
   const wantedKind = query.kind?.trim().toLowerCase();
@@ -52,30 +51,33 @@ class Account {
   #jobs = 0;
   #holds = 0;
 
-  constructor(span: Span) {
-    this.#span = span;
+  constructor(span: Span, nowMs: number) {
+    this.#span = { ...span, untilMs: Math.min(span.untilMs, nowMs) };
     this.#countedUntil = new Float64Array(NAMED_DEVICES).fill(span.sinceMs);
   }
 
-  add(entry: Entry, endedMs: number): void {
+  add(entry: Entry): void {
     if (entry.type === "job") this.#jobs++;
-    else this.#addLease(entry, Math.min(endedMs, this.#span.untilMs));
+    else this.#addLease(entry);
   }
 
   toRow(user: string, kind: string): UsageRow {
     return { user, kind, deviceSeconds: this.#deviceMs / 1000, jobs: this.#jobs, holds: this.#holds };
   }
 
-  #addLease(lease: Entry, toMs: number): void {
-    const { startedMs, deviceIndices, deviceCount } = lease;
-    for (const index of deviceIndices) {
-      const fromMs = Math.max(startedMs, this.#countedUntil[index] as number);
+  #addLease(lease: Entry): void {
+    const { sinceMs, untilMs } = this.#span;
+    const toMs = lease.lastedUntil(untilMs) ? untilMs : lease.endedMs;
+    let unnamed = lease.deviceCount;
+    for (let index = -1; unnamed > 0; unnamed--) {
+      index = lease.nextDevice(index + 1);
+      if (index < 0) break;
+      const fromMs = Math.max(lease.startedMs, this.#countedUntil[index] as number);
       if (toMs <= fromMs) continue;
       this.#deviceMs += toMs - fromMs;
       this.#countedUntil[index] = toMs;
     }
-    const unnamed = Math.max(0, deviceCount - deviceIndices.length);
-    this.#deviceMs += unnamed * Math.max(0, toMs - Math.max(startedMs, this.#span.sinceMs));
+    this.#deviceMs += unnamed * Math.max(0, toMs - Math.max(lease.startedMs, sinceMs));
     if (lease.type === "hold") this.#holds++;
   }
 }

@@ -1,10 +1,10 @@
-import { closeSync, constants, fchmodSync, fstatSync, openSync, readSync, statSync, writeSync } from "node:fs";
+import { closeSync, constants, fchmodSync, fstatSync, openSync, statSync, writeSync } from "node:fs";
 import { DAY_MS } from "../common/duration.js";
 import { errnoOf, messageOf } from "../common/errors.js";
 import type { Machine } from "../host/machine.js";
 import { libc } from "../host/native.js";
 import { takeReadLock } from "../host/record-lock.js";
-import { CANCELLATION_AT, ENTRY_BYTES, Entry, type EntryFields, encodeEntry, idNumber, keeperFlag } from "./entry.js";
+import { CANCELLATION_AT, ENTRY_BYTES, type EntryFields, encodeEntry, idNumber, keeperFlag } from "./entry.js";
 import { ownFolder } from "./folders.js";
 import { pruneHistory } from "./prune.js";
 import { HISTORY_FORMAT, listSegments, type Segment, segmentIn } from "./segments.js";
@@ -66,13 +66,6 @@ export class SegmentWriter {
 
   rewriteEntry(offset: number, fields: EntryFields): void {
     writeSync(this.fd, encodeEntry(fields), 0, CANCELLATION_AT, offset);
-  }
-
-  /** The uid of whoever has marked this entry as cancelled. */
-  cancelledBy(offset: number): number | undefined {
-    const bytes = new Uint8Array(ENTRY_BYTES);
-    readSync(this.fd, bytes, 0, ENTRY_BYTES, offset);
-    return new Entry(bytes).cancelledBy;
   }
 
   /** @returns The offset of each. Line breaks on both sides keep them apart from one that has been cut short. */

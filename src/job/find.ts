@@ -54,8 +54,8 @@ export function requireOwner({ id, uid }: Pick<Target, "id" | "uid">, action: st
 export function findActive(machine: Machine, isWanted: (uid: number) => boolean): Target[] {
   const locations: Location[] = [];
   for (const reader of readHistory(machine, isWanted)) {
-    reader.scan(({ isJobOrSweep, sweepNumber, state, offset }) => {
-      if (isJobOrSweep && sweepNumber === 0 && isActive(state)) locations.push({ reader, offset });
+    reader.scan(({ sweepNumber, state, offset }) => {
+      if (sweepNumber === 0 && isActive(state)) locations.push({ reader, offset });
     });
   }
   const jobs = readJobs(locations);
@@ -71,8 +71,8 @@ export function findLatestDetached(machine: Machine): StoredJob | undefined {
   const isDetached = ({ info }: StoredJob) => info.log !== undefined;
   for (const reader of readHistory(machine, (uid) => uid === ownUid()).toReversed()) {
     const locations: Location[] = [];
-    reader.scan(({ isJobOrSweep, sweepNumber, offset }) => {
-      if (isJobOrSweep && sweepNumber === 0) locations.push({ reader, offset });
+    reader.scan(({ sweepNumber, offset }) => {
+      if (sweepNumber === 0) locations.push({ reader, offset });
     });
     while (locations.length > 0) {
       const latest = readJobs(locations.splice(-JOBS_READ_AT_ONCE)).findLast(isDetached);
@@ -153,7 +153,6 @@ function searchHistory(machine: Machine, text: string): Location[] {
   for (const reader of readHistory(machine).toReversed()) {
     const [begun, named, active] = [[], [], []] as [number[], number[], number[]];
     reader.scan((entry) => {
-      if (!entry.isJobOrSweep) return;
       if (entry.idNumber >= (lowest as number) && entry.idNumber <= (highest as number)) begun.push(entry.offset);
       else if (entry.nameHash === nameHash) (isActive(entry.state) ? active : named).push(entry.offset);
     });

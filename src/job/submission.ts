@@ -1,4 +1,3 @@
-import { withoutUndefined } from "../common/collections.js";
 import { type ChipmuxError, orUndefined, toChipmuxError } from "../common/errors.js";
 import type { Submission } from "../history/details.js";
 import { JobRecord } from "../history/job-record.js";
@@ -28,12 +27,13 @@ export async function submit(
 ): Promise<Submitted> {
   const { env = machine.env, name, after, signal: _, onWait: _wait, onWarning: _warning, ...settings } = options;
   const prerequisites: StoredJob[] = after ? (await import("./find.js")).findJobs(machine, after) : [];
-  const record = JobRecord.submit(machine, id, {
-    ...{ ...what, name, env, options: withoutUndefined(settings) },
+  const submission = {
+    ...{ ...what, name, options: settings },
     cwd: orUndefined(() => process.cwd()),
     after: after && prerequisites.map(({ info }) => info.id),
     keeper: ownProcessId(),
-  });
+  };
+  const record = JobRecord.submit(machine, id, submission, env);
   const awaited = prerequisites.flatMap(({ info }) => (isActive(info.state) ? info.id : []));
   return {
     record,

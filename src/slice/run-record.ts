@@ -1,5 +1,4 @@
 import { spawn } from "node:child_process";
-import { withoutUndefined } from "../common/collections.js";
 import { errorFrom, orUndefined } from "../common/errors.js";
 import { packagePath } from "../common/package.js";
 import { JobRecord, type RecordEstate } from "../history/job-record.js";
@@ -21,14 +20,9 @@ export interface FollowerBrief {
 
 export function recordRun({ id, task }: Plan, options: SliceRunOptions): JobRecord {
   const { settings = process.env, name, signal: _, onOutput: _output, onNote: _note, ...given } = options;
-  return JobRecord.submit(new Machine(settings, options.onNote), id, {
-    type: "slice",
-    command: task?.type === "command" ? [...task.command] : describeTask(task),
-    name,
-    cwd: orUndefined(() => process.cwd()),
-    options: withoutUndefined(given),
-    env: settings,
-  });
+  const command = task?.type === "command" ? [...task.command] : describeTask(task);
+  const submission = { type: "slice", command, name, cwd: orUndefined(() => process.cwd()), options: given } as const;
+  return JobRecord.submit(new Machine(settings, options.onNote), id, submission, settings);
 }
 
 /** @param isReservation Its only way to end well is to be stopped. */

@@ -44,13 +44,13 @@ function findNamed(machine: Machine, typed: string[]): Target[] {
   return targets.filter((target) => !ended.includes(target));
 }
 
-async function stopRemote({ info, submission }: StoredJob): Promise<void> {
+async function stopRemote({ uid, info, submission, environment }: StoredJob): Promise<void> {
   const [{ RayClient }, { stopRun }] = await Promise.all([
     import("../../slice/ray/client.js"),
     import("../../slice/runs.js"),
   ]);
   // The cluster is the one that the run was sent to, whatever this shell would choose.
-  const settings = ownUid() === 0 && info.user !== "root" ? process.env : (submission?.env ?? process.env);
+  const settings = (uid === ownUid() ? environment() : undefined) ?? process.env;
   await stopRun(
     await RayClient.connect({ address: submission?.options?.address as string | undefined, settings }),
     info.id,

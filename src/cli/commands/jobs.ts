@@ -1,6 +1,6 @@
 import { usageError } from "../../common/errors.js";
 import { plural, splitList } from "../../common/text.js";
-import { listWhole, queryJobs } from "../../history/list-jobs.js";
+import { DEFAULT_LIMIT, listWhole, queryJobs } from "../../history/list-jobs.js";
 import type { JobList } from "../../history/types.js";
 import { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
@@ -22,7 +22,11 @@ const FILTERS = {
     help: "waiting, running, succeeded, failed, timedOut, cancelled, skipped or lost",
   },
   ...PERIOD_FLAGS,
-  limit: { value: "N|all", short: "n", help: `how many of the latest (default ${USUAL_ROWS}, or 1000 with --json)` },
+  limit: {
+    value: "N|all",
+    short: "n",
+    help: `how many of the latest (default ${USUAL_ROWS}, or ${DEFAULT_LIMIT} with --json)`,
+  },
 } as const;
 
 export const command = defineCommand({
@@ -40,6 +44,7 @@ export const command = defineCommand({
       else printList(list, values);
       for (const warning of list.warnings) warn(warning);
     }
+    if (list.omitted > 0) say(`${plural(list.omitted, "older job")} left out; see --limit`, "dim");
     return 0;
   },
 });
@@ -61,12 +66,11 @@ function lookUp(machine: Machine, ids: string[], values: Values<typeof FILTERS>)
   return listWhole(machine, findJobs(machine, ids), values.state === undefined ? undefined : splitList(values.state));
 }
 
-function printList({ jobs, sweeps, omitted }: JobList, values: Values<typeof FILTERS>): void {
+function printList({ jobs, sweeps }: JobList, values: Values<typeof FILTERS>): void {
   const rows = [...sweeps, ...jobs].sort((a, b) => Date.parse(a.submittedAt) - Date.parse(b.submittedAt));
   const isFiltered = Object.keys(FILTERS).some((flag) => flag in values);
   if (rows.length === 0) print(isFiltered ? "No job matches." : "No job is recorded.");
   else printJobs(rows, { showsUser: values.user !== undefined || ownUid() === 0 });
-  if (omitted > 0) say(`${plural(omitted, "older job")} left out; see --limit`, "dim");
 }
 
 function printEachWhole({ jobs, sweeps }: JobList): void {

@@ -44,7 +44,7 @@ export const command = defineCommand({
         "Start it as you did before.",
       );
     enter(submission.cwd ?? ".");
-    const env = environmentToRepeat(submission, process.env);
+    const env = environmentToRepeat(job, process.env);
     for (const name of Object.keys(process.env)) delete process.env[name];
     Object.assign(process.env, env);
     return dispatch(args);

@@ -1,7 +1,7 @@
 import { existsSync, lstatSync, mkdirSync, openSync, readdirSync, unlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { DAY_MS } from "../common/duration.js";
-import { errnoOf, orUndefined } from "../common/errors.js";
+import { orUndefined } from "../common/errors.js";
 import { isLocked, tryLock } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
 import { privateFolder, stateHome } from "./folders.js";
@@ -25,11 +25,11 @@ export function logFolder(machine: Machine): string {
 export function createLog(machine: Machine, id: string): Log | undefined {
   try {
     return createLogIn(logFolder(machine), id);
-  } catch (error) {
+  } catch {
     const log = orUndefined(() => createLogIn(privateFolder(machine, "logs"), id));
     const instead = log ? `it goes to ${log.path}` : "the job runs, and what it prints is thrown away";
     machine.warn(
-      `cannot create the log in your home (${errnoOf(error)}), so ${instead}. Set XDG_STATE_HOME to move it.`,
+      `cannot create a log in ${orUndefined(() => logFolder(machine)) ?? "your home"}, so ${instead}. Set XDG_STATE_HOME to move it.`,
     );
     return log;
   }

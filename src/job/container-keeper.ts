@@ -55,10 +55,10 @@ export async function keepContainer(supervisor: Supervisor, command: readonly st
   grant.release();
 
   // With -d, the client's success says only that the container has started.
-  const clientCode = (await clientExit)?.exitCode;
+  const { exitCode: clientCode, interrupted } = (await clientExit) ?? {};
   const isClientsCodeFinal = clientCode !== undefined && (clientCode !== 0 || line.options.get("detach") !== "true");
   const code = waitedFor ?? (isClientsCodeFinal ? clientCode : await engine.exitCodeOf(id).catch(() => undefined));
-  record.finish(endingOf(code, timedOut, cancellation));
+  record.finish(endingOf(code, timedOut, cancellation ?? (interrupted && waitedFor === undefined ? {} : undefined)));
   await caller.report({ type: "released", timedOut, cancelled: cancellation !== undefined });
 }
 

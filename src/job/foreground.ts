@@ -134,23 +134,19 @@ export class ForegroundCommand {
 
   async #seeOut(relay: SignalRelay): Promise<Ending> {
     const exit = await this.tree.leaderExit;
-    // A Ctrl-C can reach the command before it reaches us. After TERM, a save may take longer than any grace period.
-    const isInterrupted = exit.signal === signalNumber("SIGINT") || relay.received?.signal === "SIGTERM";
-    if (isInterrupted || this.#wasJustToldToEnd(relay)) this.#findings.interrupted = true;
+    // A Ctrl-C can reach the command before it reaches us.
+    if (exit.signal === signalNumber("SIGINT") || relay.hasEndedJob(this.#limits.graceMs + SETTLE_MS))
+      this.#findings.interrupted = true;
     if (!this.tree.isEmpty) await this.#seeOutLeftovers(exit, relay);
     relay.stopForwarding();
     return { ...exit, ...this.#findings };
-  }
-
-  #wasJustToldToEnd({ received }: SignalRelay): boolean {
-    return received !== undefined && Date.now() - received.atMs < this.#limits.graceMs + SETTLE_MS;
   }
 
   async #seeOutLeftovers({ exitCode }: ReapedChild, relay: SignalRelay): Promise<void> {
     const { linger, graceMs } = this.#limits;
     const { received } = relay;
     // If the command has ended because it was told to, the user wants everything gone.
-    const toldToEnd = this.#wasJustToldToEnd(relay);
+    const toldToEnd = relay.wasToldToEndWithin(graceMs + SETTLE_MS);
     const mayLinger = !toldToEnd && (linger === "always" || (linger === "afterSuccess" && exitCode === 0));
     if (this.#phase === "running") this.#phase = mayLinger ? "lingering" : "settling";
     await becomesTrue(() => !this.#spared.some((spared) => liveProcesses.isRunning(spared)), Number.POSITIVE_INFINITY);

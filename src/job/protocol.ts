@@ -52,7 +52,8 @@ export type Task =
 export type Instruction = Task | { type: "next"; job: SweepJob } | { type: "stop" };
 
 /** For a container's keeper: the engine's `run` command has been started, or has exited. */
-export type ClientNews = { type: "client"; process?: ProcessId } | { type: "client exited"; exitCode: number };
+export type ClientNews =
+  { type: "client"; process?: ProcessId } | { type: "client exited"; exitCode: number; interrupted: boolean };
 
 export interface Started {
   id: string;

@@ -41,6 +41,15 @@ export class SignalRelay {
     return this.#waiting.signal;
   }
 
+  wasToldToEndWithin(ms: number): boolean {
+    return this.received !== undefined && Date.now() - this.received.atMs < ms;
+  }
+
+  /** Whether a job that has just exited was cut short. After TERM, a save may take longer than any grace period. */
+  hasEndedJob(graceMs: number): boolean {
+    return this.received?.signal === "SIGTERM" || this.wasToldToEndWithin(graceMs);
+  }
+
   abortWait(): void {
     this.#waiting.abort();
   }

@@ -139,6 +139,12 @@ describe.each(["podman", "docker"])("a container under a lease, with %s", (engin
     expect(await job.finish()).toMatchObject({ code: 3, stdout: "", stderr: expect.stringMatching(/^typed$/m) });
     expect((await host.chipmux("container", run("--no-such-option", IMAGE))).code).toBe(125);
     expect(await leased(host)).toEqual(["mblt:0"]);
+    expect((await host.jobs()).slice(1)).toMatchObject([
+      { type: "container", state: "succeeded", devices: ["mblt:1", "mblt:2"] },
+      { state: "failed", exitCode: 3 },
+      { state: "failed", exitCode: 125 },
+    ]);
+    expect((await host.chipmux(`rerun ${(await host.jobs())[2]?.id}`)).code).toBe(3);
   });
 
   test("keeps them while it is detached, until it ends or is cancelled", async () => {
@@ -153,6 +159,7 @@ describe.each(["podman", "docker"])("a container under a lease, with %s", (engin
     await expect.poll(async () => (await sh(host, "podman ps -aq")).stdout).toBe("");
     const [, id] = (await detach()).stderr.match(/chipmux cancel (\w+)/) ?? [];
     expect(await host.chipmux(`cancel ${id}`)).toMatchObject({ code: 0 });
+    expect((await host.jobs()).map(({ state }) => state)).toEqual(["succeeded", "succeeded", "cancelled"]);
     expect((await sh(host, "podman ps -q")).stdout).toBe("");
     expect(await leased(host)).toEqual([]);
   });
@@ -173,6 +180,7 @@ describe.each(["podman", "docker"])("a container under a lease, with %s", (engin
     expect((await signalled.done).code).toBe(7);
 
     expect((await host.chipmux("container --timeout 2s --grace 1s", run(IMAGE, "sleep", "600"))).code).toBe(124);
+    expect((await host.jobs("--limit 2")).map(({ state }) => state)).toEqual(["cancelled", "timedOut"]);
     expect((await sh(host, "podman ps -q")).stdout).toBe("");
     expect(await leased(host)).toEqual([]);
   });

@@ -21,7 +21,12 @@ export class SimulatedCluster {
   readonly #home = mkdtempSync(join(tmpdir(), "chipmux-slices-"));
   /** The clients' working directory. */
   readonly project = join(this.#home, "project");
-  readonly env = { PATH: process.env.PATH, XDG_STATE_HOME: this.#home, CHIPMUX_CACHE_DIR: join(this.#home, "cache") };
+  readonly env = {
+    PATH: process.env.PATH,
+    XDG_STATE_HOME: this.#home,
+    CHIPMUX_HISTORY_DIR: join(this.#home, "history"),
+    CHIPMUX_CACHE_DIR: join(this.#home, "cache"),
+  };
   folder = "";
 
   /** Also starts again any host that has died. */

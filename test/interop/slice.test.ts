@@ -4,6 +4,7 @@ import { connect, createServer, type Socket } from "node:net";
 import { pipeline } from "node:stream";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { range } from "../../src/common/collections.js";
+import type { JobInfo } from "../../src/index.js";
 import { expectRefusal, installation, WAIT_FOR_INPUT } from "../support/host.js";
 import type { TestProcess } from "../support/process.js";
 import { probe } from "./peers.js";
@@ -177,6 +178,33 @@ describe("a run", () => {
     expectRefusal(await follower.finish(), 1, /the run was stopped/);
     expect((await cluster.chipmux(`slice logs ${id}`)).stdout.match(/\] (up|saved)/g)).toHaveLength(8);
   });
+
+  test("is a job where it was started, by its name too, and each host records and counts its part", async () => {
+    const jobsOf = async (args: string, env = {}): Promise<JobInfo[]> =>
+      JSON.parse((await cluster.chipmux(`jobs --json ${args}`.trim(), [], env)).stdout).jobs;
+    const id = (
+      await run("--slices 2 --detach --name nightly --env CODE=4", "echo ran; exit $CODE").finish()
+    ).stdout.trim();
+    expect(await cluster.chipmux("wait nightly")).toMatchObject({ code: 4 });
+    expect(await jobsOf("nightly")).toMatchObject([{ id, type: "slice", state: "failed", attempts: 1 }]);
+    for (const args of ["logs nightly", "slice logs nightly", `slice logs ${id.slice(0, 5)}`])
+      expect((await cluster.chipmux(args)).stdout).toMatch(/\] ran/);
+    expect(await cluster.chipmux("rerun nightly")).toMatchObject({ code: 4 });
+
+    await run("--slices 2 --detach --name endless", "sleep 900").finish();
+    await eventually(() => jobsOf("endless")).toMatchObject([{ state: "running" }]);
+    expect(await cluster.chipmux("cancel endless")).toMatchObject({ code: 0 });
+    expect(await jobsOf("endless")).toMatchObject([{ state: "cancelled" }]);
+
+    const onHost = { CHIPMUX_ROOT: cluster.rootOf(1, 1), CHIPMUX_HISTORY_DIR: "" };
+    expect(await jobsOf("--limit 3", onHost)).toMatchObject([
+      { type: "rank", command: expect.stringContaining(id), state: "failed", exitCode: 4, devices: { length: 4 } },
+      { state: "failed" },
+      { state: "cancelled" },
+    ]);
+    const { usage } = JSON.parse((await cluster.chipmux("usage --json", [], onHost)).stdout);
+    expect(usage[0].deviceSeconds).toBeGreaterThan(0);
+  });
 });
 
 describe("before any rank starts", () => {
@@ -263,6 +291,7 @@ describe("the library", () => {
 
     await slice.release();
     expect(await cluster.leftovers()).toEqual([]);
+    expect((await cluster.chipmux(`wait ${slice.id}`)).code).toBe(0);
     await expect(slice.run(["true"])).rejects.toMatchObject({ code: "DISPOSED" });
   });
 });

@@ -1,9 +1,9 @@
-import { mkdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, inject, onTestFinished } from "vitest";
 import { liveProcesses } from "../../src/host/processes.js";
 import { signalProcess } from "../../src/host/signals.js";
-import type { DeviceList, QueueList } from "../../src/index.js";
+import type { DeviceList, JobInfo, JobList, QueueList } from "../../src/index.js";
 import { createSimulation } from "../../src/sim/simulation.js";
 import { Tree } from "../../src/sim/tree.js";
 import { type Outcome, parseVariables, TestProcess } from "./process.js";
@@ -13,6 +13,9 @@ export const CHIPMUX = [process.execPath, join(installation, "dist/chipmux.cjs")
 
 /** Prints its devices, and then runs until its input is closed. */
 export const WAIT_FOR_INPUT = ["sh", "-c", 'echo "started on $CHIPMUX_DEVICES."; exec cat'];
+
+/** Runs until the test writes that file. */
+export const untilExists = (name: string) => `until [ -e ${name} ]; do sleep 0.02; done`;
 
 export interface As {
   uid?: number;
@@ -35,9 +38,7 @@ export class TestHost {
     this.tree.file("/run/bin/chipmux", `#!/bin/sh\nexec ${CHIPMUX.join(" ")} "$@"\n`, 0o755);
     this.env = { PATH: `${this.root}/run/bin:${process.env.PATH}`, CHIPMUX_ROOT: this.root, TEST_HOST: this.root };
     onTestFinished(async () => {
-      await expect
-        .poll(() => this.processes().filter((target) => signalProcess(target, "SIGKILL") !== "gone"))
-        .toEqual([]);
+      await this.killEverything();
       simulation.remove();
     });
   }
@@ -88,6 +89,31 @@ export class TestHost {
 
   queue(): Promise<QueueList> {
     return this.json("queue");
+  }
+
+  async jobs(args = "", as: As = {}): Promise<JobInfo[]> {
+    return (await this.json<JobList>(`jobs ${args}`, as)).jobs;
+  }
+
+  /** Starts a detached job, and gives its id. */
+  async detach(flags: string, command: readonly string[], as: As = {}): Promise<string> {
+    const { code, stdout, stderr } = await this.chipmux(`run --detach ${flags}`, command, as);
+    expect(code, stderr).toBe(0);
+    return stdout.trim();
+  }
+
+  /** As a crash of the host would. Nothing gets to act on another's death. */
+  async killEverything(): Promise<void> {
+    for (const target of this.processes()) signalProcess(target, "SIGSTOP");
+    await expect
+      .poll(() => this.processes().filter((target) => signalProcess(target, "SIGKILL") !== "gone"))
+      .toEqual([]);
+  }
+
+  /** The lines of a file in the jobs' working directory. */
+  linesOf(name: string): string[] {
+    const path = `${this.root}/home/${name}`;
+    return existsSync(path) ? readFileSync(path, "utf8").split("\n").filter(Boolean) : [];
   }
 
   async states(): Promise<string[]> {

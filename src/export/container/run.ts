@@ -4,6 +4,7 @@ import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
 import { liveProcesses } from "../../host/processes.js";
 import { signalExitCode } from "../../host/signals.js";
+import { DEFAULT_GRACE_MS } from "../../inventory/record.js";
 import { leaseLabel } from "../../job/container-engine.js";
 import { type ContainerLine, parseContainerLine } from "../../job/container-line.js";
 import { Helper, type HelperListeners, plainOptions } from "../../job/helper-client.js";
@@ -49,7 +50,9 @@ export async function runContainer(
     helper.send({ type: "client", process: running });
     relay.forwardTo(() => (running ? [running] : []));
     const exited = once(client, "exit").then(([code, signal]): number => code ?? signalExitCode(signal));
-    const told = exited.then((exitCode) => helper.send({ type: "client exited", exitCode }));
+    const told = exited.then((exitCode) =>
+      helper.send({ type: "client exited", exitCode, interrupted: relay.hasEndedJob(DEFAULT_GRACE_MS) }),
+    );
     const [code, end] = await Promise.all([exited, helper.until("detached", "released"), told]);
     relay.stopForwarding();
     const cancelled = end.type === "released" && end.cancelled;

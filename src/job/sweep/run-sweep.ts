@@ -203,9 +203,12 @@ function createLogFolder(machine: Machine, chosen: string | undefined, id: strin
     accessSync(folder, constants.W_OK);
     return folder;
   } catch (error) {
-    const message = `cannot write logs in ${folder} (${errnoOf(error)})`;
+    const message = `cannot write logs in ${folder}`;
     const instead = chosen === undefined ? orUndefined(() => privateFolder(machine, `logs/${name}`)) : undefined;
-    if (!instead) throw new ChipmuxError("BAD_FILE", message, "Name another folder with --logs.", { cause: error });
+    if (!instead)
+      throw new ChipmuxError("BAD_FILE", `${message} (${errnoOf(error)})`, "Name another folder with --logs.", {
+        cause: error,
+      });
     machine.warn(`${message}, so they go to ${instead}`);
     return instead;
   }

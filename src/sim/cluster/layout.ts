@@ -21,7 +21,12 @@ export function layOutCluster(folder: string, type: AcceleratorType, slices: num
     range(type.hosts).map((workerId) => {
       const { root } = createSimulation(type.type, { folder: `${folder}/slice-${slice}/${workerId}`, workerId });
       const identity = identityOf(type, `slice-${slice}`, workerId);
-      const env = { ...identity, CHIPMUX_ROOT: root, CHIPMUX_CACHE_DIR: `${folder}/hosts-cache` };
+      const env = {
+        ...identity,
+        CHIPMUX_ROOT: root,
+        CHIPMUX_HISTORY_DIR: `${root}/var/tmp`,
+        CHIPMUX_CACHE_DIR: `${folder}/hosts-cache`,
+      };
       return { address: `127.0.${slice + 1}.${workerId + 1}`, chips: type.chipsPerHost, env };
     }),
   );

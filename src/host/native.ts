@@ -121,6 +121,17 @@ export function getenv(name: string): string | null {
   return libc("const char *getenv(const char *name)")(name);
 }
 
+/** Writes it. Unless it may `overwrite`, a value that is there stays. */
+export function setenv(name: string, value: string, { overwrite = true } = {}): void {
+  libc("int setenv(const char *name, const char *value, int overwrite)")(name, value, Number(overwrite));
+}
+
+/** A copy of a descriptor that children do not inherit, and that is none of the standard streams. */
+export function duplicate(fd: number): number {
+  const [F_DUPFD_CLOEXEC, FIRST_AFTER_STDIO] = [1030, 3];
+  return libc("int fcntl(int fd, int command, int lowest)")(fd, F_DUPFD_CLOEXEC, FIRST_AFTER_STDIO);
+}
+
 /** An error like Node's own for the system call that has just failed. */
 export function systemError(call: string, errno = koffi().errno()): NodeJS.ErrnoException {
   const code = Object.entries(constants.errno).find(([, number]) => number === errno)?.[0] ?? `error ${errno}`;

@@ -3,7 +3,7 @@ import { ChipmuxError, type ErrorDescription, errorFrom } from "../../common/err
 import { packagePath } from "../../common/package.js";
 import { findFlag, raiseFlag } from "../../host/flags.js";
 import type { Environment } from "../../host/host.js";
-import { libc } from "../../host/native.js";
+import { duplicate } from "../../host/native.js";
 import { ownProcessId } from "../../host/processes.js";
 import type { Target } from "../driver.js";
 import { DRIVERS } from "../drivers/index.js";
@@ -12,8 +12,6 @@ import { DRIVERS } from "../drivers/index.js";
 // does it while this one waits. The worker stays, idle, to hold the lease, and ends with the thread that started it.
 
 const LONGEST_WAIT_MS = 60_000;
-const F_DUPFD_CLOEXEC = 1030;
-const FIRST_AFTER_STDIO = 3;
 
 export interface ClaimOrder {
   device: string | number;
@@ -98,5 +96,5 @@ function outliveThread(fds: number[]): void {
   const copied = { name: `kept by ${JSON.stringify(ownProcessId())}`, from: 0, to: 0 };
   if (findFlag(deviceFile, copied) !== undefined) return;
   raiseFlag(deviceFile, copied);
-  for (const fd of fds) libc("int fcntl(int fd, int command, int lowest)")(fd, F_DUPFD_CLOEXEC, FIRST_AFTER_STDIO);
+  for (const fd of fds) duplicate(fd);
 }

@@ -1,4 +1,4 @@
-import { ChipmuxError, type ErrorDescription } from "../../common/errors.js";
+import { type ErrorDescription, errorFrom } from "../../common/errors.js";
 import { isFloat } from "../dtype.js";
 import * as g from "./build.js";
 import { type Graph, graphOf, type Node, type Requirement } from "./node.js";
@@ -27,7 +27,7 @@ export function faultCodeOf(requirement: Requirement): number {
 
 export function throwIfFault(faultCode: number): void {
   const failure = FAILURES[REQUIREMENTS[faultCode - 1] as Requirement];
-  if (failure) throw new ChipmuxError(failure.code, failure.message, failure.fix);
+  if (failure) throw errorFrom(failure);
 }
 
 /**

@@ -1,5 +1,5 @@
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
-import { functionAt, koffi, libc, loadForGood, type NativeFunction } from "../../../host/native.js";
+import { functionAt, koffi, loadForGood, type NativeFunction, setenv } from "../../../host/native.js";
 import { atThreadEnd } from "../../../host/thread-end.js";
 
 /** `TensorTypeAndShape_HasShape` is the newest entry in use. */
@@ -105,7 +105,7 @@ export class Ort {
   /** @param threads The size of the pool that sessions share. The first thread to get here decides it. */
   constructor(library: string, threads: number) {
     // The only switch that precedes the first event. It is set in C, since a worker's `process.env` is a copy.
-    libc("int setenv(const char *name, const char *value, int overwrite)")("ORT_DISABLE_TELEMETRY", "1", 1);
+    setenv("ORT_DISABLE_TELEMETRY", "1");
     const base = functionAt(loadApiBase(library), "void *", [])();
     this.#table = functionAt(entryOf(base, 0), "void *", ["uint32_t"])(API_VERSION);
     this.version = functionAt(entryOf(base, 1), "const char *", [])();

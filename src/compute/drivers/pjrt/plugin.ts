@@ -4,7 +4,7 @@ import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, type ErrorCode, messageOf } from "../../../common/errors.js";
 import { truncate } from "../../../common/text.js";
 import { Machine } from "../../../host/machine.js";
-import { functionAt, koffi, libc, loadForGood, type NativeFunction, offThread } from "../../../host/native.js";
+import { functionAt, koffi, loadForGood, type NativeFunction, offThread, setenv } from "../../../host/native.js";
 import { atThreadEnd } from "../../../host/thread-end.js";
 import { cpuQuota } from "../../../vendors/cpu/quota.js";
 import {
@@ -176,7 +176,7 @@ export function keepWithinCpuQuota(): void {
 
 /** In C's environment, which a worker's `process.env` does not reach. */
 function setDefault(name: string, value: string): void {
-  libc("int setenv(const char *name, const char *value, int overwrite)")(name, value, 0);
+  setenv(name, value, { overwrite: false });
 }
 
 function loadTable(path: string): Pointer {

@@ -1,7 +1,7 @@
 import { isMainThread } from "node:worker_threads";
 import { range } from "../../../common/collections.js";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
-import { addressInProcess, getenv, koffi, libc, loadLibrary } from "../../../host/native.js";
+import { addressInProcess, duplicate, getenv, koffi, libc, loadLibrary, setenv } from "../../../host/native.js";
 import { SET_LOG_LEVEL, VEDA_ERROR } from "./abi.js";
 import { nameOfResult, type Veda } from "./library.js";
 
@@ -54,9 +54,8 @@ export function ordinalOf(veda: Veda, id: string, minor: number): number {
 export function withStdoutOnStderr<T>(startProcess: () => T): T {
   // Only the main thread writes to stdout, so only it can borrow the descriptor safely.
   if (!isMainThread) return startProcess();
-  const F_DUPFD_CLOEXEC = 1030;
   const dup2 = libc("int dup2(int from, int to)");
-  const stdout = libc("int fcntl(int fd, int command, int lowest)")(1, F_DUPFD_CLOEXEC, 3);
+  const stdout = duplicate(1);
   dup2(2, 1);
   try {
     return startProcess();
@@ -74,10 +73,9 @@ function keepLogOffStdout(): void {
 }
 
 function withoutVariables<T>(names: readonly string[], action: () => T): T {
-  const saved = names.map((name) => [name, getenv(name)]).filter(([, value]) => value !== null);
+  const saved = names.map((name) => [name, getenv(name)]).filter((pair): pair is [string, string] => pair[1] !== null);
   for (const [name] of saved) libc("int unsetenv(const char *name)")(name);
   const result = action();
-  for (const [name, value] of saved)
-    libc("int setenv(const char *name, const char *value, int overwrite)")(name, value, 1);
+  for (const [name, value] of saved) setenv(name, value);
   return result;
 }

@@ -35,7 +35,7 @@ function fill<Row>(rows: readonly Row[], columns: readonly Column<Row>[]): Fille
   return columns
     .map((column) => {
       const cells = [column.title, ...rows.map((row) => escapeForTerminal(column.cell(row) ?? ""))];
-      return { ...column, cells, width: Math.max(...cells.map(({ length }) => length)) };
+      return { ...column, cells, width: cells.reduce((widest, { length }) => Math.max(widest, length), 0) };
     })
     .filter(({ cells }) => cells.slice(1).some(Boolean));
 }

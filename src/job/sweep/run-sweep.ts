@@ -2,6 +2,7 @@ import { accessSync, constants, mkdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { ChipmuxError, errnoOf, orUndefined, toChipmuxError } from "../../common/errors.js";
 import { privateFolder } from "../../history/folders.js";
+import type { JobRecord } from "../../history/job-record.js";
 import { Machine } from "../../host/machine.js";
 import { signalExitCode } from "../../host/signals.js";
 import { newClaimId } from "../../lease/claim-file.js";
@@ -17,6 +18,9 @@ import type { SweepLine } from "./lines.js";
 import { Narrator, type Say } from "./narrator.js";
 import { awaitEarlierLines, lastingOptions, withEarlierOptions } from "./resume.js";
 import { Scheduler } from "./scheduler.js";
+
+/** Recording a large file in parts keeps the peak of memory low. */
+const LINES_AT_ONCE = 500;
 
 export interface SweepOptions extends JobOptions {
   /** The folder for the lines' logs. */
@@ -97,7 +101,8 @@ class Sweep {
   readonly #jobs: LineJob[] = [];
   readonly #startedMs = Date.now();
   #succeededBefore = 0;
-  #digits?: number;
+  /** Those of the logs' names. A pipe's later lines may have more. */
+  #digits = 0;
   #inputError?: ChipmuxError;
   #isOver = false;
 
@@ -115,27 +120,30 @@ class Sweep {
   }
 
   add(lines: readonly SweepLine[]): void {
-    const { ledger, record, logs, options } = this.#terms;
     this.#narrator.linesRead(lines);
-    this.#digits ??= String(lines.at(-1)?.line).length;
+    this.#digits ||= String(lines.at(-1)?.line).length;
+    for (let first = 0; first < lines.length; first += LINES_AT_ONCE) {
+      const jobs = this.#submit(lines.slice(first, first + LINES_AT_ONCE));
+      this.#jobs.push(...jobs);
+      this.#scheduler.add(jobs);
+    }
+  }
+
+  /** Records those that have not succeeded before. */
+  #submit(lines: readonly SweepLine[]): LineJob[] {
+    const { ledger, record, logs, options } = this.#terms;
+    const logOf = ({ line }: SweepLine) => join(logs, `${String(line).padStart(this.#digits, "0")}.log`);
     const toRun = lines
-      .map((source) => ({ source, key: ledger.keyOf(source.command) }))
-      .filter(({ key }) => !ledger.hasSucceeded(key))
-      .map((line) => ({
-        ...line,
-        log: join(logs, `${String(line.source.line).padStart(this.#digits ?? 0, "0")}.log`),
-      }));
+      .map((source) => ({ source, key: ledger.keyOf(source.command), log: logOf(source) }))
+      .filter(({ key }) => !ledger.hasSucceeded(key));
     this.#succeededBefore += lines.length - toRun.length;
     ledger.expect(toRun.map(({ key }) => key));
     const records = record.submitLines(
       toRun.map(({ source, log }) => ({ id: newClaimId(), ...source, log: resolve(log) })),
     );
-    const jobs = records.map((own, index) => {
-      const { source, key, log } = toRun[index] as (typeof toRun)[number];
-      return new LineJob(source, key, log, own, options.retries ?? 0);
-    });
-    for (const job of jobs) this.#jobs.push(job);
-    this.#scheduler.add(jobs);
+    return toRun.map(
+      ({ source, key, log }, index) => new LineJob(source, key, log, records[index] as JobRecord, options.retries ?? 0),
+    );
   }
 
   async run(input: AsyncIterable<SweepLine[]>): Promise<SweepResult> {

@@ -57,7 +57,7 @@ export class Scheduler implements Workload {
   }
 
   add(jobs: readonly LineJob[]): void {
-    for (const job of jobs) this.#queue.push(job);
+    this.#queue.push(...jobs);
     this.#slots.fill();
   }
 

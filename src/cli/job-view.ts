@@ -1,7 +1,14 @@
 import { formatDuration } from "../common/duration.js";
 import { formatMoment } from "../common/moment.js";
 import type { StoredJob } from "../history/stored-job.js";
-import { type AttemptInfo, JOB_STATES, type JobInfo, type JobState, type SweepInfo } from "../history/types.js";
+import {
+  type AttemptInfo,
+  isActive,
+  JOB_STATES,
+  type JobInfo,
+  type JobState,
+  type SweepInfo,
+} from "../history/types.js";
 import { printPairs } from "./help.js";
 import type { Style } from "./output.js";
 import { formatIds } from "./render.js";
@@ -22,6 +29,10 @@ function stateWords(state: JobState): string {
   return state === "timedOut" ? "timed out" : state;
 }
 
+function stateInFull({ state, stillRunning }: JobInfo): string {
+  return stillRunning ? "lost, still running" : stateWords(state);
+}
+
 function describeLines({ lines }: SweepInfo): string {
   return (
     JOB_STATES.flatMap((state) => (lines[state] ? `${lines[state]} ${stateWords(state)}` : [])).join(", ") || "no lines"
@@ -39,7 +50,7 @@ export function printJobs(rows: readonly Row[], { showsUser = true, showsSweep =
     { title: "ID", cell: ({ id }) => id },
     { title: "NAME", cell: ({ name }) => name },
     { title: "USER", cell: ({ user }) => (showsUser ? user : undefined) },
-    { title: "STATE", cell: ({ state }) => stateWords(state), style: ({ state }) => STYLES[state] },
+    { title: "STATE", cell: stateInFull, style: ({ state }) => STYLES[state] },
     { title: "EXIT", cell: ({ exitCode }) => exitCode?.toString() },
     { title: "TRIES", cell: ({ attempts }) => (attempts > 1 ? String(attempts) : undefined) },
     { title: "DEVICES", cell: ({ devices }) => formatIds(devices) },
@@ -95,13 +106,14 @@ function describeAttempt({ devices, startedAt, endedAt, exitCode }: AttemptInfo)
 }
 
 function describeState(job: JobInfo): string {
-  const { state } = job;
-  return ["waiting", "running", "succeeded"].includes(state) ? state : `${stateWords(state)}: it ${describeEnd(job)}`;
+  const { state, attempts, cancelledBy } = job;
+  if (state === "cancelled" && attempts > 0) return cancelledBy ? `cancelled by ${cancelledBy}` : state;
+  return isActive(state) || state === "succeeded" ? state : `${stateInFull(job)}: it ${describeEnd(job)}`;
 }
 
 /** What follows a job's id in a sentence. */
 export function describeEnd({ state, attempts, exitCode, signal, unused, cancelledBy, reason }: JobInfo): string {
-  if (state === "waiting" || state === "running") return "has not ended yet";
+  if (isActive(state)) return "has not ended yet";
   if (state === "lost") return `has no recorded end: ${reason ?? "its supervisor was killed, or the host went down"}`;
   if (attempts === 0)
     return `never ran: ${reason ?? (state === "cancelled" ? "it was cancelled" : "its sweep ended first")}`;

@@ -6,6 +6,8 @@ const NEWLINE = 10;
 
 /** Reads a log that may be growing, or may not be there yet. */
 export class LogReader {
+  /** What it has given so far does not end in a line break. */
+  isMidLine = false;
   readonly #path: string;
   readonly #lastLines?: number;
   #fd?: number;
@@ -32,6 +34,7 @@ export class LogReader {
       const chunk = readChunk(this.#fd, this.#position, CHUNK_BYTES);
       if (chunk.length === 0) return;
       this.#position += chunk.length;
+      this.isMidLine = chunk.at(-1) !== NEWLINE;
       yield chunk;
     }
   }

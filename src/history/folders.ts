@@ -1,7 +1,7 @@
 import { chmodSync, lstatSync, mkdirSync, readdirSync } from "node:fs";
 import { homedir, hostname } from "node:os";
 import { join, resolve } from "node:path";
-import { errnoOf, orAbsent, orUndefined } from "../common/errors.js";
+import { errnoOf, orAbsent, orUndefined, rethrowShortage } from "../common/errors.js";
 import { hashOf } from "../common/hash.js";
 import type { Machine } from "../host/machine.js";
 import { ownUid } from "../host/users.js";
@@ -33,30 +33,35 @@ function homeParent(machine: Machine): string | undefined {
   return orUndefined(() => join(stateHome(machine), "hosts", hashOf(hostname() + machine.root).toString(36)));
 }
 
-/** Creates it if need be. Throws if there is no place for it. */
-export function ownFolder(machine: Machine): string {
+/** Writes in this user's folder, in the first place where that works. Throws if it works in none. */
+export function inOwnFolder<T>(machine: Machine, write: (folder: string) => T): T {
   const parents = sharedParents(machine);
   const usual = parents.at(-1) as string;
   let failure: unknown;
   for (const parent of parents) {
     try {
-      if (lstatSync(parent, { throwIfNoEntry: false })) return folderIn(parent);
+      if (lstatSync(parent, { throwIfNoEntry: false })) return write(folderIn(parent));
       if (parent !== usual) continue;
       mkdirSync(parent, { recursive: true });
       chmodSync(parent, 0o1777);
-      return folderIn(parent);
+      return write(folderIn(parent));
     } catch (error) {
+      // It says nothing about the place.
+      rethrowShortage(error);
       failure = error;
     }
   }
   const parent = homeParent(machine);
-  if (parent === undefined) throw failure;
-  if (mkdirSync(parent, { recursive: true, mode: 0o700 }) !== undefined) {
-    machine.warn(
-      `cannot write to ${usual} (${errnoOf(failure)}), so your history is kept in ${parent}, where \`usage\` counts it for you alone`,
-    );
+  try {
+    if (parent === undefined) throw failure;
+    const isNew = mkdirSync(parent, { recursive: true, mode: 0o700 }) !== undefined;
+    const result = write(folderIn(parent));
+    const consequence = `your history is kept in ${parent}, where \`usage\` counts it for you alone`;
+    if (isNew) machine.warn(`cannot write to ${usual} (${errnoOf(failure)}), so ${consequence}`);
+    return result;
+  } catch {
+    throw failure;
   }
-  return folderIn(parent);
 }
 
 function folderIn(parent: string): string {
@@ -93,7 +98,8 @@ export function listFolders(machine: Machine): HistoryFolder[] {
 
 /** A folder inside this user's history that nobody else can enter. */
 export function privateFolder(machine: Machine, name: string): string {
-  const path = `${ownFolder(machine)}/${name}`;
-  mkdirSync(path, { recursive: true, mode: 0o700 });
-  return path;
+  return inOwnFolder(machine, (folder) => {
+    mkdirSync(`${folder}/${name}`, { recursive: true, mode: 0o700 });
+    return `${folder}/${name}`;
+  });
 }

@@ -6,10 +6,7 @@ import type { JobEnding, Progress, Submission } from "./details.js";
 import { ENTRY_BYTES, type EntryFields, readCancellation } from "./entry.js";
 import type { Segment } from "./segments.js";
 import type { JobState } from "./types.js";
-import { orHistoryWarning, SegmentWriter } from "./writer.js";
-
-/** Where an entry is. Absent if the history could not be written. */
-type Place = { writer: SegmentWriter; offset: number } | undefined;
+import { orHistoryWarning, type Place, SegmentWriter } from "./writer.js";
 
 /** What a process that has inherited a record's descriptor needs in order to keep it. */
 export interface RecordEstate {
@@ -32,9 +29,10 @@ export class JobRecord {
   readonly #machine: Machine;
   readonly #fields: EntryFields;
   readonly #attempts: Progress["attempts"] = [];
-  #place: Place;
+  /** Absent if the history could not be written. */
+  #place?: Place;
 
-  private constructor(machine: Machine, fields: EntryFields, place: Place) {
+  private constructor(machine: Machine, fields: EntryFields, place: Place | undefined) {
     this.#machine = machine;
     this.#fields = fields;
     this.#place = place;
@@ -43,11 +41,11 @@ export class JobRecord {
   static submit(machine: Machine, id: string, submission: Submission, env?: Environment): JobRecord {
     const type = submission.type === "sweep" ? "sweep" : "job";
     const fields = newFields({ id, type, state: "waiting", name: submission.name });
-    const writer = orHistoryWarning(machine, () => SegmentWriter.open(machine, fields));
-    const envAt = writer && env && orHistoryWarning(machine, () => writer.addDetails([{ id, env }])[0]);
-    const offset = writer && add(machine, writer, [{ fields, submission: { ...submission, envAt } }]);
-    if (offset === undefined) writer?.close();
-    return new JobRecord(machine, fields, writer && offset !== undefined ? { writer, offset } : undefined);
+    const place = SegmentWriter.begin(machine, fields, (writer) => {
+      const envAt = env && writer.addDetails([{ id, env }])[0];
+      return writer.addDetails([{ id, ...submission, envAt }])[0];
+    });
+    return new JobRecord(machine, fields, place);
   }
 
   static inherit(machine: Machine, fd: number, { fields, segment, offset }: RecordEstate): JobRecord {
@@ -65,13 +63,18 @@ export class JobRecord {
 
   /** For a sweep: records these lines as pending. They are kept alive with it. */
   submitLines(lines: readonly ({ id: string } & Pick<Submission, "command" | "line" | "log">)[]): JobRecord[] {
-    const jobs = lines.map(({ id, ...line }) => ({
-      fields: newFields({ id, type: "job", state: "pending", sweep: this.id }),
-      submission: { type: "line", ...line, sweepAt: this.#fields.submissionAt } as const,
-    }));
-    const writer = this.#place?.writer;
-    const first = writer && jobs.length > 0 ? add(this.#machine, writer, jobs) : undefined;
-    return jobs.map(({ fields }, index) => {
+    const entries = lines.map(({ id }) => newFields({ id, type: "job", state: "pending", sweep: this.id }));
+    const writer = lines.length > 0 ? this.#place?.writer : undefined;
+    const first = orHistoryWarning(this.#machine, () => {
+      // The details go first, so that an entry never points to nothing.
+      const offsets = writer?.addDetails(
+        lines.map((line) => ({ type: "line", ...line, sweepAt: this.#fields.submissionAt })),
+      );
+      return writer?.addEntries(
+        entries.map((fields, index) => Object.assign(fields, { submissionAt: offsets?.[index] })),
+      );
+    });
+    return entries.map((fields, index) => {
       const place = writer && first !== undefined ? { writer, offset: first + index * ENTRY_BYTES } : undefined;
       return new JobRecord(this.#machine, fields, place);
     });
@@ -143,12 +146,4 @@ export class JobRecord {
 
 function newFields(own: Pick<EntryFields, "id" | "type" | "state" | "name" | "sweep">): EntryFields {
   return { ...own, submittedMs: Date.now(), attempts: 0, devices: [] };
-}
-
-/** The details go first, so that an entry never points to nothing. @returns The offset of the first entry. */
-function add(machine: Machine, writer: SegmentWriter, jobs: { fields: EntryFields; submission: Submission }[]) {
-  const documents = jobs.map(({ fields: { id }, submission }) => ({ id, ...submission }));
-  const offsets = orHistoryWarning(machine, () => writer.addDetails(documents));
-  const entries = jobs.map(({ fields }, index) => Object.assign(fields, { submissionAt: offsets?.[index] }));
-  return orHistoryWarning(machine, () => writer.addEntries(entries));
 }

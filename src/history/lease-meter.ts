@@ -1,7 +1,7 @@
 import { orUndefined } from "../common/errors.js";
 import type { Machine } from "../host/machine.js";
 import type { EntryFields } from "./entry.js";
-import { orHistoryWarning, SegmentWriter } from "./writer.js";
+import { type Place, SegmentWriter } from "./writer.js";
 
 /** A program need not release its lease before it exits. */
 const running = new Set<LeaseMeter>();
@@ -12,19 +12,13 @@ const readAll = () => {
 /** A lease's entry in the history, from which `usage` counts. */
 export class LeaseMeter {
   readonly #fields: EntryFields;
-  #place?: { writer: SegmentWriter; offset: number };
+  #place?: Place;
 
   constructor(machine: Machine, lease: { id: string; isHold: boolean; devices: string[]; sinceMs: number }) {
     const { id, isHold, devices, sinceMs } = lease;
     const type = isHold ? "hold" : "lease";
     this.#fields = { id, type, state: "running", devices, attempts: 0, submittedMs: sinceMs, startedMs: sinceMs };
-    const writer = orHistoryWarning(machine, () => SegmentWriter.open(machine, this.#fields));
-    const offset = writer && orHistoryWarning(machine, () => writer.addEntries([this.#fields]));
-    if (!writer || offset === undefined) {
-      writer?.close();
-      return;
-    }
-    this.#place = { writer, offset };
+    this.#place = SegmentWriter.begin(machine, this.#fields);
     if (running.size === 0) process.on("exit", readAll);
     running.add(this);
   }

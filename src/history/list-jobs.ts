@@ -4,12 +4,21 @@ import { checkOptionNames } from "../common/options.js";
 import { listChoices } from "../common/text.js";
 import { Machine } from "../host/machine.js";
 import { ownUid } from "../host/users.js";
+import { readLeases } from "../inventory/claims.js";
 import { type Entry, idNumber } from "./entry.js";
 import { spanOf, usersNamed } from "./query.js";
 import { readHistory, type SegmentReader } from "./reader.js";
 import { readStatusFiles } from "./status-files.js";
 import { type Location, readJobs, type StoredJob } from "./stored-job.js";
-import { isActive, JOB_STATES, type JobList, type JobQuery, type JobState, type SweepInfo } from "./types.js";
+import {
+  isActive,
+  JOB_STATES,
+  type JobInfo,
+  type JobList,
+  type JobQuery,
+  type JobState,
+  type SweepInfo,
+} from "./types.js";
 
 export const DEFAULT_LIMIT = 500;
 
@@ -127,9 +136,18 @@ export function toList(machine: Machine, jobs: readonly StoredJob[], omitted = 0
   return withoutUndefined({
     schema: 1,
     simulated: machine.simulated || undefined,
-    jobs: jobs.flatMap(({ isSweep, info }) => (isSweep ? [] : info)),
+    jobs: jobs.flatMap(({ isSweep, info }) => (isSweep ? [] : info)).map(markSurvivors(machine)),
     sweeps: [...sweeps.values()],
     omitted,
     warnings: machine.warnings,
   });
+}
+
+function markSurvivors(machine: Machine): (job: JobInfo) => JobInfo {
+  let leased: Set<string> | undefined;
+  return (info) => {
+    if (info.state !== "lost") return info;
+    leased ??= new Set(readLeases(machine).map(({ id, job = id }) => job));
+    return leased.has(info.id) ? { ...info, stillRunning: true } : info;
+  };
 }

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import * as v from "valibot";
 import { withoutUndefined } from "../common/collections.js";
 import { orUndefined } from "../common/errors.js";
@@ -32,6 +32,7 @@ function readJob(id: string, stem: string): StoredJob {
   const ending = orUndefined(() => v.parse(statusSchema, JSON.parse(readFileSync(`${stem}.json`, "utf8"))));
   const { birthtimeMs, mtimeMs } = statSync(log);
   const { exitCode, signal, unused, cancelledBy, error } = ending ?? {};
+  const reason = existsSync(`${stem}.json`) ? error : "this host has its log, but no record of it";
   const job: StoredJob = {
     uid: ownUid(),
     isSweep: false,
@@ -45,7 +46,7 @@ function readJob(id: string, stem: string): StoredJob {
       attempts: error ? 0 : 1,
       submittedAt: new Date(Math.min(birthtimeMs || mtimeMs, mtimeMs)).toISOString(),
       endedAt: ending && isoTime(statSync(`${stem}.json`).mtimeMs),
-      ...{ log, signal, unused, cancelledBy, reason: error },
+      ...{ log, signal, unused, cancelledBy, reason: isRunning && !ending ? undefined : reason },
     }),
     refresh: () => orUndefined(() => readJob(id, stem)) ?? { ...job, info: { ...job.info, state: "lost" } },
     environment: () => undefined,

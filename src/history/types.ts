@@ -59,6 +59,8 @@ export interface JobInfo {
   /** Present when `requireUse` has stopped it. */
   unused?: boolean;
   cancelledBy?: string;
+  /** Present for a lost job whose processes live on, under its lease. */
+  stillRunning?: boolean;
   /** Why it never ran, or how it was lost. */
   reason?: string;
   attemptHistory?: AttemptInfo[];

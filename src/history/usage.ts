@@ -28,6 +28,11 @@ export async function readUsage(query: UsageQuery = {}): Promise<Usage> {
     });
   }
   const wantedKind = query.kind?.trim().toLowerCase();
+  // A plugin that has been used here need not be loaded now.
+  if (wantedKind !== undefined && ![...accounts.values()].some((byKind) => byKind.has(wantedKind))) {
+    const { loadVendors, vendorOfKind } = await import("../inventory/registry.js");
+    vendorOfKind(await loadVendors(machine), wantedKind);
+  }
   const usage = [...accounts]
     .flatMap(([uid, byKind]) => [...byKind].map(([kind, account]) => account.toRow(userName(uid), kind)))
     .filter(({ kind }) => kind === (wantedKind ?? kind))

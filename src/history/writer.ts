@@ -1,11 +1,12 @@
 import { closeSync, constants, fchmodSync, fstatSync, openSync, statSync, writeSync } from "node:fs";
+import { constants as osConstants } from "node:os";
 import { DAY_MS } from "../common/duration.js";
 import { errnoOf, messageOf } from "../common/errors.js";
 import type { Machine } from "../host/machine.js";
-import { libc } from "../host/native.js";
+import { libc, systemError } from "../host/native.js";
 import { takeReadLock } from "../host/record-lock.js";
 import { CANCELLATION_AT, ENTRY_BYTES, type EntryFields, encodeEntry, idNumber, keeperFlag } from "./entry.js";
-import { ownFolder } from "./folders.js";
+import { inOwnFolder } from "./folders.js";
 import { pruneHistory } from "./prune.js";
 import { HISTORY_FORMAT, listSegments, type Segment, segmentIn } from "./segments.js";
 
@@ -28,6 +29,12 @@ export function orHistoryWarning<T>(machine: Machine, write: () => T): T | undef
   }
 }
 
+/** Where an entry is. */
+export interface Place {
+  writer: SegmentWriter;
+  offset: number;
+}
+
 /** One process's writes to a segment. Writers take no turns: each appends, and then rewrites only its own entries. */
 export class SegmentWriter {
   readonly segment: Segment;
@@ -39,18 +46,29 @@ export class SegmentWriter {
     this.fd = fd;
   }
 
-  /** Opens this user's latest segment, and says that this process keeps the job or lease until `close`. */
-  static open(machine: Machine, { type, id }: Pick<EntryFields, "type" | "id">): SegmentWriter {
-    const segment = currentSegment(ownFolder(machine));
-    const fd = openSync(segment.index, O_RDWR | O_CREAT | O_NOFOLLOW, 0o644);
-    try {
-      if ((fstatSync(fd).mode & 0o777) !== 0o644) fchmodSync(fd, 0o644);
-      takeReadLock(fd, BigInt(keeperFlag(type, idNumber(id))), 1);
-      return new SegmentWriter(segment, fd);
-    } catch (error) {
-      closeSync(fd);
-      throw error;
-    }
+  /**
+   * Adds a job or a lease to this user's latest segment, and says that this process keeps it until `close`.
+   * @param addDetails Writes what the entry points to, and gives the offset of its submission.
+   */
+  static begin(
+    machine: Machine,
+    fields: EntryFields,
+    addDetails?: (writer: SegmentWriter) => number | undefined,
+  ): Place | undefined {
+    const beginIn = (folder: string) => {
+      const segment = currentSegment(folder);
+      const writer = new SegmentWriter(segment, openSync(segment.index, O_RDWR | O_CREAT | O_NOFOLLOW, 0o644));
+      try {
+        if ((fstatSync(writer.fd).mode & 0o777) !== 0o644) fchmodSync(writer.fd, 0o644);
+        takeReadLock(writer.fd, BigInt(keeperFlag(fields.type, idNumber(fields.id))), 1);
+        fields.submissionAt = addDetails?.(writer);
+        return { writer, offset: writer.addEntries([fields]) };
+      } catch (error) {
+        writer.close();
+        throw error;
+      }
+    };
+    return orHistoryWarning(machine, () => inOwnFolder(machine, beginIn));
   }
 
   /** @returns The offset of the first. The others follow it. */
@@ -83,11 +101,17 @@ export class SegmentWriter {
   }
 }
 
+/** A write that the disk has no room for can be cut short without an error. */
+export function writeWhole(fd: number, bytes: Uint8Array, position?: number): void {
+  if (writeSync(fd, bytes, 0, bytes.length, position) < bytes.length)
+    throw systemError("write", osConstants.errno.ENOSPC);
+}
+
 /** In one write, which the kernel does not mix with another's. @returns Where it has landed. */
 function append(path: string, bytes: Uint8Array, flags = 0): number {
   const fd = openSync(path, O_WRONLY | O_APPEND | O_NOFOLLOW | flags, 0o600);
   try {
-    if (writeSync(fd, bytes) < bytes.length) throw new Error("the disk is full");
+    writeWhole(fd, bytes);
     return Number(libc("long lseek(int fd, long offset, int whence)")(fd, 0, SEEK_CUR)) - bytes.length;
   } finally {
     closeSync(fd);

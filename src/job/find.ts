@@ -25,6 +25,8 @@ export interface Target {
 
 /** Each of these is an id, the start of one, a name, or several with commas between. */
 export function findTargets(machine: Machine, typed: readonly string[]): Target[] {
+  if (typed.some((list) => splitList(list).length === 0))
+    throw usageError("an id is empty", "If it comes from a variable, check that the variable is set.");
   const targets = typed
     .flatMap((list) => list.split(","))
     .flatMap((item) => {
@@ -103,7 +105,10 @@ function lookUp(machine: Machine, typed: string): Target | undefined {
   const plain = typed.trim().toLowerCase();
   // `queue --json` also has the ids of leases that differ from their jobs'.
   const text = claims.find(({ id }) => id === plain)?.job ?? plain;
-  const jobs = [...readJobs(searchHistory(machine, text)), ...readStatusFiles(machine, (id) => id.startsWith(text))];
+  const jobs = [
+    ...readJobs(searchHistory(machine, text)),
+    ...readStatusFiles(machine, (id, hasStatus) => (hasStatus ? id.startsWith(text) : id === text)),
+  ];
   const targets = toTargets(jobs, claims);
   const exact = targets.find(({ id }) => id === text);
   if (exact) return exact;

@@ -156,6 +156,11 @@ function reportFailure(error: unknown): Promise<void> {
 
 process.on("message", (instruction: Instruction | ClientNews) => {
   if (instruction.type === "stop") return stop();
+  if (instruction.type === "relax")
+    return worker?.then(
+      (ready) => ready.relax(),
+      () => {},
+    );
   if (instruction.type === "client" || instruction.type === "client exited") return;
   if (instruction.type === "next") {
     const running = worker?.then((ready) => ready.run(instruction.job));

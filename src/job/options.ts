@@ -74,9 +74,7 @@ const BROKEN_PIPE = 141;
 const MOST_RETRIES = 100;
 
 const chainSchema = v.object({
-  after: v.optional(
-    v.pipe(v.array(v.pipe(v.string(), v.regex(/[^\s,]/, "must name a job"))), v.minLength(1, "must name a job")),
-  ),
+  after: v.optional(v.array(v.string())),
   retries: v.optional(
     v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(MOST_RETRIES, `must be at most ${MOST_RETRIES}`)),
   ),
@@ -108,7 +106,7 @@ export function limitsOf({ timeout, requireUse, grace = DEFAULT_GRACE_MS, linger
 
 function parseLimit(limit: Duration | undefined, name: string): number | undefined {
   const ms = limit === undefined ? undefined : parseDuration(limit, name);
-  if (ms === 0) throw usageError(`a ${name} of 0 would stop the job at once`, "Leave it out for no limit.");
+  if (ms === 0) throw usageError(`a ${name} of 0 would stop the job at once`, "Give a time, or leave it out.");
   return ms;
 }
 

@@ -16,6 +16,8 @@ export interface SweepJob {
   /** From 0. */
   attempt: number;
   avoidance?: Avoidance;
+  /** A stricter one, which it waits for until it is told to relax. */
+  hope?: Avoidance;
   command: string;
   /** Its line in the sweep's file. */
   line: number;
@@ -49,7 +51,7 @@ export type Task =
   /** Runs a sweep's jobs one after another, as they are sent. */
   | { type: "slot"; options: PlainOptions };
 
-export type Instruction = Task | { type: "next"; job: SweepJob } | { type: "stop" };
+export type Instruction = Task | { type: "next"; job: SweepJob } | { type: "stop" } | { type: "relax" };
 
 /** For a container's keeper: the engine's `run` command has been started, or has exited. */
 export type ClientNews =

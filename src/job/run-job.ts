@@ -23,7 +23,7 @@ export async function runJob(supervisor: Supervisor, command: readonly string[],
   const { id = newClaimId(), log } = hooks;
   checkCommand(command);
   // The jobs that it follows may be what builds it.
-  if (!options.after) requireExecutable(command[0] as string, machine.env);
+  if (!options.after?.length) requireExecutable(command[0] as string, machine.env);
   const { record, awaitPrerequisites } = await submit(machine, id, options, {
     type: "run",
     command: [...command],

@@ -10,9 +10,10 @@ import { isTerminal } from "../host/terminal.js";
 import { ownUid, userName } from "../host/users.js";
 import { idsOf } from "../inventory/discovery.js";
 import { acquire, describeWork, type Grant, type Purpose } from "../lease/acquire.js";
-import { delegateStop } from "../lease/cancel.js";
+import { delegateStop, findClaim } from "../lease/cancel.js";
 import { showsUse } from "../lease/idle-watch.js";
 import type { WaitStatus } from "../lease/options.js";
+import { checkGraceIsAllowed } from "../lease/policy.js";
 import { type Avoidance, type Request, resolveRequest, withAvoidance } from "../lease/request.js";
 import { type Ending, exitCodeOf, ForegroundCommand } from "./foreground.js";
 import { appointHeir } from "./heir.js";
@@ -55,6 +56,7 @@ export async function prepareJob(machine: Machine, options: JobOptions, forHold 
   const asked = limitsOf(options);
   const request = await resolveRequest(machine, options, { isolated: options.isolate, forHold });
   const limits = { ...asked, timeoutMs: (forHold ? holdTimeLimit : jobTimeLimit)(request, asked.timeoutMs) };
+  checkGraceIsAllowed(request.allowance, limits.graceMs);
   checkUseIsVisible(options, request);
   const isolation = options.isolate ? await (await import("./isolate.js")).prepareIsolation(machine) : undefined;
   return { request, limits, isolation };
@@ -66,7 +68,7 @@ export class Supervisor {
   readonly machine: Machine;
   readonly options: JobOptions;
   readonly limits: Limits;
-  readonly #request: Request;
+  #request: Request;
   readonly #isolation?: Isolation;
   readonly #sharesGroup: boolean;
   #running?: { job: ForegroundCommand; grant: Grant };
@@ -94,7 +96,7 @@ export class Supervisor {
     return this.limits.linger !== "never";
   }
 
-  async acquire(purpose: Omit<Purpose, "signal">, avoidance?: Avoidance): Promise<Grant> {
+  async acquire(purpose: Purpose, avoidance?: Avoidance): Promise<Grant> {
     let stopPassingAsWaiter: (() => void) | undefined;
     const onWait = (status: WaitStatus) => {
       stopPassingAsWaiter ??= passAsWaiter();
@@ -102,7 +104,9 @@ export class Supervisor {
     };
     try {
       const { timeoutMs: durationMs, graceMs } = this.limits;
-      const signal = this.relay.abortSignal;
+      const { abortSignal } = this.relay;
+      const signal = purpose.signal ? AbortSignal.any([abortSignal, purpose.signal]) : abortSignal;
+      await this.#outliveHold();
       const request = withAvoidance(this.#request, avoidance);
       return await acquire(request, { durationMs, graceMs, reportsIdleness: true, ...purpose, onWait, signal });
     } finally {
@@ -136,6 +140,13 @@ export class Supervisor {
     this.relay.abortWait();
     const { job, grant } = this.#running ?? {};
     job?.cancel(grant?.lease.file.cancellation() ?? { by: userName(ownUid()) });
+  }
+
+  /** A job that was submitted inside a hold may come to its turn, or to a retry, after the hold has ended. */
+  async #outliveHold(): Promise<void> {
+    const { parent, isolated } = this.#request;
+    if (parent?.record?.type === "hold" && !findClaim(this.machine, parent.id))
+      this.#request = await resolveRequest(this.machine, this.options, { isolated });
   }
 
   #start(grant: Grant, command: readonly string[], launch: Launch): ForegroundCommand {

@@ -18,7 +18,7 @@ import type { LeaseOptions } from "./options.js";
 import { QueueView } from "./queue-view.js";
 import { avoidUnusable, haveRulesChanged, obeyRules, type Request } from "./request.js";
 import { sweepStateFolder } from "./state-folder.js";
-import { orderInTurn } from "./turns.js";
+import { lastServedMs, noteServed, orderInTurn } from "./turns.js";
 
 const LONGEST_COMMAND = 1000;
 const COLLISION_RETRIES = 5;
@@ -120,7 +120,10 @@ class Acquisition {
     const { machine, allowance, parent } = this.#request;
     if (!allowance.takesTurns || parent) return;
     const arriving = { ...this.#record, order: orderOfArrival() };
-    this.#record = { ...arriving, order: orderInTurn(readClaims(machine), arriving, ownUid()) };
+    this.#record = {
+      ...arriving,
+      order: orderInTurn(readClaims(machine), arriving, ownUid(), lastServedMs(this.#request)),
+    };
   }
 
   /**
@@ -217,6 +220,7 @@ class Acquisition {
     const [id, request, purpose] = [this.#id, this.#request, this.#purpose];
     const record = { ...this.#record, ...describeWork(purpose), devices: idsOf(devices), within, atLimit: undefined };
     const lease = new KeptLease(request.machine, id, record, locks);
+    if (request.allowance.takesTurns && !request.parent) noteServed(request);
     const isWatched = purpose.reportsIdleness && devices.some(showsUse);
     const stopWatching = isWatched ? watchForIdleness({ request, devices }, lease.file) : undefined;
     const release = () => {

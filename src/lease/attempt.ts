@@ -111,8 +111,11 @@ class Attempt {
     );
     const likelyFree = open.filter(({ id }) => !this.#likelyTaken.has(id));
     const terms = { count, shapes, preferred: this.#preferred };
-    const untried =
+    const others =
       avoidance && place({ ...terms, free: likelyFree.filter(({ id }) => !avoidance.disfavoured.includes(id)) });
+    // At the user's limit, a held device that has failed it is better than none.
+    const untried =
+      others && !this.#share?.refuse(others.filter((id) => !this.#outer.has(id)).length) ? others : undefined;
     return untried ?? place({ ...terms, free: likelyFree }) ?? place({ ...terms, free: open });
   }
 

@@ -50,7 +50,7 @@ export const nameSchema = v.optional(
     v.string(),
     v.regex(
       /^[^\s,\p{Cc}-](?:[^,\p{Cc}]{0,98}[^\s,\p{Cc}])?$/u,
-      "must be 1 to 100 characters, with no comma, and no dash first",
+      "must be 1 to 100 characters, with no comma or control character, and no dash first",
     ),
   ),
 );

@@ -3,6 +3,7 @@ import { ChipmuxError, toChipmuxError, usageError } from "../common/errors.js";
 import { listChoices, truncate } from "../common/text.js";
 import type { Machine } from "../host/machine.js";
 import { userName } from "../host/users.js";
+import { DEFAULT_GRACE_MS } from "../inventory/record.js";
 import { readSettingsFile } from "../inventory/settings-file.js";
 import type { Vendor } from "../vendors/vendor.js";
 
@@ -15,7 +16,7 @@ const SWITCHES: Record<string, number> = { yes: 1, true: 1, on: 1, no: 0, false:
 /** A time in milliseconds, a count, or 1 for yes, with the line that it is on. */
 type Section = Map<string, { value: number; line: number }>;
 
-/** The sections by user's name or uid, after the one for everybody, whose name is empty. */
+/** The sections by user's name in lower case, or uid, after the one for everybody, whose name is empty. */
 export type Policy = ReadonlyMap<string, Section>;
 
 /** What the policy says to one user about one kind of device. */
@@ -36,7 +37,7 @@ export function parsePolicy(text: string, source = POLICY_FILE): Policy {
   let user = "";
   for (const [index, whole] of text.split(/\r\n?|\n/).entries()) {
     const line = whole.replace(/#.*/s, "").trim();
-    const named = line.match(/^\[\s*user\s+([^\s\]]+)\s*\]$/i)?.[1];
+    const named = line.match(/^\[\s*user\s+([^\s\]]+)\s*\]$/i)?.[1]?.toLowerCase();
     user = named ?? user;
     const section = sections.get(user) ?? new Map();
     sections.set(user, section);
@@ -94,7 +95,7 @@ function checkTimesAgree(section: Section, everybody: Section, source: string): 
 
 export function allowanceOf(policy: Policy, uid: number, vendor?: Pick<Vendor, "kind" | "onRequest">): Allowance {
   // Looking a name up can mean asking a directory server.
-  const names = policy.size > 1 ? [userName(uid), String(uid), ""] : [""];
+  const names = policy.size > 1 ? [userName(uid).toLowerCase(), String(uid), ""] : [""];
   const limit = (...keys: string[]) => {
     const values = names.flatMap((name) => keys.flatMap((key) => policy.get(name)?.get(key)?.value ?? []));
     return values[0] === NO_LIMIT ? undefined : values[0];
@@ -124,4 +125,12 @@ export function checkTimeIsAllowed({ longestMs }: Allowance, askedMs: number, wh
   if (longestMs === undefined || askedMs <= longestMs) return;
   const message = `${what} of ${formatDuration(askedMs)} is past the ${formatDuration(longestMs)} that ${POLICY_FILE} allows`;
   throw new ChipmuxError("AGAINST_POLICY", message, "Ask for less, or have root extend it once it is running.");
+}
+
+/** A job that ignores TERM keeps its devices through its grace period. */
+export function checkGraceIsAllowed({ longestMs = NO_LIMIT }: Allowance, graceMs: number): void {
+  const mostMs = Math.max(DEFAULT_GRACE_MS, longestMs / 10);
+  if (graceMs <= mostMs) return;
+  const message = `a grace period of ${formatDuration(graceMs)} is too long beside the max-time in ${POLICY_FILE}`;
+  throw new ChipmuxError("AGAINST_POLICY", message, `Give ${formatDuration(mostMs)} or less.`);
 }

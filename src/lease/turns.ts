@@ -1,6 +1,9 @@
+import { statSync, writeFileSync } from "node:fs";
+import { orUndefined } from "../common/errors.js";
 import type { Claim, Claims } from "../inventory/claims.js";
 import { competes } from "../inventory/queue.js";
 import type { ClaimRecord } from "../inventory/record.js";
+import type { Request } from "./request.js";
 
 /** The room that is left ahead of the first in line, in the microseconds that `order` counts. */
 const HEAD_ROOM = 1e6;
@@ -9,8 +12,10 @@ const HEAD_ROOM = 1e6;
  * The `order` of a new request where users take turns. A request's turn is the number of leases and requests that its
  * user has ahead of it, and the new one passes those with a later turn than its own, though never one of its own user's.
  * It is fixed on arrival, so every waiter sees the same line without consulting the others.
+ * @param servedMs When its user was last granted devices. They have then had their turn before every other user who was
+ * waiting at the time. Without that rule, one long job would leave its owner's next to be passed for ever.
  */
-export function orderInTurn({ leases, tickets }: Claims, ours: ClaimRecord, uid: number): number {
+export function orderInTurn({ leases, tickets }: Claims, ours: ClaimRecord, uid: number, servedMs: number): number {
   const turns = new Map<number, number>();
   const takeTurn = (claim: Claim) => {
     const turn = turns.get(claim.uid) ?? 0;
@@ -21,8 +26,27 @@ export function orderInTurn({ leases, tickets }: Claims, ours: ClaimRecord, uid:
   const line = tickets.filter((ticket) => competes(ticket, ours)).map((ticket) => ({ ticket, turn: takeTurn(ticket) }));
 
   const ownTurn = turns.get(uid) ?? 0;
-  const place = line.findLastIndex(({ ticket, turn }) => ticket.uid === uid || turn <= ownTurn) + 1;
+  const firstOfEach = new Set(new Map(line.toReversed().map(({ ticket }) => [ticket.uid, ticket])).values());
+  const staysAhead = ({ ticket, turn }: (typeof line)[number]) =>
+    ticket.uid === uid || turn <= ownTurn || (firstOfEach.has(ticket) && ticket.sinceMs <= servedMs);
+  const place = line.findLastIndex(staysAhead) + 1;
   const [before, after] = [line[place - 1]?.ticket.order, line[place]?.ticket.order];
   if (after === undefined) return ours.order;
   return before === undefined ? after - HEAD_ROOM : (before + after) / 2;
+}
+
+/** 0 if this user has not been. With nowhere to note it, they may have been at any time. */
+export function lastServedMs(request: Request): number {
+  const path = stampOf(request);
+  return path === undefined ? Number.POSITIVE_INFINITY : (statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0);
+}
+
+export function noteServed(request: Request): void {
+  const path = stampOf(request);
+  if (path !== undefined) orUndefined(() => writeFileSync(path, ""));
+}
+
+function stampOf({ machine, vendor }: Request): string | undefined {
+  const folder = machine.scratchFolder("served");
+  return folder && `${folder}/${vendor.kind}`;
 }

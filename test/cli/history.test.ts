@@ -141,7 +141,7 @@ describe("no other record is lost to", () => {
   test.runIf(canIsolate)("a disk that fills up, where jobs still run and those under way get their end", async () => {
     const host = simulate("v5e-1");
     host.write("sweep", "cat /dev/zero >$FILLER; echo filled >>ran\necho next >>ran\nexit 7");
-    const script = `export FILLER=$0/filler
+    const script = `export FILLER=$0/filler CHIPMUX_HISTORY_DIR=$0
       chipmux batch sweep >/dev/null
       for n in $(seq 40); do test $n -lt 40 && printf 'true %3000s\\n' x || echo 'echo unrecorded >>ran'; done | chipmux batch >/dev/null
       chipmux run -- sh -c 'echo run >>ran'; rm $FILLER
@@ -154,6 +154,33 @@ describe("no other record is lost to", () => {
     expect(host.linesOf("ran")).toEqual(["filled", "next", "unrecorded", "run"]);
     const { jobs } = JSON.parse(stdout) as JobList;
     expect([...jobs.slice(0, 3), jobs.at(-1)].map((job) => job?.exitCode)).toEqual([0, 0, 7, 7]);
+  });
+
+  test.runIf(canIsolate)("a disk that is full already, where the home takes over", async () => {
+    const host = simulate("v5e-1");
+    const script =
+      "cat /dev/zero >$0/filler; chipmux run -d --name first true && chipmux run --after first echo second";
+    const disk = `${host.root}/var/tmp`;
+    const outcome = await host
+      .spawn(["bwrap", "--dev-bind", "/", "/", "--size", "4096", "--tmpfs", disk, "sh", "-c", script, disk])
+      .finish();
+    expect(outcome).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/second/),
+      stderr: expect.stringMatching(/history is kept in/),
+    });
+  });
+
+  test("a home that two hosts share", async () => {
+    const [here, there] = [simulate("v5e-1"), simulate("v5e-1")];
+    const as = { env: { XDG_STATE_HOME: `${here.root}/home/shared` } };
+    const id = await there.detach("", ["echo", "there"], as);
+    await expect.poll(() => there.processes()).toEqual([]);
+    expect([await here.jobs("", as), await there.jobs("", as)]).toMatchObject([[], [{ id, state: "succeeded" }]]);
+    expect(await here.chipmux(`logs ${id}`, [], as)).toMatchObject({
+      stdout: "there\n",
+      stderr: expect.stringMatching(/no record of it/),
+    });
   });
 
   test.runIf(canIsolate)("a read-only home, where logs go beside the history", async () => {

@@ -51,7 +51,8 @@ describe("jobs", () => {
     const follower = await host.detach(`--after ${orphan}`, ["true"]);
     process.kill((await host.queue()).leases[0]?.pid as number, "SIGKILL");
     expect(await host.chipmux(`wait ${follower} ${orphan}`)).toMatchObject({ code: 1 });
-    expect(await host.states()).toEqual(["leased"]);
+    await expect.poll(() => host.jobs(orphan)).toMatchObject([{ state: "lost", stillRunning: true }]);
+    expectRefusal(await host.chipmux(`rerun ${orphan}`), 1, /is still running/);
     expect((await host.chipmux(`cancel ${orphan}`)).code).toBe(0);
 
     await host.detach("", ["sleep", "600"]);
@@ -132,6 +133,14 @@ describe("--after", () => {
     expect((await host.chipmux("wait build test ship")).code).toBe(3);
     await expect(run(["true"], { env: host.env, after: ["test"] })).rejects.toMatchObject({ code: "SKIPPED" });
   });
+});
+
+test("a chain from a hold's shell goes on after the hold", async () => {
+  const host = simulate("v5e-4");
+  const chain = `chipmux run -d --name first sh -c '${untilExists("go")}'; chipmux run -d --name second --after first true`;
+  await host.spawn(shell(`eval "$(chipmux hold --chips 2)"; ${chain}; chipmux release`)).finish();
+  host.write("go", "");
+  expect((await host.chipmux("wait second")).code).toBe(0);
 });
 
 describe("--retries", () => {

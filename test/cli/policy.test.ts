@@ -36,6 +36,7 @@ test("times have a default and a longest, which a job inside a job does not get 
     2,
     /1h1m is past the 1h that \/etc\/chipmux\/policy allows/,
   );
+  expectRefusal(await host.chipmux("run --grace 7m", ["true"]), 2, /grace period of 7m is too long.*\n.*6m or less/);
   expectRefusal(await host.chipmux("hold --for 2h"), 2, /a hold of 2h is past/);
   expect((await host.chipmux("hold")).stderr).toMatch(/for 300ms/);
 });
@@ -106,4 +107,17 @@ test.runIf(canSwitchUser).each([
   expect(bobs.map((id) => waiting.find((one) => one.id === id)?.position)).toEqual(policy ? [1, 3] : [5, 6]);
   host.write("go", "");
   await expect.poll(() => host.linesOf("order").join(" ")).toBe(order);
+});
+
+test.runIf(canSwitchUser)("a user with one long job is not passed for ever by those who have none", async () => {
+  const host = withPolicy("v6e-8", "take-turns = yes");
+  await host.occupy("--devices tpu:0", ada);
+  const file = host.write("sweep", "sleep 0.1\n".repeat(2000));
+  for (const [logs, as] of [
+    ["bobs", bob],
+    ["roots", {}],
+  ] as const)
+    await host.chipmux(`batch ${file} -d -n 4 -j 1 --logs ${logs}`, [], as);
+  await expect.poll(async () => (await host.queue()).waiting).toHaveLength(1);
+  expect((await host.chipmux("run --chips 4 --wait 20s", ["true"], ada)).code).toBe(0);
 });

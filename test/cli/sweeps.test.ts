@@ -75,12 +75,32 @@ describe("--resume", () => {
     );
   });
 
+  test("tells the pipes of one folder apart, even if the first line has changed", async () => {
+    const host = simulate("v5e-4");
+    const pipe = async (lines: string[], flags = "") => {
+      const batch = host.start(`batch --json ${flags}`);
+      batch.type(`${lines.join("\n")}\n`);
+      return JSON.parse((await batch.finish()).stdout);
+    };
+    await pipe(["true a", "true b", "false c"], "--chips 2");
+    await pipe(["true x", "true y"]);
+    const resumed = await pipe(["true new", "true a", "true b", "false c"], "--resume");
+    expect(resumed).toMatchObject({ succeededBefore: 2, jobs: [{ devices: { length: 2 } }, { line: 4 }] });
+    expect(await pipe(["true other"], "--resume")).toMatchObject({
+      succeededBefore: 0,
+      jobs: [{ devices: { length: 1 } }],
+    });
+  });
+
   test("is refused beside the running sweep, and waits for the lines that a killed one has left", async () => {
     const host = simulate("v5e-4");
     const file = host.write("sweep", `trap '' TERM; mkdir mine || echo met >>clash; ${untilExists("go")}; rmdir mine`);
     const { id, pid } = await host.json(`batch ${file} --detach --grace 1m`);
     await expect.poll(() => host.jobs(id)).toMatchObject([{ state: "running" }]);
     expectRefusal(await host.chipmux(`batch ${file} --resume`), 1, new RegExp(`sweep ${id} is still running`));
+    const repeat = await host.chipmux(`batch ${file} --detach --name repeat --after ${id}`);
+    expect(repeat.stderr).toContain(`sweep ${id} is running these lines already`);
+    await host.chipmux("cancel repeat");
     process.kill(pid, "SIGKILL");
     await host.chipmux(`wait ${id}`);
     const resumed = host.start(`batch ${file} --resume`);
@@ -150,6 +170,19 @@ test("a sweep can follow a job and be followed, and its lines are tried again el
   expectRefusal(await host.chipmux(`batch ${host.write("bad", "false")} --name bad`), 1, /exit 1/);
   expectRefusal(await host.chipmux(`batch ${file} --name late --after bad`), 1, /which it was to follow, has failed/);
   expect((await host.json<JobList>("jobs late")).sweeps).toMatchObject([{ state: "skipped", lines: { skipped: 8 } }]);
+  expectRefusal(await host.chipmux(`batch ${file} --resume`), 1, /which it was to follow, has failed/);
+});
+
+test.each([
+  ["somebody else has", "", "run -d --devices tpu:2,tpu:3 sleep 600"],
+  ["the policy denies it", "max-devices = 2", "hold --chips 2"],
+])("a line that has failed on all its devices does not wait for those that %s", async (_, policy, first) => {
+  const host = simulate("v5e-4");
+  host.tree.file("/etc/chipmux/policy", policy);
+  await host.chipmux(first);
+  const file = host.write("sweep", `sleep 0.1; false\nsleep 0.2; false\n${"sleep 0.05\n".repeat(4)}`);
+  const { jobs } = await host.json(`batch ${file} --retries 2`);
+  expect(jobs.map(({ attempts }: { attempts: number }) => attempts)).toEqual([3, 3, 1, 1, 1, 1]);
 });
 
 describe("a device that fails every line at once", () => {
@@ -179,6 +212,12 @@ describe("a device that fails every line at once", () => {
     expect(host.linesOf("tried").length).toBeLessThan(15);
     host.write("go", "");
     expect(JSON.parse((await batch.done).stdout)).toMatchObject({ succeeded: 40, setAside: ["tpu:2"] });
+  });
+
+  test("is found when lines run one at a time", async () => {
+    const host = simulate("v6e-8");
+    const file = host.write("sweep", "case $CHIPMUX_DEVICES in tpu:0*) exit 9; esac\n".repeat(12));
+    expect(await host.json(`batch ${file} -j 1`)).toMatchObject({ succeeded: 12, setAside: ["tpu:0"] });
   });
 
   test("is not blamed for a run of bad lines, few of which run twice", async () => {

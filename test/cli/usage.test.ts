@@ -57,6 +57,8 @@ test.each([
   ["jobs --since 2026-02-30", 2, /not a time/],
   ["usage --user no-such-person", 2, /no user/],
   ["usage --since 1h --until 2h", 2, /ends before it begins/],
+  ["usage --kind gpu", 2, /Use tpu, ve/],
+  ["jobs ,", 2, /an id is empty/],
   ["wait", 2, /needs a job's id/],
   ["run --after nobody -- true", 2, /no job or lease/],
   ["run --name a,b -- true", 2, /no comma/],

@@ -175,7 +175,8 @@ describe("sweeps", () => {
     ["cd /data; make", false],
     ["LR=1e-3 python train.py", false],
     ["export LR=1; ./train", false],
-    ["source train.sh", false],
+    ["source setup.sh", true],
+    ["source train.sh --lr 1", false],
     ["cdk deploy", false],
     ["setsid ./train", false],
   ])("`%s` only sets up its shell: %s", (line, expected) => expect(onlySetsUpShell(line)).toBe(expected));

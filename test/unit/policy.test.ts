@@ -42,6 +42,10 @@ describe("a policy", () => {
     expect(allowanceOf(policy, 60_101)).toMatchObject({ defaultMs: HOUR, longestMs: HOUR });
   });
 
+  test("knows a user's name in any case", () => {
+    expect(allowanceOf(parsePolicy("[user ROOT]\nmax-devices = 1"), 0, tpu).mostDevices).toBe(1);
+  });
+
   test.each([
     ["max-time 2h", /line 1 .* is not a setting/],
     ["\n\nmax-time = 2", /line 3 .* not a duration/],
@@ -69,7 +73,7 @@ test("where users take turns, each keeps their own order, and nobody's later tur
           within: [] as string[],
           order: 1e12 + 1000 * index,
         } as (typeof tickets)[number];
-        tickets.push({ ...ticket, order: orderInTurn({ leases: [], tickets }, ticket, uid) });
+        tickets.push({ ...ticket, order: orderInTurn({ leases: [], tickets }, ticket, uid, 0) });
         tickets.sort((a, b) => a.order - b.order);
       }
       expect(tickets.map(({ turn }) => turn)).toEqual(tickets.map(({ turn }) => turn).sort((a, b) => a - b));

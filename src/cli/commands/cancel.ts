@@ -7,7 +7,9 @@ import { ownUid } from "../../host/users.js";
 import { cancelTargets, isStoppable } from "../../job/cancel-jobs.js";
 import { findActive, findTargets, type Target } from "../../job/find.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
-import { print, printJson, warn } from "../output.js";
+import { print, printJson, say, warn } from "../output.js";
+
+const SLOW_MS = 3000;
 
 export const command = defineCommand({
   usage: "ID...|--all [OPTIONS]",
@@ -25,7 +27,8 @@ export const command = defineCommand({
       throw usageError("give either ids or --all, and --user only with --all", "For example: chipmux cancel --all");
     const machine = new Machine(process.env, warn);
     const targets = all ? findActive(machine, usersNamed(user ?? String(ownUid()))) : findNamed(machine, operands);
-    await cancelTargets(machine, targets, { graceMs, stopRemote });
+    const slow = setTimeout(say, SLOW_MS, "waiting for processes that have had TERM; `--grace 0` would kill them now");
+    await cancelTargets(machine, targets, { graceMs, stopRemote }).finally(() => clearTimeout(slow));
     if (json) printJson({ schema: 1, cancelled: targets.map(({ id }) => id) });
     else if (targets.length === 0) print("No job is running or waiting.");
     else

@@ -10,7 +10,7 @@ import { dispatch } from "../dispatch.js";
 import { pointToDoctor } from "../doctor-hint.js";
 import { describeEnd, exitCodeFor } from "../job-view.js";
 import { LogReader } from "../log-reader.js";
-import { printJson, STDOUT, say, warn, write } from "../output.js";
+import { printJson, STDERR, STDOUT, say, warn, write } from "../output.js";
 
 const FOLLOW_INTERVAL_MS = 100;
 
@@ -55,6 +55,7 @@ export const command = defineCommand({
       job = job.refresh();
       active = mayWrite(job, path);
     }
+    if (reader.isMidLine) write(STDERR, "\n");
     if (!reader.wasFound && job.info.attempts > 0) warn(`${path} has been removed`);
     say(`${job.info.id} ${describeEnd(job.info)}`, "dim");
     if (job.ending?.needsDiagnosis) pointToDoctor(path);

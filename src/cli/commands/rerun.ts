@@ -1,8 +1,9 @@
 import { ChipmuxError, errnoOf, usageError } from "../../common/errors.js";
 import { shellQuote } from "../../common/text.js";
+import { isActive } from "../../history/types.js";
 import { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
-import { findJobs } from "../../job/find.js";
+import { allClaims, findJobs } from "../../job/find.js";
 import { defineCommand } from "../command.js";
 import { dispatch } from "../dispatch.js";
 import { warn } from "../output.js";
@@ -22,7 +23,8 @@ export const command = defineCommand({
   mostOperands: 1,
   async run({ detach, foreground, timeout, json }, typed) {
     if (detach && foreground) throw usageError("--detach contradicts --foreground", "Give one of them.");
-    const [job, ...others] = findJobs(new Machine(process.env, warn), typed);
+    const machine = new Machine(process.env, warn);
+    const [job, ...others] = findJobs(machine, typed);
     if (!job || others.length > 0) throw usageError("rerun needs one job's id", "`chipmux jobs` shows the ids.");
     const { uid, submission, info } = job;
     // Not even root, who would run another's command with every right.
@@ -35,6 +37,14 @@ export const command = defineCommand({
     if (submission?.type === "sweep") {
       const fix = `To run the lines that have not succeeded: cd ${shellQuote(info.cwd ?? ".")} && chipmux ${info.command} --resume`;
       throw usageError(`${info.id} is a sweep`, fix);
+    }
+    if (isActive(info.state) || allClaims(machine).some(({ job }) => job === info.id)) {
+      const fix = `Stop it with \`chipmux cancel ${info.id}\`, or start a second one with \`chipmux run\`.`;
+      throw new ChipmuxError(
+        "STILL_IN_USE",
+        `${info.id} is still ${info.state === "waiting" ? "waiting" : "running"}`,
+        fix,
+      );
     }
     const isDetached = !foreground && (detach || (submission?.type === "run" && submission.log !== undefined));
     const args = submission && argumentsToRepeat(submission, { timeout, json, detach: isDetached || undefined });

@@ -18,7 +18,7 @@ import { DAY_MS } from "../../common/duration.js";
 import { ChipmuxError, orUndefined, usageError } from "../../common/errors.js";
 import { listFolders, privateFolder } from "../../history/folders.js";
 import { HISTORY_DAYS } from "../../history/prune.js";
-import { orHistoryWarning } from "../../history/writer.js";
+import { orHistoryWarning, writeWhole } from "../../history/writer.js";
 import { isLocked, tryLock } from "../../host/flock.js";
 import type { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
@@ -41,7 +41,12 @@ const runSchema = v.object({
 
 /** One sweep's part in a ledger. */
 export type LedgerRun = Omit<v.InferOutput<typeof runSchema>, "format">;
-type Subject = Pick<LedgerRun, "path" | "cwd">;
+
+/** What a ledger is about. */
+export interface Subject extends Pick<LedgerRun, "path" | "cwd"> {
+  /** The first that have arrived. A pipe has nothing else to be known by. */
+  commands: readonly string[];
+}
 
 export class Ledger {
   /** The sweeps that this one resumes, the first first. */
@@ -71,11 +76,16 @@ export class Ledger {
   }
 
   /** Unless the sweep resumes another, what has succeeded before is forgotten. */
-  begin(sweep: string, options: object): void {
-    orHistoryWarning(this.#machine, () => {
-      this.#fd ??= replaceLedger(this.#machine, this.#subject, sweep);
-      this.#append(`${JSON.stringify({ format: LEDGER_FORMAT, sweep, ...this.#subject, options })}\n`);
-    });
+  begin(sweep: string): void {
+    if (this.#fd === undefined)
+      this.#fd = orHistoryWarning(this.#machine, () => replaceLedger(this.#machine, this.#subject, sweep));
+  }
+
+  /** The latest are those that a resume takes over. */
+  noteOptions(sweep: string, options: object): void {
+    const { path, cwd } = this.#subject;
+    const run = JSON.stringify({ format: LEDGER_FORMAT, sweep, path, cwd, options });
+    if (this.#fd !== undefined) orHistoryWarning(this.#machine, () => this.#append(`${run}\n`));
   }
 
   /** A line is known by its text, so that it may move. Among equal lines, the second is known as the second. */
@@ -114,7 +124,7 @@ export class Ledger {
   #append(text: string): number {
     const fd = this.#fd as number;
     const { size } = fstatSync(fd);
-    if (writeSync(fd, `\n${text}`, size) <= Buffer.byteLength(text)) throw new Error("the disk is full");
+    writeWhole(fd, Buffer.from(`\n${text}`), size);
     return size + 1;
   }
 
@@ -136,34 +146,64 @@ function parseRun(text: string): LedgerRun[] {
   return orUndefined(() => [v.parse(runSchema, JSON.parse(text))]) ?? [];
 }
 
-function firstRunIn(path: string): LedgerRun | undefined {
-  return parseRun(readFileSync(path, "utf8").split("\n", 2)[1] ?? "")[0];
+function lastRunIn(path: string): LedgerRun | undefined {
+  return parseRun(
+    readFileSync(path, "utf8")
+      .match(/^\{.*\}$/gm)
+      ?.at(-1) ?? "",
+  )[0];
 }
 
 function digestOf(text: string): string {
   return createHash("sha256").update(text).digest("base64url").slice(0, 20);
 }
 
-function nameOf({ path = "", cwd }: Subject): string {
-  return `${digestOf(path)}.${digestOf(cwd)}`;
+function nameOf({ path, cwd, commands }: Subject): string {
+  return path === undefined
+    ? `pipe.${digestOf(cwd)}.${digestOf(commands[0] ?? "")}`
+    : `${digestOf(path)}.${digestOf(cwd)}`;
+}
+
+/** The latest first. */
+function listLedgers(machine: Machine, prefix: string): string[] {
+  const folders = listFolders(machine).flatMap(({ uid, path }) => (uid === ownUid() ? `${path}/${FOLDER}` : []));
+  return folders
+    .flatMap((folder) =>
+      (orUndefined(() => readdirSync(folder)) ?? []).flatMap((name) =>
+        name.startsWith(prefix) ? `${folder}/${name}` : [],
+      ),
+    )
+    .sort((a, b) => statSync(b).mtimeMs - statSync(a).mtimeMs);
 }
 
 function findLedger(machine: Machine, subject: Subject): string | undefined {
-  const ofFile = listFolders(machine)
-    .filter(({ uid }) => uid === ownUid())
-    .flatMap(({ path }) =>
-      (orUndefined(() => readdirSync(`${path}/${FOLDER}`)) ?? []).map((name) => `${path}/${FOLDER}/${name}`),
-    )
-    .filter((path) => path.includes(`/${digestOf(subject.path ?? "")}.`))
-    .sort((a, b) => statSync(b).mtimeMs - statSync(a).mtimeMs);
-  const here = ofFile.find((path) => path.endsWith(nameOf(subject)));
-  const elsewhere = !here && subject.path !== undefined && ofFile[0] ? firstRunIn(ofFile[0])?.cwd : undefined;
-  if (elsewhere === undefined) return here;
-  throw usageError(`${subject.path} was run in ${elsewhere}, not here`, "Resume it there, or leave out --resume.");
+  const { path, cwd, commands } = subject;
+  const [same] = listLedgers(machine, nameOf(subject));
+  if (same) return same;
+  if (path === undefined) {
+    // Its first line may have been edited.
+    const digests = new Set(commands.map(digestOf));
+    const sharesLine = (ledger: string) =>
+      readFileSync(ledger, "latin1")
+        .match(/(?<=^[+-] )[\w-]+/gm)
+        ?.some((digest) => digests.has(digest));
+    return listLedgers(machine, `pipe.${digestOf(cwd)}.`).find(sharesLine);
+  }
+  const [elsewhere] = listLedgers(machine, `${digestOf(path)}.`).flatMap((ledger) => lastRunIn(ledger)?.cwd ?? []);
+  if (elsewhere === undefined) return undefined;
+  throw usageError(`${path} was run in ${elsewhere}, not here`, "Resume it there, or leave out --resume.");
 }
 
-function replaceLedger(machine: Machine, subject: Subject, sweep: string): number {
+/** Undefined if a sweep that is still running needs the one that is there. */
+function replaceLedger(machine: Machine, subject: Subject, sweep: string): number | undefined {
   const path = `${privateFolder(machine, FOLDER)}/${nameOf(subject)}`;
+  if (orUndefined(() => isLocked(path, "shared"))) {
+    const running = lastRunIn(path)?.sweep ?? "of yours";
+    machine.warn(
+      `sweep ${running} is running these lines already. This one runs them again, and --resume will not count it`,
+    );
+    return undefined;
+  }
   pruneLedgers(dirname(path));
   const draft = `${dirname(path)}/${sweep}`;
   try {
@@ -188,7 +228,7 @@ function pruneLedgers(folder: string): void {
   for (const path of readdirSync(folder).map((name) => `${folder}/${name}`)) {
     orUndefined(() => {
       if (Date.now() - statSync(path).mtimeMs < HISTORY_DAYS * DAY_MS) return;
-      if (!existsSync(firstRunIn(path)?.path ?? "") && !isLocked(path, "shared")) rmSync(path);
+      if (!existsSync(lastRunIn(path)?.path ?? "") && !isLocked(path, "shared")) rmSync(path);
     });
   }
 }

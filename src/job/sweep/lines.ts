@@ -9,7 +9,7 @@ const ASSIGNMENT = /\w+=(?:"[^"]*"|'[^']*'|\$\([^)]*\)|[^\s"'$]|\$(?!\())*/.sour
 /** Commands that change nothing but the shell that runs them. */
 const SHELL_SETTING = new RegExp(
   `^(?:(?:cd|pushd|popd|export|unset|set|shopt|alias|umask|ulimit|deactivate|workon|module +(?:load|unload|purge|add)|(?:conda|mamba|micromamba) +(?:de)?activate)(?: .*)?` +
-    `|(?:source|\\.) +\\S*(?:activate|env|rc|profile|(?:conda|env|vars)\\.sh)(?: .*)?|${ASSIGNMENT}(?: +${ASSIGNMENT})*)$`,
+    `|(?:source|\\.) +\\S+|${ASSIGNMENT}(?: +${ASSIGNMENT})*)$`,
 );
 const LONGEST_SETTING = 1000;
 

@@ -13,13 +13,14 @@ const POLL_MS = 100;
 /** Most are only being stopped. */
 const QUIET_MS = 1000;
 
+const LASTING = [
+  ...["kind", "chips", "devices", "name", "note", "timeout", "requireUse", "grace", "isolate", "linger"],
+  ...["after", "retries", "parallel", "logs"],
+];
+
 /** The options that a resumed sweep takes over, so that its lines get the devices and limits that the others had. */
-export function lastingOptions(options: SweepOptions): SweepOptions {
-  const { kind, chips, devices, name, note, timeout, requireUse, grace, isolate, linger, retries, parallel, logs } =
-    options;
-  return withoutUndefined({
-    ...{ kind, chips, devices, name, note, timeout, requireUse, grace, isolate, linger, retries, parallel, logs },
-  });
+export function lastingOptions(options: object): SweepOptions {
+  return withoutUndefined(Object.fromEntries(Object.entries(options).filter(([name]) => LASTING.includes(name))));
 }
 
 export function withEarlierOptions(options: SweepOptions, earlier: LedgerRun | undefined): SweepOptions {

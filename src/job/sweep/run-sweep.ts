@@ -64,12 +64,14 @@ export interface SweepResult {
 export async function runSweep(source: SweepSource, given: SweepOptions, hooks: SweepHooks): Promise<SweepResult> {
   const { id = newClaimId(), log } = hooks;
   const machine = new Machine(given.env, warnThrough(given));
-  const ledger = new Ledger(machine, { path: source.path, cwd: process.cwd() }, given.resume === true);
-  const earlier = ledger.earlierRuns.at(-1);
-  const { logs: chosenLogs, parallel, resume, ...options } = withEarlierOptions(given, earlier);
-  const { request } = await prepareJob(machine, options);
   const input = readSweep(source);
-  const firstLines = await unlessAborted(input.next(), hooks.signal);
+  const firstLines: SweepLine[] = (await unlessAborted(input.next(), hooks.signal)).value;
+  const subject = { path: source.path, cwd: process.cwd(), commands: firstLines.map(({ command }) => command) };
+  const ledger = new Ledger(machine, subject, given.resume === true);
+  const earlier = ledger.earlierRuns.at(-1);
+  const whole = withEarlierOptions(given, earlier);
+  const { logs: chosenLogs, parallel, resume, ...options } = whole;
+  const { request } = await prepareJob(machine, options);
   if (resume)
     hooks.say(
       earlier ? `resuming sweep ${earlier.sweep}, with its options` : "there is nothing to resume, so every line runs",
@@ -78,9 +80,11 @@ export async function runSweep(source: SweepSource, given: SweepOptions, hooks: 
   const logs = createLogFolder(machine, chosenLogs, id);
   const command = `batch ${source.path ?? "-"}`;
   const submitted = await submit(machine, id, options, { type: "sweep", command, log, logs: resolve(logs) });
-  ledger.begin(id, lastingOptions({ ...options, logs: chosenLogs, parallel }));
-  const sweep = new Sweep({ ...hooks, ...submitted, request, options, parallel, ledger, logs });
-  sweep.add(firstLines.value ?? []);
+  const lasting = lastingOptions(whole);
+  ledger.begin(id);
+  ledger.noteOptions(id, lasting);
+  const sweep = new Sweep({ ...hooks, ...submitted, request, options, lasting, ledger, logs });
+  sweep.add(firstLines);
   hooks.onSubmitted?.(id, submitted.awaited);
   return sweep.run(input);
 }
@@ -88,7 +92,8 @@ export async function runSweep(source: SweepSource, given: SweepOptions, hooks: 
 interface SweepTerms extends SweepHooks, Submitted {
   request: Request;
   options: JobOptions;
-  parallel?: number;
+  /** Those that a resume takes over. */
+  lasting: SweepOptions;
   ledger: Ledger;
   logs: string;
 }
@@ -107,11 +112,11 @@ class Sweep {
   #isOver = false;
 
   constructor(terms: SweepTerms) {
-    const { record, ledger, request, options, parallel, signal } = terms;
+    const { record, ledger, request, options, lasting, signal } = terms;
     this.#terms = terms;
     this.#narrator = new Narrator(terms.say);
     this.#scheduler = new Scheduler({
-      ...{ id: record.id, request, options, parallel, signal },
+      ...{ id: record.id, request, options, parallel: lasting.parallel, signal },
       isCancelled: () => record.cancelledBy() !== undefined,
       onSuccess: ({ key }) => ledger.noteSuccess(key),
       onEnd: (job) => this.#narrator.attemptEnded(job, this.#scheduler.ended, this.#jobs.length),
@@ -147,10 +152,12 @@ class Sweep {
   }
 
   async run(input: AsyncIterable<SweepLine[]>): Promise<SweepResult> {
-    const { record, ledger, request, signal, say, awaitPrerequisites } = this.#terms;
+    const { record, ledger, lasting, request, signal, say, awaitPrerequisites } = this.#terms;
     void this.#feed(input);
     try {
       await awaitPrerequisites(signal, (id, awaited) => say(describePostponement(id, awaited)));
+      // Once met, they need not be met again.
+      if (lasting.after) ledger.noteOptions(record.id, { ...lasting, after: undefined });
       await awaitEarlierLines(request.machine, ledger.earlierRuns, signal, say);
       record.start([]);
       return this.#conclude(await this.#scheduler.run());

@@ -2,10 +2,10 @@ import { resolve } from "node:path";
 import { onAbort } from "../../common/async.js";
 import { overlap } from "../../common/collections.js";
 import { type ChipmuxError, orUndefined } from "../../common/errors.js";
-import { HEARTBEAT_MS } from "../../inventory/claims.js";
 import { warnThrough } from "../../lease/options.js";
-import { type Avoidance, obeyRules, type Request } from "../../lease/request.js";
+import { obeyRules, type Request } from "../../lease/request.js";
 import { deservesRetry, type JobOptions, type JobOutcome } from "../options.js";
+import type { SweepJob } from "../protocol.js";
 import { DeviceHealth } from "./health.js";
 import type { LineJob } from "./line-job.js";
 import { SweepSlot } from "./slot.js";
@@ -13,6 +13,7 @@ import { isLaunchError, Slots, type Workload } from "./slots.js";
 
 /** With this many lines that cannot be started, the fault is the host's, and the rest are not tried. */
 const MOST_UNSTARTABLE = 12;
+const LOOK_AROUND_MS = 500;
 
 export interface SchedulerListeners {
   /** Called before a success is recorded. */
@@ -44,6 +45,8 @@ export class Scheduler implements Workload {
   /** Those that are to run again go first. */
   readonly #urgent: LineJob[] = [];
   readonly #running = new Map<LineJob, { devices: string[]; sinceMs: number }>();
+  /** The lines that are waiting for other devices than these, which may be free. */
+  readonly #choosy = new Map<LineJob, { slot: SweepSlot; shunned: string[]; wasHopeless: boolean }>();
   readonly #missed = new Set<LineJob>();
   readonly #warned: Set<string>;
   #attemptsEnded = 0;
@@ -70,10 +73,13 @@ export class Scheduler implements Workload {
   /** @returns Why some lines could not be run, unless the sweep has been stopped. */
   async run(): Promise<ChipmuxError | undefined> {
     const stopListening = onAbort(this.#terms.signal, () => this.#slots.stop());
-    const obey = () => {
+    const lookAround = () => {
       this.#request = orUndefined(() => obeyRules(this.#request)) ?? this.#request;
+      this.#relaxTheHopeless();
+      // The pool may have grown, or a device's pause may have ended.
+      this.#slots.fill();
     };
-    const timer = setInterval(obey, HEARTBEAT_MS);
+    const timer = setInterval(lookAround, LOOK_AROUND_MS);
     await this.#slots.run().finally(() => clearInterval(timer));
     stopListening();
     return this.hasWork() ? [...this.#missed].at(-1)?.miss : undefined;
@@ -92,8 +98,11 @@ export class Scheduler implements Workload {
     const { candidates, count, allowance, parent } = this.#request;
     const shunned = [...this.health.setAside, ...this.#paused()];
     const usable = candidates.filter(({ id }) => !shunned.includes(id)).length;
-    const lines = Math.floor(Math.min(usable, (parent ? undefined : allowance.mostDevices) ?? usable) / count);
-    return Math.max(1, Math.min(lines, this.#terms.parallel ?? lines));
+    const lines = Math.floor(usable / count);
+    // A line that will not go back to its devices must not keep the others off them.
+    const repeats = [...this.#choosy.keys()].filter(({ failedOn }) => failedOn.length > 0).length;
+    const allowed = Math.floor(((parent ? undefined : allowance.mostDevices) ?? Number.POSITIVE_INFINITY) / count);
+    return Math.max(1, Math.min(lines + Math.min(repeats, lines), allowed, this.#terms.parallel ?? allowed));
   }
 
   /** Finding that a line cannot be started counts too, the first time, since the next may be different. */
@@ -111,15 +120,17 @@ export class Scheduler implements Workload {
     if (cancelledBy) return this.#announce(job, job.endCancelled(`cancelled by ${cancelledBy}`));
 
     const knownBad = [...this.health.setAside];
-    const order = { ...source, id: record.id, sweep: this.#terms.id, attempt: record.attempts };
-    const result = await slot.run(
-      { ...order, logPath: resolve(job.log), avoidance: this.#avoidanceFor(job) },
-      (devices) => {
-        this.#running.set(job, { devices, sinceMs: Date.now() });
-        this.health.noteStart(devices);
-        record.start(devices);
-      },
-    );
+    const avoiding = this.#avoidanceFor(job);
+    const shunned = avoiding.hope?.shunned.flat();
+    if (shunned) this.#choosy.set(job, { slot, shunned, wasHopeless: false });
+    const order = { ...source, ...avoiding, id: record.id, sweep: this.#terms.id, attempt: record.attempts };
+    const result = await slot.run({ ...order, logPath: resolve(job.log) }, (devices) => {
+      this.#choosy.delete(job);
+      this.#running.set(job, { devices, sinceMs: Date.now() });
+      this.health.noteStart(devices);
+      record.start(devices);
+    });
+    this.#choosy.delete(job);
     const tookMs = Date.now() - (this.#running.get(job)?.sinceMs ?? 0);
     this.#running.delete(job);
     this.#missed.delete(job);
@@ -138,15 +149,32 @@ export class Scheduler implements Workload {
     return this.health.paused(running, Date.now());
   }
 
-  #avoidanceFor({ failedOn }: LineJob): Avoidance | undefined {
+  #avoidanceFor({ failedOn }: LineJob): Pick<SweepJob, "avoidance" | "hope"> {
     const { setAside, suspected } = this.health;
-    const isUnderSuspicion = failedOn.some((devices) => overlap(devices, suspected));
-    // It waits for other devices only if the sweep's own lines will give some up, or to settle whose fault it was.
-    const ownFailures = this.#slots.working > 1 || isUnderSuspicion ? failedOn : [];
-    const shunned = [setAside, ...ownFailures, isUnderSuspicion ? suspected : this.#paused()].filter(
-      (ids) => ids.length > 0,
-    );
-    return shunned.length + failedOn.length > 0 ? { shunned, disfavoured: failedOn.flat() } : undefined;
+    const disfavoured = [...suspected, ...failedOn.flat()];
+    if (setAside.length + disfavoured.length === 0) return {};
+    // A line that is to show whose fault it was must keep off every device that is in doubt.
+    const doubted = failedOn.some((devices) => overlap(devices, suspected)) ? suspected : this.#paused();
+    const unwanted = [...failedOn, doubted].filter((ids) => ids.length > 0);
+    return {
+      avoidance: { shunned: [setAside], disfavoured },
+      hope: unwanted.length > 0 ? { shunned: [setAside, ...unwanted], disfavoured } : undefined,
+    };
+  }
+
+  /**
+   * A line waits for other devices only while the sweep's own lines have some to give up, since anybody else may keep
+   * theirs for days. It takes two looks, because at the first such a device may be on its way to it.
+   */
+  #relaxTheHopeless(): void {
+    for (const [job, wait] of this.#choosy) {
+      const isHopeless = [...this.#running.values()].every(({ devices }) => overlap(devices, wait.shunned));
+      if (isHopeless && wait.wasHopeless) {
+        wait.slot.relax();
+        this.#choosy.delete(job);
+      }
+      wait.wasHopeless = isHopeless;
+    }
   }
 
   #putBack(job: LineJob, miss: ChipmuxError): ChipmuxError {

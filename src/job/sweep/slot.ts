@@ -38,6 +38,11 @@ export class SweepSlot {
     }
   }
 
+  /** Has a line that is still waiting give up its hope. */
+  relax(): void {
+    this.#helper?.send({ type: "relax" });
+  }
+
   stop(): void {
     this.#helper?.send({ type: "stop" });
   }

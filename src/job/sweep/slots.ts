@@ -1,7 +1,6 @@
 import { deferred, sleep } from "../../common/async.js";
 import type { ChipmuxError, ErrorCode } from "../../common/errors.js";
 import { spareTasks } from "../../host/limits.js";
-import { HEARTBEAT_MS } from "../../inventory/claims.js";
 import type { SweepSlot } from "./slot.js";
 
 /** A helper's threads, its heir, and a small job. */
@@ -47,26 +46,19 @@ export class Slots {
     this.#create = create;
   }
 
-  get working(): number {
-    return this.#working.size;
-  }
-
   /** Returns when there is no work left, or none that can be started. */
   async run(): Promise<void> {
     this.#isRunning = true;
-    // The pool may grow, and a device's pause may end.
-    const timer = setInterval(() => this.fill(), HEARTBEAT_MS);
     try {
       this.fill();
       await this.#done.promise;
     } finally {
       this.#isRunning = false;
-      clearInterval(timer);
       await Promise.all([...this.#idle, ...this.#working].map((slot) => slot.close()));
     }
   }
 
-  /** To be called when work has come, or the last of it has. */
+  /** To be called when there may be more work or more room, or when no more work will come. */
   fill(): void {
     if (!this.#isRunning) return;
     const workload = this.#workload;

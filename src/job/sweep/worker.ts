@@ -1,6 +1,6 @@
 import { closeSync, openSync } from "node:fs";
 import { overlap } from "../../common/collections.js";
-import { orUndefined } from "../../common/errors.js";
+import { orUndefined, toChipmuxError } from "../../common/errors.js";
 import { findExecutable } from "../../host/executables.js";
 import { listStateFolder, stateFolder } from "../../inventory/claims.js";
 import { idsOf } from "../../inventory/discovery.js";
@@ -28,6 +28,7 @@ export class SweepWorker {
   readonly #listeners: SweepListeners;
   #shell?: string[];
   #held?: { grant: Grant; sinceMs: number };
+  #hoping?: AbortController;
   #idle?: NodeJS.Timeout;
   #current: Promise<unknown> = Promise.resolve();
 
@@ -45,6 +46,10 @@ export class SweepWorker {
     });
     this.#current = result.catch(() => {});
     return result;
+  }
+
+  relax(): void {
+    this.#hoping?.abort();
   }
 
   async finish(): Promise<void> {
@@ -73,18 +78,29 @@ export class SweepWorker {
     }
   }
 
-  async #leaseFor({ id, sweep, command, avoidance }: SweepJob): Promise<Grant> {
+  async #leaseFor(job: SweepJob): Promise<Grant> {
+    const { id, command, avoidance } = job;
     throwIfAborted(this.#supervisor.relay.abortSignal, this.#held?.grant.lease.file);
     const avoided = avoidance ? [...avoidance.shunned.flat(), ...avoidance.disfavoured] : [];
     const isUnfit = ({ request, devices }: Grant) => haveRulesChanged(request) || overlap(idsOf(devices), avoided);
     if (this.#held && isUnfit(this.#held.grant)) this.#release();
-    const work = { job: id, command };
-    if (this.#held) this.#supervisor.reassign(this.#held.grant, work);
-    this.#held ??= {
-      grant: await this.#supervisor.acquire({ type: "job", ...work, sweep, onWait: this.#listeners.onWait }, avoidance),
-      sinceMs: performance.now(),
-    };
+    if (this.#held) this.#supervisor.reassign(this.#held.grant, { job: id, command });
+    this.#held ??= { grant: await this.#acquire(job), sinceMs: performance.now() };
     return this.#held.grant;
+  }
+
+  async #acquire({ id, sweep, command, avoidance, hope }: SweepJob): Promise<Grant> {
+    const purpose = { type: "job", job: id, sweep, command, onWait: this.#listeners.onWait } as const;
+    if (hope) {
+      this.#hoping = new AbortController();
+      try {
+        return await this.#supervisor.acquire({ ...purpose, signal: this.#hoping.signal }, hope);
+      } catch (error) {
+        const hasRelaxed = this.#hoping.signal.aborted && !this.#supervisor.relay.abortSignal.aborted;
+        if (!hasRelaxed && toChipmuxError(error).code !== "DEVICES_BUSY") throw error;
+      }
+    }
+    return this.#supervisor.acquire(purpose, avoidance);
   }
 
   #mayKeepLease(): boolean {

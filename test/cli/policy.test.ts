@@ -1,3 +1,4 @@
+import { rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { ADA, BOB, canSwitchUser } from "../support/abilities.js";
@@ -63,6 +64,13 @@ describe("the most devices", () => {
     await host.occupy("");
     expectRefusal(await host.chipmux("run --no-wait", ["true"]), 75, /the policy allows you 3 devices at once/);
     expect(await host.json("policy")).toMatchObject({ maxDevices: expect.not.objectContaining({ cpu: 3 }) });
+  });
+
+  test("counts a lease that has no record yet", async () => {
+    const host = withPolicy("v5e-4", "max-devices = 1");
+    (await host.occupy("")).child.kill("SIGSTOP");
+    rmSync(`${host.stateFolder}/${(await host.queue()).leases[0]?.id}.lease`);
+    expectRefusal(await host.chipmux("run --no-wait", ["true"]), 75, /allows you 1 device/);
   });
 
   test("holds for requests that arrive together", async () => {

@@ -1,8 +1,6 @@
-import { spawnSync } from "node:child_process";
-import { copyFileSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { execFileSync, spawnSync } from "node:child_process";
+import { readFileSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
-import type { Plugin } from "esbuild";
-import { buildQuickCommand } from "../scripts/bundle.js";
 import { range } from "../src/common/collections.js";
 import { JobRecord } from "../src/history/job-record.js";
 import { LeaseMeter } from "../src/history/lease-meter.js";
@@ -17,31 +15,17 @@ const LINES = 1000;
 process.env.TS_SOCKET = "/tmp/task-spooler";
 process.env.TS_SLOTS = "8";
 
-/** `run` as it would be with no history: the same build, with the two writers and all that they load left out. */
-async function buildWithoutHistory(): Promise<string> {
-  const contents = `export class LeaseMeter { tick() {} stop() {} }
-    export class JobRecord {
-      static submit = (_, id) => ({ id, attempts: 0, start() {}, finish() {}, cancelledBy() {} });
-    }
-    export function stateAfter() {}`;
-  const setup: Plugin["setup"] = (build) =>
-    build.onLoad({ filter: /history\/(job-record|lease-meter)\.ts$/ }, () => ({ contents }));
-  mkdirSync("/tmp/bare/dist", { recursive: true });
-  symlinkSync(resolve("node_modules"), "/tmp/bare/node_modules");
-  symlinkSync(resolve("python"), "/tmp/bare/python");
-  copyFileSync("dist/chipmux.cjs", "/tmp/bare/dist/chipmux.cjs");
-  await buildQuickCommand("run", "/tmp/bare/dist", { plugins: [{ name: "no history", setup }] });
-  return "/tmp/bare/dist/chipmux.cjs";
-}
-
-async function measureRecording(): Promise<void> {
+function measureRecording(): void {
+  // In a process of its own, because a code cache is valid only under the V8 flags that it was made with.
+  execFileSync(process.execPath, ["--import", "tsx", "bench/without-history.ts", "/tmp/bare"]);
   const { recorded, unrecorded, spooler } = race(201, {
     recorded: chipmux("run", "--", "true"),
-    unrecorded: [process.execPath, await buildWithoutHistory(), "run", "--", "true"],
+    unrecorded: [process.execPath, "/tmp/bare/dist/chipmux.cjs", "run", "--", "true"],
     spooler: [peer("tsp"), "-nf", "true"],
   });
   const basis = `${recorded.toFixed(1)} ms against ${unrecorded.toFixed(1)} ms with no history; tsp -nf true takes ${spooler.toFixed(1)} ms`;
   const value = 100 * (recorded / unrecorded - 1);
+  if (value < -5) throw new Error(`the build without a history is slower, so it is no baseline: ${basis}`);
   report({ measure: "recording adds to run -- true", value, unit: "%", basis, target: { atMost: 10 } });
 }
 
@@ -119,6 +103,6 @@ function measureReading(): void {
   }
 }
 
-await measureRecording();
+measureRecording();
 measureSweep();
 measureReading();

@@ -81,12 +81,8 @@ export function findLatestDetached(machine: Machine): StoredJob | undefined {
       if (latest) return latest;
     }
   }
-  return latestOf(
-    toTargets(
-      readStatusFiles(machine, () => true),
-      [],
-    ),
-  )[0]?.job;
+  const older = readStatusFiles(machine, () => true);
+  return latestOf(toTargets(older, []))[0]?.job;
 }
 
 export function allClaims(machine: Machine): Claim[] {

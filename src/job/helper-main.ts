@@ -29,12 +29,12 @@ function report(message: Report): Promise<void> {
 }
 
 /** For a detached job or sweep, whose stderr is its log. */
-function log(message: string): void {
+function writeToLog(message: string): void {
   orUndefined(() => writeSync(2, `chipmux: ${escapeForTerminal(message)}\n`));
 }
 
 function warn(message: string): void {
-  if (independent) log(`warning: ${message}`);
+  if (independent) writeToLog(`warning: ${message}`);
   else void report({ type: "warning", message });
 }
 
@@ -87,14 +87,14 @@ async function runDetached(task: DetachedTask): Promise<void> {
   if (log) pruneLogsBeside(log);
 }
 
-async function runDetachedSweep({ id, log: logPath, options }: DetachedTask, source: SweepSource): Promise<void> {
+async function runDetachedSweep({ id, log, options }: DetachedTask, source: SweepSource): Promise<void> {
   const [{ runSweep }, { summarize }] = await Promise.all([
     import("./sweep/run-sweep.js"),
     import("./sweep/narrator.js"),
   ]);
   // What it says at the outset is for the caller too.
   const say = (message: string) => {
-    log(message);
+    writeToLog(message);
     if (!independent) void report({ type: "remark", message });
   };
   void hangup.promise.then(() => independent || process.kill(process.pid, "SIGTERM"));
@@ -102,12 +102,12 @@ async function runDetachedSweep({ id, log: logPath, options }: DetachedTask, sou
     source,
     { ...options, onWarning: warn },
     {
-      ...{ id, log: logPath, say },
-      signal: abortOnSignals(() => log("stopping the running jobs")),
+      ...{ id, log, say },
+      signal: abortOnSignals(() => writeToLog("stopping the running jobs")),
       onSubmitted: thenIndependent(hooks.onPostponed),
     },
   );
-  for (const message of [result.error?.message ?? [], summarize(result)].flat()) log(message);
+  for (const message of [result.error?.message ?? [], summarize(result)].flat()) writeToLog(message);
 }
 
 async function hold(task: Task): Promise<void> {

@@ -1,52 +1,22 @@
-import { createHash } from "node:crypto";
-import {
-  closeSync,
-  constants,
-  existsSync,
-  fstatSync,
-  openSync,
-  readdirSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  statSync,
-  writeSync,
-} from "node:fs";
-import { dirname } from "node:path";
-import * as v from "valibot";
-import { DAY_MS } from "../../common/duration.js";
-import { ChipmuxError, orUndefined, usageError } from "../../common/errors.js";
-import { listFolders, privateFolder } from "../../history/folders.js";
-import { HISTORY_DAYS } from "../../history/prune.js";
+import { closeSync, constants, fstatSync, openSync, readFileSync, writeSync } from "node:fs";
+import { ChipmuxError } from "../../common/errors.js";
 import { orHistoryWarning, writeWhole } from "../../history/writer.js";
-import { isLocked, tryLock } from "../../host/flock.js";
+import { tryLock } from "../../host/flock.js";
 import type { Machine } from "../../host/machine.js";
-import { ownUid } from "../../host/users.js";
+import {
+  digestOf,
+  findLedger,
+  LEDGER_FORMAT,
+  type LedgerRun,
+  parseRun,
+  replaceLedger,
+  type Subject,
+} from "./ledger-files.js";
 
 // Which lines of one file have succeeded in one folder. It is text: a line of JSON for each sweep that has worked on the
 // file, and for each command a sign and a key. The sign turns from - to + in place, which needs no room on a full disk.
 
-const FOLDER = "sweeps";
-const LEDGER_FORMAT = 1;
 const COMMAND_LINE = /^([+-]) ([\w-]+ \d+)\.$/;
-
-const runSchema = v.object({
-  format: v.literal(LEDGER_FORMAT),
-  sweep: v.string(),
-  /** Absent for a pipe. */
-  path: v.optional(v.string()),
-  cwd: v.string(),
-  options: v.record(v.string(), v.unknown()),
-});
-
-/** One sweep's part in a ledger. */
-export type LedgerRun = Omit<v.InferOutput<typeof runSchema>, "format">;
-
-/** What a ledger is about. */
-export interface Subject extends Pick<LedgerRun, "path" | "cwd"> {
-  /** The first that have arrived. A pipe has nothing else to be known by. */
-  commands: readonly string[];
-}
 
 export class Ledger {
   /** The sweeps that this one resumes, the first first. */
@@ -120,6 +90,12 @@ export class Ledger {
     if (offset !== undefined) orHistoryWarning(this.#machine, () => writeSync(this.#fd as number, "+", offset));
   }
 
+  /** Lets the sweep be resumed. */
+  close(): void {
+    if (this.#fd !== undefined) closeSync(this.#fd);
+    this.#fd = undefined;
+  }
+
   /** Begins with a line break, in case the last write was cut short. @returns Where the text starts. */
   #append(text: string): number {
     const fd = this.#fd as number;
@@ -139,96 +115,5 @@ export class Ledger {
         this.earlierRuns.push(...parseRun(bytes.toString("utf8", offset, offset + line.length)));
       offset += line.length + 1;
     }
-  }
-}
-
-function parseRun(text: string): LedgerRun[] {
-  return orUndefined(() => [v.parse(runSchema, JSON.parse(text))]) ?? [];
-}
-
-function lastRunIn(path: string): LedgerRun | undefined {
-  return parseRun(
-    readFileSync(path, "utf8")
-      .match(/^\{.*\}$/gm)
-      ?.at(-1) ?? "",
-  )[0];
-}
-
-function digestOf(text: string): string {
-  return createHash("sha256").update(text).digest("base64url").slice(0, 20);
-}
-
-function nameOf({ path, cwd, commands }: Subject): string {
-  return path === undefined
-    ? `pipe.${digestOf(cwd)}.${digestOf(commands[0] ?? "")}`
-    : `${digestOf(path)}.${digestOf(cwd)}`;
-}
-
-/** The latest first. */
-function listLedgers(machine: Machine, prefix: string): string[] {
-  const folders = listFolders(machine).flatMap(({ uid, path }) => (uid === ownUid() ? `${path}/${FOLDER}` : []));
-  return folders
-    .flatMap((folder) =>
-      (orUndefined(() => readdirSync(folder)) ?? []).flatMap((name) =>
-        name.startsWith(prefix) ? `${folder}/${name}` : [],
-      ),
-    )
-    .sort((a, b) => statSync(b).mtimeMs - statSync(a).mtimeMs);
-}
-
-function findLedger(machine: Machine, subject: Subject): string | undefined {
-  const { path, cwd, commands } = subject;
-  const [same] = listLedgers(machine, nameOf(subject));
-  if (same) return same;
-  if (path === undefined) {
-    // Its first line may have been edited.
-    const digests = new Set(commands.map(digestOf));
-    const sharesLine = (ledger: string) =>
-      readFileSync(ledger, "latin1")
-        .match(/(?<=^[+-] )[\w-]+/gm)
-        ?.some((digest) => digests.has(digest));
-    return listLedgers(machine, `pipe.${digestOf(cwd)}.`).find(sharesLine);
-  }
-  const [elsewhere] = listLedgers(machine, `${digestOf(path)}.`).flatMap((ledger) => lastRunIn(ledger)?.cwd ?? []);
-  if (elsewhere === undefined) return undefined;
-  throw usageError(`${path} was run in ${elsewhere}, not here`, "Resume it there, or leave out --resume.");
-}
-
-/** Undefined if a sweep that is still running needs the one that is there. */
-function replaceLedger(machine: Machine, subject: Subject, sweep: string): number | undefined {
-  const path = `${privateFolder(machine, FOLDER)}/${nameOf(subject)}`;
-  if (orUndefined(() => isLocked(path, "shared"))) {
-    const running = lastRunIn(path)?.sweep ?? "of yours";
-    machine.warn(
-      `sweep ${running} is running these lines already. This one runs them again, and --resume will not count it`,
-    );
-    return undefined;
-  }
-  pruneLedgers(dirname(path));
-  const draft = `${dirname(path)}/${sweep}`;
-  try {
-    const fd = openSync(draft, "wx", 0o600);
-    try {
-      tryLock(fd, "exclusive");
-      renameSync(draft, path);
-      return fd;
-    } catch (error) {
-      closeSync(fd);
-      throw error;
-    }
-  } catch (error) {
-    // A later resume must not take the successes of an older sweep for this one's.
-    for (const stale of [draft, path]) rmSync(stale, { force: true });
-    throw error;
-  }
-}
-
-/** A ledger stays for as long as its file does, however old it is. */
-function pruneLedgers(folder: string): void {
-  for (const path of readdirSync(folder).map((name) => `${folder}/${name}`)) {
-    orUndefined(() => {
-      if (Date.now() - statSync(path).mtimeMs < HISTORY_DAYS * DAY_MS) return;
-      if (!existsSync(lastRunIn(path)?.path ?? "") && !isLocked(path, "shared")) rmSync(path);
-    });
   }
 }

@@ -5,7 +5,7 @@ import type { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
 import { throwIfAborted } from "../../lease/acquire.js";
 import { allClaims } from "../find.js";
-import type { LedgerRun } from "./ledger.js";
+import type { LedgerRun } from "./ledger-files.js";
 import type { Say } from "./narrator.js";
 import type { SweepOptions } from "./run-sweep.js";
 

@@ -178,8 +178,10 @@ class Sweep {
   }
 
   #conclude(setback: ChipmuxError | undefined): SweepResult {
-    const { record, signal, logs } = this.#terms;
+    const { record, ledger, signal, logs } = this.#terms;
     this.#isOver = true;
+    // Before its end is recorded, since whoever waits for that may resume it at once.
+    ledger.close();
     const cancelled = signal.aborted || record.cancelledBy() !== undefined;
     const error = cancelled ? undefined : (setback ?? this.#inputError);
     const jobs = this.#jobs.map((job) => job.outcome ?? job.endWithSweep(cancelled));

@@ -23,7 +23,9 @@ const OF_THE_PRESENT =
 export function argumentsToRepeat({ type, command, name, options }: Submission, changes: object): string[] | undefined {
   const words = type === "line" ? ["bash", "--norc", "-c", String(command)] : command;
   const start = COMMANDS[type];
-  if (!start || !Array.isArray(words)) return undefined;
+  // The command uploads only the folder that it is typed in.
+  const uploadsElsewhere = typeof options?.upload === "string" && options.upload !== ".";
+  if (!start || !Array.isArray(words) || uploadsElsewhere) return undefined;
   const flags = Object.entries({ ...options, ...withoutUndefined({ name, ...changes }) }).flatMap(([option, value]) =>
     flagsFor(type, option, value),
   );

@@ -1,9 +1,10 @@
 import { chmodSync, lstatSync, mkdirSync, readdirSync } from "node:fs";
-import { homedir, hostname } from "node:os";
+import { hostname } from "node:os";
 import { join, resolve } from "node:path";
 import { errnoOf, orAbsent, orUndefined, rethrowShortage } from "../common/errors.js";
 import { hashOf } from "../common/hash.js";
 import type { Machine } from "../host/machine.js";
+import { stateHome } from "../host/state-home.js";
 import { ownUid } from "../host/users.js";
 
 // Each user writes to a folder of their own, directly inside one that root owns, so nobody can remove another's history.
@@ -17,11 +18,6 @@ export interface HistoryFolder {
   uid: number;
 }
 
-/** What chipmux keeps in this user's home. */
-export function stateHome({ env }: Machine): string {
-  return resolve(env.XDG_STATE_HOME || join(env.HOME || homedir(), ".local", "state"), "chipmux");
-}
-
 function sharedParents(machine: Machine): string[] {
   const chosen = machine.env.CHIPMUX_HISTORY_DIR;
   return chosen ? [resolve(chosen)] : [machine.path("/var/lib/chipmux"), machine.path("/var/tmp")];
@@ -30,7 +26,7 @@ function sharedParents(machine: Machine): string[] {
 /** The last resort. A home may be mounted on several hosts. */
 function homeParent(machine: Machine): string | undefined {
   if (machine.env.CHIPMUX_HISTORY_DIR) return undefined;
-  return orUndefined(() => join(stateHome(machine), "hosts", hashOf(hostname() + machine.root).toString(36)));
+  return orUndefined(() => join(stateHome(machine.env), "hosts", hashOf(hostname() + machine.root).toString(36)));
 }
 
 /** Writes in this user's folder, in the first place where that works. Throws if it works in none. */

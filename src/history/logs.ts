@@ -4,7 +4,8 @@ import { DAY_MS } from "../common/duration.js";
 import { orUndefined } from "../common/errors.js";
 import { isLocked, tryLock } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
-import { privateFolder, stateHome } from "./folders.js";
+import { stateHome } from "../host/state-home.js";
+import { privateFolder } from "./folders.js";
 
 const LOG_DAYS = 90;
 const LOG_BYTES = 10 * 2 ** 30;
@@ -18,7 +19,7 @@ export interface Log {
 }
 
 export function logFolder(machine: Machine): string {
-  return join(stateHome(machine), "jobs");
+  return join(stateHome(machine.env), "jobs");
 }
 
 /** In the user's home, or else beside the history. Undefined, with a warning, if neither can be written. */

@@ -44,7 +44,7 @@ export interface LeaseOptions {
 const LONGEST_NOTE = 500;
 const CHIPS_RULE = 'must be a whole number from 1, or "all"';
 
-/** Lists of ids and names are written with commas. */
+/** @internal Lists of ids and names are written with commas. */
 export const nameSchema = v.optional(
   v.pipe(
     v.string(),

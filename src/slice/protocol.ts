@@ -1,6 +1,5 @@
 import type { ErrorDescription } from "../common/errors.js";
 import type { DiagnoseOptions, Diagnosis } from "../doctor/types.js";
-import type { JobEnding } from "../history/details.js";
 
 // What passes between a client, its driver on the head (python/chipmux/ray) and the agent on each host. The client
 // ships the other two, so only the driver's log, which a later release may be asked to read, has a version.
@@ -93,7 +92,7 @@ export type ToAgent =
   /** `stop` ends the task, and `notice` passes on a preemption. */
   | { type: "stop" | "notice" | "ping" }
   /** Ends the agent, and says how the attempt has ended. */
-  | { type: "close"; ending?: JobEnding };
+  | { type: "close"; ending?: { exitCode?: number; cancelled?: boolean; error?: string } };
 
 export type Stream = "stdout" | "stderr";
 

@@ -1,6 +1,6 @@
 import { usageError } from "../../common/errors.js";
 import { plural, splitList } from "../../common/text.js";
-import { DEFAULT_LIMIT, listWhole, queryJobs } from "../../history/list-jobs.js";
+import { DEFAULT_LIMIT, listWhole, queryJobs } from "../../history/job-list.js";
 import type { JobList } from "../../history/types.js";
 import { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
@@ -55,15 +55,18 @@ function search(
 ) {
   const count =
     limit?.trim().toLowerCase() === "all" ? Number.POSITIVE_INFINITY : limit && parseCount(limit, "--limit");
-  const states = state === undefined ? undefined : splitList(state.replace(/timed +out/gi, "timedOut"));
-  const query = { user, states, since, until, limit: count || (json ? undefined : USUAL_ROWS) };
+  const query = { user, states: statesIn(state), since, until, limit: count || (json ? undefined : USUAL_ROWS) };
   return queryJobs(machine, query, !json && state === undefined);
+}
+
+function statesIn(typed: string | undefined): string[] | undefined {
+  return typed === undefined ? undefined : splitList(typed.replace(/timed +out/gi, "timedOut"));
 }
 
 function lookUp(machine: Machine, ids: string[], values: Values<typeof FILTERS>): JobList {
   const filter = Object.keys(FILTERS).find((flag) => flag !== "state" && flag in values);
   if (filter) throw usageError(`--${filter} cannot be used with an id`, "Give one of them.");
-  return listWhole(machine, findJobs(machine, ids), values.state === undefined ? undefined : splitList(values.state));
+  return listWhole(machine, findJobs(machine, ids), statesIn(values.state));
 }
 
 function printList({ jobs, sweeps }: JobList, values: Values<typeof FILTERS>): void {

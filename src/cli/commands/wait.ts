@@ -1,6 +1,6 @@
 import { formatDuration, parseDuration } from "../../common/duration.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
-import { toList } from "../../history/list-jobs.js";
+import { toList } from "../../history/job-list.js";
 import { isActive } from "../../history/types.js";
 import { Machine } from "../../host/machine.js";
 import { haveEnded, watchJobs } from "../../job/await-jobs.js";

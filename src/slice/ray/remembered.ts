@@ -1,12 +1,12 @@
 import { closeSync, mkdirSync, openSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { homedir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join } from "node:path";
 import * as v from "valibot";
 import { becomesTrue } from "../../common/async.js";
 import { ChipmuxError, messageOf, orUndefined } from "../../common/errors.js";
 import { validate } from "../../common/validate.js";
 import { tryLock } from "../../host/flock.js";
 import type { Environment } from "../../host/host.js";
+import { stateHome } from "../../host/state-home.js";
 
 export const CLUSTER_FORMAT = 1;
 
@@ -27,7 +27,7 @@ const schema = v.object({
 export type RememberedCluster = v.InferOutput<typeof schema>;
 
 export function recordPath(env: Environment): string {
-  return resolve(env.XDG_STATE_HOME || join(homedir(), ".local", "state"), "chipmux", "cluster.json");
+  return join(stateHome(env), "cluster.json");
 }
 
 export function recallCluster(env: Environment): RememberedCluster | undefined {

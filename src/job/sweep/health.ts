@@ -32,7 +32,7 @@ export interface Try {
 
 export interface Findings<Line> {
   /** Each with the lines that have failed on it, which deserve another try. */
-  setAside: { devices: readonly string[]; lines: Line[] }[];
+  setAside: { devices: readonly string[]; strikes: number; lines: Line[] }[];
   /** Failed lines to run again, on devices that are not under suspicion. */
   trials: Line[];
 }
@@ -69,17 +69,17 @@ export class DeviceHealth<Line> {
   /** @param isOver Whether a failed line has no retry left, and so could serve as a trial. */
   noteEnd(line: Line, attempt: Try, nowMs: number, isOver: (line: Line) => boolean): Findings<Line> {
     const { devices, succeeded, isFirst, tookMs } = attempt;
-    const hasFailedElsewhere = this.#weighAsEvidence(line, attempt);
+    const hasBeenCounted = this.#weighAsEvidence(line, attempt);
     if (succeeded && isFirst) this.#proven.set(devices.join(), devices);
     if (succeeded || tookMs > AT_ONCE_MS) this.#suspects.delete(devices.join());
-    else if (!hasFailedElsewhere && !overlap(devices, this.setAside)) this.#strike(line, devices, nowMs);
+    else if (!hasBeenCounted && !overlap(devices, this.setAside)) this.#strike(line, devices, nowMs);
 
     const findings: Findings<Line> = { setAside: [], trials: [] };
     for (const suspect of this.#doubted().filter((one) => this.#hasSoundAlternative(one))) {
       if (suspect.isToBlame) {
         this.#suspects.delete(suspect.devices.join());
         this.setAside.push(...suspect.devices);
-        findings.setAside.push({ devices: suspect.devices, lines: [...suspect.lines] });
+        findings.setAside.push({ devices: suspect.devices, strikes: suspect.strikes, lines: [...suspect.lines] });
       } else if (suspect.trial === undefined) {
         suspect.trial = [...suspect.lines].findLast(isOver);
         if (suspect.trial !== undefined) findings.trials.push(suspect.trial);
@@ -97,7 +97,7 @@ export class DeviceHealth<Line> {
     return [...this.#proven.values()].some((devices) => !overlap(devices, unsound));
   }
 
-  /** For a line that has failed before. @returns Whether that was on other devices. */
+  /** @returns Whether the line counts against some devices already. */
   #weighAsEvidence(line: Line, { devices, succeeded }: Try): boolean {
     const earlier = [...this.#suspects.values()].filter(({ lines }) => lines.has(line));
     for (const suspect of earlier) {

@@ -209,7 +209,7 @@ export class Scheduler implements Workload {
       tookMs: outcome.timedOut ? Number.POSITIVE_INFINITY : tookMs,
     };
     const { setAside, trials } = this.health.noteEnd(job, attempt, Date.now(), ({ hasFailed }) => hasFailed);
-    for (const { devices, lines } of setAside) this.#terms.onSetAside(devices, lines.length + 1);
+    for (const { devices, strikes } of setAside) this.#terms.onSetAside(devices, strikes);
     for (const again of new Set([...trials, ...setAside.flatMap(({ lines }) => lines)]))
       if (again.hasFailed) this.#runAgain(again);
   }

@@ -231,3 +231,12 @@ describe("a device that fails every line at once", () => {
     expect(host.linesOf("bad").length).toBeLessThanOrEqual(40);
   });
 });
+
+test("the command that rerun suggests for a sweep has the file's path as one word", async () => {
+  const host = simulate("v5e-1");
+  const file = host.write("my $sweep", "true");
+  await host.chipmux(["batch", file, "--name", "rates"]);
+  const outcome = await host.chipmux("rerun rates");
+  expectRefusal(outcome, 2, /is a sweep/);
+  expect(outcome.stderr).toContain(`chipmux batch '${file}' --resume`);
+});

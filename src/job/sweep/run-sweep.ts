@@ -1,6 +1,7 @@
 import { accessSync, constants, mkdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { ChipmuxError, errnoOf, orUndefined, toChipmuxError } from "../../common/errors.js";
+import { shellJoin } from "../../common/text.js";
 import { privateFolder } from "../../history/folders.js";
 import type { JobRecord } from "../../history/job-record.js";
 import { Machine } from "../../host/machine.js";
@@ -78,7 +79,7 @@ export async function runSweep(source: SweepSource, given: SweepOptions, hooks: 
     );
 
   const logs = createLogFolder(machine, chosenLogs, id);
-  const command = `batch ${source.path ?? "-"}`;
+  const command = shellJoin(["batch", source.path ?? "-"]);
   const submitted = await submit(machine, id, options, { type: "sweep", command, log, logs: resolve(logs) });
   const lasting = lastingOptions(whole);
   ledger.begin(id);

@@ -1,5 +1,6 @@
 import { formatDuration } from "../common/duration.js";
 import { formatMoment } from "../common/moment.js";
+import { describeCancellation } from "../common/text.js";
 import type { StoredJob } from "../history/stored-job.js";
 import {
   type AttemptInfo,
@@ -107,7 +108,7 @@ function describeAttempt({ devices, startedAt, endedAt, exitCode }: AttemptInfo)
 
 function describeState(job: JobInfo): string {
   const { state, attempts, cancelledBy } = job;
-  if (state === "cancelled" && attempts > 0) return cancelledBy ? `cancelled by ${cancelledBy}` : state;
+  if (state === "cancelled" && attempts > 0) return describeCancellation(cancelledBy);
   return isActive(state) || state === "succeeded" ? state : `${stateInFull(job)}: it ${describeEnd(job)}`;
 }
 
@@ -117,7 +118,7 @@ export function describeEnd({ state, attempts, exitCode, signal, unused, cancell
   if (state === "lost") return `has no recorded end: ${reason ?? "its supervisor was killed, or the host went down"}`;
   if (attempts === 0)
     return `never ran: ${reason ?? (state === "cancelled" ? "it was cancelled" : "its sweep ended first")}`;
-  if (state === "cancelled") return cancelledBy ? `was cancelled by ${cancelledBy}` : "was cancelled";
+  if (state === "cancelled") return `was ${describeCancellation(cancelledBy)}`;
   if (unused) return "was stopped because it had opened none of its devices";
   if (state === "timedOut") return "was stopped at its time limit";
   const how = signal ? `was killed by ${signal}` : `exited with code ${exitCode}`;

@@ -1,6 +1,9 @@
 import { sumTerms } from "./duration.js";
 import { usageError } from "./errors.js";
 
+/** The last that a `Date` can hold. */
+export const LATEST_DATE_MS = 8.64e15;
+
 const DATE = /^(\d{4}-\d\d-\d\d)(?:[t ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(z|[+-]\d\d:\d\d)?)?$/;
 const DAYS_AGO: Record<string, number> = { today: 0, yesterday: 1 };
 

@@ -33,6 +33,10 @@ export function lastLine(output: string): string {
   return output.trim().split("\n").at(-1) ?? "";
 }
 
+export function describeCancellation(by: string | undefined): string {
+  return by ? `cancelled by ${by}` : "cancelled";
+}
+
 export function plural(count: number, noun: string, nouns = `${noun}s`): string {
   return `${count} ${count === 1 ? noun : nouns}`;
 }

@@ -1,8 +1,9 @@
 import * as v from "valibot";
+import { LATEST_DATE_MS } from "../common/moment.js";
 
 // What only a job's owner and root may read. Each is a line of JSON in a segment's details, which an entry points to.
 
-const time = v.pipe(v.number(), v.minValue(0), v.maxValue(8.64e15));
+const time = v.pipe(v.number(), v.minValue(0), v.maxValue(LATEST_DATE_MS));
 
 /** Written once, when the job is submitted. */
 export const submissionSchema = v.object({

@@ -1,5 +1,6 @@
 import { readSync, writeSync } from "node:fs";
 import { hashOf } from "../common/hash.js";
+import { LATEST_DATE_MS } from "../common/moment.js";
 import type { JobState } from "./types.js";
 
 // An entry is what everybody may know of a job or a lease. It has a fixed size, so that it is rewritten in place, which
@@ -33,7 +34,6 @@ export const CANCELLATION_AT = AT.cancelledBy;
 /** A device with a higher index is counted, but not named. */
 export const NAMED_DEVICES = (AT.checksum - AT.deviceMask) * 8;
 const KIND_BYTES = AT.submissionAt - AT.kind;
-const LATEST_DATE_MS = 8.64e15;
 
 // These two are stored by position, so they may only grow at the end.
 const TYPES = ["job", "sweep", "lease", "hold"] as const;

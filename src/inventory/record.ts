@@ -1,6 +1,7 @@
 import { fstatSync, readSync, writeSync } from "node:fs";
 import * as v from "valibot";
 import { orUndefined } from "../common/errors.js";
+import { LATEST_DATE_MS } from "../common/moment.js";
 import { validate } from "../common/validate.js";
 
 /**
@@ -11,7 +12,6 @@ export const RECORD_FORMAT = 2;
 /** Between TERM and KILL. */
 export const DEFAULT_GRACE_MS = 10_000;
 const LARGEST_RECORD_BYTES = 128 * 1024;
-const LATEST_DATE_MS = 8.64e15;
 
 const time = v.pipe(v.number(), v.minValue(0), v.maxValue(LATEST_DATE_MS));
 const cancellationSchema = v.object({

@@ -117,8 +117,8 @@ class Acquisition {
   }
 
   #takeTurn(): void {
-    const { machine, allowance, parent } = this.#request;
-    if (!allowance.takesTurns || parent) return;
+    const { machine, allowance } = this.#request;
+    if (!allowance.takesTurns) return;
     const arriving = { ...this.#record, order: orderOfArrival() };
     this.#record = {
       ...arriving,
@@ -220,7 +220,7 @@ class Acquisition {
     const [id, request, purpose] = [this.#id, this.#request, this.#purpose];
     const record = { ...this.#record, ...describeWork(purpose), devices: idsOf(devices), within, atLimit: undefined };
     const lease = new KeptLease(request.machine, id, record, locks);
-    if (request.allowance.takesTurns && !request.parent) noteServed(request);
+    if (request.allowance.takesTurns) noteServed(request);
     const isWatched = purpose.reportsIdleness && devices.some(showsUse);
     const stopWatching = isWatched ? watchForIdleness({ request, devices }, lease.file) : undefined;
     const release = () => {

@@ -85,10 +85,12 @@ export async function resolveRequest(
   return request;
 }
 
-function readAllowance({ machine, vendors, vendor }: Pick<Wish, "machine" | "vendors" | "vendor">, text: string) {
+function readAllowance(scope: Pick<Wish, "machine" | "vendors" | "vendor" | "parent">, text: string): Allowance {
   const policy = parsePolicy(text);
-  warnOfUnknownKinds(machine, policy, vendors);
-  return allowanceOf(policy, ownUid(), vendor);
+  warnOfUnknownKinds(scope.machine, policy, scope.vendors);
+  const allowance = allowanceOf(policy, ownUid(), scope.vendor);
+  // A request inside a lease adds nothing to what its user has, and stands in no line with other users.
+  return scope.parent ? { ...allowance, mostDevices: undefined, takesTurns: false } : allowance;
 }
 
 /** A pool that can no longer be read has changed too, and `obeyRules` then says why. */
@@ -130,7 +132,7 @@ function fitToRules(wish: Wish): Request {
 
   const leasable = all.filter((device) => !refuseDevice(device, parent, pool));
   const eligible = named ?? leasable;
-  const most = (parent ? undefined : allowance.mostDevices) ?? Number.POSITIVE_INFINITY;
+  const most = allowance.mostDevices ?? Number.POSITIVE_INFINITY;
   const largest = () => possibleCounts(leasable, shapes).findLast((count) => joinSlice || count <= most) ?? 1;
   const count = chips === "all" ? (named?.length ?? largest()) : chips;
   if (count > eligible.length) throw refuseCount(vendor.kind, count, { leasable, shapes }, refusalsOf(all));

@@ -26,10 +26,10 @@ export class Share {
     this.#recorded = new Set(this.#leases.flatMap(({ devices }) => devices));
   }
 
-  /** Undefined if there is no limit. A request inside a lease adds nothing to what its user has. */
+  /** Undefined if there is no limit. */
   static of(request: Request, leases: readonly Claim[]): Share | undefined {
     const { mostDevices } = request.allowance;
-    return mostDevices === undefined || request.parent ? undefined : new Share(request, mostDevices, leases);
+    return mostDevices === undefined ? undefined : new Share(request, mostDevices, leases);
   }
 
   /** Undefined if the records leave room for this many more. */

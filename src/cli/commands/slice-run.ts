@@ -3,7 +3,7 @@ import { usageError } from "../../common/errors.js";
 import { formatBytes, plural } from "../../common/text.js";
 import { exitAtOnce } from "../../host/native.js";
 import { signalExitCode } from "../../host/signals.js";
-import { startedWithHangupIgnored } from "../../job/signal-relay.js";
+import { onEndingSignal } from "../../job/abort-on-signals.js";
 import { SliceJob } from "../../slice/job.js";
 import type { SliceRunOptions } from "../../slice/options.js";
 import { Draft } from "../../slice/plan.js";
@@ -110,22 +110,18 @@ function runOptions(values: Values<typeof FLAGS>): SliceRunOptions {
 /** On a second signal, or if nobody reads its output, it leaves, and the job's watchdog sees the stop through. */
 function stopOnSignals(job: SliceJob, view: RunView, outlet: Outlet): { first?: NodeJS.Signals } {
   const interrupts: { first?: NodeJS.Signals } = {};
-  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
-    const isIgnored = signal === "SIGHUP" && startedWithHangupIgnored();
-    process.on(signal, () => {
-      if (isIgnored) return;
-      if (interrupts.first) exitAtOnce(signalExitCode(signal));
-      interrupts.first = signal;
-      view.say("stopping every rank");
-      const leaveIfStalled = async () => {
-        const settled = outlet.drained.catch(() => {});
-        if (!(await settlesWithin(settled, STALLED_MS))) exitAtOnce(signalExitCode(signal));
-      };
-      setInterval(leaveIfStalled, STALLED_MS / 2).unref();
-      // The reader of the log meets the same trouble, and reports it.
-      job.stop().catch(() => {});
-    });
-  }
+  onEndingSignal((signal) => {
+    if (interrupts.first) exitAtOnce(signalExitCode(signal));
+    interrupts.first = signal;
+    view.say("stopping every rank");
+    const leaveIfStalled = async () => {
+      const settled = outlet.drained.catch(() => {});
+      if (!(await settlesWithin(settled, STALLED_MS))) exitAtOnce(signalExitCode(signal));
+    };
+    setInterval(leaveIfStalled, STALLED_MS / 2).unref();
+    // The reader of the log meets the same trouble, and reports it.
+    job.stop().catch(() => {});
+  });
   return interrupts;
 }
 

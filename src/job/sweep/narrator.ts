@@ -1,5 +1,5 @@
 import { formatDuration } from "../../common/duration.js";
-import { plural, truncate } from "../../common/text.js";
+import { describeCancellation, plural, truncate } from "../../common/text.js";
 import type { LineJob, SweepOutcome } from "./line-job.js";
 import { onlySetsUpShell, type SweepLine } from "./lines.js";
 import type { SweepResult } from "./run-sweep.js";
@@ -55,7 +55,7 @@ export class Narrator {
 export function describeEnd(end: Partial<SweepOutcome>): string {
   const { exitCode, timedOut, unused, cancelled, cancelledBy, error } = end;
   if (exitCode === 0) return "ok";
-  if (cancelled && !error) return cancelledBy ? `cancelled by ${cancelledBy}` : "cancelled";
+  if (cancelled && !error) return describeCancellation(cancelledBy);
   if (unused) return "opened no device";
   return timedOut ? "timed out" : (error ?? `exit ${exitCode}`);
 }

@@ -95,13 +95,13 @@ export class Scheduler implements Workload {
 
   /** Even rules that leave it nothing give it a slot, which finds out why. */
   capacity(): number {
-    const { candidates, count, allowance, parent } = this.#request;
+    const { candidates, count, allowance } = this.#request;
     const shunned = [...this.health.setAside, ...this.#paused()];
     const usable = candidates.filter(({ id }) => !shunned.includes(id)).length;
     const lines = Math.floor(usable / count);
     // A line that will not go back to its devices must not keep the others off them.
     const repeats = [...this.#choosy.keys()].filter(({ failedOn }) => failedOn.length > 0).length;
-    const allowed = Math.floor(((parent ? undefined : allowance.mostDevices) ?? Number.POSITIVE_INFINITY) / count);
+    const allowed = Math.floor((allowance.mostDevices ?? Number.POSITIVE_INFINITY) / count);
     return Math.max(1, Math.min(lines + Math.min(repeats, lines), allowed, this.#terms.parallel ?? allowed));
   }
 

@@ -91,6 +91,12 @@ describe("a terminated worker gives back its model and its memory", () => {
     ["in pinned memory", "tensor.neg().dispose(); await model.inferPinnedMemory([x], [y])"],
     ["on plain arrays", "await model.infer(Float32Array.of(2))"],
     ["that blocks", "model.inferSync(Float32Array.of(2))"],
+    // The free memory is asked for just before a large output is copied out. The worker is kept there.
+    [
+      "that is reading its outputs",
+      `process.availableMemory = () => { for (parentPort.postMessage("busy"); ; ); };
+      for (;;) await model.infer(Float32Array.of(2))`,
+    ],
     ["to launch another", "(await launch()).dispose()"],
   ])("during a call %s", async (_, step) => {
     const [growth, locked] = await figuresOf(

@@ -90,6 +90,7 @@ const NOT_IMPLEMENTED = 9;
 export type Pointer = bigint;
 export type Status = Pointer | null;
 type Functions = Record<keyof typeof ENTRIES, NativeFunction>;
+export type Release = Extract<keyof Functions, `Release${string}`>;
 
 /** ONNX Runtime's C API, with the objects of which a process has one. None of them is ever released. */
 export class Ort {
@@ -134,7 +135,7 @@ export class Ort {
   }
 
   /** @returns A function that releases the object. If this is a worker that ends before that, it is released then. */
-  owe(release: Extract<keyof Functions, `Release${string}`>, object: Pointer): () => void {
+  owe(release: Release, object: Pointer): () => void {
     const withdraw = atThreadEnd(this.addressOf(release), object);
     return () => {
       withdraw();

@@ -3,6 +3,7 @@ import { newArray } from "../../memory.js";
 import type { Spec } from "../../shape.js";
 import type { ModelValue, ValueInfo } from "../../values.js";
 import type { Ort, Pointer } from "./api.js";
+import { Owned } from "./owned.js";
 import { encodeNames } from "./session.js";
 import { type PendingCopy, readValue, wrapValue } from "./values.js";
 
@@ -15,7 +16,7 @@ export interface Call {
   inputs: ModelValue[];
   /** Turns the outputs into JavaScript values, all but for the copies that it returns. */
   collect(): [ModelValue[], PendingCopy[]];
-  release(): void;
+  owned: Owned;
 }
 
 /** Prepares the calls of one session. */
@@ -38,35 +39,23 @@ export class Calls {
 
   /** @param outputSpecs Lets the outputs be written straight into new arrays. */
   prepare(inputs: ModelValue[], outputSpecs: readonly Spec[] | undefined): Call {
-    const owned: Pointer[] = [];
-    let releaseBinding: (() => void) | undefined;
-    const release = () => {
-      releaseBinding?.();
-      for (const value of owned) this.#ort.api.ReleaseValue(value);
-    };
+    const owned = new Owned(this.#ort);
     try {
       const feeds = inputs.map((value, index) =>
         value ? wrapValue(this.#ort, value, (this.#feedable[index] as ValueInfo).dtype, owned) : 0n,
       );
-      if (outputSpecs) return this.#intoArrays(inputs, feeds, outputSpecs, owned, release);
-      const binding = this.#ort.get(this.#ort.api.CreateIoBinding, this.#session);
-      releaseBinding = this.#ort.owe("ReleaseIoBinding", binding);
+      if (outputSpecs) return this.#intoArrays(inputs, feeds, outputSpecs, owned);
+      const binding = owned.add(this.#ort.get(this.#ort.api.CreateIoBinding, this.#session), "ReleaseIoBinding");
       this.#bind(binding, feeds);
       const collect = () => this.#readBound(binding, owned);
-      return { run: this.#ort.api.RunWithBinding, args: [binding], inputs, collect, release };
+      return { run: this.#ort.api.RunWithBinding, args: [binding], inputs, collect, owned };
     } catch (error) {
-      release();
+      owned.release();
       throw error;
     }
   }
 
-  #intoArrays(
-    inputs: ModelValue[],
-    feeds: Pointer[],
-    specs: readonly Spec[],
-    owned: Pointer[],
-    release: () => void,
-  ): Call {
+  #intoArrays(inputs: ModelValue[], feeds: Pointer[], specs: readonly Spec[], owned: Owned): Call {
     const ort = this.#ort;
     const isSparse = feeds.includes(0n);
     const names = isSparse ? this.#feedableNames.filter((_, index) => feeds[index]) : this.#feedableNames;
@@ -74,13 +63,10 @@ export class Calls {
     const arrays = specs.map((spec) => ({ data: newArray(spec), dtype: spec.dtype, shape: spec.shape }));
     const fetches = pointerArray(arrays.map((array) => wrapValue(ort, array, array.dtype, owned)));
     const args = [names, given, given.length, this.#outputNames, fetches.length, fetches];
-    return { run: ort.api.Run, args, inputs, collect: () => [arrays, []], release };
+    return { run: ort.api.Run, args, inputs, collect: () => [arrays, []], owned };
   }
 
-  /**
-   * An output that the runtime makes keeps all the working memory of its session alive. In a binding it has an owner from
-   * the start, and so is released even if the worker is terminated during the run.
-   */
+  /** An output that the runtime makes in a binding has an owner even while the run is under way. */
   #bind(binding: Pointer, feeds: readonly Pointer[]): void {
     const ort = this.#ort;
     for (const [index, feed] of feeds.entries()) {
@@ -89,19 +75,15 @@ export class Calls {
     for (const { name } of this.#outputs) ort.check(ort.api.BindOutputToDevice(binding, name, ort.cpuMemory));
   }
 
-  #readBound(binding: Pointer, owned: Pointer[]): [ModelValue[], PendingCopy[]] {
+  #readBound(binding: Pointer, owned: Owned): [ModelValue[], PendingCopy[]] {
     const ort = this.#ort;
     const list = pointerArray([0n]);
     const count = ort.count(ort.api.GetBoundOutputValues, binding, ort.allocator, list);
     const values: Pointer[] = koffi().decode(list[0], "void *", count);
+    for (const value of values) if (value) owned.add(value);
+    ort.check(ort.api.AllocatorFree(ort.allocator, list[0]));
     const copies: PendingCopy[] = [];
-    try {
-      return [values.map((value) => readValue(ort, value, owned, copies)), copies];
-    } finally {
-      // The binding keeps their memory for the copies.
-      for (const value of values) ort.api.ReleaseValue(value);
-      ort.check(ort.api.AllocatorFree(ort.allocator, list[0]));
-    }
+    return [values.map((value) => readValue(ort, value, owned, copies)), copies];
   }
 }
 

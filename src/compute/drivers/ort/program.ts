@@ -66,7 +66,7 @@ class OrtProgram implements Program {
       }
       return outputs;
     } finally {
-      call.release();
+      call.owned.release();
     }
   }
 
@@ -79,7 +79,7 @@ class OrtProgram implements Program {
       for (const copy of copies) libc(MEMCPY)(...copy);
       return outputs;
     } finally {
-      call.release();
+      call.owned.release();
     }
   }
 

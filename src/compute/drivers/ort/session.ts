@@ -50,6 +50,7 @@ export async function runOffThread(
   signal: AbortSignal | undefined,
 ): Promise<Status> {
   const options = ort.get(ort.api.CreateRunOptions);
+  const release = ort.owe("ReleaseRunOptions", options);
   const terminate = () => ort.check(ort.api.RunOptionsSetTerminate(options));
   const stopListening = onAbort(signal, terminate);
   running.set(options, terminate);
@@ -58,6 +59,6 @@ export async function runOffThread(
   } finally {
     stopListening();
     running.delete(options);
-    ort.api.ReleaseRunOptions(options);
+    release();
   }
 }

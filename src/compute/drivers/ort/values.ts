@@ -7,6 +7,7 @@ import { type Shape, type Spec, specOf } from "../../shape.js";
 import type { HostArray, ModelValue } from "../../values.js";
 import type { Ort, Pointer } from "./api.js";
 import { ELEMENT_TYPES, encodeOnnx } from "./onnx.js";
+import type { Owned } from "./owned.js";
 import { createPlainSession, encodeNames } from "./session.js";
 
 // Turns JavaScript values into OrtValues and back.
@@ -37,23 +38,18 @@ export function wrapMemory(ort: Ort, address: Pointer, { dtype, shape }: Pick<Sp
   return ort.get(create, ort.cpuMemory, address, byteLength, dimensions(shape), shape.length, TYPE_CODES[dtype]);
 }
 
-/** @param owned Receives every OrtValue that is made, for the caller to release. */
-export function wrapValue(ort: Ort, value: NonNullable<ModelValue>, dtype: DType, owned: Pointer[]): Pointer {
-  const own = (made: Pointer) => {
-    owned.push(made);
-    return made;
-  };
+export function wrapValue(ort: Ort, value: NonNullable<ModelValue>, dtype: DType, owned: Owned): Pointer {
   if (value instanceof Map) throw unsupported("a map as an input");
   if (Array.isArray(value)) {
-    if (value.length === 0) return own(emptySequence(ort, dtype));
+    if (value.length === 0) return owned.add(emptySequence(ort, dtype));
     const items = BigUint64Array.from(value, (item) => wrapValue(ort, item as HostArray, dtype, owned));
-    return own(ort.get(ort.api.CreateValue, items, items.length, ONNX_TYPES.sequence));
+    return owned.add(ort.get(ort.api.CreateValue, items, items.length, ONNX_TYPES.sequence));
   }
   const { data, shape } = value;
-  if (!Array.isArray(data)) return own(wrapMemory(ort, koffi().address(data), value));
+  if (!Array.isArray(data)) return owned.add(wrapMemory(ort, koffi().address(data), value));
 
   const type = [dimensions(shape), shape.length, TYPE_CODES.string];
-  const strings = own(ort.get(ort.api.CreateTensorAsOrtValue, ort.allocator, ...type));
+  const strings = owned.add(ort.get(ort.api.CreateTensorAsOrtValue, ort.allocator, ...type));
   for (const [index, text] of data.entries()) {
     const bytes = Buffer.from(text);
     libc(MEMCPY)(
@@ -77,7 +73,7 @@ function emptySequence(ort: Ort, dtype: DType): Pointer {
 }
 
 /** The typed arrays in the result are filled once `copies` have been made, and `owned` must live until then. */
-export function readValue(ort: Ort, value: Pointer, owned: Pointer[], copies: PendingCopy[]): ModelValue {
+export function readValue(ort: Ort, value: Pointer, owned: Owned, copies: PendingCopy[]): ModelValue {
   const { api } = ort;
   if (!value || !ort.count(api.HasValue, value)) return null;
   const type = ort.count(api.GetValueType, value);
@@ -85,8 +81,7 @@ export function readValue(ort: Ort, value: Pointer, owned: Pointer[], copies: Pe
 
   const readParts = (partCopies: PendingCopy[]) =>
     range(ort.count(api.GetValueCount, value)).map((index) => {
-      const part = ort.get(api.GetValue, value, index, ort.allocator);
-      owned.push(part);
+      const part = owned.add(ort.get(api.GetValue, value, index, ort.allocator));
       return readValue(ort, part, owned, partCopies);
     });
   if (type === ONNX_TYPES.sequence) return readParts(copies);

@@ -1,8 +1,9 @@
+import { parseMountInfo } from "../../host/mount-info.js";
 import type { Step } from "../steps.js";
 import type { Survey } from "../survey.js";
 import { judgeUnmounted } from "./disks.js";
 import { judgeFstab, judgeMountPoints, judgeReadOnly } from "./mount-table.js";
-import { parseFstab, parseMountInfo } from "./mounts.js";
+import { parseFstab } from "./mounts.js";
 import { judgeRemote } from "./remote.js";
 import { judgeSpace } from "./space.js";
 import type { Storage } from "./storage.js";

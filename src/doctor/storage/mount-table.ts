@@ -1,8 +1,9 @@
 import { shellQuote } from "../../common/text.js";
+import type { Mount } from "../../host/mount-info.js";
 import { type Finding, pass, warn } from "../../vendors/checkup.js";
 import { combine } from "../combine.js";
 import { stableName } from "./disks.js";
-import { isDataMount, isRemote, type Mount, mountOf } from "./mounts.js";
+import { isDataMount, isRemote, mountOf } from "./mounts.js";
 import { type Storage, workingFolders } from "./storage.js";
 
 const CONVENTIONAL_PLACE = "/mnt/disks";

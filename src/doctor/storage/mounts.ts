@@ -1,34 +1,9 @@
-export interface Mount {
-  /** `MAJOR:MINOR`. */
-  deviceNumber: string;
-  /** The folder of the file system that is mounted. Any but `/` makes it a bind mount. */
-  root: string;
-  path: string;
-  type: string;
-  source: string;
-  isReadOnly: boolean;
-}
+import { type Mount, unescapeOctal } from "../../host/mount-info.js";
 
 export interface FstabEntry {
   source: string;
   path: string;
   options: string[];
-}
-
-/** The kernel and fstab both write a space as `\040`. */
-const unescapeOctal = (field: string) =>
-  field.replace(/\\([0-7]{3})/g, (_, code) => String.fromCharCode(Number.parseInt(code, 8)));
-
-/** The mounts that can be seen: of two at one path, the later. See proc_pid_mountinfo(5). */
-export function parseMountInfo(text: string): Mount[] {
-  const mounts = text.split("\n").flatMap((line): Mount | [] => {
-    const [own = "", shared = ""] = line.split(" - ");
-    const [, , deviceNumber = "", root = "", path, options] = own.split(" ").map(unescapeOctal);
-    const [type, source = "", sharedOptions] = shared.split(" ").map(unescapeOctal);
-    const isReadOnly = `${options},${sharedOptions}`.split(",").includes("ro");
-    return path && type ? { deviceNumber, root, path, type, source, isReadOnly } : [];
-  });
-  return [...new Map(mounts.map((mount) => [mount.path, mount])).values()];
 }
 
 export function parseFstab(text: string): FstabEntry[] {

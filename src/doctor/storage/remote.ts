@@ -1,9 +1,10 @@
 import { formatDuration } from "../../common/duration.js";
 import { plural, shellQuote } from "../../common/text.js";
 import { runBriefly } from "../../host/brief-child.js";
+import type { Mount } from "../../host/mount-info.js";
 import { type Finding, fail, pass, warn } from "../../vendors/checkup.js";
 import { combine } from "../combine.js";
-import { isRemote, type Mount } from "./mounts.js";
+import { isRemote } from "./mounts.js";
 import type { Storage } from "./storage.js";
 
 const TIMEOUT_MS = 2000;

@@ -1,5 +1,6 @@
 import type { Machine } from "../../host/machine.js";
-import type { FstabEntry, Mount } from "./mounts.js";
+import type { Mount } from "../../host/mount-info.js";
+import type { FstabEntry } from "./mounts.js";
 
 export interface Storage {
   machine: Machine;

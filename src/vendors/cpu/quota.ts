@@ -1,5 +1,6 @@
 import { range } from "../../common/collections.js";
 import type { Host } from "../../host/host.js";
+import { parseMountInfo } from "../../host/mount-info.js";
 
 // A container's `--cpus` and systemd's `CPUQuota` limit a cgroup's CPU time and leave its affinity alone. Threads beyond
 // the quota spend it early in each period, and then all of them are stopped until the next. See cgroups(7).
@@ -22,35 +23,21 @@ export function cpuQuota(host: Pick<Host, "read">): number {
   return Math.ceil(Math.min(...quotas));
 }
 
-const hasCpuController = (list: string) => list.split(",").includes("cpu");
-
 /** A line is `ID:CONTROLLERS:PATH`, with no controllers for version 2. The path may have colons of its own. */
 function ownCgroups(text: string): Map<Version, string> {
   const own = new Map<Version, string>();
   for (const [, controllers = "", path = ""] of text.matchAll(/^\d+:([^:\n]*):(.*)$/gm)) {
     if (controllers === "") own.set(2, path);
-    else if (hasCpuController(controllers)) own.set(1, path);
+    else if (controllers.split(",").includes("cpu")) own.set(1, path);
   }
   return own;
 }
 
-/** See proc_pid_mountinfo(5). */
 function mountedHierarchies(mountInfo: string): Hierarchy[] {
-  const byMountPoint = new Map<string, Hierarchy>();
-  for (const line of mountInfo.split("\n")) {
-    const [ofMount = "", ofFileSystem = ""] = line.split(" - ");
-    const [type, , options = ""] = ofFileSystem.split(" ");
-    const version = type === "cgroup2" ? 2 : type === "cgroup" && hasCpuController(options) ? 1 : undefined;
-    if (!version) continue;
-    const [, , , topCgroup = "", mountPoint = ""] = ofMount.split(" ").map(unescapeOctal);
-    // A later mount hides an earlier one at the same place.
-    byMountPoint.set(mountPoint, { version, topCgroup, mountPoint });
-  }
-  return [...byMountPoint.values()];
-}
-
-function unescapeOctal(field: string): string {
-  return field.replace(/\\([0-7]{3})/g, (_, code) => String.fromCharCode(Number.parseInt(code, 8)));
+  return parseMountInfo(mountInfo).flatMap(({ type, options, root, path }) => {
+    const version = type === "cgroup2" ? 2 : type === "cgroup" && options.includes("cpu") ? 1 : undefined;
+    return version ? { version, topCgroup: root, mountPoint: path } : [];
+  });
 }
 
 /** The folders of a cgroup and of the ancestors that a mount shows, or none if the cgroup lies outside the mount. */

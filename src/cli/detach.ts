@@ -1,6 +1,6 @@
 import { Machine } from "../host/machine.js";
+import { allClaims } from "../inventory/claims.js";
 import { type Detached, startDetached } from "../job/detached.js";
-import { allClaims } from "../job/find.js";
 import type { JobOptions } from "../job/options.js";
 import type { DetachedTask } from "../job/protocol.js";
 import { sayWaiting } from "./lease-flags.js";

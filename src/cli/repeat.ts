@@ -2,6 +2,7 @@ import { withoutUndefined } from "../common/collections.js";
 import type { Submission } from "../history/details.js";
 import type { StoredJob } from "../history/stored-job.js";
 import type { Environment } from "../host/host.js";
+import { shellForLines } from "../job/sweep/shell.js";
 
 // How a recorded job is started again: as the words that a user would type.
 
@@ -20,8 +21,12 @@ const OF_THE_PRESENT =
   /^(CHIPMUX_|SSH_|TMUX|SLURM_|PBS_|XDG_(RUNTIME_DIR|SESSION)|DBUS_|KRB5CCNAME$|(STY|TERM|DISPLAY|_)$)|_VISIBLE_|VE_NODE_NUMBER|_VEN(ODE|UMA)LIST/;
 
 /** Undefined for a job that no command could start, such as a call of a function on a slice. */
-export function argumentsToRepeat({ type, command, name, options }: Submission, changes: object): string[] | undefined {
-  const words = type === "line" ? ["bash", "--norc", "-c", String(command)] : command;
+export function argumentsToRepeat(
+  { type, command, name, options }: Submission,
+  env: Environment,
+  changes: object,
+): string[] | undefined {
+  const words = type === "line" ? [...shellForLines(env), String(command)] : command;
   const start = COMMANDS[type];
   // The command uploads only the folder that it is typed in.
   const uploadsElsewhere = typeof options?.upload === "string" && options.upload !== ".";

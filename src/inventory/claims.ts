@@ -88,6 +88,11 @@ export function readClaims(machine: Machine, records = listRecords(machine)): Cl
   return { leases, tickets };
 }
 
+export function allClaims(machine: Machine): Claim[] {
+  const { leases, tickets } = readClaims(machine);
+  return [...leases, ...tickets];
+}
+
 /** Takes no longer for a long queue. */
 export function readLeases(machine: Machine): Claim[] {
   return readClaims(machine, listRecords(machine, isLeaseName)).leases;

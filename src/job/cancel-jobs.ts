@@ -5,9 +5,9 @@ import { isActive } from "../history/types.js";
 import type { Machine } from "../host/machine.js";
 import { liveProcesses } from "../host/processes.js";
 import { askToStop } from "../host/signals.js";
-import type { Claim } from "../inventory/claims.js";
+import { allClaims, type Claim } from "../inventory/claims.js";
 import { endClaim } from "../lease/cancel.js";
-import { allClaims, requireOwner, type Target } from "./find.js";
+import { requireOwner, type Target } from "./find.js";
 
 const POLL_MS = 20;
 /** How long a keeper with nothing left to stop gets to record the end. */

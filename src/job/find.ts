@@ -7,7 +7,7 @@ import { type Location, readJobs, type StoredJob } from "../history/stored-job.j
 import { isActive } from "../history/types.js";
 import type { Machine } from "../host/machine.js";
 import { ownUid, userName } from "../host/users.js";
-import { type Claim, readClaims } from "../inventory/claims.js";
+import { allClaims, type Claim } from "../inventory/claims.js";
 import { ID_LENGTH } from "../lease/claim-file.js";
 
 const MOST_CANDIDATES = 4;
@@ -83,11 +83,6 @@ export function findLatestDetached(machine: Machine): StoredJob | undefined {
   }
   const older = readStatusFiles(machine, () => true);
   return latestOf(toTargets(older, []))[0]?.job;
-}
-
-export function allClaims(machine: Machine): Claim[] {
-  const { leases, tickets } = readClaims(machine);
-  return [...leases, ...tickets];
 }
 
 function refuseUnknown(typed: string): never {

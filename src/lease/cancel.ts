@@ -7,7 +7,7 @@ import { liveProcesses, type ProcessStat } from "../host/processes.js";
 import { askToStop, signalProcess } from "../host/signals.js";
 import { askAllToStop } from "../host/stopping.js";
 import { ownUid, userName } from "../host/users.js";
-import { type Claim, isLive, listRecords, readClaims } from "../inventory/claims.js";
+import { allClaims, type Claim, isLive, listRecords, readClaims } from "../inventory/claims.js";
 import { type Cancellation, DEFAULT_GRACE_MS } from "../inventory/record.js";
 import { amendRecord } from "./claim-file.js";
 
@@ -76,9 +76,9 @@ export function delegateStop(
   order?: Cancellation,
   ownId?: string,
 ): ProcessStat[] {
-  const { leases, tickets } = orUndefined(() => readClaims(machine)) ?? { leases: [], tickets: [] };
+  const claims = orUndefined(() => allClaims(machine)) ?? [];
   const lookedAfter = new Set<number>();
-  for (const claim of [...leases, ...tickets].filter(({ id, type }) => id !== ownId && type === "job")) {
+  for (const claim of claims.filter(({ id, type }) => id !== ownId && type === "job")) {
     const supervisor = processes.find((one) => isKeeperOf(claim, one));
     if (supervisor && (!order || amendRecord(claim.path, { cancelled: order }))) lookedAfter.add(supervisor.pid);
   }

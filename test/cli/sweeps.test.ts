@@ -240,3 +240,13 @@ test("the command that rerun suggests for a sweep has the file's path as one wor
   expectRefusal(outcome, 2, /is a sweep/);
   expect(outcome.stderr).toContain(`chipmux batch '${file}' --resume`);
 });
+
+test("one line of a sweep is run again in the same shell, with its number", async () => {
+  const host = simulate("v5e-1");
+  await host.chipmux(["batch", host.write("sweep", 'true\necho "$0 $CHIPMUX_BATCH_LINE" >>ran; exit 3')]);
+  const failed = (await host.jobs()).find(({ line }) => line === 2);
+  expect(await host.chipmux(`rerun ${failed?.id}`)).toMatchObject({ code: 3 });
+  const [first, second] = host.linesOf("ran");
+  expect(first).toMatch(/sh 2$/);
+  expect(second).toBe(first);
+});

@@ -3,7 +3,8 @@ import { shellQuote } from "../../common/text.js";
 import { isActive } from "../../history/types.js";
 import { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
-import { allClaims, findJobs } from "../../job/find.js";
+import { allClaims } from "../../inventory/claims.js";
+import { findJobs } from "../../job/find.js";
 import { defineCommand } from "../command.js";
 import { dispatch } from "../dispatch.js";
 import { warn } from "../output.js";
@@ -47,14 +48,14 @@ export const command = defineCommand({
       );
     }
     const isDetached = !foreground && (detach || (submission?.type === "run" && submission.log !== undefined));
-    const args = submission && argumentsToRepeat(submission, { timeout, json, detach: isDetached || undefined });
+    const env = environmentToRepeat(job, process.env);
+    const args = submission && argumentsToRepeat(submission, env, { timeout, json, detach: isDetached || undefined });
     if (!args)
       throw usageError(
         `the history has no command for ${info.id} that could be run again`,
         "Start it as you did before.",
       );
     enter(submission.cwd ?? ".");
-    const env = environmentToRepeat(job, process.env);
     for (const name of Object.keys(process.env)) delete process.env[name];
     Object.assign(process.env, env);
     return dispatch(args);

@@ -1,7 +1,6 @@
 import { closeSync, openSync } from "node:fs";
 import { overlap } from "../../common/collections.js";
 import { orUndefined, toChipmuxError } from "../../common/errors.js";
-import { findExecutable } from "../../host/executables.js";
 import { listStateFolder, stateFolder } from "../../inventory/claims.js";
 import { idsOf } from "../../inventory/discovery.js";
 import { type Grant, throwIfAborted } from "../../lease/acquire.js";
@@ -10,6 +9,7 @@ import { haveRulesChanged } from "../../lease/request.js";
 import { type JobOutcome, jobVariables } from "../options.js";
 import type { SweepJob } from "../protocol.js";
 import type { Supervisor } from "../supervisor.js";
+import { shellForLines } from "./shell.js";
 
 /** Jobs so short that leasing would cost more than they do share a lease this long, provided that nobody is waiting. */
 const SHARED_LEASE_MS = 1000;
@@ -65,7 +65,7 @@ export class SweepWorker {
       const fds = new Map([1, 2].map((fd) => [fd, log]));
       const env = { ...jobVariables(id, attempt, this.#supervisor.options), CHIPMUX_BATCH_LINE: String(line) };
       const script = this.#supervisor.lingers ? withBackgroundCollected(command, grant.request.isolated) : command;
-      this.#shell ??= shellIn(grant);
+      this.#shell ??= shellForLines(grant.env);
       this.#listeners.onLaunch(idsOf(grant.devices));
       const outcome = await this.#supervisor.execute(grant, [...this.#shell, script], {
         fds,
@@ -117,12 +117,6 @@ export class SweepWorker {
     this.#held?.grant.release();
     this.#held = undefined;
   }
-}
-
-/** Lines are written for bash. Without `--norc`, it would read ~/.bashrc whenever the sweep was started over ssh. */
-function shellIn({ env }: Grant): string[] {
-  const bash = findExecutable("bash", env) ?? findExecutable("bash", {});
-  return bash ? [bash, "--norc", "-c"] : ["/bin/sh", "-c"];
 }
 
 /**

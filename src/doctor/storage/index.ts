@@ -1,4 +1,4 @@
-import { parseMountInfo } from "../../host/mount-info.js";
+import { parseMountInfo } from "../../common/mount-info.js";
 import type { Step } from "../steps.js";
 import type { Survey } from "../survey.js";
 import { judgeUnmounted } from "./disks.js";

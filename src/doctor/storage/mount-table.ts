@@ -1,5 +1,5 @@
+import type { Mount } from "../../common/mount-info.js";
 import { shellQuote } from "../../common/text.js";
-import type { Mount } from "../../host/mount-info.js";
 import { type Finding, pass, warn } from "../../vendors/checkup.js";
 import { combine } from "../combine.js";
 import { stableName } from "./disks.js";

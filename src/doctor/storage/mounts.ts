@@ -1,4 +1,4 @@
-import { type Mount, unescapeOctal } from "../../host/mount-info.js";
+import { type Mount, unescapeOctal } from "../../common/mount-info.js";
 
 export interface FstabEntry {
   source: string;

@@ -1,7 +1,7 @@
 import { formatDuration } from "../../common/duration.js";
+import type { Mount } from "../../common/mount-info.js";
 import { plural, shellQuote } from "../../common/text.js";
 import { runBriefly } from "../../host/brief-child.js";
-import type { Mount } from "../../host/mount-info.js";
 import { type Finding, fail, pass, warn } from "../../vendors/checkup.js";
 import { combine } from "../combine.js";
 import { isRemote } from "./mounts.js";

@@ -1,5 +1,5 @@
+import type { Mount } from "../../common/mount-info.js";
 import type { Machine } from "../../host/machine.js";
-import type { Mount } from "../../host/mount-info.js";
 import type { FstabEntry } from "./mounts.js";
 
 export interface Storage {

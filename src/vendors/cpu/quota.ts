@@ -1,6 +1,6 @@
 import { range } from "../../common/collections.js";
+import { parseMountInfo } from "../../common/mount-info.js";
 import type { Host } from "../../host/host.js";
-import { parseMountInfo } from "../../host/mount-info.js";
 
 // A container's `--cpus` and systemd's `CPUQuota` limit a cgroup's CPU time and leave its affinity alone. Threads beyond
 // the quota spend it early in each period, and then all of them are stopped until the next. See cgroups(7).

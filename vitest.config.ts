@@ -11,7 +11,18 @@ const shared = {
 export default defineConfig({
   test: {
     projects: [
-      { test: { ...shared, name: "core", include: ["test/{unit,cli,library}/*.test.ts"], testTimeout: 60_000 } },
+      {
+        test: {
+          ...shared,
+          name: "core",
+          include: ["test/{unit,cli,library}/*.test.ts"],
+          testTimeout: 60_000,
+          // These tests often wait for a process, so it takes three workers to keep two cores busy.
+          maxWorkers: 3,
+          // Vitest needs this of a project with its own number of workers.
+          sequence: { groupOrder: 1 },
+        },
+      },
       { test: { ...shared, name: "interop", include: ["test/interop/*.test.ts"], testTimeout: 300_000 } },
       { test: { ...shared, name: "libtpu", include: ["test/libtpu/*.test.ts"], testTimeout: 300_000 } },
       { test: { ...shared, name: "soak", include: ["test/soak/*.test.ts"], testTimeout: 4 * 3_600_000 } },

@@ -71,11 +71,9 @@ test("up goes through gcloud, for hosts that do not know their place, and down s
 
   first.machine.child.kill("SIGKILL");
   await first.machine.done;
-  expectRefusal(
-    await network.chipmux("slice", "down"),
-    1,
-    /the head was not stopped: trainer worker 0: [\s\S]*--forget/,
-  );
+  const down = await network.chipmux("slice", "down");
+  expectRefusal(down, 1, /the head was not stopped: trainer worker 0: [\s\S]*--forget/);
+  expect(down.stderr).not.toContain("trainer worker 1");
   await expect.poll(() => extras(second)).toEqual([]);
   succeeded(await network.chipmux("slice", "down", "--forget"));
   expect(succeeded(await network.chipmux("slice", "down"))).toContain("No cluster is up");

@@ -10,8 +10,9 @@ import { peer } from "./peers.js";
 
 /** From the block that is reserved for documentation. No namespace has a route beyond it. */
 const NETWORK = "192.0.2";
-const SWITCH = `ip link set lo up; ip link add switch type bridge; ip address add ${NETWORK}.1/24 dev switch
-  ip link set switch up; echo ready; exec cat`;
+/** Without a MAC address, a bridge borrows a port's. The loss of that host would stall the others' open connections. */
+const SWITCH = `ip link set lo up; ip link add switch address 02:00:00:00:00:01 type bridge
+  ip address add ${NETWORK}.1/24 dev switch; ip link set switch up; echo ready; exec cat`;
 
 /** A host's own files are at /mnt, and it has no Node. The shell stays as process 1, to collect orphans. */
 const BOOT = `mount --bind "$1" /mnt; hostname "$2"; mount -t tmpfs private /dev/shm; mount --bind /dev/null "$3"

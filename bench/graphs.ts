@@ -1,6 +1,6 @@
 import { product, range } from "../src/common/collections.js";
-import type { OnnxGraph, OnnxNode } from "../src/compute/drivers/ort/onnx.js";
-import type { DType } from "../src/compute/dtype.js";
+import type { DType } from "../src/compute/array/dtype.js";
+import type { OnnxGraph, OnnxNode } from "../src/compute/onnx/encode.js";
 
 function graph(input: [DType, number[]], output: [DType, number[]], nodes: OnnxNode[], weights = {}): OnnxGraph {
   return {

@@ -1,8 +1,8 @@
 import { deepStrictEqual, ok } from "node:assert/strict";
 import { InferenceSession, Tensor } from "onnxruntime-node";
 import { readArray } from "../src/cli/infer/files.js";
+import { bytesOf } from "../src/compute/array/dtype.js";
 import { threadCount } from "../src/compute/drivers/ort/index.js";
-import { bytesOf } from "../src/compute/dtype.js";
 import type { HostArray } from "../src/index.js";
 import { chipmux } from "./library.js";
 import { median, report, timeStall, untilIdle } from "./measure.js";

@@ -1,5 +1,5 @@
 import { range } from "../src/common/collections.js";
-import { encodeOnnx } from "../src/compute/drivers/ort/onnx.js";
+import { encodeOnnx } from "../src/compute/onnx/encode.js";
 import { Accelerator, Model } from "../src/index.js";
 
 // A real convolutional model, small enough to need no download: Sobel's edge filters, from uint8 pixels to float32.

@@ -10,6 +10,7 @@ const BUNDLED_LICENCES = {
   "lru-cache": "LICENSE.md",
   "modern-tar": "LICENSE",
   pbf: "LICENSE",
+  "protocol-buffers-schema": "LICENSE",
   valibot: "LICENSE.md",
 };
 

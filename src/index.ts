@@ -1,8 +1,9 @@
 export type { Duration } from "./common/duration.js";
 export { ChipmuxError, type ErrorCode } from "./common/errors.js";
 export { Accelerator, type AcceleratorOptions, type Capabilities } from "./compute/accelerator.js";
+export type { DType, TypedArray } from "./compute/array/dtype.js";
+export type { HostArray, ModelValue, Quantization, ValueInfo } from "./compute/array/values.js";
 export type { MemoryAccess, MemoryFigures, ModelFormat, ParameterType } from "./compute/driver.js";
-export type { DType, TypedArray } from "./compute/dtype.js";
 export type { DeviceKernel, KernelModule } from "./compute/kernels/module.js";
 export {
   type InferOptions,
@@ -12,12 +13,11 @@ export {
   type PinnedArguments,
 } from "./compute/model/model.js";
 export type { CoreMode, NpuOptions, Placement } from "./compute/npu-options.js";
-export { PinnedMemory } from "./compute/pinned-memory.js";
+export { PinnedMemory } from "./compute/pinned/memory.js";
 export { type JitOptions, type Jitted, jit } from "./compute/tensor/jit.js";
 export { scope } from "./compute/tensor/scope.js";
 export { cat, type Extremes, stack, Tensor, where } from "./compute/tensor/tensor.js";
 export type { TensorData, TensorOptions } from "./compute/tensor/types.js";
-export type { HostArray, ModelValue, Quantization, ValueInfo } from "./compute/values.js";
 export { diagnose } from "./doctor/diagnose.js";
 export type { CheckResult, DiagnoseOptions, Diagnosis, Verdict } from "./doctor/types.js";
 export { listJobs } from "./history/list-jobs.js";

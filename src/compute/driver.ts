@@ -1,9 +1,9 @@
 import type { Environment } from "../host/host.js";
-import type { DType, TypedArray } from "./dtype.js";
+import type { DType, TypedArray } from "./array/dtype.js";
+import type { Spec } from "./array/shape.js";
+import type { ModelValue, ValueInfo } from "./array/values.js";
 import type { Graph } from "./graph/node.js";
 import type { NpuOptions, Placement } from "./npu-options.js";
-import type { Spec } from "./shape.js";
-import type { ModelValue, ValueInfo } from "./values.js";
 
 // The one interface beneath the compute library. A driver moves bytes and runs programs, and nothing more: the core has
 // checked every shape and dtype, keeps everything alive for as long as a call uses it, and frees nothing twice. A driver

@@ -1,8 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import { PbfWriter } from "pbf";
 import { expect, test } from "vitest";
+import { runNow } from "../../src/compute/async/steps.js";
 import { parseProgramFile } from "../../src/compute/drivers/pjrt/program-file.js";
-import { runNow } from "../../src/compute/drivers/pjrt/steps.js";
 import { expectRefusal, installation, simulate } from "../support/host.js";
 import { MODELS } from "../support/models.js";
 import { parseVariables } from "../support/process.js";

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { formatNpy } from "../../src/cli/infer/npy.js";
-import { encodeOnnx, type OnnxValue } from "../../src/compute/drivers/ort/onnx.js";
+import { encodeOnnx, type OnnxValue } from "../../src/compute/onnx/encode.js";
 import { expectRefusal, simulate } from "../support/host.js";
 import { MODELS } from "../support/models.js";
 import { parseNpy } from "../support/npy.js";

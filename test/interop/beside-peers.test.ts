@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import type { InferenceSession } from "onnxruntime-node";
 import { expect, expectTypeOf, test } from "vitest";
-import { ELEMENT_TYPES } from "../../src/compute/drivers/ort/onnx.js";
+import { ELEMENT_TYPES } from "../../src/compute/onnx/schema.js";
 import { Accelerator, type DType, Model } from "../../src/index.js";
 import { installation, simulate } from "../support/host.js";
 import { identity, MODELS } from "../support/models.js";

@@ -1,12 +1,12 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { contentOf } from "../../src/compute/drivers/ort/guard/content.js";
+import { arrayTypeOf } from "../../src/compute/array/dtype.js";
 import { kindOf } from "../../src/compute/drivers/ort/guard/facts.js";
-import { readOutline } from "../../src/compute/drivers/ort/guard/outline.js";
 import { walk } from "../../src/compute/drivers/ort/guard/walk.js";
-import { ELEMENT_TYPES } from "../../src/compute/drivers/ort/onnx.js";
-import { arrayTypeOf } from "../../src/compute/dtype.js";
+import { contentOf } from "../../src/compute/onnx/content.js";
+import { readOutline } from "../../src/compute/onnx/outline.js";
+import { ELEMENT_TYPES } from "../../src/compute/onnx/schema.js";
 import { Accelerator, ChipmuxError, type DType, type HostArray, Model, type ModelInput } from "../../src/index.js";
 import { DIFFERS, KNOWN_FAILURES } from "./onnx-failures.js";
 import { offline, peer, probe } from "./peers.js";

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { encodeOnnx } from "../../src/compute/drivers/ort/onnx.js";
+import { encodeOnnx } from "../../src/compute/onnx/encode.js";
 import { installation, simulate } from "../support/host.js";
 import { MEMORY_PRELUDE, TERMINATING_WORKERS } from "../support/memory.js";
 import { declare, externalWeight, model, node } from "../support/onnx-parts.js";

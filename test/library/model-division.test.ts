@@ -1,9 +1,9 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
+import { arrayTypeOf, bytesOf, type DType } from "../../src/compute/array/dtype.js";
 import { guardModel } from "../../src/compute/drivers/ort/guard/index.js";
-import { ELEMENT_TYPES } from "../../src/compute/drivers/ort/onnx.js";
-import { arrayTypeOf, bytesOf, type DType } from "../../src/compute/dtype.js";
+import { ELEMENT_TYPES } from "../../src/compute/onnx/schema.js";
 import { Accelerator, Model } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 import { installation, simulate } from "../support/host.js";

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { pathToFileURL } from "node:url";
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { encodeOnnx } from "../../src/compute/drivers/ort/onnx.js";
+import { encodeOnnx } from "../../src/compute/onnx/encode.js";
 import { Accelerator, type HostArray, Model } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 import { simulate } from "../support/host.js";

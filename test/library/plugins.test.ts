@@ -1,9 +1,9 @@
 import { cpSync, readdirSync, readFileSync, rmSync, truncateSync, utimesSync } from "node:fs";
 import { PbfWriter } from "pbf";
 import { describe, expect, test } from "vitest";
+import { runLater, runNow } from "../../src/compute/async/steps.js";
 import { DiskCache } from "../../src/compute/drivers/pjrt/disk-cache.js";
 import { formatProgramFile, parseProgramFile } from "../../src/compute/drivers/pjrt/program-file.js";
-import { runLater, runNow } from "../../src/compute/drivers/pjrt/steps.js";
 import { Accelerator } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 import { addGpus, NVML_STAND_IN } from "../support/extra-devices.js";

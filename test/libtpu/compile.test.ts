@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
-import { TENSOR_DTYPES } from "../../src/compute/dtype.js";
+import { TENSOR_DTYPES } from "../../src/compute/array/dtype.js";
 import { Model } from "../../src/index.js";
 import { sliceInfo } from "../../src/slice/info.js";
 import { arraysOf, exportNetworks, NETWORKS } from "../interop/networks.js";

@@ -1,5 +1,5 @@
 import { range } from "../../src/common/collections.js";
-import { encodeOnnx, type OnnxValue } from "../../src/compute/drivers/ort/onnx.js";
+import { encodeOnnx, type OnnxValue } from "../../src/compute/onnx/encode.js";
 import { type Accelerator, type DType, type LaunchOptions, Model } from "../../src/index.js";
 
 const floats = (name: string, ...shape: (number | string)[]): OnnxValue => ({ name, dtype: "float32", shape });

@@ -1,6 +1,6 @@
 import { PbfWriter } from "pbf";
-import { ELEMENT_TYPES } from "../../src/compute/drivers/ort/onnx.js";
-import { arrayTypeOf, bytesOf, type DType } from "../../src/compute/dtype.js";
+import { arrayTypeOf, bytesOf, type DType } from "../../src/compute/array/dtype.js";
+import { ELEMENT_TYPES } from "../../src/compute/onnx/schema.js";
 
 // For the models that `encodeOnnx` cannot describe: other opsets, subgraphs, functions and external weights.
 

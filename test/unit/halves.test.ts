@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { halfBits, halfValue } from "../../src/compute/halves.js";
+import { halfBits, halfValue } from "../../src/compute/array/halves.js";
 import { Accelerator } from "../../src/index.js";
 
 // ONNX Runtime's casts are the reference.

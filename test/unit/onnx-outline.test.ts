@@ -1,11 +1,12 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { type Content, contentOf } from "../../src/compute/drivers/ort/guard/content.js";
+import { Schema } from "../../src/common/protobuf.js";
 import { guardModel } from "../../src/compute/drivers/ort/guard/index.js";
-import { readOutline } from "../../src/compute/drivers/ort/guard/outline.js";
-import { type Message, many, one, readMessage, type Schema } from "../../src/compute/drivers/ort/guard/protobuf.js";
 import { replaceEntries } from "../../src/compute/drivers/ort/guard/splice.js";
+import { type Content, contentOf } from "../../src/compute/onnx/content.js";
+import { readOutline } from "../../src/compute/onnx/outline.js";
+import { type Message, readMessage } from "../../src/compute/onnx/protobuf.js";
 import { attribute, declare, graph, message, model, node, type Part, weight } from "../support/onnx-parts.js";
 
 interface Tree {
@@ -15,7 +16,7 @@ interface Tree {
 }
 type ReadTree = Message & { text: string; children?: ReadTree[] };
 
-const TREE: Schema = { 2: one("text", "text"), 3: many("children", () => TREE) };
+const TREE = new Schema("message Tree { string text = 2; repeated Tree children = 3; }");
 const SETTINGS = { seed: 1, numRuns: 150 };
 
 /** Around the lengths at which a varint grows, and at which the reader's window moves. */
@@ -38,7 +39,7 @@ const textsOf = ({ text, children = [] }: Tree): unknown[] => [text, ...children
 test("a message is read as it was written", () =>
   fc.assert(
     fc.asyncProperty(trees(3), async (tree) => {
-      expect(textsOf(await readMessage<ReadTree>(contentOf(encode(tree)), TREE))).toEqual(textsOf(tree));
+      expect(textsOf(await readMessage<ReadTree>(contentOf(encode(tree)), TREE, "Tree"))).toEqual(textsOf(tree));
     }),
     SETTINGS,
   ));
@@ -57,7 +58,7 @@ test("replacing entries gives the bytes that writing the changed message would",
           return others;
         }),
       });
-      const expected = encode(change(tree, await readMessage<ReadTree>(content, TREE)));
+      const expected = encode(change(tree, await readMessage<ReadTree>(content, TREE, "Tree")));
       expect(Buffer.compare(await replaceEntries(content, replacements), expected)).toBe(0);
     }),
     SETTINGS,
@@ -86,7 +87,7 @@ test("a damaged model is refused in words, or left alone, or guarded into one th
 
 test("endless nesting is refused", async () => {
   const nested = range(5000).reduce<Part>((inner) => message({ 3: inner }), new Uint8Array());
-  await expect(readMessage(contentOf(nested), TREE)).rejects.toThrow(/nested too deeply/);
+  await expect(readMessage(contentOf(nested), TREE, "Tree")).rejects.toThrow(/nested too deeply/);
 });
 
 test("weights are skipped, and nothing large is read at once", async () => {

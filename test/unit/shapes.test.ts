@@ -2,9 +2,10 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { formatNpy } from "../../src/cli/infer/npy.js";
 import { product, range } from "../../src/common/collections.js";
+import { broadcastShapes } from "../../src/compute/array/shape.js";
 import type { Layout } from "../../src/compute/graph/strided.js";
-import { broadcastShapes } from "../../src/compute/shape.js";
-import { contiguousLayout, extentOf, reshaped } from "../../src/compute/tensor/layout.js";
+import { contiguousLayout, extentOf } from "../../src/compute/graph/strided.js";
+import { reshaped } from "../../src/compute/tensor/layout.js";
 import { Accelerator, scope } from "../../src/index.js";
 import { parseNpy } from "../support/npy.js";
 

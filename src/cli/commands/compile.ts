@@ -1,7 +1,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { ChipmuxError, errnoOf, usageError } from "../../common/errors.js";
 import { formatBytes } from "../../common/text.js";
-import { formatShape } from "../../compute/describe.js";
+import { formatShape } from "../../compute/array/describe.js";
 import { type Assessment, assessProgram } from "../../compute/drivers/pjrt/ahead-of-time.js";
 import { readSource } from "../../compute/model/source.js";
 import { defineCommand, JSON_FLAG } from "../command.js";

@@ -1,7 +1,7 @@
 import { product } from "../../common/collections.js";
-import { arrayTypeOf, type DType, type TypedArray } from "../../compute/dtype.js";
-import { newArray } from "../../compute/memory.js";
-import type { Spec } from "../../compute/shape.js";
+import { arrayTypeOf, type DType, type TypedArray } from "../../compute/array/dtype.js";
+import { newArray } from "../../compute/array/memory.js";
+import type { Spec } from "../../compute/array/shape.js";
 
 /** A block of this many elements stays in the cache while it is read one way and written the other. */
 const BLOCK_ELEMENTS = 4096;

@@ -3,7 +3,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { ChipmuxError, errnoOf, messageOf, usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
-import type { HostArray, ValueInfo } from "../../compute/values.js";
+import type { HostArray, ValueInfo } from "../../compute/array/values.js";
 import { isSameFile } from "../same-file.js";
 import { type ByteSource, formatNpy, hasNpyForm, readNpy } from "./npy.js";
 

@@ -1,10 +1,10 @@
 import { constants } from "node:buffer";
 import { range, sum } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
-import { byteLengthOf, type DType, type TypedArray } from "../../compute/dtype.js";
-import { newArray } from "../../compute/memory.js";
-import { parseShape, type Spec, specOf } from "../../compute/shape.js";
-import type { HostArray } from "../../compute/values.js";
+import { byteLengthOf, type DType, type TypedArray } from "../../compute/array/dtype.js";
+import { newArray } from "../../compute/array/memory.js";
+import { parseShape, type Spec, specOf } from "../../compute/array/shape.js";
+import type { HostArray } from "../../compute/array/values.js";
 import { toRowMajor } from "./column-major.js";
 
 // NumPy's .npy format: a magic string, a version, the length of a Python dict literal, that literal, and the elements.

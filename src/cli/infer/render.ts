@@ -1,8 +1,8 @@
 import { plural } from "../../common/text.js";
-import { formatShape } from "../../compute/describe.js";
+import { formatShape } from "../../compute/array/describe.js";
+import type { ModelValue, ValueInfo } from "../../compute/array/values.js";
 import { formatDeclaredShape } from "../../compute/model/arguments.js";
 import type { Placement } from "../../compute/npu-options.js";
-import type { ModelValue, ValueInfo } from "../../compute/values.js";
 import { print } from "../output.js";
 import { printTable } from "../table.js";
 import type { Timing } from "./timing.js";

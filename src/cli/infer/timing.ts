@@ -3,11 +3,11 @@ import { range } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
 import type { Accelerator } from "../../compute/accelerator.js";
-import { newArray } from "../../compute/memory.js";
+import { newArray } from "../../compute/array/memory.js";
+import { parseShape, specOf } from "../../compute/array/shape.js";
+import type { HostArray, ValueInfo } from "../../compute/array/values.js";
 import type { Model } from "../../compute/model/model.js";
-import type { PinnedMemory } from "../../compute/pinned-memory.js";
-import { parseShape, specOf } from "../../compute/shape.js";
-import type { HostArray, ValueInfo } from "../../compute/values.js";
+import type { PinnedMemory } from "../../compute/pinned/memory.js";
 import { parseCount } from "../command.js";
 import { ProgressBar } from "../progress.js";
 

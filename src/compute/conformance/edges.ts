@@ -1,6 +1,6 @@
 import { deepStrictEqual, rejects } from "node:assert";
 import type { Accelerator } from "../accelerator.js";
-import { isHalf } from "../halves.js";
+import { isHalf } from "../array/halves.js";
 import { jit } from "../tensor/jit.js";
 import { scope } from "../tensor/scope.js";
 import { type Tensor, where } from "../tensor/tensor.js";

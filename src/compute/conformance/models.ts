@@ -3,13 +3,13 @@ import { readFile } from "node:fs/promises";
 import { range } from "../../common/collections.js";
 import { Skipped } from "../../common/conformance.js";
 import type { Accelerator } from "../accelerator.js";
+import { bytesOf, isFloat } from "../array/dtype.js";
+import { newArray } from "../array/memory.js";
+import { specOf } from "../array/shape.js";
+import type { HostArray } from "../array/values.js";
 import type { ModelFormat } from "../driver.js";
-import { encodeOnnx } from "../drivers/ort/onnx.js";
-import { bytesOf, isFloat } from "../dtype.js";
-import { newArray } from "../memory.js";
 import { type LaunchOptions, Model } from "../model/model.js";
-import { specOf } from "../shape.js";
-import type { HostArray } from "../values.js";
+import { encodeOnnx } from "../onnx/encode.js";
 
 const MORE_CALLS_THAN_KOFFI_QUEUES = 300;
 /** Fewer, since a real model's inputs and outputs may take many megabytes. */

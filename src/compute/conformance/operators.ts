@@ -2,7 +2,7 @@ import { deepStrictEqual, ok } from "node:assert";
 import { Findings } from "../../common/conformance.js";
 import { ChipmuxError, messageOf } from "../../common/errors.js";
 import type { Accelerator } from "../accelerator.js";
-import type { DType } from "../dtype.js";
+import type { DType } from "../array/dtype.js";
 import { jit } from "../tensor/jit.js";
 import { scope } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";

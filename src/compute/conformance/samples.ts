@@ -1,5 +1,5 @@
 import type { Accelerator } from "../accelerator.js";
-import type { DType } from "../dtype.js";
+import type { DType } from "../array/dtype.js";
 import { cat, stack, type Tensor } from "../tensor/tensor.js";
 
 /** Two 2 × 3 tensors of one dtype, of which `y` has no zeros, and a mask of that shape. */

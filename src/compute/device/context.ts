@@ -1,7 +1,7 @@
 import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, usageError } from "../../common/errors.js";
-import { describe } from "../describe.js";
-import { disposedError } from "../lifetime.js";
+import { describe } from "../array/describe.js";
+import { disposedError } from "../async/lifetime.js";
 import type { Device } from "./device.js";
 import { Holdings, type Owned } from "./holdings.js";
 

@@ -2,13 +2,13 @@ import { LRUCache } from "lru-cache";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import type { Environment } from "../../host/host.js";
 import { kindOf, parseDeviceIds } from "../../inventory/discovery.js";
-import { describe } from "../describe.js";
+import { describe } from "../array/describe.js";
+import { CallQueue } from "../async/call-queue.js";
+import { Uses } from "../async/lifetime.js";
 import type { Backend, Driver, Tensors } from "../driver.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import { DRIVERS } from "../drivers/index.js";
-import { Uses } from "../lifetime.js";
 import type { Plan } from "../tensor/plan.js";
-import { CallQueue } from "./call-queue.js";
 import { claimDevice } from "./claim.js";
 
 const MOST_PLANS = 512;

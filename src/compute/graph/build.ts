@@ -1,16 +1,8 @@
 import { product, sum } from "../../common/collections.js";
-import type { DType } from "../dtype.js";
-import { broadcastShapes, type Shape, sameShape, withinLimits } from "../shape.js";
-import type {
-  BinaryFunction,
-  Comparison,
-  Node,
-  Primitive,
-  Reduction,
-  Requirement,
-  ScalarValue,
-  UnaryFunction,
-} from "./node.js";
+import type { DType } from "../array/dtype.js";
+import type { ScalarValue } from "../array/scalar.js";
+import { broadcastShapes, type Shape, sameShape, withinLimits } from "../array/shape.js";
+import type { BinaryFunction, Comparison, Node, Primitive, Reduction, Requirement, UnaryFunction } from "./node.js";
 import type { Layout } from "./strided.js";
 
 // Makes nodes and works out their shapes. Steps that change nothing are left out, and so is all work on empty arrays: a

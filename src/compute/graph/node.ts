@@ -1,11 +1,10 @@
-import type { DType } from "../dtype.js";
-import type { Shape } from "../shape.js";
+import type { DType } from "../array/dtype.js";
+import type { ScalarValue } from "../array/scalar.js";
+import type { Shape } from "../array/shape.js";
 import type { Layout } from "./strided.js";
 
 // The primitives that every tensor operator is made of, as plain data. A driver sees no other operation, no empty array
 // and no mixed dtypes, and computes no arithmetic on bool.
-
-export type ScalarValue = number | bigint | boolean;
 
 /** `abs`, `neg` and `relu` take any number, `not` takes bool and integers, and the rest floats. `round` is to even. */
 export type UnaryFunction =

@@ -1,8 +1,8 @@
 import { type ErrorDescription, errorFrom } from "../../common/errors.js";
-import { isFloat } from "../dtype.js";
+import { isFloat } from "../array/dtype.js";
+import { toElement } from "../array/scalar.js";
 import * as g from "./build.js";
 import { type Graph, graphOf, type Node, type Requirement } from "./node.js";
-import { toElement } from "./scalar.js";
 
 // What only the values of a run can break. A runtime that cannot raise an error computes a code for it instead.
 

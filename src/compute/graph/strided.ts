@@ -1,5 +1,5 @@
 import { product, range, sum } from "../../common/collections.js";
-import type { Shape } from "../shape.js";
+import type { Shape } from "../array/shape.js";
 import * as g from "./build.js";
 import type { Node } from "./node.js";
 
@@ -16,6 +16,16 @@ export interface Axis {
   axis: number;
   size: number;
   stride: number;
+}
+
+export function contiguousLayout(shape: Shape, offset = 0): Layout {
+  const strides = shape.map((_, axis) => product(shape.slice(axis + 1).map((size) => size || 1)));
+  return { shape, strides, offset };
+}
+
+/** How many elements a storage needs in order to hold it. */
+export function extentOf({ shape, strides, offset }: Layout): number {
+  return shape.includes(0) ? 0 : offset + 1 + sum(shape.map((size, axis) => (size - 1) * (strides[axis] as number)));
 }
 
 export function isContiguous({ shape, strides }: Layout): boolean {

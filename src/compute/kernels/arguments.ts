@@ -1,10 +1,10 @@
 import { usageError } from "../../common/errors.js";
 import { listChoices } from "../../common/text.js";
-import { describe } from "../describe.js";
+import { describe } from "../array/describe.js";
+import { outOfRange } from "../array/shape.js";
 import { deviceMismatch } from "../device/context.js";
 import type { Device } from "../device/device.js";
 import type { KernelArgument, ParameterType } from "../driver.js";
-import { outOfRange } from "../shape.js";
 import { TensorHandle } from "../tensor/handle.js";
 import { View } from "../tensor/view.js";
 

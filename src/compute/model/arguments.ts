@@ -1,13 +1,21 @@
 import { product } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
-import { partsOf } from "../array-like.js";
-import { describe, formatShape, withArticle } from "../describe.js";
+import { partsOf } from "../array/array-like.js";
+import { describe, formatShape, withArticle } from "../array/describe.js";
+import {
+  arrayLength,
+  arrayTypeOf,
+  type DType,
+  holds,
+  isTypedArray,
+  plainView,
+  type TypedArray,
+} from "../array/dtype.js";
+import { parseShape, type Shape, shapeMismatch } from "../array/shape.js";
+import type { ModelValue, ValueInfo } from "../array/values.js";
 import type { Program } from "../driver.js";
-import { arrayLength, arrayTypeOf, type DType, holds, isTypedArray, plainView, type TypedArray } from "../dtype.js";
-import { parseShape, type Shape, shapeMismatch } from "../shape.js";
 import { Tensor } from "../tensor/tensor.js";
-import type { ModelValue, ValueInfo } from "../values.js";
 import { fromNames, inList, isByName, NONE, type Side } from "./names.js";
 
 // Holds what a caller passes to a model against the model's signature.

@@ -1,11 +1,11 @@
 import { usageError } from "../../common/errors.js";
+import type { ValueInfo } from "../array/values.js";
+import { disposedError, Uses } from "../async/lifetime.js";
 import { deviceMismatch } from "../device/context.js";
 import type { Device } from "../device/device.js";
 import type { Binding, Program } from "../driver.js";
-import { disposedError, Uses } from "../lifetime.js";
-import { PinnedMemory } from "../pinned-memory.js";
-import type { PinnedRegion } from "../pinned-region.js";
-import type { ValueInfo } from "../values.js";
+import { PinnedMemory } from "../pinned/memory.js";
+import type { PinnedRegion } from "../pinned/region.js";
 import { checkSpec } from "./arguments.js";
 import { fromNames, inList, isByName, NONE, type Side } from "./names.js";
 

@@ -2,7 +2,7 @@ import { withoutUndefined } from "../../common/collections.js";
 import { usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { listChoices } from "../../common/text.js";
-import { describe } from "../describe.js";
+import { describe } from "../array/describe.js";
 import type { ModelFormat } from "../driver.js";
 import { CORE_MODES, type NpuOptions } from "../npu-options.js";
 

@@ -1,10 +1,10 @@
 import { ChipmuxError } from "../../common/errors.js";
-import { type CallOptions, throwIfAborted } from "../device/call-queue.js";
+import type { ModelValue } from "../array/values.js";
+import { type CallOptions, throwIfAborted } from "../async/call-queue.js";
+import { disposedError, holding, Uses } from "../async/lifetime.js";
 import type { Device } from "../device/device.js";
 import type { Program } from "../driver.js";
-import { disposedError, holding, Uses } from "../lifetime.js";
-import type { PinnedRegion } from "../pinned-region.js";
-import type { ModelValue } from "../values.js";
+import type { PinnedRegion } from "../pinned/region.js";
 import { Admission } from "./admission.js";
 import { Bindings, type Bound } from "./bindings.js";
 import { Staging } from "./staging.js";

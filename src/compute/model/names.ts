@@ -1,8 +1,8 @@
 import { usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
-import { describe } from "../describe.js";
-import { isTypedArray } from "../dtype.js";
-import type { ValueInfo } from "../values.js";
+import { describe } from "../array/describe.js";
+import { isTypedArray } from "../array/dtype.js";
+import type { ValueInfo } from "../array/values.js";
 
 // Tells which of a caller's arguments is meant for which of a model's inputs or outputs.
 

@@ -5,10 +5,11 @@ import { isAnyArrayBuffer } from "node:util/types";
 import { PbfReader } from "pbf";
 import { ChipmuxError, errnoOf, messageOf, orUndefined, usageError } from "../../common/errors.js";
 import { discardArray } from "../../host/free-memory.js";
-import { describe } from "../describe.js";
+import { describe } from "../array/describe.js";
+import { bytesOf, isTypedArray } from "../array/dtype.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
 import { PROGRAM_FILE_START } from "../drivers/pjrt/program-file.js";
-import { bytesOf, isTypedArray } from "../dtype.js";
+import { ONNX } from "../onnx/schema.js";
 
 export const MODEL_FORMATS: readonly ModelFormat[] = ["onnx", "stablehlo", "pjrt", "mxq"];
 
@@ -20,7 +21,6 @@ const BY_EXTENSION: Record<string, ModelFormat> = {
   ".mxq": "mxq",
 };
 const HEAD_BYTES = 64;
-const ONNX_GRAPH_FIELD = 7;
 /** More top-level fields than any exporter writes. The rest of the check is left to the runtime. */
 const MOST_FIELDS_CHECKED = 200;
 
@@ -103,7 +103,7 @@ async function isWholeOnnx({ size, read }: Content): Promise<boolean> {
       return value;
     });
     if (!tag) return false;
-    hasGraph ||= tag >> 3 === ONNX_GRAPH_FIELD;
+    hasGraph ||= tag >> 3 === ONNX.numberOf("Model", "graph");
     position += reader.pos;
   }
   return hasGraph && position === size;

@@ -1,7 +1,7 @@
-import type { TypedArray } from "../dtype.js";
-import { newArray } from "../memory.js";
-import { specOf } from "../shape.js";
-import type { HostArray, ModelValue } from "../values.js";
+import type { TypedArray } from "../array/dtype.js";
+import { newArray } from "../array/memory.js";
+import { specOf } from "../array/shape.js";
+import type { HostArray, ModelValue } from "../array/values.js";
 
 const MOST_SPARE_ARRAYS = 8;
 

@@ -1,8 +1,8 @@
 import { ChipmuxError } from "../../common/errors.js";
-import { arrayTypeOf, type DType, isFloat } from "../dtype.js";
+import { arrayTypeOf, type DType, isFloat } from "../array/dtype.js";
+import { widened } from "../array/scalar.js";
 import * as g from "../graph/build.js";
 import type { BinaryFunction, Node } from "../graph/node.js";
-import { widened } from "../graph/scalar.js";
 import {
   ANY,
   BITS,

@@ -1,9 +1,9 @@
-import { formatShape } from "../describe.js";
-import { isFloat } from "../dtype.js";
+import { formatShape } from "../array/describe.js";
+import { isFloat } from "../array/dtype.js";
+import { widened } from "../array/scalar.js";
+import { shapeMismatch } from "../array/shape.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
-import { widened } from "../graph/scalar.js";
-import { shapeMismatch } from "../shape.js";
 import { NUMBERS, requireSameDType, within } from "./operand.js";
 import { operator } from "./operator.js";
 

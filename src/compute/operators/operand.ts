@@ -1,7 +1,8 @@
 import { ChipmuxError } from "../../common/errors.js";
-import { type DType, isFloat, TENSOR_DTYPES } from "../dtype.js";
+import { type DType, isFloat, TENSOR_DTYPES } from "../array/dtype.js";
+import type { ScalarValue } from "../array/scalar.js";
 import * as g from "../graph/build.js";
-import type { Node, ScalarValue } from "../graph/node.js";
+import type { Node } from "../graph/node.js";
 
 /**
  * A JavaScript number, bigint or boolean as an operand. An operator sees only its kind, so that one compiled kernel serves

@@ -1,9 +1,9 @@
-import { formatShape } from "../describe.js";
-import { type DType, isFloat } from "../dtype.js";
+import { formatShape } from "../array/describe.js";
+import { type DType, isFloat } from "../array/dtype.js";
+import { broadcastShapes, parseAxis, type Shape, sameShape, shapeMismatch } from "../array/shape.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
 import { type Layout, writeStrided } from "../graph/strided.js";
-import { broadcastShapes, parseAxis, type Shape, sameShape, shapeMismatch } from "../shape.js";
 import { BOOL, convert, isNode, NUMBERS, type Operand, promoteAll, requireSameDType, within } from "./operand.js";
 import { operator } from "./operator.js";
 

@@ -1,8 +1,8 @@
-import { isFloat } from "../dtype.js";
+import { isFloat } from "../array/dtype.js";
+import { widened } from "../array/scalar.js";
 import * as g from "../graph/build.js";
 import { isNaNValue } from "../graph/identities.js";
 import type { Node, UnaryFunction } from "../graph/node.js";
-import { widened } from "../graph/scalar.js";
 import { ANY, BITS, convert, type Domain, FLOATS, NUMBERS, type Operand, orFloat32, within } from "./operand.js";
 import { operator } from "./operator.js";
 

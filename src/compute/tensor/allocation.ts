@@ -1,7 +1,7 @@
+import { byteLengthOf } from "../array/dtype.js";
+import type { Spec } from "../array/shape.js";
 import type { Context } from "../device/context.js";
 import type { DeviceBuffer } from "../driver.js";
-import { byteLengthOf } from "../dtype.js";
-import type { Spec } from "../shape.js";
 
 /** A buffer that is freed with its Accelerator, or once the storage or view that has it is collected. */
 export class Allocation {

@@ -1,17 +1,26 @@
 import { ChipmuxError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
-import { partsOf } from "../array-like.js";
-import { describe, formatShape } from "../describe.js";
+import { isPlainObject, parseNumber, parseSizes } from "../array/arguments.js";
+import { partsOf } from "../array/array-like.js";
+import { describe, formatShape } from "../array/describe.js";
+import {
+  type DType,
+  holds,
+  isExotic,
+  isTypedArray,
+  NUMERIC_DTYPES,
+  plainView,
+  type TypedArray,
+} from "../array/dtype.js";
+import { encode, encodeAll } from "../array/elements.js";
+import { halfValue, isHalf } from "../array/halves.js";
+import { newArray } from "../array/memory.js";
+import { outOfRange, parseShape, type Shape, type Spec, shapeMismatch, specOf } from "../array/shape.js";
 import type { Context } from "../device/context.js";
-import { type DType, holds, isExotic, isTypedArray, NUMERIC_DTYPES, plainView, type TypedArray } from "../dtype.js";
-import { encode, encodeAll } from "../elements.js";
-import { halfValue, isHalf } from "../halves.js";
-import { newArray } from "../memory.js";
+import { extentOf } from "../graph/strided.js";
 import * as structure from "../operators/structure.js";
-import { outOfRange, parseShape, type Shape, type Spec, shapeMismatch, specOf } from "../shape.js";
-import { isPlainObject, parseNumber, parseSizes } from "./arguments.js";
 import { apply } from "./dispatch.js";
-import { extentOf, resolveShape, strided } from "./layout.js";
+import { resolveShape, strided } from "./layout.js";
 import { contiguousAs, parseTensorDType, upload } from "./transfer.js";
 import type { DTypeOption, TensorOptions } from "./types.js";
 import type { View } from "./view.js";

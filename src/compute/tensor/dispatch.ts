@@ -1,8 +1,9 @@
 import { ChipmuxError, usageError } from "../../common/errors.js";
-import { describe } from "../describe.js";
+import { describe } from "../array/describe.js";
+import type { ScalarValue } from "../array/scalar.js";
+import { isScalar } from "../array/scalar.js";
 import { type Context, deviceMismatch } from "../device/context.js";
-import type { Node, ScalarValue } from "../graph/node.js";
-import { isScalar } from "../graph/scalar.js";
+import type { Node } from "../graph/node.js";
 import { type Operand, scalarDType } from "../operators/operand.js";
 import type { Operator } from "../operators/operator.js";
 import { Feeds, Plan } from "./plan.js";

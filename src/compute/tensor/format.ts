@@ -1,8 +1,8 @@
 import { product, range } from "../../common/collections.js";
-import { formatShape } from "../describe.js";
-import { isFloat } from "../dtype.js";
-import type { ScalarValue } from "../graph/node.js";
-import type { Shape } from "../shape.js";
+import { formatShape } from "../array/describe.js";
+import { isFloat } from "../array/dtype.js";
+import type { ScalarValue } from "../array/scalar.js";
+import type { Shape } from "../array/shape.js";
 import { cat } from "./composites.js";
 import { sliced } from "./layout.js";
 import { Trace } from "./trace.js";

@@ -1,10 +1,10 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import { product, sum } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
-import { formatShape } from "../describe.js";
-import type { DType, TypedArray } from "../dtype.js";
-import type { ScalarValue } from "../graph/node.js";
-import { parseIndex, shapeMismatch } from "../shape.js";
+import { formatShape } from "../array/describe.js";
+import type { DType, TypedArray } from "../array/dtype.js";
+import type { ScalarValue } from "../array/scalar.js";
+import { parseIndex, shapeMismatch } from "../array/shape.js";
 import { formatTensor, nest } from "./format.js";
 import { joinScope, leaveScopes } from "./scope.js";
 import { notTraceable, Trace } from "./trace.js";

@@ -2,9 +2,9 @@
 import { LRUCache } from "lru-cache";
 import { usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
-import { describe } from "../describe.js";
-import { disposedError } from "../lifetime.js";
-import { parseWhole } from "./arguments.js";
+import { parseWhole } from "../array/arguments.js";
+import { describe } from "../array/describe.js";
+import { disposedError } from "../async/lifetime.js";
 import { Compiled, record } from "./compiled.js";
 import { signatureOf } from "./nested.js";
 import type { Tensor } from "./tensor.js";

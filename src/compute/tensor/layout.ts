@@ -1,6 +1,6 @@
-import { product, range, sum } from "../../common/collections.js";
-import { describe, formatShape } from "../describe.js";
-import type { Layout } from "../graph/strided.js";
+import { product, range } from "../../common/collections.js";
+import { distinct, parseAxes, parseWhole } from "../array/arguments.js";
+import { describe, formatShape } from "../array/describe.js";
 import {
   asNumber,
   outOfRange,
@@ -10,20 +10,10 @@ import {
   type Shape,
   shapeMismatch,
   withinLimits,
-} from "../shape.js";
-import { distinct, parseAxes, parseWhole } from "./arguments.js";
+} from "../array/shape.js";
+import { contiguousLayout, type Layout } from "../graph/strided.js";
 
 // PyTorch's views, as arithmetic on shapes and strides. Each function takes a caller's arguments unchecked.
-
-export function contiguousLayout(shape: Shape, offset = 0): Layout {
-  const strides = shape.map((_, axis) => product(shape.slice(axis + 1).map((size) => size || 1)));
-  return { shape, strides, offset };
-}
-
-/** How many elements a storage needs in order to hold it. */
-export function extentOf({ shape, strides, offset }: Layout): number {
-  return shape.includes(0) ? 0 : offset + 1 + sum(shape.map((size, axis) => (size - 1) * (strides[axis] as number)));
-}
 
 export function strided(shape: unknown, strides: unknown, offset: unknown): Layout {
   const sizes = parseShape(shape);

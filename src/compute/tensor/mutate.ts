@@ -1,10 +1,10 @@
 import { ChipmuxError, usageError } from "../../common/errors.js";
-import { formatShape } from "../describe.js";
+import { formatShape } from "../array/describe.js";
+import { parseShape, sameShape, shapeMismatch } from "../array/shape.js";
+import { contiguousLayout, extentOf } from "../graph/strided.js";
 import { categoryOf } from "../operators/operand.js";
 import * as structure from "../operators/structure.js";
-import { parseShape, sameShape, shapeMismatch } from "../shape.js";
 import { apply } from "./dispatch.js";
-import { contiguousLayout, extentOf } from "./layout.js";
 import { notTraceable, Trace } from "./trace.js";
 import { downloadSync, movedTo } from "./transfer.js";
 import { View } from "./view.js";

@@ -1,6 +1,6 @@
 import { usageError } from "../../common/errors.js";
-import { describe } from "../describe.js";
-import { isPlainObject } from "./arguments.js";
+import { isPlainObject } from "../array/arguments.js";
+import { describe } from "../array/describe.js";
 import { Tensor } from "./tensor.js";
 import { View } from "./view.js";
 

@@ -1,14 +1,15 @@
 import { product } from "../../common/collections.js";
+import { arrayTypeOf, type DType, type TypedArray } from "../array/dtype.js";
+import { requireFit } from "../array/elements.js";
+import type { ScalarValue } from "../array/scalar.js";
+import { toElement } from "../array/scalar.js";
+import { type Spec, specOf } from "../array/shape.js";
+import { disposedError } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { Device } from "../device/device.js";
 import type { DeviceBuffer, Kernel, Tensors } from "../driver.js";
-import { arrayTypeOf, type DType, type TypedArray } from "../dtype.js";
-import { requireFit } from "../elements.js";
 import * as g from "../graph/build.js";
-import { graphOf, type Node, type ScalarValue } from "../graph/node.js";
-import { toElement } from "../graph/scalar.js";
-import { disposedError } from "../lifetime.js";
-import { type Spec, specOf } from "../shape.js";
+import { graphOf, type Node } from "../graph/node.js";
 import { Storage, View } from "./view.js";
 
 /** Where a graph's input comes from on each run. */

@@ -1,9 +1,9 @@
 import { usageError } from "../../common/errors.js";
-import { describe } from "../describe.js";
+import { byName, parseAxes, parseFlag, parseNumber } from "../array/arguments.js";
+import { describe } from "../array/describe.js";
+import { parseAxis } from "../array/shape.js";
 import type { Operator } from "../operators/operator.js";
 import * as reductions from "../operators/reductions.js";
-import { parseAxis } from "../shape.js";
-import { byName, parseAxes, parseFlag, parseNumber } from "./arguments.js";
 import { apply, applyAll } from "./dispatch.js";
 import { parseTensorDType } from "./transfer.js";
 import type { View } from "./view.js";

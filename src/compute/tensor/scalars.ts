@@ -1,7 +1,8 @@
-import type { DType } from "../dtype.js";
+import type { DType } from "../array/dtype.js";
+import type { ScalarValue } from "../array/scalar.js";
+import { widened } from "../array/scalar.js";
 import * as g from "../graph/build.js";
-import type { Node, ScalarValue } from "../graph/node.js";
-import { widened } from "../graph/scalar.js";
+import type { Node } from "../graph/node.js";
 import { type Scalar, scalarDType } from "../operators/operand.js";
 
 /** @param make Gives the scalar's node, in a dtype that JavaScript has a typed array for. */

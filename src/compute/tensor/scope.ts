@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { usageError } from "../../common/errors.js";
-import { describe } from "../describe.js";
+import { describe } from "../array/describe.js";
 
 interface Member {
   readonly disposed: boolean;

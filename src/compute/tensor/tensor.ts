@@ -1,7 +1,8 @@
 import { ChipmuxError } from "../../common/errors.js";
 import type { Accelerator } from "../accelerator.js";
-import type { DType } from "../dtype.js";
-import type { ScalarValue } from "../graph/node.js";
+import { byName, option, parseNumbers, parseSizes, parseWhole } from "../array/arguments.js";
+import type { DType } from "../array/dtype.js";
+import type { ScalarValue } from "../array/scalar.js";
 import type { Layout } from "../graph/strided.js";
 import * as binary from "../operators/binary.js";
 import * as matrix from "../operators/matrix.js";
@@ -9,7 +10,6 @@ import type { Operator } from "../operators/operator.js";
 import * as reductions from "../operators/reductions.js";
 import * as structure from "../operators/structure.js";
 import * as unary from "../operators/unary.js";
-import { byName, option, parseNumbers, parseSizes, parseWhole } from "./arguments.js";
 import * as composites from "./composites.js";
 import { apply } from "./dispatch.js";
 import { TensorHandle } from "./handle.js";

@@ -1,11 +1,12 @@
 import { ChipmuxError } from "../../common/errors.js";
+import { requireFit } from "../array/elements.js";
+import type { ScalarValue } from "../array/scalar.js";
+import { specOf } from "../array/shape.js";
 import { type Context, deviceMismatch } from "../device/context.js";
-import { requireFit } from "../elements.js";
 import * as g from "../graph/build.js";
-import type { Node, ScalarValue } from "../graph/node.js";
+import type { Node } from "../graph/node.js";
 import { readStrided } from "../graph/strided.js";
 import type { Operand } from "../operators/operand.js";
-import { specOf } from "../shape.js";
 import { Feeds } from "./plan.js";
 import { scalarOperand } from "./scalars.js";
 import { Storage, View } from "./view.js";

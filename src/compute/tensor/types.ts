@@ -1,6 +1,6 @@
-import type { DescribedArray, NumericArray } from "../array-like.js";
-import type { DType } from "../dtype.js";
-import type { ScalarValue } from "../graph/node.js";
+import type { DescribedArray, NumericArray } from "../array/array-like.js";
+import type { DType } from "../array/dtype.js";
+import type { ScalarValue } from "../array/scalar.js";
 
 export type Nested<T> = T | readonly Nested<T>[];
 

@@ -1,12 +1,11 @@
+import { type Spec, specOf } from "../array/shape.js";
+import { disposedError } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { DeviceBuffer } from "../driver.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
-import { isContiguous, type Layout, readStrided } from "../graph/strided.js";
-import { disposedError } from "../lifetime.js";
-import { type Spec, specOf } from "../shape.js";
+import { contiguousLayout, isContiguous, type Layout, readStrided } from "../graph/strided.js";
 import { Allocation } from "./allocation.js";
-import { contiguousLayout } from "./layout.js";
 
 /** The elements that some tensors share: a buffer on the device, or under `jit` the node that will compute it. */
 export class Storage {

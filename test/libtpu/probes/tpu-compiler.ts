@@ -1,3 +1,4 @@
+import { specOf } from "../../../src/compute/array/shape.js";
 import { supportedOperators } from "../../../src/compute/conformance/operators.js";
 import { type Operands, SAMPLES, sampleOperands, UNTRACEABLE } from "../../../src/compute/conformance/samples.js";
 import { assessProgram, Topology } from "../../../src/compute/drivers/pjrt/ahead-of-time.js";
@@ -5,7 +6,6 @@ import { emitStableHlo } from "../../../src/compute/drivers/pjrt/emit.js";
 import { windowProgram, writeProgram } from "../../../src/compute/drivers/pjrt/ranges.js";
 import * as g from "../../../src/compute/graph/build.js";
 import { graphOf } from "../../../src/compute/graph/node.js";
-import { specOf } from "../../../src/compute/shape.js";
 import { record } from "../../../src/compute/tensor/compiled.js";
 import { Accelerator, type DType } from "../../../src/index.js";
 import { parseAcceleratorType } from "../../../src/vendors/tpu/accelerator-type.js";

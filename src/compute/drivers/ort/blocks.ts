@@ -1,8 +1,8 @@
 import { koffi } from "../../../host/native.js";
 import { discardPages } from "../../../host/pages.js";
-import { arrayTypeOf, byteLengthOf } from "../../dtype.js";
-import { allocateOnHost } from "../../memory.js";
-import type { Spec } from "../../shape.js";
+import { arrayTypeOf, byteLengthOf } from "../../array/dtype.js";
+import { allocateOnHost } from "../../array/memory.js";
+import type { Spec } from "../../array/shape.js";
 import type { Ort, Pointer } from "./api.js";
 import { wrapMemory } from "./values.js";
 

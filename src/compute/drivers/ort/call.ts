@@ -1,7 +1,7 @@
 import { koffi, type NativeFunction } from "../../../host/native.js";
-import { newArray } from "../../memory.js";
-import type { Spec } from "../../shape.js";
-import type { ModelValue, ValueInfo } from "../../values.js";
+import { newArray } from "../../array/memory.js";
+import type { Spec } from "../../array/shape.js";
+import type { ModelValue, ValueInfo } from "../../array/values.js";
 import type { Ort, Pointer } from "./api.js";
 import { Owned } from "./owned.js";
 import { encodeNames } from "./session.js";

@@ -1,5 +1,9 @@
 import { product, range } from "../../../common/collections.js";
-import { byteLengthOf, isFloat } from "../../dtype.js";
+import { byteLengthOf, isFloat } from "../../array/dtype.js";
+import type { ScalarValue } from "../../array/scalar.js";
+import { scalarArray, widened } from "../../array/scalar.js";
+import { sameShape } from "../../array/shape.js";
+import type { HostArray } from "../../array/values.js";
 import * as g from "../../graph/build.js";
 import {
   erf,
@@ -13,11 +17,8 @@ import {
   sumInStages,
   tan,
 } from "../../graph/identities.js";
-import type { BinaryFunction, Graph, Node, NodeOf, ScalarValue, UnaryFunction } from "../../graph/node.js";
-import { scalarArray, widened } from "../../graph/scalar.js";
-import { sameShape } from "../../shape.js";
-import type { HostArray } from "../../values.js";
-import type { OnnxGraph } from "./onnx.js";
+import type { BinaryFunction, Graph, Node, NodeOf, UnaryFunction } from "../../graph/node.js";
+import type { OnnxGraph } from "../../onnx/encode.js";
 import { type Wire, Writer } from "./writer.js";
 
 /** Feeding a parameter costs a little on every run, and compiling it in costs a session for every shape. */

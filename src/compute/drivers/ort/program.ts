@@ -1,8 +1,8 @@
 import { libc, offThread } from "../../../host/native.js";
+import { byteLengthOf } from "../../array/dtype.js";
+import { type Spec, shapeMismatch, specOf } from "../../array/shape.js";
+import type { ModelValue, ValueInfo } from "../../array/values.js";
 import type { Binding, ModelSource, PinnedArgument, Program } from "../../driver.js";
-import { byteLengthOf } from "../../dtype.js";
-import { type Spec, shapeMismatch, specOf } from "../../shape.js";
-import type { ModelValue, ValueInfo } from "../../values.js";
 import type { Ort, Pointer, Status } from "./api.js";
 import { Calls } from "./call.js";
 import { type ModelSession, openSession } from "./model-session.js";

@@ -1,7 +1,7 @@
 import { range } from "../../../common/collections.js";
 import { orUndefined } from "../../../common/errors.js";
 import { koffi } from "../../../host/native.js";
-import type { ValueInfo } from "../../values.js";
+import type { ValueInfo } from "../../array/values.js";
 import type { Ort, Pointer } from "./api.js";
 import { ONNX_TYPES, readTensorType, unsupported } from "./values.js";
 

@@ -1,15 +1,15 @@
 import { libc, type NativeFunction } from "../../../host/native.js";
+import { TENSOR_DTYPES, type TypedArray } from "../../array/dtype.js";
+import { newArray, requireHostMemory } from "../../array/memory.js";
+import { type Spec, specOf } from "../../array/shape.js";
+import { Uses } from "../../async/lifetime.js";
 import type { Kernel, Tensors } from "../../driver.js";
-import { TENSOR_DTYPES, type TypedArray } from "../../dtype.js";
 import type { Graph } from "../../graph/node.js";
 import { throwIfFault, withFaultCode } from "../../graph/requirements.js";
-import { Uses } from "../../lifetime.js";
-import { newArray, requireHostMemory } from "../../memory.js";
-import { type Spec, specOf } from "../../shape.js";
+import { encodeOnnx } from "../../onnx/encode.js";
 import type { Ort, Pointer } from "./api.js";
 import { type Block, Blocks } from "./blocks.js";
 import { emitOnnx } from "./emit.js";
-import { encodeOnnx } from "./onnx.js";
 import { createPlainSession, encodeNames } from "./session.js";
 
 /** Tensors in host memory. Every operation is done by the time it returns. */

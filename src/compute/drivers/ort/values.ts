@@ -1,12 +1,13 @@
 import { product, range } from "../../../common/collections.js";
 import { ChipmuxError } from "../../../common/errors.js";
 import { koffi, libc } from "../../../host/native.js";
-import { byteLengthOf, type DType, type TypedArray } from "../../dtype.js";
-import { newArray } from "../../memory.js";
-import { type Shape, type Spec, specOf } from "../../shape.js";
-import type { HostArray, ModelValue } from "../../values.js";
+import { byteLengthOf, type DType, type TypedArray } from "../../array/dtype.js";
+import { newArray } from "../../array/memory.js";
+import { type Shape, type Spec, specOf } from "../../array/shape.js";
+import type { HostArray, ModelValue } from "../../array/values.js";
+import { encodeOnnx } from "../../onnx/encode.js";
+import { ELEMENT_TYPES } from "../../onnx/schema.js";
 import type { Ort, Pointer } from "./api.js";
-import { ELEMENT_TYPES, encodeOnnx } from "./onnx.js";
 import type { Owned } from "./owned.js";
 import { createPlainSession, encodeNames } from "./session.js";
 

@@ -1,6 +1,7 @@
-import type { DType } from "../../dtype.js";
-import type { HostArray } from "../../values.js";
-import { type Attributes, ELEMENT_TYPES, type OnnxNode } from "./onnx.js";
+import type { DType } from "../../array/dtype.js";
+import type { HostArray } from "../../array/values.js";
+import type { Attributes, OnnxNode } from "../../onnx/encode.js";
+import { ELEMENT_TYPES } from "../../onnx/schema.js";
 
 /** A value in the ONNX graph. */
 export interface Wire {

@@ -1,5 +1,5 @@
 import { koffi, readMemory } from "../../../host/native.js";
-import type { DType } from "../../dtype.js";
+import type { DType } from "../../array/dtype.js";
 
 // PJRT's C API, as of version 0.114. Each function takes one structure: its size, a list of extensions, and then fields,
 // which for all that we call are one to an 8-byte word. Fields are counted from the first after those two.

@@ -1,6 +1,7 @@
 import { ChipmuxError } from "../../../common/errors.js";
 import type { Environment } from "../../../host/host.js";
 import { type AcceleratorType, parseAcceleratorType } from "../../../vendors/tpu/accelerator-type.js";
+import { runLater, type Steps } from "../../async/steps.js";
 import type { Target } from "../../driver.js";
 import { type Pointer, sized } from "./abi.js";
 import { type DeviceInfo, describeDevice } from "./client.js";
@@ -12,7 +13,6 @@ import { Plugin } from "./plugin.js";
 import { formatProgramFile } from "./program-file.js";
 import { screenProgram } from "./screen.js";
 import { readSignature, type Signature } from "./signature.js";
-import { runLater, type Steps } from "./steps.js";
 
 /** With these, libtpu asks no metadata server, takes no lock and writes no log. The type is any valid one. */
 const OFFLINE = {

@@ -1,5 +1,5 @@
-import { Uses } from "../../lifetime.js";
-import type { Spec } from "../../shape.js";
+import type { Spec } from "../../array/shape.js";
+import { Uses } from "../../async/lifetime.js";
 import type { MissedWrites } from "../missed-writes.js";
 import type { Pointer } from "./abi.js";
 import type { Plugin } from "./plugin.js";

@@ -3,16 +3,16 @@ import { cpus } from "node:os";
 import { basename } from "node:path";
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { functionAt, libc } from "../../../host/native.js";
-import { byteLengthOf } from "../../dtype.js";
-import { Uses } from "../../lifetime.js";
-import { newArray } from "../../memory.js";
-import type { Spec } from "../../shape.js";
+import { byteLengthOf } from "../../array/dtype.js";
+import { newArray } from "../../array/memory.js";
+import type { Spec } from "../../array/shape.js";
+import { Uses } from "../../async/lifetime.js";
+import type { Steps } from "../../async/steps.js";
 import { addressOf, BUFFER_TYPES, type Field, type Pointer, type Struct } from "./abi.js";
 import { encodeLayout, type Layout, parseLayout, rowMajor } from "./layout.js";
 import { decodeNamedValues, encodeNamedValues, type NamedValues } from "./named-values.js";
 import type { Plugin } from "./plugin.js";
 import { rearrange } from "./rearrange.js";
-import type { Steps } from "./steps.js";
 
 /** For how long the plugin may use the host memory that a buffer is made from. */
 export const HOST_USE = { duringCall: 0, untilTransferred: 1, forBufferLife: 2 };

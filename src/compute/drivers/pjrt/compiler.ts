@@ -1,12 +1,12 @@
 import { PbfWriter } from "pbf";
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { functionAt, readMemory } from "../../../host/native.js";
+import type { Steps } from "../../async/steps.js";
 import { type Field, type Pointer, STRUCT_SIZES, Struct, sized } from "./abi.js";
 import type { PjrtDevice } from "./client.js";
 import type { DiskCache } from "./disk-cache.js";
 import type { Plugin } from "./plugin.js";
 import { type CompiledProgram, formatProgramFile, parseProgramFile, sha256 } from "./program-file.js";
-import type { Steps } from "./steps.js";
 
 /** XLA's CompileOptionsProto. The numbers are its fields. */
 function compileOptions(platform: string, ordinal?: number, switchedOff: readonly string[] = []): Uint8Array {

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { orUndefined } from "../../../common/errors.js";
 import { cacheFolder } from "../../../host/cache-folder.js";
 import type { Environment } from "../../../host/host.js";
-import { type Steps, step } from "./steps.js";
+import { type Steps, step } from "../../async/steps.js";
 
 const MOST_BYTES = 2 ** 30;
 const ENTRY_NAME = /^[0-9a-f]{64}\.pjrt/;

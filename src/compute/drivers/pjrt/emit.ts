@@ -1,19 +1,11 @@
 import { range } from "../../../common/collections.js";
-import { byteLengthOf, bytesOf, type DType, isFloat } from "../../dtype.js";
+import { byteLengthOf, bytesOf, type DType, isFloat } from "../../array/dtype.js";
+import type { ScalarValue } from "../../array/scalar.js";
+import { scalarArray, widened } from "../../array/scalar.js";
+import { type Shape, sameShape } from "../../array/shape.js";
 import * as g from "../../graph/build.js";
 import * as identities from "../../graph/identities.js";
-import type {
-  BinaryFunction,
-  Comparison,
-  Graph,
-  Node,
-  NodeOf,
-  Reduction,
-  ScalarValue,
-  UnaryFunction,
-} from "../../graph/node.js";
-import { scalarArray, widened } from "../../graph/scalar.js";
-import { type Shape, sameShape } from "../../shape.js";
+import type { BinaryFunction, Comparison, Graph, Node, NodeOf, Reduction, UnaryFunction } from "../../graph/node.js";
 import { FunctionWriter, integers, tensorType, type Value } from "./mlir.js";
 
 /** Where StableHLO's name differs from ours. */

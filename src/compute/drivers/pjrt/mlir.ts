@@ -1,5 +1,5 @@
-import type { DType } from "../../dtype.js";
-import type { Shape } from "../../shape.js";
+import type { DType } from "../../array/dtype.js";
+import type { Shape } from "../../array/shape.js";
 
 export interface Typed {
   dtype: DType;

@@ -1,8 +1,8 @@
 import { orUndefined } from "../../../common/errors.js";
 import { Pages } from "../../../host/pages.js";
+import type { DType } from "../../array/dtype.js";
+import { allocateOnHost } from "../../array/memory.js";
 import type { PinnedAllocator, PinnedBlock } from "../../driver.js";
-import type { DType } from "../../dtype.js";
-import { allocateOnHost } from "../../memory.js";
 import { BUFFER_TYPES } from "./abi.js";
 import type { PjrtDevice } from "./client.js";
 

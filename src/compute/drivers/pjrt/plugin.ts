@@ -7,6 +7,7 @@ import { Machine } from "../../../host/machine.js";
 import { functionAt, koffi, loadForGood, type NativeFunction, offThread, setenv } from "../../../host/native.js";
 import { atThreadEnd } from "../../../host/thread-end.js";
 import { cpuQuota } from "../../../vendors/cpu/quota.js";
+import { type Steps, step } from "../../async/steps.js";
 import {
   addressOf,
   EXTENSIONS,
@@ -17,7 +18,6 @@ import {
   readWords,
   Struct,
 } from "./abi.js";
-import { type Steps, step } from "./steps.js";
 
 const TABLE_HEADER_BYTES = 40;
 const EXTENSION_HEADER_BYTES = 24;

@@ -1,6 +1,6 @@
 import { createHash, subtle } from "node:crypto";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
-import { type Steps, step } from "./steps.js";
+import { type Steps, step } from "../../async/steps.js";
 
 // A compiled program on disk: one line of JSON, and then the plugin's own serialized executable. A plugin trusts those
 // bytes, and can crash on damaged ones, so the line carries their hash.

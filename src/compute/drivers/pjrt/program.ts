@@ -1,10 +1,11 @@
 import { readFile } from "node:fs/promises";
 import { isDeepStrictEqual } from "node:util";
 import { ChipmuxError } from "../../../common/errors.js";
+import { newArray } from "../../array/memory.js";
+import { specOf } from "../../array/shape.js";
+import type { HostArray, ModelValue, ValueInfo } from "../../array/values.js";
+import { runLater, runNow, type Steps } from "../../async/steps.js";
 import type { Binding, ModelSource, PinnedArgument, Program } from "../../driver.js";
-import { newArray } from "../../memory.js";
-import { specOf } from "../../shape.js";
-import type { HostArray, ModelValue, ValueInfo } from "../../values.js";
 import type { Field, Pointer } from "./abi.js";
 import { HOST_USE, type PjrtDevice, Transfer } from "./client.js";
 import { type Compiler, refusal, withExecutable } from "./compiler.js";
@@ -13,7 +14,6 @@ import type { Layout } from "./layout.js";
 import { isProgramFile, parseProgramFile } from "./program-file.js";
 import { screenProgram } from "./screen.js";
 import { type Interface, readInterface } from "./signature.js";
-import { runLater, runNow, type Steps } from "./steps.js";
 
 export async function loadProgram(device: PjrtDevice, compiler: Compiler, source: ModelSource): Promise<Program> {
   const { plugin, client, kind } = device;

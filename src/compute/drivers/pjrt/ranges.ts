@@ -1,4 +1,4 @@
-import { type Spec, specOf } from "../../shape.js";
+import { type Spec, specOf } from "../../array/shape.js";
 import { FunctionWriter, integers } from "./mlir.js";
 
 // PJRT's buffers cannot be pointed into or changed, so reading or writing a range of one takes a program.

@@ -1,7 +1,7 @@
 import { product } from "../../../common/collections.js";
 import { koffi } from "../../../host/native.js";
-import { byteLengthOf } from "../../dtype.js";
-import type { Shape, Spec } from "../../shape.js";
+import { byteLengthOf } from "../../array/dtype.js";
+import type { Shape, Spec } from "../../array/shape.js";
 import { addressOf, type Field } from "./abi.js";
 import type { Layout } from "./layout.js";
 

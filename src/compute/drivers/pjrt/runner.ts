@@ -1,13 +1,13 @@
 import { LRUCache } from "lru-cache";
 import { toChipmuxError } from "../../../common/errors.js";
+import { type Spec, specOf } from "../../array/shape.js";
+import type { Steps } from "../../async/steps.js";
 import type { Kernel } from "../../driver.js";
-import { type Spec, specOf } from "../../shape.js";
 import type { Pointer } from "./abi.js";
 import { Cell } from "./cell.js";
 import type { PjrtDevice } from "./client.js";
 import { Launch } from "./launch.js";
 import { FunctionWriter } from "./mlir.js";
-import type { Steps } from "./steps.js";
 import { Compilation, type Stream } from "./stream.js";
 
 const MOST_HELPERS = 256;

@@ -1,11 +1,11 @@
 import { PbfReader } from "pbf";
 import { ChipmuxError } from "../../../common/errors.js";
-import type { DType } from "../../dtype.js";
-import type { ValueInfo } from "../../values.js";
+import type { DType } from "../../array/dtype.js";
+import type { ValueInfo } from "../../array/values.js";
+import type { Steps } from "../../async/steps.js";
 import { type Pointer, PRIMITIVE_TYPES, STRUCT_SIZES, Struct } from "./abi.js";
 import { type Layout, rowMajor } from "./layout.js";
 import type { Plugin } from "./plugin.js";
-import type { Steps } from "./steps.js";
 
 // PJRT has no call for an executable's inputs, but gives its compiled HLO, which starts with their shapes. That works
 // alike for text, bytecode and serialized executables. The numbers are fields of XLA's hlo.proto and xla_data.proto.

@@ -1,8 +1,8 @@
 import { toChipmuxError } from "../../../common/errors.js";
+import { runLater, runNow } from "../../async/steps.js";
 import type { Pointer } from "./abi.js";
 import type { Compiler } from "./compiler.js";
 import type { Plugin } from "./plugin.js";
-import { runLater, runNow } from "./steps.js";
 
 /** A loop that never yields would otherwise pile up work, and the memory that it is going to free. */
 const LONGEST_BACKLOG = 1024;

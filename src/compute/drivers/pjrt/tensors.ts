@@ -1,14 +1,15 @@
 import { LRUCache } from "lru-cache";
 import { deferred } from "../../../common/async.js";
 import { orUndefined } from "../../../common/errors.js";
-import { CallQueue } from "../../device/call-queue.js";
+import { TENSOR_DTYPES, type TypedArray } from "../../array/dtype.js";
+import { newArray, requireHostMemory } from "../../array/memory.js";
+import { type Spec, specOf } from "../../array/shape.js";
+import { CallQueue } from "../../async/call-queue.js";
+import { holding, type Uses } from "../../async/lifetime.js";
+import { runLater, runNow, type Steps } from "../../async/steps.js";
 import type { Kernel, Tensors } from "../../driver.js";
-import { TENSOR_DTYPES, type TypedArray } from "../../dtype.js";
 import type { Graph } from "../../graph/node.js";
 import { throwIfFault, withFaultCode } from "../../graph/requirements.js";
-import { holding, type Uses } from "../../lifetime.js";
-import { newArray, requireHostMemory } from "../../memory.js";
-import { type Spec, specOf } from "../../shape.js";
 import { MissedWrites } from "../missed-writes.js";
 import { Cell } from "./cell.js";
 import { HOST_USE, type PjrtDevice, Transfer } from "./client.js";
@@ -16,7 +17,6 @@ import type { Compiler } from "./compiler.js";
 import { emitStableHlo } from "./emit.js";
 import { OFFSET, windowProgram, writeProgram } from "./ranges.js";
 import { Runner } from "./runner.js";
-import { runLater, runNow, type Steps } from "./steps.js";
 import { Stream } from "./stream.js";
 
 const MOST_TRANSFERS = 1024;

@@ -1,9 +1,9 @@
 import { ChipmuxError } from "../../../common/errors.js";
 import { koffi, libc, offThread } from "../../../host/native.js";
-import type { DType } from "../../dtype.js";
-import { newArray } from "../../memory.js";
-import { type Shape, type Spec, specOf } from "../../shape.js";
-import type { HostArray } from "../../values.js";
+import type { DType } from "../../array/dtype.js";
+import { newArray } from "../../array/memory.js";
+import { type Shape, type Spec, specOf } from "../../array/shape.js";
+import type { HostArray } from "../../array/values.js";
 
 // Arrays as they cross to Python and back.
 

@@ -1,9 +1,9 @@
 import { orUndefined } from "../../../common/errors.js";
 import { Pages, reserveAddresses } from "../../../host/pages.js";
+import { byteLengthOf } from "../../array/dtype.js";
+import { allocateOnHost } from "../../array/memory.js";
+import { type Spec, specOf } from "../../array/shape.js";
 import type { PinnedAllocator, PinnedBlock } from "../../driver.js";
-import { byteLengthOf } from "../../dtype.js";
-import { allocateOnHost } from "../../memory.js";
-import { type Spec, specOf } from "../../shape.js";
 import { request } from "./bridge.js";
 import type { QbDevice } from "./device.js";
 

@@ -1,9 +1,9 @@
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
+import type { DType } from "../../array/dtype.js";
+import { type Shape, type Spec, sameShape, specOf } from "../../array/shape.js";
+import type { HostArray, Quantization, ValueInfo } from "../../array/values.js";
 import type { Binding, PinnedArgument, Program } from "../../driver.js";
-import type { DType } from "../../dtype.js";
 import type { NpuOptions, Placement } from "../../npu-options.js";
-import { type Shape, type Spec, sameShape, specOf } from "../../shape.js";
-import type { HostArray, Quantization, ValueInfo } from "../../values.js";
 import { addressOf, arrayFor, type Borrowed, copy, copySync, newHostArray } from "./arrays.js";
 import { type Request, request, withAddresses } from "./bridge.js";
 import type { QbDevice } from "./device.js";

@@ -1,9 +1,9 @@
 import { listChoices } from "../../../common/text.js";
-import { formatShape } from "../../describe.js";
-import type { DType } from "../../dtype.js";
+import { formatShape } from "../../array/describe.js";
+import type { DType } from "../../array/dtype.js";
+import { type Shape, shapeMismatch } from "../../array/shape.js";
+import type { Quantization, ValueInfo } from "../../array/values.js";
 import type { NpuOptions } from "../../npu-options.js";
-import { type Shape, shapeMismatch } from "../../shape.js";
-import type { Quantization, ValueInfo } from "../../values.js";
 
 // The runtime states a shape as height, width and channels, with no batch; -n stands for any multiple of n. A model
 // may have several variants, each with shapes of its own.

@@ -1,4 +1,4 @@
-import type { DType } from "../../dtype.js";
+import type { DType } from "../../array/dtype.js";
 
 // What we use of the C interfaces of VEDA, veda-tensors and their logger, in the words of their headers.
 

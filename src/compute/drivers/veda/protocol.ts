@@ -1,7 +1,7 @@
 import type { MessagePort } from "node:worker_threads";
 import { ChipmuxError, type ErrorDescription } from "../../../common/errors.js";
+import type { DType } from "../../array/dtype.js";
 import type { ParameterType } from "../../driver.js";
-import type { DType } from "../../dtype.js";
 import type { TENSOR_FUNCTIONS } from "./abi.js";
 
 // What passes between the caller's thread and a card's. The caller names everything by number, so that it need not wait.

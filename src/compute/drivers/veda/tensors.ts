@@ -1,9 +1,9 @@
 import { ChipmuxError } from "../../../common/errors.js";
+import { byteLengthOf, type DType, type TypedArray } from "../../array/dtype.js";
+import { allocateOnHost } from "../../array/memory.js";
+import { type Spec, specOf } from "../../array/shape.js";
 import type { Kernel, Tensors } from "../../driver.js";
-import { byteLengthOf, type DType, type TypedArray } from "../../dtype.js";
 import type { Graph } from "../../graph/node.js";
-import { allocateOnHost } from "../../memory.js";
-import { type Spec, specOf } from "../../shape.js";
 import { DTYPE_CODES } from "./abi.js";
 import type { Channel } from "./channel.js";
 import { lowerGraph } from "./lowering/lower.js";

@@ -1,9 +1,8 @@
 import { realpath, stat } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
-import { PbfWriter } from "pbf";
 import { sum } from "../../../../common/collections.js";
-import type { Graph, ModelOutline, Setting } from "./outline.js";
-import type { Span } from "./protobuf.js";
+import type { Span } from "../../../onnx/protobuf.js";
+import { type Graph, type Model, ONNX, type Setting } from "../../../onnx/schema.js";
 
 /**
  * The folder in which a copy of the model at `path` finds its external weights.
@@ -13,7 +12,7 @@ import type { Span } from "./protobuf.js";
  * @param replacements Receives the new names.
  */
 export async function locateWeights(
-  model: ModelOutline,
+  model: Model,
   path: string,
   replacements: Map<Span, Uint8Array[]>,
 ): Promise<string> {
@@ -27,16 +26,13 @@ export async function locateWeights(
     realNames.set(name, realName);
   }
   for (const { span, value } of locations) {
-    const out = new PbfWriter();
-    out.writeStringField(1, "location");
-    out.writeStringField(2, realNames.get(value) as string);
-    replacements.set(span, [out.finish()]);
+    replacements.set(span, [ONNX.encode("Setting", { key: "location", value: realNames.get(value) })]);
   }
   return realFolder;
 }
 
 /** The size of the files that hold them. The runtime reports any that is missing. */
-export async function sizeOfExternalWeights(model: ModelOutline, path: string): Promise<number> {
+export async function sizeOfExternalWeights(model: Model, path: string): Promise<number> {
   const names = new Set(locationsOf(model).map(({ value = "" }) => value));
   const sizeOf = (name: string) =>
     stat(join(dirname(path), name)).then(
@@ -46,7 +42,7 @@ export async function sizeOfExternalWeights(model: ModelOutline, path: string): 
   return sum(await Promise.all([...names].map(sizeOf)));
 }
 
-function locationsOf({ graph = {}, functions = [] }: ModelOutline): Setting[] {
+function locationsOf({ graph = {}, functions = [] }: Model): Setting[] {
   return [graph, ...functions].flatMap(locationsIn);
 }
 

@@ -1,5 +1,5 @@
-import { ELEMENT_TYPES } from "../onnx.js";
-import { attributeOf, type Node, type Weight } from "./outline.js";
+import { attributeOf } from "../../../onnx/outline.js";
+import { ELEMENT_TYPES, type Node, type Weight } from "../../../onnx/schema.js";
 
 // What ONNX's standard operators tell of their results, as far as it bears on a division.
 

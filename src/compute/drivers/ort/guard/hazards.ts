@@ -1,7 +1,7 @@
-import { ELEMENT_TYPES } from "../onnx.js";
-import type { Content } from "./content.js";
+import type { Content } from "../../../onnx/content.js";
+import { attributeOf, isStandard } from "../../../onnx/outline.js";
+import { ELEMENT_TYPES, type Model, type Node, type Weight } from "../../../onnx/schema.js";
 import type { Kind } from "./facts.js";
-import { attributeOf, isStandard, type ModelOutline, type Node, type Weight } from "./outline.js";
 import { walk } from "./walk.js";
 
 const CHUNK_BYTES = 256 * 1024;
@@ -18,7 +18,7 @@ const MINUS_ONE_AS_VARINT = Buffer.from("ffffffffffffffffff01", "hex");
  */
 export type Hazard = "int32" | "int64" | "any" | "frame" | "empty" | "inexact" | "inexact unsigned";
 
-export async function findHazards(model: ModelOutline, content: Content): Promise<Map<Node, Hazard>> {
+export async function findHazards(model: Model, content: Content): Promise<Map<Node, Hazard>> {
   const hazards = new Map<Node, Hazard>();
   const divisions = new Map<Node, { kinds: Set<Kind | undefined>; divisors: Set<Weight | undefined> }>();
   await walk(model, (node, [, divisor, window, frameLength], [result]) => {

@@ -1,9 +1,9 @@
 import type { ModelSource } from "../../../driver.js";
-import { withContent } from "./content.js";
+import { withContent } from "../../../onnx/content.js";
+import { isStandard, readOutline } from "../../../onnx/outline.js";
+import type { Span } from "../../../onnx/protobuf.js";
 import { locateWeights, sizeOfExternalWeights } from "./external-weights.js";
 import { findHazards } from "./hazards.js";
-import { isStandard, readOutline } from "./outline.js";
-import type { Span } from "./protobuf.js";
 import { guard } from "./rewrite.js";
 import { replaceEntries } from "./splice.js";
 

@@ -1,7 +1,7 @@
-import { PbfWriter } from "pbf";
-import { type Attributes, ELEMENT_TYPES, encodeNode } from "../onnx.js";
+import { type Attributes, encodeNode } from "../../../onnx/encode.js";
+import { attributeOf } from "../../../onnx/outline.js";
+import { ELEMENT_TYPES, type Node, ONNX } from "../../../onnx/schema.js";
 import type { Hazard } from "./hazards.js";
-import { attributeOf, NODE_INPUT_FIELD, type Node } from "./outline.js";
 import { fieldsExcept } from "./splice.js";
 
 // Each hazard's remedy, in standard operators.
@@ -32,9 +32,8 @@ export function guard(node: Node, encoded: Uint8Array, hazard: Hazard): Uint8Arr
   else if (hazard !== "frame") operands.splice(0, 2, ...integerOperands(add, node.op, hazard, a, b));
   else if (frameLength) operands[3] = checked(add, frameLength, frameLength, EMPTY_FRAMES);
   else operands[2] = checked(add, window, add("Size", [window]), EMPTY_FRAMES);
-  const inputs = new PbfWriter();
-  for (const name of operands) inputs.writeStringField(NODE_INPUT_FIELD, name);
-  return [...nodes, Buffer.concat([inputs.finish(), ...fieldsExcept(encoded, NODE_INPUT_FIELD)])];
+  const otherFields = fieldsExcept(encoded, ONNX.numberOf("Node", "inputs"));
+  return [...nodes, Buffer.concat([ONNX.encode("Node", { inputs: operands }), ...otherFields])];
 }
 
 /** a / -1 becomes -a / 1, and a mod -1 becomes a mod 1. No fusion of the runtime's can bring that -1 back. */

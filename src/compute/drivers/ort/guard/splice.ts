@@ -1,6 +1,6 @@
 import { PbfReader, PbfWriter } from "pbf";
-import type { Content } from "./content.js";
-import { LENGTH_DELIMITED, type Span } from "./protobuf.js";
+import type { Content } from "../../../onnx/content.js";
+import { LENGTH_DELIMITED, type Span } from "../../../onnx/protobuf.js";
 
 // Edits a protobuf message without decoding it.
 

@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { isStandard } from "../../../onnx/outline.js";
+import type { Graph, LocalFunction, Model, Node } from "../../../onnx/schema.js";
 import { type Facts, factsOfConstant, factsOfOutputs, kindOf } from "./facts.js";
-import { type Graph, isStandard, type LocalFunction, type ModelOutline, type Node } from "./outline.js";
 
 const NODES_PER_TURN = 2000;
 /** Before it, every weight had to be listed as an input, and none could be overridden. */
@@ -27,7 +28,7 @@ class Scope {
 }
 
 /** Visits every node that can run, with what is known of its values. One in a function is visited for each call. */
-export async function walk({ graph = {}, functions = [], irVersion = 0 }: ModelOutline, visit: Visit): Promise<void> {
+export async function walk({ graph = {}, functions = [], irVersion = 0 }: Model, visit: Visit): Promise<void> {
   const keyOf = (domain = "", name = "", overload = "") => `${domain}\0${name}\0${overload}`;
   const functionsByKey = new Map(functions.map((each) => [keyOf(each.domain, each.name, each.overload), each]));
   const calling = new Set<LocalFunction>();

@@ -1,8 +1,8 @@
 import { ChipmuxError } from "../../../../common/errors.js";
+import type { DType } from "../../../array/dtype.js";
+import { newArray } from "../../../array/memory.js";
+import { specOf } from "../../../array/shape.js";
 import type { ParameterType } from "../../../driver.js";
-import type { DType } from "../../../dtype.js";
-import { newArray } from "../../../memory.js";
-import { specOf } from "../../../shape.js";
 import { MissedWrites } from "../../missed-writes.js";
 import type { Argument, Bits, Commands, Operands, Program, Questions } from "../protocol.js";
 import { type Actions, actionsOn } from "./actions.js";

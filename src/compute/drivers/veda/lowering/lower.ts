@@ -1,12 +1,12 @@
 import { product } from "../../../../common/collections.js";
-import { isFloat } from "../../../dtype.js";
+import { isFloat } from "../../../array/dtype.js";
+import type { ScalarValue } from "../../../array/scalar.js";
+import { scalarArray } from "../../../array/scalar.js";
+import type { Shape } from "../../../array/shape.js";
 import * as g from "../../../graph/build.js";
-import type { Graph, Node, NodeOf, Requirement, ScalarValue } from "../../../graph/node.js";
+import type { Graph, Node, NodeOf, Requirement } from "../../../graph/node.js";
 import { faultCodeOf } from "../../../graph/requirements.js";
-import { scalarArray } from "../../../graph/scalar.js";
-import { movingAxes } from "../../../graph/strided.js";
-import type { Shape } from "../../../shape.js";
-import { contiguousLayout } from "../../../tensor/layout.js";
+import { contiguousLayout, movingAxes } from "../../../graph/strided.js";
 import { BINARY, BITWISE, REDUCE, UNARY } from "../abi.js";
 import type { Action, Program } from "../protocol.js";
 import { join, permute, readStrides } from "./movement.js";

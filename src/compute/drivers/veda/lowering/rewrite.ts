@@ -1,5 +1,5 @@
 import { product, range } from "../../../../common/collections.js";
-import { isFloat } from "../../../dtype.js";
+import { isFloat } from "../../../array/dtype.js";
 import * as g from "../../../graph/build.js";
 import {
   erf,

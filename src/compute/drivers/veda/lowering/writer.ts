@@ -1,6 +1,6 @@
 import { ChipmuxError } from "../../../../common/errors.js";
 import { listChoices } from "../../../../common/text.js";
-import { byteLengthOf, type DType, type TypedArray } from "../../../dtype.js";
+import { byteLengthOf, type DType, type TypedArray } from "../../../array/dtype.js";
 import { DTYPE_CODES } from "../abi.js";
 import type { Action, Bits, Place, Program, Step } from "../protocol.js";
 

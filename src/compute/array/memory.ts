@@ -1,5 +1,5 @@
-import { product } from "../common/collections.js";
-import { ChipmuxError } from "../common/errors.js";
+import { product } from "../../common/collections.js";
+import { ChipmuxError } from "../../common/errors.js";
 import { arrayLength, arrayTypeOf, byteLengthOf, type TypedArray } from "./dtype.js";
 import type { Spec } from "./shape.js";
 

@@ -1,5 +1,5 @@
-import { ChipmuxError } from "../common/errors.js";
-import { listChoices } from "../common/text.js";
+import { ChipmuxError } from "../../common/errors.js";
+import { listChoices } from "../../common/text.js";
 import { describe } from "./describe.js";
 
 /** What holds each dtype in JavaScript. A float that the language lacks is held as its bits. */

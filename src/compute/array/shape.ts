@@ -1,5 +1,5 @@
-import { product } from "../common/collections.js";
-import { ChipmuxError } from "../common/errors.js";
+import { product } from "../../common/collections.js";
+import { ChipmuxError } from "../../common/errors.js";
 import { describe, formatShape } from "./describe.js";
 import type { DType } from "./dtype.js";
 

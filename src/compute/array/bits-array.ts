@@ -1,4 +1,4 @@
-import { ChipmuxError } from "../common/errors.js";
+import { ChipmuxError } from "../../common/errors.js";
 import { arrayNameOf, type DType, type TypedArray } from "./dtype.js";
 import { encodeAll } from "./elements.js";
 

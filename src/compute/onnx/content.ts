@@ -1,6 +1,6 @@
 import { constants, open } from "node:fs/promises";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { ModelSource } from "../../../driver.js";
+import type { ModelSource } from "../driver.js";
 
 /** The most that is copied in one turn of the event loop. */
 const CHUNK_BYTES = 4 * 1024 * 1024;

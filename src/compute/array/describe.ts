@@ -1,4 +1,4 @@
-import { truncate } from "../common/text.js";
+import { truncate } from "../../common/text.js";
 
 /** Whatever a caller has passed, briefly, for an error message. */
 export function describe(value: unknown): string {

@@ -1,4 +1,4 @@
-import { ChipmuxError } from "../common/errors.js";
+import { ChipmuxError } from "../../common/errors.js";
 
 /** Counts the users of something native, so that it outlives every call that is using it. Its maker is the first. */
 export class Uses {

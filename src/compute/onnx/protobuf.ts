@@ -1,4 +1,5 @@
 import { PbfReader } from "pbf";
+import type { Schema } from "../../common/protobuf.js";
 import type { Content } from "./content.js";
 
 // Reads a protobuf message that is too large to hold or to decode at once.
@@ -28,16 +29,23 @@ export interface Message {
   span: Span;
 }
 
-type Kind = "number" | "text" | "span" | (() => Schema);
-/** The fields to keep, by number. The rest are skipped unread. */
-export type Schema = Record<number, { as: string; kind: Kind; isList: boolean }>;
+/** What to do with each field of a message, by number. The rest are skipped unread. */
+type Reading = Map<number, { name: string; isList: boolean; kind: "integer" | "string" | "bytes" | Reading }>;
 
-export const one = (as: string, kind: Kind) => ({ as, kind, isList: false });
-export const many = (as: string, kind: Kind) => ({ as, kind, isList: true });
+function readingOf(schema: Schema<unknown>, type: string, known = new Map<string, Reading>()): Reading {
+  const reading: Reading = new Map();
+  known.set(type, reading);
+  for (const { tag, name, type: inner, repeated } of schema.definitionOf(type)?.fields ?? []) {
+    const message = known.get(inner) ?? (schema.definitionOf(inner) && readingOf(schema, inner, known));
+    const kind = message ?? (inner === "string" || inner === "bytes" ? inner : "integer");
+    reading.set(tag, { name, isList: repeated, kind });
+  }
+  return reading;
+}
 
-/** Throws for a message that is damaged. */
-export async function readMessage<T>(content: Content, schema: Schema): Promise<T> {
-  const parser = new Parser(content.size, schema);
+/** Gives each message its span, and a span in place of any bytes. Absent fields stay absent. Throws if it is damaged. */
+export async function readMessage<T>(content: Content, schema: Schema<unknown>, type: string): Promise<T> {
+  const parser = new Parser(content.size, readingOf(schema, type));
   let window = Buffer.alloc(0);
   for (let wanted = parser.wanted(); wanted; wanted = parser.wanted()) {
     const length = Math.min(Math.max(WINDOW_BYTES, wanted.length), content.size - wanted.position);
@@ -54,13 +62,13 @@ type Fields = Record<string, unknown>;
 class Parser {
   readonly result: Fields = {};
   /** The messages that have begun and not yet ended. */
-  readonly #open: { message: Fields; span: Span; schema: Schema }[];
+  readonly #open: { message: Fields; span: Span; reading: Reading }[];
   #position = 0;
   #needed = 0;
   #kept = 0;
 
-  constructor(size: number, schema: Schema) {
-    this.#open = [{ message: this.result, span: { field: 0, tagAt: 0, start: 0, end: size }, schema }];
+  constructor(size: number, reading: Reading) {
+    this.#open = [{ message: this.result, span: { field: 0, tagAt: 0, start: 0, end: size }, reading }];
   }
 
   /** The least that the next window must hold, unless the content ends first. */
@@ -73,7 +81,7 @@ class Parser {
     const offset = this.#position;
     this.#needed = 0;
     for (let current = this.#open.at(-1); current; current = this.#open.at(-1)) {
-      const { message, span: parent, schema } = current;
+      const { message, span: parent, reading } = current;
       const tagAt = this.#position;
       if (tagAt === parent.end) {
         this.#open.pop();
@@ -86,31 +94,31 @@ class Parser {
       const end = start + (header?.length ?? 0);
       if (!header?.field || end > parent.end) throw new Error(`it is damaged at byte ${tagAt}`);
 
-      const entry = schema[header.field];
+      const entry = reading.get(header.field);
       this.#position = end;
-      if (!entry || header.wireType !== (entry.kind === "number" ? VARINT : LENGTH_DELIMITED)) continue;
-      const { as, kind, isList } = entry;
+      if (!entry || header.wireType !== (entry.kind === "integer" ? VARINT : LENGTH_DELIMITED)) continue;
+      const { name, kind, isList } = entry;
       let value: unknown = header.value;
-      if (kind === "text") {
+      if (kind === "string") {
         if (end > offset + window.length) {
           [this.#position, this.#needed] = [tagAt, end - tagAt + LONGEST_HEADER];
           return;
         }
         value = window.toString("utf8", start - offset, end - offset);
-      } else if (kind !== "number") {
+      } else if (kind !== "integer") {
         const span = { field: header.field, tagAt, start, end, parent };
         // Where a single message comes twice, protobuf merges the two.
-        value = kind === "span" ? span : this.#enter((isList ? {} : (message[as] ?? {})) as Fields, span, kind());
+        value = kind === "bytes" ? span : this.#enter((isList ? {} : (message[name] ?? {})) as Fields, span, kind);
       }
       if (++this.#kept > MOST_FIELDS_KEPT) throw new Error("it has too many parts");
-      if (!isList) message[as] = value;
-      else if (message[as]) (message[as] as unknown[]).push(value);
-      else message[as] = [value];
+      if (!isList) message[name] = value;
+      else if (message[name]) (message[name] as unknown[]).push(value);
+      else message[name] = [value];
     }
   }
 
-  #enter(message: Fields, span: Span, schema: Schema): Fields {
-    if (this.#open.push({ message, span, schema }) > MOST_DEPTH + 1) throw new Error("it is nested too deeply");
+  #enter(message: Fields, span: Span, reading: Reading): Fields {
+    if (this.#open.push({ message, span, reading }) > MOST_DEPTH + 1) throw new Error("it is nested too deeply");
     message.span = span;
     this.#position = span.start;
     return message;

@@ -1,6 +1,7 @@
-import { arrayTypeOf, type DType, isFloat, type TypedArray } from "../dtype.js";
-import { isHalf } from "../halves.js";
-import type { ScalarValue } from "./node.js";
+import { arrayTypeOf, type DType, isFloat, type TypedArray } from "./dtype.js";
+import { isHalf } from "./halves.js";
+
+export type ScalarValue = number | bigint | boolean;
 
 export function isScalar(value: unknown): value is ScalarValue {
   return typeof value === "number" || typeof value === "boolean" || typeof value === "bigint";

@@ -1,17 +1,17 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-import { usageError } from "../common/errors.js";
-import type { NumericArray } from "./array-like.js";
-import { guardBits } from "./bits-array.js";
-import { describe } from "./describe.js";
-import type { MemoryAccess } from "./driver.js";
-import { type DType, isExotic, isFloat, isTypedArray, type TypedArray } from "./dtype.js";
-import { encodeAll } from "./elements.js";
-import type { ScalarValue } from "./graph/node.js";
-import { isHalf } from "./halves.js";
-import { disposedError } from "./lifetime.js";
-import { PinnedRegion } from "./pinned-region.js";
-import { shapeMismatch } from "./shape.js";
-import { parseWhole } from "./tensor/arguments.js";
+import { usageError } from "../../common/errors.js";
+import { parseWhole } from "../array/arguments.js";
+import type { NumericArray } from "../array/array-like.js";
+import { guardBits } from "../array/bits-array.js";
+import { describe } from "../array/describe.js";
+import { type DType, isExotic, isFloat, isTypedArray, type TypedArray } from "../array/dtype.js";
+import { encodeAll } from "../array/elements.js";
+import { isHalf } from "../array/halves.js";
+import type { ScalarValue } from "../array/scalar.js";
+import { shapeMismatch } from "../array/shape.js";
+import { disposedError } from "../async/lifetime.js";
+import type { MemoryAccess } from "../driver.js";
+import { PinnedRegion } from "./region.js";
 
 /** Page-aligned host memory that a model reads or writes in place. `Accelerator.allocatePinnedMemory` makes it. */
 export class PinnedMemory<D extends DType = DType> implements Disposable {

@@ -2,8 +2,8 @@ import { range } from "../../common/collections.js";
 import { usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { plural } from "../../common/text.js";
-import { describe } from "../describe.js";
-import { asNumber, outOfRange, parseAxis } from "../shape.js";
+import { describe } from "./describe.js";
+import { asNumber, outOfRange, parseAxis } from "./shape.js";
 
 export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;

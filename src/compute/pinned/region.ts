@@ -1,13 +1,13 @@
 import { isMainThread } from "node:worker_threads";
-import { ChipmuxError, usageError } from "../common/errors.js";
-import { nativeFinalizer } from "../host/garbage.js";
-import { koffi } from "../host/native.js";
-import type { Context } from "./device/context.js";
-import type { Device } from "./device/device.js";
-import type { PinnedArgument, PinnedBlock } from "./driver.js";
-import { arrayTypeOf, byteLengthOf, type TypedArray } from "./dtype.js";
-import { Uses } from "./lifetime.js";
-import type { Spec } from "./shape.js";
+import { ChipmuxError, usageError } from "../../common/errors.js";
+import { nativeFinalizer } from "../../host/garbage.js";
+import { koffi } from "../../host/native.js";
+import { arrayTypeOf, byteLengthOf, type TypedArray } from "../array/dtype.js";
+import type { Spec } from "../array/shape.js";
+import { Uses } from "../async/lifetime.js";
+import type { Context } from "../device/context.js";
+import type { Device } from "../device/device.js";
+import type { PinnedArgument, PinnedBlock } from "../driver.js";
 
 /** The most that Node 20 can lay a typed array over. */
 const MOST_BYTES = 2 ** 32;

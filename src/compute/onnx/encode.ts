@@ -1,0 +1,84 @@
+import { bytesOf, type DType } from "../array/dtype.js";
+import type { HostArray } from "../array/values.js";
+import {
+  ATTRIBUTE_TYPES,
+  type Attribute,
+  type Declaration,
+  ELEMENT_TYPES,
+  type Node,
+  ONNX,
+  type Weight,
+  type Writable,
+} from "./schema.js";
+
+// Writes a plain graph as an ONNX model.
+
+const IR_VERSION = 10;
+const OPSETS = { "": 26, "com.microsoft": 1 };
+
+export type Attributes = Record<string, number | readonly number[] | HostArray>;
+
+export interface OnnxValue {
+  name: string;
+  /** An output may leave its type to be inferred. */
+  dtype?: DType;
+  /** Text names a dynamic dimension. Without a shape, any is accepted. */
+  shape?: readonly (number | string)[];
+}
+
+export interface OnnxNode {
+  op: string;
+  /** The runtime's errors quote it. */
+  name?: string;
+  domain?: keyof typeof OPSETS;
+  inputs: readonly string[];
+  output: string;
+  attributes?: Attributes;
+}
+
+export interface OnnxGraph {
+  inputs: readonly OnnxValue[];
+  outputs: readonly OnnxValue[];
+  nodes: readonly OnnxNode[];
+  weights?: Record<string, HostArray>;
+}
+
+export function encodeOnnx({ inputs, outputs, nodes, weights = {} }: OnnxGraph): Uint8Array {
+  return ONNX.encode("Model", {
+    irVersion: IR_VERSION,
+    graph: {
+      name: "chipmux",
+      nodes: nodes.map(nodeOf),
+      weights: Object.entries(weights).map(([name, array]) => weightOf(name, array)),
+      inputs: inputs.map(declarationOf),
+      outputs: outputs.map(declarationOf),
+    },
+    opsets: Object.entries(OPSETS).map(([domain, version]) => ({ domain, version })),
+  });
+}
+
+export function encodeNode(node: OnnxNode): Uint8Array {
+  return ONNX.encode("Node", nodeOf(node));
+}
+
+function nodeOf({ op, name, domain, inputs, output, attributes = {} }: OnnxNode): Writable<Node> {
+  return { op, name, domain, inputs, outputs: [output], attributes: Object.entries(attributes).map(attributeOf) };
+}
+
+function attributeOf([name, value]: [string, Attributes[string]]): Writable<Attribute> {
+  if (typeof value === "number") return { name, type: ATTRIBUTE_TYPES.integer, integer: value };
+  if ("data" in value) return { name, type: ATTRIBUTE_TYPES.tensor, tensor: weightOf(name, value) };
+  return { name, type: ATTRIBUTE_TYPES.integers, integers: value };
+}
+
+function weightOf(name: string, { dtype, shape, data }: HostArray): Writable<Weight> {
+  return { name, elementType: ELEMENT_TYPES[dtype], shape, raw: bytesOf(data) };
+}
+
+function declarationOf({ name, dtype, shape }: OnnxValue): Writable<Declaration> {
+  const dimensions = shape?.map((size) => (typeof size === "number" ? { size } : { name: size }));
+  return {
+    name,
+    type: dtype && { tensor: { elementType: ELEMENT_TYPES[dtype], shape: dimensions && { dimensions } } },
+  };
+}

@@ -6,6 +6,7 @@ export type { HostArray, ModelValue, Quantization, ValueInfo } from "./compute/a
 export type { MemoryAccess, MemoryFigures, ModelFormat, ParameterType } from "./compute/driver.js";
 export type { DeviceKernel, KernelModule } from "./compute/kernels/module.js";
 export {
+  type ForwardOptions,
   type InferOptions,
   type LaunchOptions,
   Model,

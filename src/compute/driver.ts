@@ -102,12 +102,43 @@ export type ModelSource = { format: ModelFormat; name: string; size: number } & 
   | { bytes: Uint8Array }
 );
 
-export interface Models {
-  formats: readonly ModelFormat[];
-  load(source: ModelSource, options: NpuOptions & { threads?: number }): Promise<Program>;
+/** A driver's handle on contiguous device memory. Tensors and models share them. */
+export interface DeviceBuffer {
+  readonly spec: Spec;
 }
 
-export interface Program {
+/** On a device that runs models, a value on the host may take the place of a buffer. */
+export type Value<Buffer extends DeviceBuffer = DeviceBuffer> = Buffer | ModelValue;
+
+export function isBuffer<Buffer extends DeviceBuffer>(value: Value<Buffer>): value is Buffer {
+  return value !== null && "spec" in value;
+}
+
+export interface RunOptions {
+  /** Give the outputs as values on the host, rather than as new buffers. */
+  toHost?: boolean;
+  /** The positions of the outputs to give, each once. The default is all. */
+  outputs?: readonly number[];
+  /** The positions of buffers that the caller will only free. If nothing else holds one, an output may take its memory. */
+  donated?: readonly number[];
+  /** The run may give up early once it aborts. */
+  signal?: AbortSignal;
+}
+
+/** A compiled graph or a model. It runs after the operations that make its inputs, and nobody changes those meanwhile. */
+export interface Executable<Buffer extends DeviceBuffer = DeviceBuffer> {
+  run(inputs: readonly Value<Buffer>[], options: RunOptions): Promise<Value<Buffer>[]>;
+  /** Without options it takes only buffers, and is one of the device's operations, which may return before it has run. */
+  runSync(inputs: readonly Value<Buffer>[], options?: RunOptions): Value<Buffer>[];
+  free(): void;
+}
+
+export interface Models {
+  formats: readonly ModelFormat[];
+  load(source: ModelSource, options: NpuOptions & { threads?: number }): Promise<LoadedModel>;
+}
+
+export interface LoadedModel<Buffer extends DeviceBuffer = DeviceBuffer> extends Executable<Buffer> {
   inputs: ValueInfo[];
   /** Inputs with a default. The list for a run may go on with a value for each, where null keeps the default. */
   overridableInputs?: ValueInfo[];
@@ -117,9 +148,6 @@ export interface Program {
   placement?: Placement;
   /** The size of the weights that lie in other files than the model. */
   externalBytes?: number;
-  /** Nobody else can reach the inputs during the call. It may give up early once `signal` aborts. */
-  run(inputs: ModelValue[], signal?: AbortSignal): Promise<ModelValue[]>;
-  runSync(inputs: ModelValue[]): ModelValue[];
   /**
    * Does beforehand whatever need not be done for each run on this memory.
    * @param overridden Those of `overridableInputs` whose memory follows in `inputs`.
@@ -129,7 +157,6 @@ export interface Program {
     outputs: readonly PinnedArgument[],
     overridden?: readonly ValueInfo[],
   ): Binding;
-  free(): void;
 }
 
 export interface PinnedArgument {
@@ -144,12 +171,11 @@ export interface Binding {
   free(): void;
 }
 
-/** A driver's handle on contiguous device memory with at least one element. */
-export type DeviceBuffer = object;
-
-/** Operations take effect in the order of the calls, though they may return before that. */
+/** Operations take effect in the order of the calls, though they may return before that. No tensor's buffer is empty. */
 export interface Tensors<Buffer extends DeviceBuffer = DeviceBuffer> {
   dtypes: readonly DType[];
+  /** A graph may have `sliceAt`, so that views at different offsets can share one. */
+  slicesAtOperands: boolean;
   /** Copies `data` before it returns. */
   upload(spec: Spec, data: TypedArray): Buffer;
   /** The contents as of this call, even if the buffer is then written or freed. */
@@ -164,16 +190,15 @@ export interface Tensors<Buffer extends DeviceBuffer = DeviceBuffer> {
   write(target: Buffer, offset: number, source: Buffer): Buffer;
   /** Frees `old`, whose place `next` takes. They have one spec, and a failure of `next` is as in `write`. */
   supersede(old: Buffer, next: Buffer): void;
+  /**
+   * Adds a holder, who must `free` it too, and for whom its elements stay as they are, whatever is written. A device that
+   * also runs models must have this.
+   */
+  retain?(buffer: Buffer): void;
   free(buffer: Buffer): void;
   /** Throws `UNSUPPORTED` for a node that the device cannot compute. */
-  compile(graph: Graph): Kernel<Buffer>;
+  compile(graph: Graph): Executable<Buffer>;
   synchronize(): Promise<void>;
-}
-
-export interface Kernel<Buffer extends DeviceBuffer = DeviceBuffer> {
-  /** Returns a new buffer for each of the graph's outputs. */
-  run(inputs: readonly Buffer[]): Buffer[];
-  free(): void;
 }
 
 /** A `pointer` is a tensor's address on the device, and a `deviceptr` is the runtime's own handle on that memory. */

@@ -1,12 +1,17 @@
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, realpathSync, statSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { FUNCTIONS } from "../../src/compute/drivers/pjrt/abi.js";
-import { Accelerator, jit, Model, scope } from "../../src/index.js";
+import { BUFFER_TYPES, EXTENSIONS, FUNCTIONS, STRUCTS } from "../../src/compute/drivers/pjrt/api/abi.js";
+import { Plugin } from "../../src/compute/drivers/pjrt/api/plugin.js";
+import type { StructType } from "../../src/compute/drivers/pjrt/api/struct.js";
+import type { Cell } from "../../src/compute/drivers/pjrt/cell.js";
+import { Accelerator, jit, Model, scope, Tensor } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 import { CHIPMUX, installation, simulate } from "../support/host.js";
+import { PRIMITIVES } from "../support/primitives.js";
+import { expectFailuresInRegions, expectPrimitive } from "../support/run-primitives.js";
 import { copyInLayout, LAYOUT_CASES } from "./layouts.js";
 import { expectSameAsJax, exportNetworks, NETWORKS, runJax } from "./networks.js";
 import { offline, PROGRAM_CACHE, peer, xlaCpu } from "./peers.js";
@@ -46,11 +51,22 @@ test("XLA's CPU plugin passes the conformance suite, by the command for it", { t
   expect([code, results.length > 20, capabilities.tensorDTypes.includes("bfloat16")]).toEqual([0, true, true]);
 });
 
-test("every function that we call is where the plugin's header has it, and is given all of its structure", () => {
-  const checks = Object.entries(FUNCTIONS).map(
-    ([name, [slot, size]]) =>
-      `static_assert(offsetof(PJRT_Api, PJRT_${name}) == ${40 + 8 * slot} && PJRT_${name}_Args_STRUCT_SIZE <= ${size}, "${name}");`,
-  );
+test("every function, field and constant that we use is where the plugin's header has it", () => {
+  const layoutOf = (struct: string, { size, words }: StructType) => [
+    `${struct}_STRUCT_SIZE <= ${size}`,
+    ...Object.entries(words).map(([field, word]) => `offsetof(${struct}, ${field}) == ${8 * word}`),
+  ];
+  const typeName = (dtype: string) =>
+    dtype.replace(/^int/, "S").replace(/uint/, "U").replace("float", "F").replace("bool", "PRED").toUpperCase();
+  const checks = [
+    ...Object.entries(FUNCTIONS).flatMap(([name, entry]) => [
+      `offsetof(PJRT_Api, PJRT_${name}) == ${40 + 8 * entry.slot}`,
+      ...layoutOf(`PJRT_${name}_Args`, entry),
+    ]),
+    ...Object.entries(STRUCTS).flatMap(([name, type]) => layoutOf(`PJRT_${name}`, type)),
+    ...Object.entries(EXTENSIONS).map(([name, code]) => `PJRT_Extension_Type_${name} == ${code}`),
+    ...Object.entries(BUFFER_TYPES).map(([dtype, code]) => `PJRT_Buffer_Type_${typeName(dtype)} == ${code}`),
+  ].map((check) => `static_assert(${check}, "${check}");`);
   const input = ['#include "pjrt_c_api.h"', ...checks].join("\n");
   const include = dirname(xlaCpu("include/pjrt_c_api.h"));
   expect(
@@ -82,6 +98,35 @@ describe("models", () => {
     x?.data.fill(3);
     await model.inferPinnedMemory([x as never], [y as never]);
     expect([x?.data[9], y?.data[9]]).toEqual([3, 6]);
+  });
+
+  test("forward reuses the memory of a donated tensor, unless another tensor still has its elements", async () => {
+    using model = await launch("donating.mlir");
+    const addressOf = (tensor: Tensor) => {
+      const { buffer } = Tensor.unwrap(tensor).buffer() as Cell;
+      return Plugin.start(realpathSync(xlaCpu())).call("Buffer_UnsafePointer", { buffer }).pointer("buffer_pointer");
+    };
+    const once = async (x: Tensor, donate: boolean) => {
+      x.dataSync();
+      const before = addressOf(x);
+      const [y] = (await model.forward([x], { donate })) as [Tensor];
+      return [y.dataSync()[9], addressOf(y) === before, x.disposed];
+    };
+    const threes = () => device.full([64, 64], 3);
+    const shared = threes();
+    const row = shared.select(0, 5);
+    expect([await once(threes(), true), await once(threes(), false), await once(shared, true)]).toEqual([
+      [6, true, true],
+      [6, false, false],
+      [6, false, true],
+    ]);
+    expect(row.sum().item()).toBe(3 * 64);
+  });
+
+  test("forward refuses a tensor whose computation has failed", async () => {
+    using model = await launch("donating.mlir");
+    const quotients = device.ones([64, 64], { dtype: "int32" }).floorDivide(0).to("float32");
+    await expectError(() => model.forward([quotients]), "COMPUTE_FAILED", /division by zero/);
   });
 
   test("text as an editor saves it, with a large and an empty output, and a sharded program", async () => {
@@ -156,7 +201,43 @@ test("a compiled program is cached, is itself a model, and is rebuilt if it is d
   }
 });
 
+describe("primitives", () => {
+  test.each(Object.keys(PRIMITIVES))("%s gives what its definition says", (name) => expectPrimitive(device, name, 3));
+
+  test("a branch or a loop passes on a failure within it", () => expectFailuresInRegions(device));
+});
+
 describe("tensors", () => {
+  test("the devices of one plugin share a program, which outlives the first to use it", () => {
+    const [first, second] = [2, 3].map(
+      (n) => new Accelerator(`pjrt:${n}`, { env: { ...env, CHIPMUX_CACHE_DIR: `${folder}/${n}` } }),
+    );
+    const sum = (on?: Accelerator) => on?.tensor([1, 2, 3, 4, 5, 6, 7]).cumsum(0).dataSync()[6];
+    const sums = [sum(first), sum(second)];
+    first?.dispose();
+    expect([...sums, sum(second), existsSync(`${folder}/2`), existsSync(`${folder}/3`)]).toEqual([
+      28,
+      28,
+      28,
+      true,
+      false,
+    ]);
+    second?.dispose();
+  });
+
+  test("one program reads, and one writes, a strided view at any offset", async () => {
+    const cache = `${simulate("cpu").root}/cache`;
+    const script = `const x = new Accelerator("pjrt:0").tensor(Float32Array.from({ length: 60 }, (_, n) => n), { shape: [3, 20] });
+      for (let column = 1; column < 20; column++) x.select(1, column).neg_();
+      console.log(x.dataSync().join())`;
+    expect(await outputOf(script, { CHIPMUX_CACHE_DIR: cache })).toBe(
+      range(60)
+        .map((n) => (n % 20 ? -n : n))
+        .join(),
+    );
+    expect(readdirSync(`${cache}/programs`)).toHaveLength(2);
+  });
+
   test("compiling leaves the event loop free, and operations stay in order meanwhile", async () => {
     const x = device.tensor([1, 2, 3]);
     const long = jit((a) => range(300).reduce((total) => total.sin().add(a), a))(x);

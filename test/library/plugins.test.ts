@@ -72,6 +72,15 @@ describe("finding a plugin", () => {
     ]);
   });
 
+  test("libtpu is known by what it reports, whatever its file is called", async () => {
+    const host = simulate("cpu");
+    cpSync(PLUGIN, `${host.root}/home/renamed.so`);
+    const listenersAfter = async (env: Record<string, string>) =>
+      (await linesOf(host, 'open("pjrt:0"); say(process.listenerCount("SIGPROF"))', env)).at(-1);
+    expect(await listenersAfter({ CHIPMUX_PJRT_PLUGIN: "renamed.so", PLUGIN_PROFILER: "1" })).toBe("1");
+    expect(await listenersAfter({ CHIPMUX_PJRT_PLUGIN: PLUGIN, PLUGIN_PLATFORM: "cpu" })).toBe("0");
+  });
+
   test("only the functions that it has are called", async () => {
     const script = `const device = open("pjrt:2");
       const memory = device.allocatePinnedMemory([9]); say(memory.access); memory.dispose();

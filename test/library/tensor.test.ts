@@ -292,6 +292,33 @@ describe("jit", () => {
     ]);
   });
 
+  test("one that is called within another keeps to the same rules, and can read the tensors of that one", async () => {
+    const same = jit((x) => x);
+    const outer = jit((x) => {
+      const own = x.clone();
+      const leaked: Tensor[] = [];
+      const sum = jit((y) => y.add(leaked[leaked.push(own.neg()) - 1] as Tensor).add(device.tensor(10)))(x);
+      same(own).zero_();
+      expect(() => jit((y) => y.zero_())(own)).toThrow(/change its arguments/);
+      expect(() => jit((y) => own.add_(y))(x)).toThrow(/from outside it/);
+      expect(leaked[0]?.disposed).toBe(true);
+      return own.add_(sum);
+    });
+    expect([outer(device.tensor([1, 2])).tolist(), same.cached]).toEqual([[11, 12], 0]);
+  });
+
+  test("one graph serves a strided view at every offset but 0", () => {
+    const x = device.arange(60).view(3, 4, 5);
+    const copy = jit((view) => view.clone());
+    const cuts = [(n: number) => x.select(2, n), (n: number) => x.asStrided([2, 3], [7, 2], n)];
+    const views = cuts.flatMap((cut) => range(5).map(cut));
+    expect(views.map((view) => copy(view).flatten().tolist())).toEqual([
+      ...range(5).map((n) => range(12).map((row) => 5 * row + n)),
+      ...range(5).map((n) => [0, 2, 4, 7, 9, 11].map((at) => at + n)),
+    ]);
+    expect(copy.cached).toBe(4);
+  });
+
   test("sees changes to the tensors that it has captured, and keeps those that it made", async () => {
     const weights = device.ones([3]);
     const step = jit((x) => x.matmul(weights).add(device.tensor([10, 20])));

@@ -3,6 +3,8 @@
 // PLUGIN_PLATFORM, PLUGIN_MAJOR and PLUGIN_SLOTS set what it claims to be. It prints each call that matters, and runs
 // PLUGIN_ON_START as it starts, so that a test can look at the host at that moment.
 //
+// With PLUGIN_PROFILER, it reports the extension for profiling.
+//
 // With PLUGIN_HLO, a file with an HloModuleProto, every program compiles to that. Its default layout is then
 // PLUGIN_LAYOUT, and an upload fails with the layout that it was given as its message.
 
@@ -94,5 +96,7 @@ extern "C" void *GetPjrtApi() {
   f[110] = [](Args) { return getenv("PLUGIN_SAYS_DMA") ? say("map") : nullptr; };
   f[111] = [](Args) { return getenv("PLUGIN_SAYS_DMA") ? say("unmap") : nullptr; };
   if (getenv("PLUGIN_HLO")) add_compiler(f);
+  static uintptr_t profiler[] = {24, 1, 0};
+  if (getenv("PLUGIN_PROFILER")) api.extensions = word(profiler);
   return &api;
 }

@@ -18,6 +18,24 @@ const LAYERS_FROM_THE_TOP = [
   "common",
 ];
 
+const COMPUTE_FROM_THE_TOP = [
+  "conformance",
+  "accelerator",
+  "model",
+  "kernels",
+  "pinned",
+  "tensor",
+  "device",
+  "drivers",
+  "onnx",
+  "driver",
+  "npu-options",
+  "operators",
+  "graph",
+  "async",
+  "array",
+];
+
 const sources = readdirSync("src", { recursive: true, encoding: "utf8" })
   .filter((path) => path.endsWith(".ts") && path.includes("/"))
   .map((path) => {
@@ -29,6 +47,14 @@ const sources = readdirSync("src", { recursive: true, encoding: "utf8" })
     return { path, text, imports };
   });
 
+const isCompute = (path: string) => path.startsWith("compute/");
+/** What each of its files imports from the others. */
+const compute = new Map(
+  sources
+    .filter(({ path }) => isCompute(path))
+    .map(({ path, imports }) => [path, imports.filter(isCompute).map((target) => target.replace(/js$/, "ts"))]),
+);
+
 const depthOf = (path: string) => LAYERS_FROM_THE_TOP.indexOf(path.split("/")[0] as string);
 
 test("imports point down the layers", () => {
@@ -39,6 +65,29 @@ test("imports point down the layers", () => {
       .map((target) => `${path} → ${target}`),
   );
   expect(upward).toEqual([]);
+});
+
+test("imports point down within compute, too, and no driver knows another", () => {
+  const partOf = (path: string) => path.split(/[/.]/)[1] as string;
+  const driverOf = (path: string) => path.match(/^compute\/drivers\/(\w+)\//)?.[1];
+  const isWrong = (path: string, target: string) =>
+    COMPUTE_FROM_THE_TOP.indexOf(partOf(target)) < COMPUTE_FROM_THE_TOP.indexOf(partOf(path)) ||
+    (driverOf(path) && driverOf(target) && driverOf(path) !== driverOf(target));
+  expect([...compute.keys()].filter((path) => !COMPUTE_FROM_THE_TOP.includes(partOf(path)))).toEqual([]);
+  const wrong = [...compute].flatMap(([path, targets]) =>
+    targets.filter((target) => isWrong(path, target)).map((target) => `${path} → ${target}`),
+  );
+  expect(wrong).toEqual([]);
+});
+
+test("no file of compute leads back to itself, even by its types", () => {
+  const leadsBack = (path: string) => {
+    const reached = new Set(compute.get(path));
+    for (const each of reached) for (const target of compute.get(each) ?? []) reached.add(target);
+    return reached.has(path);
+  };
+  expect(compute.get("compute/accelerator.ts")).toContain("compute/device/device.ts");
+  expect([...compute.keys()].filter(leadsBack)).toEqual([]);
 });
 
 test("vendors reach the machine only through Host", () => {

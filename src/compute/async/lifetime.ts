@@ -9,6 +9,10 @@ export class Uses {
     this.#free = free;
   }
 
+  get isSole(): boolean {
+    return this.#count === 1;
+  }
+
   retain(): void {
     this.#count++;
   }

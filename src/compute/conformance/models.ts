@@ -10,6 +10,8 @@ import type { HostArray } from "../array/values.js";
 import type { ModelFormat } from "../driver.js";
 import { type LaunchOptions, Model } from "../model/model.js";
 import { encodeOnnx } from "../onnx/encode.js";
+import { scope } from "../tensor/scope.js";
+import type { Tensor } from "../tensor/tensor.js";
 
 const MORE_CALLS_THAN_KOFFI_QUEUES = 300;
 /** Fewer, since a real model's inputs and outputs may take many megabytes. */
@@ -60,6 +62,24 @@ async function checkOwnLayouts(device: Accelerator): Promise<void> {
   x.data.set(input);
   await model.inferPinnedMemory([x], [y]);
   deepStrictEqual(y.data, expected);
+  using tensor = device.tensor(input, { shape: [2, 3, 4] });
+  await scope(async () => deepStrictEqual((await model.forward([tensor]))[0]?.dataSync(), expected));
+}
+
+/** On the sample. */
+function checkForward(device: Accelerator, model: Model): Promise<void> {
+  const once = (values: number[]) => values.map((x) => x * x + x);
+  return scope(async () => {
+    const rows = device.tensor(range(12), { shape: [4, 3] });
+    const calls = [rows.slice(0, 2), rows.slice(0, 0, 4, 2)].map((view) => model.forward([view]));
+    rows.select(0, 2).zero_();
+    rows.zero_().dispose();
+    const [lastTwo, everyOther] = (await Promise.all(calls)).flat() as [Tensor, Tensor];
+    deepStrictEqual(everyOther.flatten().tolist(), once([0, 1, 2, 6, 7, 8]));
+    const [twice] = await model.forward([lastTwo], { donate: true });
+    deepStrictEqual([twice?.flatten().tolist(), lastTwo.disposed], [once(once([6, 7, 8, 9, 10, 11])), true]);
+    deepStrictEqual(dataOf(model.inferSync<HostArray>([device.ones([2, 3]).neg()])), [new Float32Array(6)]);
+  });
 }
 
 /** One for each format that has a sample. A device with none still gets its rules, so that they show as skipped. */
@@ -159,6 +179,12 @@ export function modelRules(device: Accelerator, { format, source, launch }: Subj
       await call;
       deepStrictEqual(dataOf(y), wanted);
     }),
+    ...(device.capabilities.tensorDTypes.length > 0 &&
+      !isNamed && {
+        [`${subject} takes and gives tensors, and reads them as of the call`]: withModel((model) =>
+          checkForward(device, model),
+        ),
+      }),
     ...(format === "stablehlo" &&
       !isNamed && {
         [`${subject} with layouts of its own takes and gives row-major arrays`]: () => checkOwnLayouts(device),

@@ -3,12 +3,11 @@ import { ChipmuxError, usageError } from "../../common/errors.js";
 import { describe } from "../array/describe.js";
 import { disposedError } from "../async/lifetime.js";
 import type { Device } from "./device.js";
-import { Holdings, type Owned } from "./holdings.js";
+import type { Owned } from "./holdings.js";
 
 /** An Accelerator that is never disposed of keeps its device until the thread ends. */
 const open = new Set<Context>();
 const byAccelerator = new WeakMap<object, Context>();
-const holdingsByDevice = new WeakMap<Device, Holdings>();
 
 // No finalizer runs when a worker ends, and the process goes on.
 if (!isMainThread) {
@@ -20,13 +19,10 @@ if (!isMainThread) {
 /** What one Accelerator has made on its device. All of it ends with the Accelerator. */
 export class Context {
   readonly device: Device;
-  readonly #holdings: Holdings;
   closed = false;
 
   constructor(device: Device, accelerator: object) {
     this.device = device;
-    this.#holdings = holdingsByDevice.get(device) ?? new Holdings();
-    holdingsByDevice.set(device, this.#holdings);
     byAccelerator.set(accelerator, this);
     open.add(this);
   }
@@ -52,20 +48,20 @@ export class Context {
    * @param byteLength How much memory it holds.
    * @returns A function that cancels both, for `owned` to call once it has been disposed of.
    */
-  adopt(owned: Owned, handle: object, byteLength = 0): () => void {
-    return this.#holdings.add(this, owned, handle, byteLength);
+  adopt(owned: Owned, handle: object, byteLength: number): () => void {
+    return this.device.holdings.add(this, owned, handle, byteLength);
   }
 
   /** Comes before taking more memory on the device. */
   makeRoom(): void {
-    this.#holdings.makeRoom();
+    this.device.holdings.makeRoom();
   }
 
   dispose(): void {
     if (this.closed) return;
     this.closed = true;
     open.delete(this);
-    this.#holdings.disposeOf(this);
+    this.device.holdings.disposeOf(this);
     this.device.uses.release();
   }
 }

@@ -1,4 +1,3 @@
-import { LRUCache } from "lru-cache";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import type { Environment } from "../../host/host.js";
 import { kindOf, parseDeviceIds } from "../../inventory/discovery.js";
@@ -8,10 +7,8 @@ import { Uses } from "../async/lifetime.js";
 import type { Backend, Driver, Tensors } from "../driver.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import { DRIVERS } from "../drivers/index.js";
-import type { Plan } from "../tensor/plan.js";
 import { claimDevice } from "./claim.js";
-
-const MOST_PLANS = 512;
+import { Holdings } from "./holdings.js";
 
 export interface OpenOptions {
   env?: Environment;
@@ -26,8 +23,8 @@ export class Device {
   readonly backend: Backend;
   readonly queue: CallQueue;
   readonly uses: Uses;
-  /** The compiled operators. */
-  readonly plans = new LRUCache<string, Plan>({ max: MOST_PLANS, dispose: (plan) => plan.free() });
+  readonly holdings = new Holdings();
+  readonly #cleanUps: (() => void)[] = [];
 
   private constructor(id: string, backend: Backend, key: string, onClosed: () => void) {
     this.id = id;
@@ -35,7 +32,7 @@ export class Device {
     this.queue = new CallQueue(backend.concurrency);
     this.uses = new Uses(() => {
       Device.#open.delete(key);
-      this.plans.clear();
+      for (const cleanUp of this.#cleanUps) cleanUp();
       backend.close(onClosed);
     });
     Device.#open.set(key, this);
@@ -44,19 +41,13 @@ export class Device {
   /** The caller gets one of its `uses`. */
   static open(given: unknown, { env = process.env, plugin }: OpenOptions): Device {
     const request = parseRequest(given);
-    if (plugin !== undefined && (typeof plugin !== "string" || request === HOST_DEVICE)) {
-      throw usageError(
-        `${request} cannot take ${describe(plugin)} as its plugin`,
-        "Open pjrt:0, with the path of a plugin.",
-      );
-    }
-    const isLeased = (id: string | number) => typeof id === "number" || !findDriver(id)?.needsNoLease;
-    const keyOf = (id: string | number) =>
-      `${id} ${isLeased(id) ? env.CHIPMUX_ROOT : findDriver(`${id}`)?.libraryOf?.({ id: `${id}`, env, plugin })}`;
+    requireValidPlugin(request, plugin);
+    const keyOf = (id: string | number) => identityOf(id, env, plugin);
     const needsClaim = isLeased(request) && !Device.#open.has(keyOf(request));
     const { release, keep, ...target } = needsClaim
       ? claimDevice(request, env, (id) => findDriver(id)?.checkLibraries?.({ id, env, plugin }))
       : { id: request as string, env, release() {}, keep() {} };
+    // A number may turn out to mean one that is open.
     const known = Device.#open.get(keyOf(target.id));
     if (known) {
       release();
@@ -74,6 +65,11 @@ export class Device {
     }
   }
 
+  /** For what a layer above keeps for as long as the device is open. */
+  beforeClosing(cleanUp: () => void): void {
+    this.#cleanUps.push(cleanUp);
+  }
+
   get tensors(): Tensors {
     if (this.backend.tensors) return this.backend.tensors;
     throw new ChipmuxError(
@@ -82,6 +78,24 @@ export class Device {
       `Keep tensors on ${HOST_DEVICE}.`,
     );
   }
+}
+
+function isLeased(request: string | number): boolean {
+  return typeof request === "number" || !findDriver(request)?.needsNoLease;
+}
+
+/** An id means another device on each simulated host, and one that takes no lease with each library. */
+function identityOf(request: string | number, env: Environment, plugin: string | undefined): string {
+  const id = String(request);
+  return `${id} ${isLeased(request) ? env.CHIPMUX_ROOT : findDriver(id)?.libraryOf?.({ id, env, plugin })}`;
+}
+
+function requireValidPlugin(request: string | number, plugin: unknown): void {
+  if (plugin === undefined || (typeof plugin === "string" && request !== HOST_DEVICE)) return;
+  throw usageError(
+    `${request} cannot take ${describe(plugin)} as its plugin`,
+    "Open pjrt:0, with the path of a plugin.",
+  );
 }
 
 function parseRequest(given: unknown): string | number {

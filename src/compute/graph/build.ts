@@ -1,9 +1,21 @@
 import { product, sum } from "../../common/collections.js";
-import type { DType } from "../array/dtype.js";
+import type { DType, TypedArray } from "../array/dtype.js";
 import type { ScalarValue } from "../array/scalar.js";
 import { broadcastShapes, type Shape, sameShape, withinLimits } from "../array/shape.js";
-import type { BinaryFunction, Comparison, Node, Primitive, Reduction, Requirement, UnaryFunction } from "./node.js";
-import type { Layout } from "./strided.js";
+import type { Layout } from "../array/strides.js";
+import type {
+  BinaryFunction,
+  Comparison,
+  Convolution,
+  Node,
+  NodeOf,
+  Padding,
+  Primitive,
+  Reduction,
+  Requirement,
+  Sliding,
+  UnaryFunction,
+} from "./node.js";
 
 // Makes nodes and works out their shapes. Steps that change nothing are left out, and so is all work on empty arrays: a
 // node that has elements never reads one that has none.
@@ -11,8 +23,15 @@ import type { Layout } from "./strided.js";
 /** A plain number stands for a constant of the other operand's dtype. */
 type Term = Node | number;
 
-function make(primitive: Primitive, inputs: Node[], dtype: DType, shape: Shape): Node {
-  return { ...primitive, inputs, dtype, shape: withinLimits(shape) };
+let nodesMade = 0;
+
+/** That of the next node. */
+export function nextSerial(): number {
+  return nodesMade;
+}
+
+export function make(primitive: Primitive, inputs: Node[], dtype: DType, shape: Shape): Node {
+  return { ...primitive, serial: nodesMade++, inputs, dtype, shape: withinLimits(shape) };
 }
 
 function alike(a: Term, b: Term): [Node, Node] {
@@ -30,6 +49,10 @@ export function input(dtype: DType, shape: Shape): Node {
 
 export function constant(value: ScalarValue, dtype: DType): Node {
   return make({ op: "constant", value }, [], dtype, []);
+}
+
+export function literal(data: TypedArray, dtype: DType, shape: Shape): Node {
+  return make({ op: "literal", data }, [], dtype, shape);
 }
 
 export function filled(value: ScalarValue, dtype: DType, shape: Shape): Node {
@@ -68,6 +91,44 @@ export function slice(x: Node, axis: number, start: number, count: number, step 
   return make({ op: "slice", axis, start, step }, [x], x.dtype, x.shape.with(axis, count));
 }
 
+/** A position that is known already is part of the program. */
+function knownPosition(start: Node | number): number | undefined {
+  return typeof start === "number" ? start : start.op === "constant" ? Number(start.value) : undefined;
+}
+
+export function sliceAt(x: Node, axis: number, start: Node, count: number): Node {
+  const known = count === x.shape[axis] ? 0 : knownPosition(start);
+  if (known !== undefined) return slice(x, axis, known, count);
+  return make({ op: "sliceAt", axis }, [x, start], x.dtype, x.shape.with(axis, count));
+}
+
+export function updateAt(target: Node, axis: number, start: Node | number, values: Node): Node {
+  const [length, count] = [target.shape[axis], values.shape[axis]] as [number, number];
+  const known = count === length || count === 0 ? 0 : knownPosition(start);
+  if (known === undefined)
+    return make({ op: "updateAt", axis }, [target, values, start as Node], target.dtype, target.shape);
+  return concat(
+    [slice(target, axis, 0, known), values, slice(target, axis, known + count, length - known - count)],
+    axis,
+  );
+}
+
+export function reverse(x: Node, axes: readonly number[]): Node {
+  const moving = axes.filter((axis) => (x.shape[axis] as number) > 1);
+  return moving.length === 0 ? x : make({ op: "reverse", axes: moving }, [x], x.dtype, x.shape);
+}
+
+export function paddedSize(size: number, [before, after, between = 0]: Padding): number {
+  return before + size + Math.max(0, size - 1) * between + after;
+}
+
+export function pad(x: Node, padding: readonly Padding[], filler: Term = 0): Node {
+  const shape = x.shape.map((size, axis) => paddedSize(size, padding[axis] as Padding));
+  const [, value] = alike(x, filler);
+  if (sameShape(shape, x.shape)) return x;
+  return sizeOf(x) === 0 ? broadcast(value, shape) : make({ op: "pad", padding }, [x, value], x.dtype, shape);
+}
+
 export function concat(parts: readonly Node[], axis: number): Node {
   const [{ dtype, shape }] = parts as [Node];
   const present = parts.filter((part) => sizeOf(part) > 0);
@@ -76,12 +137,21 @@ export function concat(parts: readonly Node[], axis: number): Node {
   return make({ op: "concat", axis }, present, dtype, shape.with(axis, length));
 }
 
-export function gather(source: Node, indices: Node, layout?: Layout): Node {
-  return make({ op: "gather", layout }, [source, indices], source.dtype, indices.shape);
+export function gather(source: Node, indices: Node, axis = 0, layout?: Layout): Node {
+  const shape = source.shape.toSpliced(axis, 1, ...indices.shape);
+  return make({ op: "gather", axis, layout }, [source, indices], source.dtype, shape);
 }
 
-export function scatter(target: Node, indices: Node, values: Node, layout?: Layout): Node {
-  return make({ op: "scatter", layout }, [target, indices, values], target.dtype, target.shape);
+type Scattering = Partial<Pick<NodeOf<"scatter">, "axis" | "combine" | "layout">>;
+
+export function scatter(
+  target: Node,
+  indices: Node,
+  values: Node,
+  { axis = 0, combine, layout }: Scattering = {},
+): Node {
+  if (sizeOf(values) === 0) return target;
+  return make({ op: "scatter", axis, combine, layout }, [target, indices, values], target.dtype, target.shape);
 }
 
 /** @param count How many elements of the mask are set. */
@@ -147,6 +217,35 @@ export function matmul(a: Node, b: Node): Node {
   const batch = broadcastShapes(a.shape.slice(0, -2), b.shape.slice(0, -2));
   const shape = [...batch, a.shape.at(-2), b.shape.at(-1)] as Shape;
   return a.shape.at(-1) === 0 ? filled(0, a.dtype, shape) : make({ op: "matmul" }, [a, b], a.dtype, shape);
+}
+
+export function argSort(x: Node, axis: number, descending: boolean, count = x.shape[axis] as number): Node {
+  return make({ op: "argSort", axis, descending }, [x], "int64", x.shape.with(axis, count));
+}
+
+/** How many positions a window has along each axis. */
+function positionCounts(shape: Shape, sizes: Shape, { strides, dilations }: Sliding): Shape {
+  return sizes.map((size, axis) => {
+    const reach = (size - 1) * (dilations[axis] as number) + 1;
+    return Math.max(0, Math.floor(((shape[axis] as number) - reach) / (strides[axis] as number)) + 1);
+  });
+}
+
+export function window(fn: NodeOf<"window">["fn"], x: Node, sizes: Shape, { strides, dilations }: Sliding): Node {
+  return make(
+    { op: "window", fn, sizes, strides, dilations },
+    [x],
+    x.dtype,
+    positionCounts(x.shape, sizes, { strides, dilations }),
+  );
+}
+
+export function convolve(x: Node, filters: Node, convolution: Convolution): Node {
+  const { strides, dilations, padding, groups } = convolution;
+  const space = x.shape.slice(2).map((size, axis) => paddedSize(size, padding[axis] as Padding));
+  const shape = [x.shape[0], filters.shape[0], ...positionCounts(space, filters.shape.slice(2), convolution)] as Shape;
+  if (sizeOf(x) === 0 || sizeOf(filters) === 0) return filled(0, x.dtype, shape);
+  return make({ op: "convolve", strides, dilations, padding, groups }, [x, filters], x.dtype, shape);
 }
 
 export const add = (a: Term, b: Term) => binary("add", a, b);

@@ -1,6 +1,6 @@
-import { range } from "../../common/collections.js";
+import { product, range } from "../../common/collections.js";
 import * as g from "./build.js";
-import type { Node, Reduction } from "./node.js";
+import type { Node, NodeOf, Padding, Reduction } from "./node.js";
 
 // Primitives in terms of other primitives, at full precision, for a runtime that lacks them.
 
@@ -147,4 +147,56 @@ export function sumInStages(x: Node, axes: readonly number[]): Node {
   };
   const isWhole = x.shape.every((size, axis) => size === 1 || axes.includes(axis));
   return isWhole ? g.reshape(stage(g.flatten(x), 0), g.reducedShape(x.shape, axes, true)) : axes.reduceRight(stage, x);
+}
+
+/** One axis after another: each element is followed by what goes between, and the ends are joined on. */
+export function padByJoining(x: Node, padding: readonly Padding[], filler: Node): Node {
+  return padding.reduce((rest, [before, after, between = 0], axis) => {
+    const length = rest.shape[axis] as number;
+    const fill = (like: Node, along: number, count: number) => g.broadcast(filler, like.shape.with(along, count));
+    const apart = g.reshape(rest, rest.shape.toSpliced(axis + 1, 0, 1));
+    const followed = g.concat([apart, fill(apart, axis + 1, between)], axis + 1);
+    const spaced = g.reshape(followed, rest.shape.with(axis, length * (between + 1)));
+    const inner = g.slice(spaced, axis, 0, g.paddedSize(length, [0, 0, between]));
+    return g.concat([fill(rest, axis, before), inner, fill(rest, axis, after)], axis);
+  }, x);
+}
+
+/** One axis after another, since a box is a product of ranges. */
+export function windowBySlicing({ fn, sizes, strides, dilations, shape, inputs }: NodeOf<"window">): Node {
+  return sizes.reduce((rest, size, axis) => {
+    const [count, stride, dilation] = [shape[axis], strides[axis], dilations[axis]] as [number, number, number];
+    const taps = range(size).map((index) => g.slice(rest, axis, index * dilation, count, stride));
+    return taps.reduce((a, b) => g.binary(PAIRWISE[fn], a, b));
+  }, inputs[0] as Node);
+}
+
+/** Lays out what each element of the window meets as a row, and multiplies each group's filters by those. */
+export function convolveByMatmul({ strides, dilations, padding, groups, shape, inputs }: NodeOf<"convolve">): Node {
+  const [x, filters] = inputs as [Node, Node];
+  const [batch, filterCount, ...space] = shape as [number, number, ...number[]];
+  const taps = filters.shape
+    .slice(2)
+    .reduce(
+      (parts, size, axis) =>
+        parts.flatMap((part) =>
+          range(size).map((index) =>
+            g.slice(
+              part,
+              axis + 2,
+              index * (dilations[axis] as number),
+              space[axis] as number,
+              strides[axis] as number,
+            ),
+          ),
+        ),
+      [g.pad(x, [[0, 0], [0, 0], ...padding])],
+    );
+  const rows = g.concat(
+    taps.map((each) => g.reshape(each, [batch, x.shape[1] as number, 1, product(space)])),
+    2,
+  );
+  const depth = product(filters.shape.slice(1));
+  const byGroup = g.reshape(filters, [groups, filterCount / groups, depth]);
+  return g.reshape(g.matmul(byGroup, g.reshape(rows, [batch, groups, depth, product(space)])), shape);
 }

@@ -17,6 +17,11 @@ const FAILURES: Record<Requirement, ErrorDescription> = {
     message: "maskedScatter: expected a source with an element for each that the mask has set, but got a shorter one",
     fix: "Check the mask.",
   },
+  indexInRange: {
+    code: "COMPUTE_FAILED",
+    message: "an index is out of range",
+    fix: "Check the indices, such as token ids, against the size of what they point into.",
+  },
 };
 const REQUIREMENTS = Object.keys(FAILURES) as Requirement[];
 
@@ -35,21 +40,29 @@ export function throwIfFault(faultCode: number): void {
  * @param checksDivisors The runtime would divide an integer by zero without an error.
  */
 export function withFaultCode(graph: Graph, { checksDivisors = false } = {}): Graph | undefined {
+  const code = faultCodeIn(graph.nodes, checksDivisors);
+  return code && { ...graphOf([...graph.outputs, code]), inputs: graph.inputs };
+}
+
+/** Undefined if none of them can fail. */
+export function faultCodeIn(nodes: readonly Node[], checksDivisors: boolean): Node | undefined {
   const codeUnless = (holds: Node, requirement: Requirement) =>
     g.where(holds, 0, g.constant(faultCodeOf(requirement), "int32"));
+  const codeOf = (node: Node) => {
+    if (node.op === "require") return codeUnless(node.inputs[1] as Node, node.requirement);
+    if (!("faultIndex" in node) || node.faultIndex === undefined) return [];
+    return g.make({ op: "result", index: node.faultIndex }, [node], "int32", []);
+  };
   const codes = [
-    ...graph.nodes.flatMap((node) =>
-      node.op === "require" ? codeUnless(node.inputs[1] as Node, node.requirement) : [],
-    ),
-    ...(checksDivisors ? doubtfulDivisors(graph) : []).map((divisor) =>
+    ...nodes.flatMap(codeOf),
+    ...(checksDivisors ? doubtfulDivisors(nodes) : []).map((divisor) =>
       codeUnless(g.reduce("min", g.flatten(g.ne(divisor, 0)), [0], false), "nonZeroDivisor"),
     ),
   ];
-  if (codes.length === 0) return undefined;
-  return { ...graphOf([...graph.outputs, codes.reduce((a, b) => g.binary("max", a, b))]), inputs: graph.inputs };
+  return codes.length === 0 ? undefined : codes.reduce((a, b) => g.binary("max", a, b));
 }
 
-function doubtfulDivisors({ nodes }: Graph): Node[] {
+function doubtfulDivisors(nodes: readonly Node[]): Node[] {
   const dividesIntegers = (node: Node) =>
     node.op === "binary" && (node.fn === "div" || node.fn === "fmod") && !isFloat(node.dtype);
   const divisors = new Set(nodes.filter(dividesIntegers).map(({ inputs }) => inputs[1] as Node));

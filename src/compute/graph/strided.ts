@@ -1,103 +1,102 @@
 import { product, range, sum } from "../../common/collections.js";
 import type { Shape } from "../array/shape.js";
+import { type Axis, isContiguous, type Layout, movingAxes } from "../array/strides.js";
 import * as g from "./build.js";
 import type { Node } from "./node.js";
 
 // Drivers know only contiguous arrays, so reading and writing through a view are spelled out in primitives.
 
-/** Where a view's elements lie in its storage, counted in elements. */
-export interface Layout {
-  readonly shape: Shape;
-  readonly strides: readonly number[];
-  readonly offset: number;
+/** A step in cutting a view out of its storage: what is left is folded into rows, and some of those are kept. */
+interface Cut {
+  row: number;
+  start: number;
+  count: number;
+  step: number;
 }
 
-export interface Axis {
-  axis: number;
-  size: number;
-  stride: number;
+/**
+ * All that the offset decides in reading a view that is not contiguous. Two that differ only in their offsets, and have
+ * equally many of these, can be read by one graph.
+ */
+export function startsOf(layout: Layout, storageSize: number): number[] {
+  return cutsOf(layout, storageSize)?.map(({ start }) => start) ?? [layout.offset];
 }
 
-export function contiguousLayout(shape: Shape, offset = 0): Layout {
-  const strides = shape.map((_, axis) => product(shape.slice(axis + 1).map((size) => size || 1)));
-  return { shape, strides, offset };
-}
-
-/** How many elements a storage needs in order to hold it. */
-export function extentOf({ shape, strides, offset }: Layout): number {
-  return shape.includes(0) ? 0 : offset + 1 + sum(shape.map((size, axis) => (size - 1) * (strides[axis] as number)));
-}
-
-export function isContiguous({ shape, strides }: Layout): boolean {
-  let expected = 1;
-  for (let axis = shape.length - 1; axis >= 0; axis--) {
-    if (shape[axis] !== 1 && strides[axis] !== expected) return shape.includes(0);
-    expected *= shape[axis] as number;
-  }
-  return true;
-}
-
-export function readStrided(storage: Node, layout: Layout): Node {
+/** @param startAt Gives a node for each of `startsOf`. Without it, they are part of the graph. */
+export function readStrided(storage: Node, layout: Layout, startAt?: (index: number) => Node): Node {
   const { shape, offset } = layout;
   const flat = g.flatten(storage);
   if (isContiguous(layout)) return g.reshape(g.slice(flat, 0, offset, product(shape)), shape);
 
   const axes = movingAxes(layout);
-  const outermostFirst = axes.toSorted((a, b) => b.stride - a.stride);
-  const carved = carve(flat, offset, outermostFirst);
-  const order = axes.map((axis) => outermostFirst.indexOf(axis));
-  const distinct = carved ? g.transpose(carved, order) : g.gather(flat, positions(layout), layout);
+  const cuts = cutsOf(layout, g.sizeOf(flat));
+  const distinct = cuts
+    ? carve(flat, axes, cuts, startAt)
+    : g.gather(flat, positions(layout, startAt?.(0)), 0, startAt ? undefined : layout);
   return g.broadcast(g.reshape(distinct, shapeWith(axes, shape.length)), shape);
 }
 
-/** The whole storage, with the view's elements replaced by `values`. */
-export function writeStrided(storage: Node, layout: Layout, values: Node): Node {
+/**
+ * The whole storage, with the view's elements replaced by `values`.
+ * @param offset Takes the place of the layout's own.
+ */
+export function writeStrided(storage: Node, layout: Layout, values: Node, offset?: Node): Node {
   const flat = g.flatten(storage);
-  if (!isContiguous(layout)) {
-    const indices = g.flatten(g.broadcast(positions(layout), layout.shape));
-    return g.reshape(g.scatter(flat, indices, g.flatten(values), layout), storage.shape);
-  }
-  const end = layout.offset + g.sizeOf(values);
-  const parts = [g.slice(flat, 0, 0, layout.offset), g.flatten(values), g.slice(flat, 0, end, g.sizeOf(flat) - end)];
-  return g.reshape(g.concat(parts, 0), storage.shape);
-}
-
-/** Those along which the position in the storage changes. */
-export function movingAxes({ shape, strides }: Layout): Axis[] {
-  const all = shape.map((size, axis) => ({ axis, size, stride: strides[axis] as number }));
-  return all.filter(({ size, stride }) => size > 1 && stride > 0);
+  if (isContiguous(layout))
+    return g.reshape(g.updateAt(flat, 0, offset ?? layout.offset, g.flatten(values)), storage.shape);
+  const indices = g.flatten(g.broadcast(positions(layout, offset), layout.shape));
+  return g.reshape(g.scatter(flat, indices, g.flatten(values), { layout: offset ? undefined : layout }), storage.shape);
 }
 
 function shapeWith(axes: readonly Axis[], rank: number): Shape {
   return range(rank).map((position) => axes.find(({ axis }) => axis === position)?.size ?? 1);
 }
 
-/**
- * Cuts the view out with reshapes and slices, which are much faster than a gather. Each step folds what is left into
- * rows and keeps those that the axis visits. Undefined if the inner axes reach across the end of a row.
- */
-function carve(flat: Node, offset: number, axes: readonly Axis[]): Node | undefined {
-  let carved = flat;
-  let start = offset;
+function outermostFirst(axes: readonly Axis[]): Axis[] {
+  return axes.toSorted((a, b) => b.stride - a.stride);
+}
+
+/** One for each moving axis, and a last that keeps one element of each row. Undefined if inner axes reach across a row's end. */
+function cutsOf(layout: Layout, storageSize: number): Cut[] | undefined {
+  const axes = outermostFirst(movingAxes(layout));
+  const cuts: Cut[] = [];
+  let [length, start] = [storageSize, layout.offset];
   for (const [depth, { size, stride }] of axes.entries()) {
-    const length = carved.shape.at(-1) as number;
     const row = greatestCommonDivisor(length, stride);
     const reach = sum(axes.slice(depth + 1).map((inner) => (inner.size - 1) * inner.stride));
     if ((start % row) + reach >= row) return undefined;
-    const rows = g.reshape(carved, [...carved.shape.slice(0, depth), length / row, row]);
-    carved = g.slice(rows, depth, Math.floor(start / row), size, stride / row);
-    start %= row;
+    cuts.push({ row, start: Math.floor(start / row), count: size, step: stride / row });
+    [length, start] = [row, start % row];
   }
-  const sizes = axes.map(({ size }) => size);
-  return g.reshape(g.slice(carved, axes.length, start, 1), sizes);
+  return [...cuts, { row: 1, start, count: 1, step: 1 }];
+}
+
+/** Reshapes and slices are much faster than a gather. */
+function carve(flat: Node, axes: readonly Axis[], cuts: readonly Cut[], startAt?: (index: number) => Node): Node {
+  const carved = cuts.reduce((rest, { row, start, count, step }, depth) => {
+    const isLast = depth === axes.length;
+    const rows = isLast
+      ? rest
+      : g.reshape(rest, [...rest.shape.slice(0, depth), (rest.shape[depth] as number) / row, row]);
+    if (!startAt) return g.slice(rows, depth, start, count, step);
+    return g.slice(g.sliceAt(rows, depth, startAt(depth), (count - 1) * step + 1), depth, 0, count, step);
+  }, flat);
+  const order = outermostFirst(axes);
+  return g.transpose(
+    g.reshape(
+      carved,
+      order.map(({ size }) => size),
+    ),
+    axes.map((axis) => order.indexOf(axis)),
+  );
 }
 
 /** Each element's index in the storage, with size 1 on the axes that only repeat. */
-function positions(layout: Layout): Node {
+function positions(layout: Layout, offset = g.constant(layout.offset, "int64")): Node {
   const steps = movingAxes(layout).map((axis) =>
     g.reshape(g.mul(g.iota(axis.size), axis.stride), shapeWith([axis], layout.shape.length)),
   );
-  return steps.reduce((total, step) => g.add(total, step), g.constant(layout.offset, "int64"));
+  return steps.reduce((total, step) => g.add(total, step), offset);
 }
 
 function greatestCommonDivisor(a: number, b: number): number {

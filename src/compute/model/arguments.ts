@@ -14,8 +14,9 @@ import {
 } from "../array/dtype.js";
 import { parseShape, type Shape, shapeMismatch } from "../array/shape.js";
 import type { ModelValue, ValueInfo } from "../array/values.js";
-import type { Program } from "../driver.js";
+import type { LoadedModel } from "../driver.js";
 import { Tensor } from "../tensor/tensor.js";
+import { View } from "../tensor/view.js";
 import { fromNames, inList, isByName, NONE, type Side } from "./names.js";
 
 // Holds what a caller passes to a model against the model's signature.
@@ -42,22 +43,35 @@ function dtypeMismatch({ name }: ValueInfo, side: Side, expected: string, given:
   return new ChipmuxError("DTYPE_MISMATCH", message, "Convert the data; chipmux never does so unasked.");
 }
 
+/** A tensor on the model's own device stays there. */
+export type Input = ModelValue | View;
+
 export interface ParsedInputs {
-  /** As `Program.run` takes them. They lie over the caller's own memory. */
-  values: ModelValue[];
+  /** As `Executable.run` takes them. They lie over the caller's own memory. */
+  values: Input[];
   byName: boolean;
 }
 
-export function parseInputs(given: unknown, program: Program): ParsedInputs {
-  const { inputs, overridableInputs = NONE } = program;
+export function parseInputs(
+  given: unknown,
+  model: LoadedModel,
+  keepsOnDevice: (view: View, info: ValueInfo) => boolean,
+): ParsedInputs {
+  const { inputs, overridableInputs = NONE } = model;
   const byName = isByName(given, inputs, overridableInputs);
   const { values: ordered, overridden } = byName
     ? fromNames(given, inputs, overridableInputs, "input", "ignored")
     : { values: inList(given, inputs, "input"), overridden: NONE };
   const infos = overridden === NONE ? inputs : [...inputs, ...overridden];
-  const values = infos.map((info, index) => parseValue(ordered[index], info, program));
+  const values = infos.map((info, index): Input => {
+    const view = Tensor.unwrap(ordered[index]);
+    if (!(view instanceof View) || info.container || !keepsOnDevice(view.live(), info))
+      return parseValue(ordered[index], info, model);
+    checkSpec(info, "input", view.spec.dtype, view.spec.shape);
+    return view;
+  });
   // Only now, because a getter on one input can empty the memory of another.
-  for (const [index, info] of infos.entries()) checkLengths(values[index] as ModelValue, info);
+  for (const [index, info] of infos.entries()) checkLengths(values[index] as Input, info);
   if (overridden === NONE) return { values, byName };
   const overrides = values.splice(inputs.length);
   return {
@@ -66,18 +80,18 @@ export function parseInputs(given: unknown, program: Program): ParsedInputs {
   };
 }
 
-function parseValue(value: unknown, info: ValueInfo, program: Program): ModelValue {
+function parseValue(value: unknown, info: ValueInfo, model: LoadedModel): ModelValue {
   if (info.optional && (value === null || value === undefined)) return null;
-  if (!info.container) return parseArray(value, info, program);
+  if (!info.container) return parseArray(value, info, model);
   if (info.container === "map")
     throw new ChipmuxError("UNSUPPORTED", `input "${info.name}" is a map`, "Export the model with tensor inputs.");
-  if (Array.isArray(value)) return Array.from(value, (item) => parseArray(item, info, program));
+  if (Array.isArray(value)) return Array.from(value, (item) => parseArray(item, info, model));
   throw dtypeMismatch(info, "input", "a list of arrays", describe(value));
 }
 
-function parseArray(value: unknown, info: ValueInfo, program: Program): ModelValue {
+function parseArray(value: unknown, info: ValueInfo, model: LoadedModel): ModelValue {
   if (value instanceof Tensor)
-    return parseArray({ data: value.dataSync(), dtype: value.dtype, shape: value.shape }, info, program);
+    return parseArray({ data: value.dataSync(), dtype: value.dtype, shape: value.shape }, info, model);
   const isBare = isTypedArray(value) || Array.isArray(value) || typeof value !== "object" || value === null;
   const { data, dtype = info.dtype, shape: stated } = partsOf(isBare ? { data: value } : value);
   if (dtype !== info.dtype) throw dtypeMismatch(info, "input", info.dtype, String(dtype));
@@ -87,11 +101,11 @@ function parseArray(value: unknown, info: ValueInfo, program: Program): ModelVal
   const isFeed = !isBare && "location" in value;
   if (isFeed && !Array.isArray(elements) && elements.length > 0)
     elements = elements.subarray(0, arrayLength(info.dtype, product(shape)));
-  if (!(isFeed && program.scalarsTakeAnyShape && info.shape.length === 0)) checkSpec(info, "input", info.dtype, shape);
+  if (!(isFeed && model.scalarsTakeAnyShape && info.shape.length === 0)) checkSpec(info, "input", info.dtype, shape);
   return { data: elements, dtype: info.dtype, shape } as ModelValue;
 }
 
-function checkLengths(value: ModelValue, info: ValueInfo): void {
+function checkLengths(value: Input, info: ValueInfo): void {
   if (Array.isArray(value)) for (const item of value) checkLengths(item, info);
   if (!value || !("data" in value)) return;
   const length = arrayLength(info.dtype, product(value.shape));

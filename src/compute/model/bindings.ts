@@ -3,7 +3,7 @@ import type { ValueInfo } from "../array/values.js";
 import { disposedError, Uses } from "../async/lifetime.js";
 import { deviceMismatch } from "../device/context.js";
 import type { Device } from "../device/device.js";
-import type { Binding, Program } from "../driver.js";
+import type { Binding, LoadedModel } from "../driver.js";
 import { PinnedMemory } from "../pinned/memory.js";
 import type { PinnedRegion } from "../pinned/region.js";
 import { checkSpec } from "./arguments.js";
@@ -23,18 +23,18 @@ export interface Bound {
 
 /** The sets of pinned memory that a model has run on. Running on one again needs no check and no allocation. */
 export class Bindings {
-  readonly #program: Program;
+  readonly #model: LoadedModel;
   readonly #device: Device;
   readonly #known: Bound[] = [];
   #freed = false;
 
-  constructor(program: Program, device: Device) {
-    this.#program = program;
+  constructor(model: LoadedModel, device: Device) {
+    this.#model = model;
     this.#device = device;
   }
 
   find(givenInputs: unknown, givenOutputs: unknown): Bound {
-    const { inputs: inputInfos, outputs: outputInfos, overridableInputs = NONE } = this.#program;
+    const { inputs: inputInfos, outputs: outputInfos, overridableInputs = NONE } = this.#model;
     const named = isByName(givenInputs, inputInfos, overridableInputs)
       ? fromNames(givenInputs, inputInfos, overridableInputs, "input", "refused")
       : undefined;
@@ -83,7 +83,7 @@ export class Bindings {
         "Give each output memory of its own.",
       );
     }
-    const binding = this.#program.bind(inputs, outputs, overridden);
+    const binding = this.#model.bind(inputs, outputs, overridden);
     const bound = { inputs, overridden, outputs, binding, uses: new Uses(() => binding.free()) };
     if (this.#known.push(bound) > MOST_BINDINGS) this.#known.shift()?.uses.release();
     return bound;

@@ -1,51 +1,79 @@
+import { range } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 import type { ModelValue } from "../array/values.js";
-import { type CallOptions, throwIfAborted } from "../async/call-queue.js";
+import { throwIfAborted } from "../async/call-queue.js";
 import { disposedError, holding, Uses } from "../async/lifetime.js";
-import type { Device } from "../device/device.js";
-import type { Program } from "../driver.js";
+import type { Context } from "../device/context.js";
+import { isBuffer, type LoadedModel, type RunOptions, type Value } from "../driver.js";
 import type { PinnedRegion } from "../pinned/region.js";
+import { DeviceStorage } from "../tensor/storage.js";
+import { View } from "../tensor/view.js";
 import { Admission } from "./admission.js";
+import type { Input } from "./arguments.js";
 import { Bindings, type Bound } from "./bindings.js";
+import { Loans } from "./loans.js";
 import { Staging } from "./staging.js";
+
+/** How to run a call. `donated` are among its tensors, and are disposed of as soon as it has been accepted. */
+export type Call = Omit<RunOptions, "donated"> & { donated?: readonly View[] };
 
 /** A model on its device: its calls, and what they keep alive. */
 export class LaunchedModel {
-  readonly program: Program;
+  readonly model: LoadedModel;
+  readonly context: Context;
   readonly bindings: Bindings;
   disposed = false;
   readonly admission: Admission;
   /** Called on disposal. */
   disown?: () => void;
-  readonly #device: Device;
   readonly #uses: Uses;
   readonly #staging = new Staging();
 
-  constructor(program: Program, device: Device, maxPending: number) {
-    this.program = program;
-    this.bindings = new Bindings(program, device);
-    this.#device = device;
+  constructor(model: LoadedModel, context: Context, maxPending: number) {
+    const { device } = context;
+    this.model = model;
+    this.context = context;
+    this.bindings = new Bindings(model, device);
     this.admission = new Admission(device.backend.concurrency, maxPending);
     device.uses.retain();
     this.#uses = new Uses(() => {
       this.bindings.free();
-      program.free();
+      model.free();
       device.uses.release();
     });
   }
 
-  runSync(inputs: ModelValue[]): ModelValue[] {
+  runSync(inputs: readonly Input[], outputs: readonly number[] | undefined): ModelValue[] {
     this.#assertLive();
-    return this.program.runSync(inputs);
+    const loans = new Loans();
+    try {
+      const values = inputs.map((input) => (input instanceof View ? loans.take(input) : input));
+      return this.model.runSync(values, { toHost: true, outputs }) as ModelValue[];
+    } finally {
+      loans.end();
+    }
   }
 
-  async run(inputs: ModelValue[], signal: AbortSignal | undefined): Promise<ModelValue[]> {
-    const copies = inputs.map((input) => this.#staging.copy(input));
-    try {
-      return await this.#submit(() => this.program.run(copies, signal), { signal }, []);
-    } finally {
-      if (!this.disposed) this.#staging.takeBack(copies);
-    }
+  /** Gives values on the host if the call asks for that, and otherwise a view for each output. */
+  run(inputs: readonly Input[], { donated = [], ...options }: Call): Promise<(ModelValue | View)[]> {
+    const { signal } = options;
+    return this.#admit([], signal, async () => {
+      const loans = new Loans();
+      const values: Value[] = [];
+      try {
+        for (const input of inputs) values.push(input instanceof View ? loans.take(input) : this.#staging.copy(input));
+        const reusable = range(inputs.length).filter(
+          (index) => donated.includes(inputs[index] as View) && isBuffer(values[index] as Value),
+        );
+        for (const view of donated) view.dispose();
+        if (!options.toHost) this.context.makeRoom();
+        const work = () => this.model.run(values, { ...options, donated: reusable });
+        return this.#received(await this.context.device.queue.submit(work, { signal }), signal);
+      } finally {
+        loans.end();
+        if (!this.disposed) this.#staging.takeBack(values.filter((value) => !isBuffer(value)) as ModelValue[]);
+      }
+    });
   }
 
   runBoundSync({ inputs, outputs, binding }: Bound): void {
@@ -68,7 +96,9 @@ export class LaunchedModel {
     count(1);
     try {
       const held = [uses, ...regions.map((region) => region.uses)];
-      await this.#submit(() => binding.run(signal), { signal, reads: inputs, writes: outputs }, held);
+      const options = { signal, reads: inputs, writes: outputs };
+      await this.#admit(held, signal, () => this.context.device.queue.submit(() => binding.run(signal), options));
+      throwIfAborted(signal);
     } finally {
       count(-1);
     }
@@ -87,16 +117,31 @@ export class LaunchedModel {
     if (this.disposed) throw disposedError("Model");
   }
 
-  async #submit<T>(work: () => Promise<T>, options: CallOptions, held: Uses[]): Promise<T> {
+  /** Counts the call, and keeps the model and `held` alive until it has settled. */
+  async #admit<T>(held: Uses[], signal: AbortSignal | undefined, call: () => Promise<T>): Promise<T> {
     this.#assertLive();
     this.admission.enter();
     try {
-      const result = await holding([...held, this.#uses], () => this.#device.queue.submit(work, options));
-      throwIfAborted(options.signal);
-      return result;
+      throwIfAborted(signal);
+      return await holding([...held, this.#uses], call);
     } finally {
       this.admission.leave();
     }
+  }
+
+  /** Gives each buffer an owner, or frees them all if nobody is left to take them. */
+  #received(outputs: Value[], signal: AbortSignal | undefined): (ModelValue | View)[] {
+    const { context } = this;
+    const isUnwanted = signal?.aborted || (context.closed && outputs.some(isBuffer));
+    for (const buffer of outputs.filter(isBuffer))
+      if (isUnwanted || buffer.spec.size === 0) context.device.tensors.free(buffer);
+    throwIfAborted(signal);
+    if (isUnwanted) throw disposedError("Accelerator");
+    return outputs.map((output) =>
+      isBuffer(output)
+        ? new View(new DeviceStorage(context, output.spec, output.spec.size > 0 ? output : undefined))
+        : output,
+    );
   }
 }
 

@@ -2,26 +2,32 @@
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { listChoices } from "../../common/text.js";
-import type { Accelerator } from "../accelerator.js";
 import type { DescribedArray, NumericArray } from "../array/array-like.js";
 import { describe } from "../array/describe.js";
 import type { HostArray, ModelValue, ValueInfo } from "../array/values.js";
 import { disposedError, holding } from "../async/lifetime.js";
-import { Context } from "../device/context.js";
+import { Context, deviceMismatch } from "../device/context.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
 import type { Placement } from "../npu-options.js";
 import type { PinnedMemory } from "../pinned/memory.js";
-import type { Tensor } from "../tensor/tensor.js";
-import { parseInputs } from "./arguments.js";
+import { Tensor } from "../tensor/tensor.js";
+import type { AcceleratorLike } from "../tensor/types.js";
+import type { View } from "../tensor/view.js";
+import { type ParsedInputs, parseInputs } from "./arguments.js";
+import {
+  type ForwardOptions,
+  type InferOptions,
+  type PinnedOptions,
+  parseDonated,
+  parseOutputs,
+  readCallOptions,
+  requireTensorOutputs,
+} from "./call-options.js";
 import { type LaunchOptions, parseLaunchOptions } from "./launch-options.js";
 import { LaunchedModel } from "./launched.js";
 import { discardSource, MODEL_FORMATS, readSource } from "./source.js";
 
-export type { LaunchOptions };
-
-export interface InferOptions {
-  signal?: AbortSignal;
-}
+export type { ForwardOptions, InferOptions, LaunchOptions };
 
 type Elements = NumericArray | readonly string[];
 type ArrayInput = Elements | Tensor | DescribedArray<Elements>;
@@ -59,7 +65,7 @@ export class Model implements Disposable {
   }
 
   /** Compiles the model for a device, off the event loop. Harmless to call again with the same Accelerator. */
-  async launch(accelerator: Accelerator, options: LaunchOptions = {}): Promise<void> {
+  async launch(accelerator: AcceleratorLike, options: LaunchOptions = {}): Promise<void> {
     const checked = parseLaunchOptions(options, this.format);
     const context = Context.of(accelerator);
     if (this.disposed) throw disposedError("Model");
@@ -94,34 +100,34 @@ export class Model implements Disposable {
     }
     context.makeRoom();
     await holding([device.uses], async () => {
-      const program = await device.queue.submit(() => models.load(source, options));
-      const launched = new LaunchedModel(program, device, maxPending);
+      const loaded = await device.queue.submit(() => models.load(source, options));
+      const launched = new LaunchedModel(loaded, context, maxPending);
       if (this.#disposed || context.closed) {
         launched.dispose();
         throw disposedError(this.#disposed ? "Model" : "Accelerator");
       }
-      launched.disown = context.adopt(launched, this, source.size + (program.externalBytes ?? 0));
+      launched.disown = context.adopt(launched, this, source.size + (loaded.externalBytes ?? 0));
       this.#launched = launched;
       this.#source = undefined;
     });
   }
 
   get inputs(): ValueInfo[] {
-    return structuredClone(this.#live().program.inputs);
+    return structuredClone(this.#live().model.inputs);
   }
 
   /** Inputs that have a default, and so are not among `inputs`. A call overrides one by giving it by name. */
   get overridableInputs(): ValueInfo[] {
-    return structuredClone(this.#live().program.overridableInputs ?? []);
+    return structuredClone(this.#live().model.overridableInputs ?? []);
   }
 
   get outputs(): ValueInfo[] {
-    return structuredClone(this.#live().program.outputs);
+    return structuredClone(this.#live().model.outputs);
   }
 
   /** The core mode and the cores of a model on an NPU. */
   get placement(): Placement | undefined {
-    return structuredClone(this.#live().program.placement);
+    return structuredClone(this.#live().model.placement);
   }
 
   /** The asynchronous calls that are running or waiting. */
@@ -148,28 +154,49 @@ export class Model implements Disposable {
   ): Promise<Record<string, Output>>;
   async infer(inputs: unknown, options?: InferOptions): Promise<unknown> {
     const launched = this.#live();
-    const signal = signalOf(options);
-    const { values, byName } = parseInputs(inputs, launched.program);
-    const outputs = await launched.run(values, signal);
-    return byName ? withNames(outputs, launched) : outputs;
+    const { signal, outputs: names } = readCallOptions(options, ["signal", "outputs"]);
+    const outputs = parseOutputs(names, launched.model.outputs);
+    const { values, byName } = parseForHost(inputs, launched);
+    const results = await launched.run(values, { toHost: true, outputs, signal });
+    return byName ? withNames(results, chosen(launched, outputs)) : results;
   }
 
   /** Blocks the event loop, and reads the inputs where they are. */
-  inferSync<Output extends ModelValue = HostArray>(inputs: readonly ModelInput[] | NumericArray): Output[];
+  inferSync<Output extends ModelValue = HostArray>(
+    inputs: readonly ModelInput[] | NumericArray,
+    options?: Pick<InferOptions, "outputs">,
+  ): Output[];
   inferSync<Output extends ModelValue = HostArray>(
     inputs: Readonly<Record<string, ModelInput>>,
+    options?: Pick<InferOptions, "outputs">,
   ): Record<string, Output>;
-  inferSync(inputs: unknown): unknown {
+  inferSync(inputs: unknown, options?: InferOptions): unknown {
     const launched = this.#live();
-    const { values, byName } = parseInputs(inputs, launched.program);
-    const outputs = launched.runSync(values);
-    return byName ? withNames(outputs, launched) : outputs;
+    const outputs = parseOutputs(readCallOptions(options, ["outputs"]).outputs, launched.model.outputs);
+    const { values, byName } = parseForHost(inputs, launched);
+    const results = launched.runSync(values, outputs);
+    return byName ? withNames(results, chosen(launched, outputs)) : results;
+  }
+
+  /** Like `infer`, but gives Tensors that stay on the device, where they can be the inputs of the next call. */
+  forward(inputs: readonly ModelInput[] | NumericArray | Tensor, options?: ForwardOptions): Promise<Tensor[]>;
+  forward(inputs: Readonly<Record<string, ModelInput>>, options?: ForwardOptions): Promise<Record<string, Tensor>>;
+  async forward(inputs: unknown, options?: ForwardOptions): Promise<unknown> {
+    const launched = this.#live();
+    const { signal, outputs: names, donate } = readCallOptions(options, ["signal", "outputs", "donate"]);
+    const outputs = parseOutputs(names, launched.model.outputs);
+    const infos = chosen(launched, outputs);
+    requireTensorOutputs(infos, launched.context.device);
+    const { values, byName } = parseForDevice(inputs, launched);
+    const views = await launched.run(values, { outputs, signal, donated: parseDonated(donate, values) });
+    const tensors = views.map((view) => new Tensor(view as View));
+    return byName ? withNames(tensors, infos) : tensors;
   }
 
   /** Runs in place, off the event loop. Leave the memory alone until it settles. Calls that share memory run in order. */
-  async inferPinnedMemory(inputs: PinnedArguments, outputs: PinnedArguments, options?: InferOptions): Promise<void> {
+  async inferPinnedMemory(inputs: PinnedArguments, outputs: PinnedArguments, options?: PinnedOptions): Promise<void> {
     const launched = this.#live();
-    const signal = signalOf(options);
+    const { signal } = readCallOptions(options, ["signal"]);
     await launched.runBound(launched.bindings.find(inputs, outputs), signal);
   }
 
@@ -206,18 +233,22 @@ export class Model implements Disposable {
   }
 }
 
-function withNames(outputs: ModelValue[], { program }: LaunchedModel): Record<string, unknown> {
-  return Object.fromEntries(program.outputs.map(({ name }, index) => [name, outputs[index]]));
+function chosen({ model }: LaunchedModel, outputs: readonly number[] | undefined): ValueInfo[] {
+  return outputs?.map((index) => model.outputs[index] as ValueInfo) ?? model.outputs;
 }
 
-function signalOf(options: InferOptions | undefined): AbortSignal | undefined {
-  if (options === undefined) return undefined;
-  checkOptionNames(options, ["signal"]);
-  const { signal } = options;
-  if (options instanceof AbortSignal)
-    throw usageError("expected options, but got a bare AbortSignal", "Pass { signal }.");
-  if (signal !== undefined && !(signal instanceof AbortSignal)) {
-    throw usageError(`expected an AbortSignal as signal, but got ${describe(signal)}`, "Pass controller.signal.");
-  }
-  return signal;
+function withNames(values: unknown[], infos: readonly ValueInfo[]): Record<string, unknown> {
+  return Object.fromEntries(infos.map(({ name }, index) => [name, values[index]]));
+}
+
+/** A tensor on another device is read to the host. */
+function parseForHost(inputs: unknown, { model, context }: LaunchedModel): ParsedInputs {
+  return parseInputs(inputs, model, ({ storage }) => storage.context.device === context.device);
+}
+
+function parseForDevice(inputs: unknown, { model, context }: LaunchedModel): ParsedInputs {
+  return parseInputs(inputs, model, ({ storage }, { name }) => {
+    if (storage.context.device === context.device) return true;
+    throw deviceMismatch(`input "${name}"`, context.device, storage.context.device, "Move it with `to`.");
+  });
 }

@@ -5,6 +5,7 @@ import {
   type Attribute,
   type Declaration,
   ELEMENT_TYPES,
+  type Graph,
   type Node,
   ONNX,
   type Weight,
@@ -16,7 +17,7 @@ import {
 const IR_VERSION = 10;
 const OPSETS = { "": 26, "com.microsoft": 1 };
 
-export type Attributes = Record<string, number | readonly number[] | HostArray>;
+export type Attributes = Record<string, number | string | readonly number[] | HostArray | OnnxGraph>;
 
 export interface OnnxValue {
   name: string;
@@ -32,7 +33,7 @@ export interface OnnxNode {
   name?: string;
   domain?: keyof typeof OPSETS;
   inputs: readonly string[];
-  output: string;
+  output: string | readonly string[];
   attributes?: Attributes;
 }
 
@@ -43,30 +44,40 @@ export interface OnnxGraph {
   weights?: Record<string, HostArray>;
 }
 
-export function encodeOnnx({ inputs, outputs, nodes, weights = {} }: OnnxGraph): Uint8Array {
-  return ONNX.encode("Model", {
-    irVersion: IR_VERSION,
-    graph: {
-      name: "chipmux",
-      nodes: nodes.map(nodeOf),
-      weights: Object.entries(weights).map(([name, array]) => weightOf(name, array)),
-      inputs: inputs.map(declarationOf),
-      outputs: outputs.map(declarationOf),
-    },
-    opsets: Object.entries(OPSETS).map(([domain, version]) => ({ domain, version })),
-  });
+export function encodeOnnx(graph: OnnxGraph): Uint8Array {
+  const opsets = Object.entries(OPSETS).map(([domain, version]) => ({ domain, version }));
+  return ONNX.encode("Model", { irVersion: IR_VERSION, graph: graphOf(graph), opsets });
 }
 
 export function encodeNode(node: OnnxNode): Uint8Array {
   return ONNX.encode("Node", nodeOf(node));
 }
 
+function graphOf({ inputs, outputs, nodes, weights = {} }: OnnxGraph): Writable<Graph> {
+  return {
+    name: "chipmux",
+    nodes: nodes.map(nodeOf),
+    weights: Object.entries(weights).map(([name, array]) => weightOf(name, array)),
+    inputs: inputs.map(declarationOf),
+    outputs: outputs.map(declarationOf),
+  };
+}
+
 function nodeOf({ op, name, domain, inputs, output, attributes = {} }: OnnxNode): Writable<Node> {
-  return { op, name, domain, inputs, outputs: [output], attributes: Object.entries(attributes).map(attributeOf) };
+  return {
+    op,
+    name,
+    domain,
+    inputs,
+    outputs: [output].flat(),
+    attributes: Object.entries(attributes).map(attributeOf),
+  };
 }
 
 function attributeOf([name, value]: [string, Attributes[string]]): Writable<Attribute> {
   if (typeof value === "number") return { name, type: ATTRIBUTE_TYPES.integer, integer: value };
+  if (typeof value === "string") return { name, type: ATTRIBUTE_TYPES.text, text: value };
+  if ("nodes" in value) return { name, type: ATTRIBUTE_TYPES.graph, graph: graphOf(value) };
   if ("data" in value) return { name, type: ATTRIBUTE_TYPES.tensor, tensor: weightOf(name, value) };
   return { name, type: ATTRIBUTE_TYPES.integers, integers: value };
 }

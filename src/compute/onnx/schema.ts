@@ -31,7 +31,7 @@ export const ELEMENT_TYPES: Record<DType, number> = {
   int2: 26,
 };
 
-export const ATTRIBUTE_TYPES = { integer: 2, tensor: 4, integers: 7 };
+export const ATTRIBUTE_TYPES = { integer: 2, text: 3, tensor: 4, graph: 5, integers: 7 };
 
 export const ONNX = new Schema<Writable<{ Model: Model; Node: Node; Setting: Setting }>>(`
   message Model {
@@ -68,7 +68,7 @@ export const ONNX = new Schema<Writable<{ Model: Model; Node: Node; Setting: Set
   }
   message Attribute {
     string name = 1;
-    oneof value { int64 integer = 3; Weight tensor = 5; Graph graph = 6; }
+    oneof value { int64 integer = 3; string text = 4; Weight tensor = 5; Graph graph = 6; }
     repeated int64 integers = 8;
     int32 type = 20;
     string reference = 21;
@@ -137,6 +137,7 @@ export interface Attribute extends Message {
   name?: string;
   type?: number;
   integer?: number;
+  text?: string;
   integers?: number[];
   tensor?: Weight;
   graph?: Graph;

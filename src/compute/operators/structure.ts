@@ -3,7 +3,7 @@ import { type DType, isFloat } from "../array/dtype.js";
 import { broadcastShapes, parseAxis, type Shape, sameShape, shapeMismatch } from "../array/shape.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
-import { type Layout, writeStrided } from "../graph/strided.js";
+import { writeStrided } from "../graph/strided.js";
 import { BOOL, convert, isNode, NUMBERS, type Operand, promoteAll, requireSameDType, within } from "./operand.js";
 import { operator } from "./operator.js";
 
@@ -39,14 +39,12 @@ export const arange = operator("arange", "s", ([start, step]: [Operand, Operand]
   return g.cast(g.add(steps, convert(start, working)), dtype);
 });
 
-/** (storage, values): the whole storage after a write through a view. */
+/** (storage, values, an offset in place of the layout's): the whole storage after a write through a view. */
 export const overwrite = operator(
   "overwrite",
-  "t",
-  ([storage, values]: [Node, Node], layout: [Shape, Shape, number]) => {
-    const [shape, strides, offset] = layout;
-    return writeStrided(storage, { shape, strides, offset } satisfies Layout, values);
-  },
+  "tts",
+  ([storage, values, start]: [Node, Node, Operand?], [shape, strides, offset]: [Shape, Shape, number]) =>
+    writeStrided(storage, { shape, strides, offset }, values, start && convert(start, "int64")),
 );
 
 /** The storage with zeros added, up to this many elements. */

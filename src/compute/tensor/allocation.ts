@@ -1,5 +1,4 @@
 import { byteLengthOf } from "../array/dtype.js";
-import type { Spec } from "../array/shape.js";
 import type { Context } from "../device/context.js";
 import type { DeviceBuffer } from "../driver.js";
 
@@ -10,10 +9,10 @@ export class Allocation {
   readonly #context: Context;
   readonly #disown: () => void;
 
-  constructor(context: Context, holder: object, { dtype, size }: Spec, buffer: DeviceBuffer) {
+  constructor(context: Context, holder: object, buffer: DeviceBuffer) {
     this.buffer = buffer;
     this.#context = context;
-    this.#disown = context.adopt(this, holder, byteLengthOf(dtype, size));
+    this.#disown = context.adopt(this, holder, byteLengthOf(buffer.spec.dtype, buffer.spec.size));
   }
 
   /** Leaves the buffer to the caller. */

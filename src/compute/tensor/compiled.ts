@@ -1,17 +1,17 @@
 import { usageError } from "../../common/errors.js";
 import type { Context } from "../device/context.js";
 import type { Node } from "../graph/node.js";
+import type { Captures } from "./captures.js";
 import { mapLeaves, Slot } from "./nested.js";
 import { Plan } from "./plan.js";
 import { scope } from "./scope.js";
 import { Tensor } from "./tensor.js";
 import { Trace } from "./trace.js";
-import { type Storage, View } from "./view.js";
+import { View } from "./view.js";
 
 /** What one call of a function on stand-ins has shown. It leads back to neither the function nor its arguments. */
 export interface Recording {
-  trace: Trace;
-  context: Context;
+  captures: Captures;
   results: Node[];
   /** The returned value, with a slot for each tensor. */
   skeleton: unknown;
@@ -19,6 +19,7 @@ export interface Recording {
 
 export function record<Args extends unknown[]>(fn: (...args: Args) => unknown, args: Args): Recording {
   const trace = new Trace();
+  const { captures } = trace;
   const results: Node[] = [];
   let argumentCount = 0;
   const toStandIn = (leaf: unknown) =>
@@ -26,52 +27,55 @@ export function record<Args extends unknown[]>(fn: (...args: Args) => unknown, a
   const toSlot = (leaf: unknown) => (leaf instanceof View ? new Slot(results.push(trace.read(leaf)) - 1) : leaf);
   try {
     const skeleton = scope(() => trace.run(() => mapLeaves(fn(...(mapLeaves(args, toStandIn) as Args)), toSlot)));
-    const context = trace.context?.assertOpen();
-    if (context && results.length > 0) return { trace, context, results, skeleton };
+    if (captures.context?.assertOpen() && results.length > 0) return { captures, results, skeleton };
     throw usageError("expected the jit function to return a Tensor, but it returned none", "Return what it computes.");
   } catch (error) {
-    disposeAll(trace.constants);
+    if (!trace.outer) captures.dispose();
     throw error;
   }
+}
+
+/** What the function has returned, as tensors of the trace that it was recorded within. */
+export function inlined({ captures, results, skeleton }: Recording, outer: Trace): unknown {
+  return filledIn(
+    skeleton,
+    results.map((node) => outer.result(captures.context as Context, node)),
+  );
+}
+
+function filledIn(skeleton: unknown, views: readonly View[]): unknown {
+  return mapLeaves(skeleton, (leaf) => (leaf instanceof Slot ? new Tensor(views[leaf.index] as View) : leaf));
 }
 
 /** A recording, compiled for its device. */
 export class Compiled {
   readonly context: Context;
+  readonly #captures: Captures;
   readonly #plan: Plan;
   readonly #skeleton: unknown;
-  readonly #constants: View[];
-  readonly #seen: [Storage, number][];
 
-  constructor({ trace, context, results, skeleton }: Recording) {
-    this.context = context;
+  constructor({ captures, results, skeleton }: Recording) {
+    this.context = captures.context as Context;
+    this.#captures = captures;
     this.#skeleton = skeleton;
-    this.#constants = trace.constants;
-    this.#seen = [...trace.seen];
     try {
-      this.#plan = new Plan(context.device, trace.feeds, results);
+      this.#plan = new Plan(this.context.device, captures.feeds, results);
     } catch (error) {
-      disposeAll(trace.constants);
+      captures.dispose();
       throw error;
     }
   }
 
-  /** Whether a tensor from outside the function has since been given another shape or storage. */
   get isStale(): boolean {
-    return this.#seen.some(([storage, reshapes]) => storage.reshapes !== reshapes);
+    return this.#captures.isStale;
   }
 
   run(views: View[]): unknown {
-    const outputs = this.#plan.run(views[0]?.storage.context ?? this.context, views);
-    return mapLeaves(this.#skeleton, (leaf) => (leaf instanceof Slot ? new Tensor(outputs[leaf.index] as View) : leaf));
+    return filledIn(this.#skeleton, this.#plan.run(views[0]?.storage.context ?? this.context, views));
   }
 
   free(): void {
     this.#plan.free();
-    disposeAll(this.#constants);
+    this.#captures.dispose();
   }
-}
-
-function disposeAll(views: readonly View[]): void {
-  for (const view of views) view.dispose();
 }

@@ -4,7 +4,7 @@ import { describe, formatShape } from "../array/describe.js";
 import { isFloat } from "../array/dtype.js";
 import { isScalar } from "../array/scalar.js";
 import { outOfRange, type Shape, sameShape, shapeMismatch } from "../array/shape.js";
-import { extentOf } from "../graph/strided.js";
+import { extentOf } from "../array/strides.js";
 import * as binary from "../operators/binary.js";
 import * as structure from "../operators/structure.js";
 import * as unary from "../operators/unary.js";

@@ -1,15 +1,32 @@
+import { LRUCache } from "lru-cache";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { describe } from "../array/describe.js";
 import type { ScalarValue } from "../array/scalar.js";
 import { isScalar } from "../array/scalar.js";
 import { type Context, deviceMismatch } from "../device/context.js";
+import type { Device } from "../device/device.js";
 import type { Node } from "../graph/node.js";
 import { type Operand, scalarDType } from "../operators/operand.js";
 import type { Operator } from "../operators/operator.js";
-import { Feeds, Plan } from "./plan.js";
+import { Feeds } from "./feeds.js";
+import { Plan } from "./plan.js";
 import { scalarOperand } from "./scalars.js";
 import { Trace } from "./trace.js";
 import { View } from "./view.js";
+
+const MOST_PLANS = 512;
+
+const plansByDevice = new WeakMap<Device, LRUCache<string, Plan>>();
+
+/** The compiled operators. */
+function plansOf(device: Device): LRUCache<string, Plan> {
+  const known = plansByDevice.get(device);
+  if (known) return known;
+  const plans = new LRUCache<string, Plan>({ max: MOST_PLANS, dispose: (plan) => plan.free() });
+  plansByDevice.set(device, plans);
+  device.beforeClosing(() => plans.clear());
+  return plans;
+}
 
 /** Runs an operator with one result, or traces it. */
 export function apply(operator: Operator, operands: readonly unknown[]): View;
@@ -44,13 +61,13 @@ export function applyAll<S>(operator: Operator<S>, operands: readonly unknown[],
   try {
     const trace = Trace.current;
     if (!trace)
-      return (where.device.plans.get(key) ?? compile(operator, given, settings, where, key)).run(where, given);
+      return (plansOf(where.device).get(key) ?? compile(operator, given, settings, where, key)).run(where, given);
     const nodes = lower(
       operator,
       given.map((operand) => trace.operand(operand)),
       settings,
     );
-    return nodes.map((node) => trace.result(trace.enter(where), node));
+    return nodes.map((node) => trace.result(where, node));
   } catch (error) {
     if (!(error instanceof ChipmuxError)) throw error;
     throw new ChipmuxError(error.code, `${operator.name}: ${error.message}`, error.fix, { cause: error.cause });
@@ -82,6 +99,6 @@ function compile<S>(
       : scalarOperand(operand, (dtype, exact) => feeds.scalar(dtype, exact, index)),
   );
   const plan = new Plan(device, feeds, lower(operator, symbolic, settings));
-  device.plans.set(key, plan);
+  plansOf(device).set(key, plan);
   return plan;
 }

@@ -7,7 +7,7 @@ import type { ScalarValue } from "../array/scalar.js";
 import { parseIndex, shapeMismatch } from "../array/shape.js";
 import { formatTensor, nest } from "./format.js";
 import { joinScope, leaveScopes } from "./scope.js";
-import { notTraceable, Trace } from "./trace.js";
+import { notTraceable, requireWritable, TracedStorage } from "./trace.js";
 import { download, downloadSync, elementsOf } from "./transfer.js";
 import type { Nested } from "./types.js";
 import { View } from "./view.js";
@@ -38,13 +38,11 @@ export class TensorHandle implements Disposable {
   /** @internal Makes `tensor` stand for another view. */
   static repoint<T extends TensorHandle>(tensor: T, view: View): T {
     const { storage } = tensor.#view;
-    if (Trace.current && !storage.isLocal) {
-      view.dispose();
-      throw notTraceable("change its arguments or tensors from outside it");
-    }
+    using offered = view;
+    requireWritable(tensor.#view);
     storage.reshapes++;
     tensor.#view.dispose();
-    tensor.#view = view;
+    tensor.#view = offered.with();
     return tensor;
   }
 
@@ -132,7 +130,7 @@ export class TensorHandle implements Disposable {
 
   /** Exempts it from every `scope`. */
   keep(): this {
-    if (this.#view.storage.node) throw notTraceable("keep a tensor");
+    if (this.#view.storage instanceof TracedStorage) throw notTraceable("keep a tensor");
     leaveScopes(this);
     return this;
   }

@@ -5,7 +5,7 @@ import { checkOptionNames } from "../../common/options.js";
 import { parseWhole } from "../array/arguments.js";
 import { describe } from "../array/describe.js";
 import { disposedError } from "../async/lifetime.js";
-import { Compiled, record } from "./compiled.js";
+import { Compiled, inlined, record } from "./compiled.js";
 import { signatureOf } from "./nested.js";
 import type { Tensor } from "./tensor.js";
 import { Trace } from "./trace.js";
@@ -41,8 +41,8 @@ export function jit<Args extends unknown[] = Tensor[], Result = Tensor>(
   const cache = new GraphCache(parseWhole(options.cacheSize ?? 32, "cacheSize", 1));
   const jitted = (...args: Args): Result => {
     if (cache.disposed) throw disposedError("jit function");
-    // Inside another jit function, it is simply part of that one's graph.
-    if (Trace.current) return fn(...args);
+    const outer = Trace.current;
+    if (outer) return inlined(record(fn, args), outer) as Result;
     const views: View[] = [];
     const key = signatureOf(args, views);
     return (cache.get(key) ?? cache.add(key, new Compiled(record(fn, args)), jitted)).run(views) as Result;

@@ -11,7 +11,7 @@ import {
   shapeMismatch,
   withinLimits,
 } from "../array/shape.js";
-import { contiguousLayout, type Layout } from "../graph/strided.js";
+import { contiguousLayout, type Layout } from "../array/strides.js";
 
 // PyTorch's views, as arithmetic on shapes and strides. Each function takes a caller's arguments unchecked.
 

@@ -1,20 +1,17 @@
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { formatShape } from "../array/describe.js";
 import { parseShape, sameShape, shapeMismatch } from "../array/shape.js";
-import { contiguousLayout, extentOf } from "../graph/strided.js";
+import { contiguousLayout, extentOf } from "../array/strides.js";
 import { categoryOf } from "../operators/operand.js";
 import * as structure from "../operators/structure.js";
 import { apply } from "./dispatch.js";
-import { notTraceable, Trace } from "./trace.js";
+import { DeviceStorage } from "./storage.js";
+import { requireWritable } from "./trace.js";
 import { downloadSync, movedTo } from "./transfer.js";
 import { View } from "./view.js";
 
 // In-place operations. Each computes a new value and then puts it in the storage, so that overlapping operands are safe
 // and a device whose buffers are immutable can do them too.
-
-function requireWritable({ storage }: View): void {
-  if (Trace.current && !storage.isLocal) throw notTraceable("change its arguments or tensors from outside it");
-}
 
 /** @param values A new tensor of the target's dtype and shape, which is used up. */
 function overwrite(target: View, values: View): void {
@@ -24,11 +21,14 @@ function overwrite(target: View, values: View): void {
   if (spec.size === 0) return;
   if (target.contiguous && spec.key === storage.spec.key) {
     storage.take(source.storage);
-  } else if (target.contiguous && !Trace.current) {
+  } else if (target.contiguous && storage instanceof DeviceStorage) {
     storage.write(layout.offset, source.buffer());
   } else {
     using whole = new View(storage);
-    using updated = apply(structure.overwrite, [whole, source], [layout.shape, layout.strides, layout.offset]);
+    const { shape, strides, offset } = layout;
+    using updated = storage.context.device.tensors.slicesAtOperands
+      ? apply(structure.overwrite, [whole, source, offset], [shape, strides, 0])
+      : apply(structure.overwrite, [whole, source], [shape, strides, offset]);
     storage.take(updated.storage);
   }
 }
@@ -84,7 +84,7 @@ export function resized(view: View, sizes: unknown): View {
     using whole = new View(storage);
     using grown = apply(structure.grow, [whole], extentOf(target));
     // The old elements could not stand in for a larger storage that has failed, so that has to be known now.
-    if (storage.buffer) awaitOutcome(grown);
+    if (storage instanceof DeviceStorage && storage.buffer) awaitOutcome(grown);
     storage.take(grown.storage);
   }
   return view.with(target);

@@ -1,9 +1,8 @@
 import { ChipmuxError } from "../../common/errors.js";
-import type { Accelerator } from "../accelerator.js";
 import { byName, option, parseNumbers, parseSizes, parseWhole } from "../array/arguments.js";
 import type { DType } from "../array/dtype.js";
 import type { ScalarValue } from "../array/scalar.js";
-import type { Layout } from "../graph/strided.js";
+import type { Layout } from "../array/strides.js";
 import * as binary from "../operators/binary.js";
 import * as matrix from "../operators/matrix.js";
 import type { Operator } from "../operators/operator.js";
@@ -18,6 +17,7 @@ import { copyInto, fill, resized, storeResult } from "./mutate.js";
 import { accumulate, choose, norm, reduce, scan, spread } from "./reduce.js";
 import { cloned, contiguousAs, converted } from "./transfer.js";
 import type {
+  AcceleratorLike,
   DTypeOption,
   Index,
   NormArguments,
@@ -48,7 +48,7 @@ export class Tensor extends TensorHandle {
    * @param target A dtype, an Accelerator, or the id of a device that one is open on.
    */
   to(
-    target: Accelerator | DType | (string & {}) | ({ device?: Accelerator | string } & DTypeOption),
+    target: AcceleratorLike | DType | (string & {}) | ({ device?: AcceleratorLike | string } & DTypeOption),
     dtype?: DType,
   ): Tensor {
     return new Tensor(converted(own(this), target, dtype));

@@ -11,8 +11,9 @@ import type { DeviceBuffer } from "../driver.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import { copy } from "../operators/structure.js";
 import { apply } from "./dispatch.js";
+import { DeviceStorage } from "./storage.js";
 import { notTraceable, Trace } from "./trace.js";
-import { Storage, View } from "./view.js";
+import { View } from "./view.js";
 
 // Moves elements between the host, devices and dtypes.
 
@@ -23,7 +24,7 @@ export function parseTensorDType({ device }: Context, given: unknown): DType {
 export function upload(context: Context, spec: Spec, data: TypedArray): View {
   const { tensors } = context.assertOpen().device;
   context.makeRoom();
-  const view = new View(new Storage(context, spec, spec.size > 0 ? tensors.upload(spec, data) : undefined));
+  const view = new View(new DeviceStorage(context, spec, spec.size > 0 ? tensors.upload(spec, data) : undefined));
   return Trace.current?.constant(view) ?? view;
 }
 

@@ -10,6 +10,12 @@ export type TensorData = Nested<ScalarValue | NumericArray> | DescribedArray<Num
 /** A position along a dimension, or a size. Token ids, for one, are bigints. */
 export type Index = number | bigint;
 
+/** An Accelerator, as far as a tensor knows one. */
+export interface AcceleratorLike {
+  readonly id: string;
+  readonly capabilities: object;
+}
+
 export interface DTypeOption {
   dtype?: DType;
 }

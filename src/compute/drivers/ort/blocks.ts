@@ -1,24 +1,27 @@
-import { koffi } from "../../../host/native.js";
+import { koffi, libc } from "../../../host/native.js";
 import { discardPages } from "../../../host/pages.js";
 import { arrayTypeOf, byteLengthOf } from "../../array/dtype.js";
 import { allocateOnHost } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
 import type { Ort, Pointer } from "./api.js";
-import { wrapMemory } from "./values.js";
+import { MEMCPY, wrapMemory } from "./values.js";
 
 const CACHE_LINE = 64;
 const MOST_SPARE_BYTES = 128 * 1024 * 1024;
 const MOST_SPARE_BLOCKS = 2048;
 
-/** A tensor's memory. It lies in an ArrayBuffer that no caller can reach, so that V8 counts it, and it ends with its thread. */
+/** A tensor's memory. */
 export interface Block {
   readonly spec: Spec;
-  readonly buffer: ArrayBuffer;
   readonly byteLength: number;
   readonly address: Pointer;
   readonly value: Pointer;
-  /** It lies over another block's memory. */
-  readonly isWindow: boolean;
+  /**
+   * Ours lies in an ArrayBuffer that no caller can reach, so that V8 counts it, and it ends with its thread. Any other
+   * block has none: it is a window on another's memory, or an output that the runtime has allocated.
+   */
+  readonly buffer?: ArrayBuffer;
+  holders: number;
   releaseValue(): void;
 }
 
@@ -39,16 +42,31 @@ export class Blocks {
     if (!block) return this.#allocate(spec);
     this.#spareBytes -= block.byteLength;
     this.#spareCount--;
+    block.holders = 1;
     return block;
   }
 
-  window({ buffer, address }: Block, offset: number, spec: Spec): Block {
+  window({ address }: Block, offset: number, spec: Spec): Block {
     const skipped = offset * arrayTypeOf(spec.dtype).BYTES_PER_ELEMENT;
-    return this.#wrap(spec, buffer, address + BigInt(skipped), true);
+    return this.#wrap(spec, address + BigInt(skipped));
+  }
+
+  /** Takes over an OrtValue that owns its memory. */
+  adopt(value: Pointer, spec: Spec): Block {
+    return this.#blockOf(value, spec, this.#ort.get(this.#ort.api.GetTensorMutableData, value));
+  }
+
+  /** Frees `block`, and gives one that nothing else holds. */
+  replaceByCopy(block: Block): Block {
+    const copy = this.take(block.spec);
+    libc(MEMCPY)(copy.address, block.address, block.byteLength);
+    this.free(block);
+    return copy;
   }
 
   free(block: Block): void {
-    if (block.isWindow || block.byteLength > MOST_SPARE_BYTES) {
+    if (--block.holders > 0) return;
+    if (!block.buffer || block.byteLength > MOST_SPARE_BYTES) {
       this.#destroy(block);
       return;
     }
@@ -72,18 +90,21 @@ export class Blocks {
     const buffer = allocateOnHost(spec, (byteLength) => new ArrayBuffer(byteLength + CACHE_LINE));
     const start = koffi().address(buffer);
     const padding = CACHE_LINE - Number(start % BigInt(CACHE_LINE));
-    return this.#wrap(spec, buffer, start + BigInt(padding), false);
+    return this.#wrap(spec, start + BigInt(padding), buffer);
   }
 
-  #wrap(spec: Spec, buffer: ArrayBuffer, address: Pointer, isWindow: boolean): Block {
-    const value = wrapMemory(this.#ort, address, spec);
+  #wrap(spec: Spec, address: Pointer, buffer?: ArrayBuffer): Block {
+    return this.#blockOf(wrapMemory(this.#ort, address, spec), spec, address, buffer);
+  }
+
+  #blockOf(value: Pointer, spec: Spec, address: Pointer, buffer?: ArrayBuffer): Block {
     const byteLength = byteLengthOf(spec.dtype, spec.size);
-    return { spec, buffer, byteLength, address, value, isWindow, releaseValue: this.#ort.owe("ReleaseValue", value) };
+    return { spec, byteLength, address, value, buffer, holders: 1, releaseValue: this.#ort.owe("ReleaseValue", value) };
   }
 
   #destroy(block: Block): void {
     block.releaseValue();
     // The ArrayBuffer itself goes only at the next collection.
-    if (!block.isWindow) discardPages(block.address, block.byteLength);
+    if (block.buffer) discardPages(block.address, block.byteLength);
   }
 }

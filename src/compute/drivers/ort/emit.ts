@@ -1,25 +1,30 @@
 import { product, range } from "../../../common/collections.js";
-import { byteLengthOf, isFloat } from "../../array/dtype.js";
+import { byteLengthOf, type DType, isFloat } from "../../array/dtype.js";
 import type { ScalarValue } from "../../array/scalar.js";
 import { scalarArray, widened } from "../../array/scalar.js";
-import { sameShape } from "../../array/shape.js";
+import { sameShape, specOf } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
 import * as g from "../../graph/build.js";
 import {
+  convolveByMatmul,
   erf,
   expm1,
   integerFmod,
+  isNaNValue,
   LONGEST_RUN,
   log1p,
   logSoftmax,
   maskedScatter,
+  padByJoining,
   reduceByHalves,
   sumInStages,
   tan,
+  windowBySlicing,
 } from "../../graph/identities.js";
-import type { BinaryFunction, Graph, Node, NodeOf, UnaryFunction } from "../../graph/node.js";
+import type { BinaryFunction, Graph, Node, NodeOf, Region, UnaryFunction } from "../../graph/node.js";
+import { type Computation, Translator } from "../../graph/translator.js";
 import type { OnnxGraph } from "../../onnx/encode.js";
-import { type Wire, Writer } from "./writer.js";
+import { BITS_OF, type Wire, Writer } from "./writer.js";
 
 /** Feeding a parameter costs a little on every run, and compiling it in costs a session for every shape. */
 const MOST_FED_PARAMETERS = 8;
@@ -54,18 +59,32 @@ export function emitOnnx(graph: Graph): { model: OnnxGraph; parameters: HostArra
 }
 
 /** Says each primitive in ONNX, and makes up for where ONNX Runtime's kernels fall short of its definition. */
-class Emitter {
+class Emitter extends Translator<Wire> {
   readonly writer = new Writer();
-  readonly #wires = new Map<Node, Wire>();
 
-  emit(node: Node): Wire {
-    const wire = this.#wires.get(node) ?? this.writer.cast(this.#translate(node), node.dtype);
-    this.#wires.set(node, wire);
-    return wire;
+  protected compute(node: Computation): Wire {
+    return this.writer.cast(this.#translate(node), node.dtype);
+  }
+
+  protected control(node: NodeOf<"branch" | "loop">, inputs: Wire[]): Wire[] {
+    const w = this.writer;
+    const dtypesOf = ({ outputs }: Region) => outputs.map(({ dtype }) => dtype);
+    if (node.op === "branch") {
+      const graphOf = (region: Region) => w.subgraph([], () => this.emitRegion(region, []));
+      const branches = { then_branch: graphOf(node.ifTrue), else_branch: graphOf(node.ifFalse) };
+      return w.nodeWithResults("If", inputs.slice(0, 1), branches, dtypesOf(node.ifTrue));
+    }
+    // ONNX's body gets the count of rounds and the condition first, and gives the next condition.
+    const withCondition = (values: Wire[]) => [...this.emitRegion(node.condition, values), ...values];
+    const dtypes = dtypesOf(node.body);
+    const body = w.subgraph([specOf("int64", []), specOf("bool", []), ...node.body.inputs], (given) =>
+      withCondition(this.emitRegion(node.body, given.slice(2))),
+    );
+    return w.nodeWithResults("Loop", [undefined, ...withCondition(inputs.slice(0, dtypes.length))], { body }, dtypes);
   }
 
   /** The result may be of a wider dtype than the node. */
-  #translate(node: Node): Wire {
+  #translate(node: Computation): Wire {
     const w = this.writer;
     if (node.op === "matmul") return this.#matmul(node);
     const inputs = node.inputs.map((input) => this.emit(input));
@@ -75,6 +94,8 @@ class Emitter {
         return w.wire(node.dtype);
       case "constant":
         return this.#constant(node.value, node);
+      case "literal":
+        return w.weight({ dtype: node.dtype, shape: node.shape, data: node.data });
       case "iota":
         return w.node("Range", [this.#constant(0, node), w.integers(g.sizeOf(node)), this.#constant(1, node)]);
       case "cast":
@@ -90,12 +111,34 @@ class Emitter {
         const end = node.start + (node.shape[node.axis] as number) * node.step;
         return w.node("Slice", [x, ...[node.start, end, node.axis, node.step].map((value) => w.integers([value]))]);
       }
+      case "sliceAt": {
+        const start = w.node("Reshape", [w.cast(y, "int64"), w.integers([1])]);
+        const end = w.node("Add", [start, w.integers([node.shape[node.axis] as number])]);
+        return w.node("Slice", [x, start, end, w.integers([node.axis])]);
+      }
+      case "updateAt": {
+        const [target, values, start] = node.inputs as [Node, Node, Node];
+        const indices = g.add(g.iota(values.shape[node.axis] as number), g.cast(start, "int64"));
+        return this.emit(g.scatter(target, indices, values, { axis: node.axis }));
+      }
+      case "reverse": {
+        const each = (value: number) => w.integers(node.axes.map(() => value));
+        return w.node("Slice", [x, each(-1), each(Number.MIN_SAFE_INTEGER), w.integers(node.axes), each(-1)]);
+      }
+      case "pad":
+        return this.emit(padByJoining(node.inputs[0] as Node, node.padding, node.inputs[1] as Node));
+      case "window":
+        return this.emit(windowBySlicing(node));
+      case "convolve":
+        return this.#convolve(node);
+      case "argSort":
+        return this.#argSort(node);
       case "concat":
         return w.node("Concat", inputs, { axis: node.axis });
       case "gather":
-        return w.node("Gather", inputs);
+        return w.node("Gather", inputs, { axis: node.axis });
       case "scatter":
-        return w.node("ScatterElements", inputs);
+        return this.#scatter(node);
       case "compress":
         return w.compute("Compress", [x], [y]);
       case "maskedScatter":
@@ -188,6 +231,63 @@ class Emitter {
     const nans = w.cast(w.compute("IsNaN", [x], [], undefined, "bool"), "uint8");
     const anyNaN = w.node("ReduceMax", [nans, w.integers([axis])], { keepdims: attributes.keepdims });
     return w.where(w.cast(anyNaN, "bool"), w.node("ArgMax", [nans], attributes, "int64"), index);
+  }
+
+  #scatter({ axis, combine, inputs }: NodeOf<"scatter">): Wire {
+    const w = this.writer;
+    const [target, indices, values] = inputs as [Node, Node, Node];
+    const along = g.reshape(
+      indices,
+      values.shape.map((size, each) => (each === axis ? size : 1)),
+    );
+    const scattered = (into: Node, from: Node, reduction?: string) => {
+      const [x, y] = [into, from].map((node) =>
+        reduction ? w.widen("ScatterElements", this.emit(node)) : this.emit(node),
+      ) as [Wire, Wire];
+      return w.node("ScatterElements", [x, this.emit(g.broadcast(along, values.shape)), y], {
+        axis,
+        ...(reduction && { reduction }),
+      });
+    };
+    if (!combine) return scattered(target, values);
+    if (combine === "sum" || combine === "prod") return scattered(target, values, combine === "sum" ? "add" : "mul");
+    if (target.dtype === "bool") return scattered(g.cast(target, "uint8"), g.cast(values, "uint8"), combine);
+    const result = scattered(target, values, combine);
+    if (!isFloat(target.dtype)) return result;
+    // It loses a NaN, which is brought back as in a reduction.
+    return w.node("Sub", [result, scattered(g.clamp(target, 0, 0), g.clamp(values, 0, 0), "add")]);
+  }
+
+  #convolve(node: NodeOf<"convolve">): Wire {
+    const { strides, dilations, padding, groups, dtype } = node;
+    const [x, filters] = node.inputs as [Node, Node];
+    if (widened(dtype) !== "float32") return this.emit(convolveByMatmul(node));
+    const spaced = g.pad(x, [[0, 0], [0, 0], ...padding.map(([, , between]) => [0, 0, between] as const)]);
+    const pads = [...padding.map(([before]) => before), ...padding.map(([, after]) => after)];
+    return this.writer.compute("Conv", [this.emit(spaced), this.emit(filters)], [], {
+      strides,
+      dilations,
+      pads,
+      group: groups,
+    });
+  }
+
+  #argSort({ axis, descending, shape, inputs }: NodeOf<"argSort">): Wire {
+    const w = this.writer;
+    const [source] = inputs as [Node];
+    const keys = isFloat(source.dtype)
+      ? this.#orderedBits(g.cast(source, widened(source.dtype)))
+      : w.widen("TopK", this.emit(source));
+    const operands = [keys, w.integers([shape[axis] as number])];
+    return w.nodeWithResults("TopK", operands, { axis, largest: Number(descending) }, [keys.dtype, "int64"])[1] as Wire;
+  }
+
+  /** Integers in the order of the floats, with NaN at the top, since TopK has no place for it. */
+  #orderedBits(x: Node): Wire {
+    const w = this.writer;
+    const size = g.where(isNaNValue(x), Number.NaN, g.unary("abs", x));
+    const bits = w.reinterpret(this.emit(size), BITS_OF[x.dtype] as DType);
+    return w.where(this.emit(g.lt(x, 0)), w.node("Neg", [bits]), bits);
   }
 
   #matmul({ inputs, dtype }: Node): Wire {

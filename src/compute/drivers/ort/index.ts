@@ -10,8 +10,9 @@ import { NUMERIC_DTYPES } from "../../array/dtype.js";
 import { allocateOnHost } from "../../array/memory.js";
 import type { Driver } from "../../driver.js";
 import { Ort } from "./api.js";
+import { Blocks } from "./blocks.js";
 import { ortLibraryPath } from "./library.js";
-import { loadProgram } from "./program.js";
+import { loadModel } from "./model.js";
 import { OrtTensors } from "./tensors.js";
 
 let loaded: Ort | undefined;
@@ -23,7 +24,7 @@ export const ortDriver: Driver = {
   open({ env }) {
     loaded ??= new Ort(packagePath(ortLibraryPath(process.arch)), threadCount(env));
     const ort = loaded;
-    const tensors = new OrtTensors(ort);
+    const blocks = new Blocks(ort);
     return {
       runtime: `ONNX Runtime ${ort.version}`,
       // One of libuv's threads is left for files and DNS.
@@ -35,10 +36,10 @@ export const ortDriver: Driver = {
         allocate: (spec) =>
           allocateOnHost(spec, (byteLength) => Object.assign(new Pages(byteLength), { access: "shared" as const })),
       },
-      models: { formats: ["onnx"], load: (source, { threads }) => loadProgram(ort, source, threads) },
-      tensors,
+      models: { formats: ["onnx"], load: (source, { threads }) => loadModel(ort, blocks, source, threads) },
+      tensors: new OrtTensors(ort, blocks),
       close(onClosed) {
-        tensors.close();
+        blocks.clear();
         onClosed();
       },
     };

@@ -92,15 +92,19 @@ export function readValue(ort: Ort, value: Pointer, owned: Owned, copies: Pendin
   return new Map(Array.from(keys.data, (key, index) => [key, values.data[index]]));
 }
 
-function readTensor(ort: Ort, value: Pointer, copies: PendingCopy[]): ModelValue {
-  const { api } = ort;
-  const info = ort.get(api.GetTensorTypeAndShape, value);
+export function specOfValue(ort: Ort, tensor: Pointer): Spec {
+  const info = ort.get(ort.api.GetTensorTypeAndShape, tensor);
   const { dtype, shape } = readTensorType(ort, info);
-  api.ReleaseTensorTypeAndShapeInfo(info);
-  const spec = specOf(dtype, shape);
+  ort.api.ReleaseTensorTypeAndShapeInfo(info);
+  return specOf(dtype, shape);
+}
+
+function readTensor(ort: Ort, value: Pointer, copies: PendingCopy[]): ModelValue {
+  const spec = specOfValue(ort, value);
+  const [dtype, shape] = [spec.dtype, [...spec.shape]];
   if (dtype === "string") return { data: range(spec.size).map((index) => readString(ort, value, index)), dtype, shape };
   const data = newArray(spec);
-  if (spec.size > 0) copies.push([data, ort.get(api.GetTensorMutableData, value), data.byteLength]);
+  if (spec.size > 0) copies.push([data, ort.get(ort.api.GetTensorMutableData, value), data.byteLength]);
   return { data, dtype, shape };
 }
 

@@ -1,6 +1,7 @@
 import type { DType } from "../../array/dtype.js";
+import type { Spec } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
-import type { Attributes, OnnxNode } from "../../onnx/encode.js";
+import type { Attributes, OnnxGraph, OnnxNode } from "../../onnx/encode.js";
 import { ELEMENT_TYPES } from "../../onnx/schema.js";
 
 /** A value in the ONNX graph. */
@@ -35,6 +36,9 @@ const KERNELS: Record<string, DType[]> = {
   ReduceProd: WIDE,
   CumSum: WIDE,
   MatMul: WIDE,
+  TopK: WIDE,
+  ScatterElements: ["bool", ...NUMBERS],
+  Conv: ["float32"],
 };
 
 /** The next dtype that holds every value of each. Wrapping arithmetic gives the same low bits there. */
@@ -47,11 +51,11 @@ const WIDER: Partial<Record<DType, DType>> = {
   bfloat16: "float32",
 };
 
-const BITS_OF: Partial<Record<DType, DType>> = { float32: "int32", float64: "int64" };
+export const BITS_OF: Partial<Record<DType, DType>> = { float32: "int32", float64: "int64" };
 
 /** Collects the nodes of an ONNX graph. */
 export class Writer {
-  readonly nodes: OnnxNode[] = [];
+  nodes: OnnxNode[] = [];
   readonly weights: Record<string, HostArray> = {};
   /** The shapes, axes and bounds that the nodes take as inputs. */
   readonly parameters: Record<string, HostArray> = {};
@@ -83,6 +87,30 @@ export class Writer {
     return output;
   }
 
+  /** A node with any number of results. An input that is left out is undefined. */
+  nodeWithResults(op: string, inputs: (Wire | undefined)[], attributes: Attributes, dtypes: readonly DType[]): Wire[] {
+    const outputs = dtypes.map((dtype) => this.wire(dtype));
+    this.nodes.push({
+      op,
+      inputs: inputs.map((wire) => wire?.name ?? ""),
+      output: outputs.map(({ name }) => name),
+      attributes,
+    });
+    return outputs;
+  }
+
+  /** A graph of the nodes that `body` adds, for an attribute. It may read the wires around it. */
+  subgraph(types: readonly Pick<Spec, "dtype" | "shape">[], body: (inputs: Wire[]) => Wire[]): OnnxGraph {
+    const outer = this.nodes;
+    const inputs = types.map(({ dtype, shape }) => ({ ...this.wire(dtype), shape }));
+    this.nodes = [];
+    // Each output must come from a node of its own.
+    const outputs = body(inputs).map((wire) => this.node("Identity", [wire]));
+    const graph = { inputs, outputs, nodes: this.nodes };
+    this.nodes = outer;
+    return graph;
+  }
+
   cast(wire: Wire, dtype: DType): Wire {
     return wire.dtype === dtype ? wire : this.node("Cast", [wire], { to: ELEMENT_TYPES[dtype] }, dtype);
   }
@@ -104,11 +132,11 @@ export class Writer {
     const { dtype } = choices[0] as Wire;
     // Its kernel for floats turns -0 into 0, so they pass as their bits.
     const carrier = BITS_OF[dtype] ?? dtype;
-    const operands = [condition, ...choices.map((wire) => this.#reinterpret(wire, carrier))];
-    return this.#reinterpret(this.node("Where", operands, undefined, carrier), dtype);
+    const operands = [condition, ...choices.map((wire) => this.reinterpret(wire, carrier))];
+    return this.reinterpret(this.node("Where", operands, undefined, carrier), dtype);
   }
 
-  #reinterpret(wire: Wire, dtype: DType): Wire {
+  reinterpret(wire: Wire, dtype: DType): Wire {
     return wire.dtype === dtype ? wire : this.node("BitCast", [wire], { to: ELEMENT_TYPES[dtype] }, dtype);
   }
 }

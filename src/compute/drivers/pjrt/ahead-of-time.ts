@@ -3,13 +3,13 @@ import type { Environment } from "../../../host/host.js";
 import { type AcceleratorType, parseAcceleratorType } from "../../../vendors/tpu/accelerator-type.js";
 import { runLater, type Steps } from "../../async/steps.js";
 import type { Target } from "../../driver.js";
-import { type Pointer, sized } from "./abi.js";
+import { encodeOptions, type NamedValues } from "./api/named-values.js";
+import { Plugin } from "./api/plugin.js";
+import { type Pointer, sized } from "./api/struct.js";
 import { type DeviceInfo, describeDevice } from "./client.js";
-import { compilation, refusal, serialize } from "./compiler.js";
+import { compilation, compileOptions, refusal, serialize } from "./compiler.js";
 import { withLibtpuEnvironment } from "./libtpu.js";
 import { LIBTPU, locatePlugin } from "./locate.js";
-import { encodeNamedValues, type NamedValues } from "./named-values.js";
-import { Plugin } from "./plugin.js";
 import { formatProgramFile } from "./program-file.js";
 import { screenProgram } from "./screen.js";
 import { readSignature, type Signature } from "./signature.js";
@@ -91,29 +91,39 @@ export class Topology implements Disposable {
     [this.#plugin, this.#handle] = withLibtpuEnvironment(OFFLINE, () => {
       const plugin = Plugin.start(path);
       try {
-        return [
-          plugin,
-          plugin.call("TopologyDescription_Create", ...sized(name), ...encodeNamedValues(options)).pointer(4),
-        ];
+        const made = plugin.call("TopologyDescription_Create", {
+          ...sized("topology_name", name),
+          ...encodeOptions(options),
+        });
+        return [plugin, made.pointer("topology")];
       } catch (cause) {
         const message = `${path} cannot compile for ${name}: ${(cause as Error).message}`;
         throw new ChipmuxError("NO_DRIVER", message, "Use a current libtpu: pip install -U libtpu", { cause });
       }
     });
-    const descriptions = this.#plugin.call("TopologyDescription_GetDeviceDescriptions", this.#handle).list(1);
+    const descriptions = this.#plugin
+      .call("TopologyDescription_GetDeviceDescriptions", { topology: this.#handle })
+      .list("descriptions", "num_descriptions");
     this.devices = descriptions.map((description) => describeDevice(this.#plugin, description));
   }
 
   /** For one of its devices. Throws `OUT_OF_MEMORY` if the program does not fit. */
   *compile(code: Uint8Array): Steps<Compiled> {
     const plugin = this.#plugin;
-    const executable = (yield* plugin.slowCall("Compile", this.#handle, ...compilation(code, "tpu"))).pointer(5);
+    const made = yield* plugin.slowCall("Compile", {
+      topology: this.#handle,
+      ...compilation(code, compileOptions("tpu")),
+    });
+    const executable = made.pointer("executable");
     try {
-      const stats = plugin.call("Executable_GetCompiledMemoryStats", executable);
-      const [codeBytes, argumentBytes, outputBytes, temporaryBytes, peakBytes] = [1, 2, 3, 5, 11].map((field) =>
-        stats.number(field),
-      );
-      const memory = { codeBytes, argumentBytes, outputBytes, temporaryBytes, peakBytes } as MemoryUse;
+      const stats = plugin.call("Executable_GetCompiledMemoryStats", { executable });
+      const memory = {
+        codeBytes: stats.number("generated_code_size_in_bytes"),
+        argumentBytes: stats.number("argument_size_in_bytes"),
+        outputBytes: stats.number("output_size_in_bytes"),
+        temporaryBytes: stats.number("temp_size_in_bytes"),
+        peakBytes: stats.number("peak_memory_in_bytes"),
+      };
       const device = (this.devices[0] as DeviceInfo).kind;
       const file = yield* formatProgramFile({
         platform: "tpu",
@@ -122,11 +132,11 @@ export class Topology implements Disposable {
       });
       return { ...(yield* readSignature(plugin, executable)), memory, file };
     } finally {
-      plugin.call("Executable_Destroy", executable);
+      plugin.call("Executable_Destroy", { executable });
     }
   }
 
   [Symbol.dispose](): void {
-    this.#plugin.call("TopologyDescription_Destroy", this.#handle);
+    this.#plugin.call("TopologyDescription_Destroy", { topology: this.#handle });
   }
 }

@@ -1,8 +1,8 @@
 import type { Spec } from "../../array/shape.js";
 import { Uses } from "../../async/lifetime.js";
 import type { MissedWrites } from "../missed-writes.js";
-import type { Pointer } from "./abi.js";
-import type { Plugin } from "./plugin.js";
+import type { Plugin } from "./api/plugin.js";
+import type { Pointer } from "./api/struct.js";
 
 /** A buffer on the device, once the stream has got to it. An operation that fails passes its error on instead. */
 export class Cell {
@@ -34,9 +34,14 @@ export class Cell {
     return this.#doubt?.isCleared ? undefined : this.#doubt;
   }
 
+  /** Whether anything but its one holder could still need the elements. */
+  get isShared(): boolean {
+    return !this.uses.isSole || this.#fallback !== undefined;
+  }
+
   settle(content: Pointer | Error): this {
     this.#content = content;
-    if (typeof content === "bigint") this.#destroyBuffer = this.#plugin.owe("Buffer_Destroy", content);
+    if (typeof content === "bigint") this.#destroyBuffer = this.#plugin.owe("Buffer_Destroy", { buffer: content });
     return this;
   }
 
@@ -63,14 +68,14 @@ export class Cell {
   #knownFailure(): Error | undefined {
     const plugin = this.#plugin;
     if (typeof this.#content !== "bigint") return this.#content;
-    const event = plugin.call("Buffer_ReadyEvent", this.#content).pointer(1);
+    const event = plugin.call("Buffer_ReadyEvent", { buffer: this.#content }).pointer("event");
     try {
-      if (plugin.call("Event_IsReady", event).number(1)) plugin.call("Event_Await", event);
+      if (plugin.call("Event_IsReady", { event }).number("is_ready")) plugin.call("Event_Await", { event });
       return undefined;
     } catch (error) {
       return error as Error;
     } finally {
-      plugin.call("Event_Destroy", event);
+      plugin.call("Event_Destroy", { event });
     }
   }
 

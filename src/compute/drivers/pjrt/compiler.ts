@@ -1,104 +1,117 @@
-import { PbfWriter } from "pbf";
+import { statSync } from "node:fs";
+import { cpus } from "node:os";
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { functionAt, readMemory } from "../../../host/native.js";
 import type { Steps } from "../../async/steps.js";
-import { type Field, type Pointer, STRUCT_SIZES, Struct, sized } from "./abi.js";
-import type { PjrtDevice } from "./client.js";
+import { STRUCTS } from "./api/abi.js";
+import type { Plugin } from "./api/plugin.js";
+import { type Pointer, Struct, sized } from "./api/struct.js";
+import { XLA } from "./api/xla-schema.js";
+import type { Client } from "./client.js";
 import type { DiskCache } from "./disk-cache.js";
-import type { Plugin } from "./plugin.js";
+import { Program } from "./program.js";
 import { type CompiledProgram, formatProgramFile, parseProgramFile, sha256 } from "./program-file.js";
 
-/** XLA's CompileOptionsProto. The numbers are its fields. */
-function compileOptions(platform: string, ordinal?: number, switchedOff: readonly string[] = []): Uint8Array {
-  const out = new PbfWriter();
-  const message = (field: number, write: () => void) => out.writeMessage(field, write, undefined);
-  // One replica and one partition. A plugin aborts the process if these are left out.
-  message(3, () => {
-    // The GPU that the compiler tries kernels on. It would otherwise be the first, which may not be ours.
-    if (ordinal !== undefined) out.writeVarintField(1, ordinal);
-    out.writeVarintField(4, 1);
-    out.writeVarintField(5, 1);
-  });
-  // Portable between the devices of a client.
-  out.writeBooleanField(4, true);
-  // With this default, which JAX overrides too, minimum and maximum lose a NaN.
-  for (const flag of platform === "cpu" ? ["xla_cpu_enable_fast_min_max", ...switchedOff] : switchedOff) {
-    message(7, () => {
-      out.writeStringField(1, flag);
-      message(2, () => out.writeBooleanField(2, false));
-    });
-  }
-  return out.finish();
+/** The kind of device to compile for. */
+export interface CompilerTarget {
+  kind: string;
+  /** The GPU that the compiler tries kernels on. It would otherwise be the first, which may not be ours. */
+  ordinal?: number;
 }
 
-/** The three fields that describe a compilation. */
-export function compilation(
-  code: Uint8Array,
-  platform: string,
-  ordinal?: number,
-  switchedOff?: readonly string[],
-): Field[] {
+/** @param switchedOff Flags of XLA's. */
+export function compileOptions(platform: string, ordinal?: number, switchedOff: readonly string[] = []): Uint8Array {
+  // With this default, which JAX overrides too, minimum and maximum lose a NaN.
+  const flags = platform === "cpu" ? ["xla_cpu_enable_fast_min_max", ...switchedOff] : switchedOff;
+  return XLA.encode("CompileOptions", {
+    // A plugin aborts the process if the counts are left out.
+    buildOptions: { deviceOrdinal: ordinal, replicas: 1, partitions: 1 },
+    isPortable: true,
+    flags: flags.map((name) => ({ name, override: { boolean: false } })),
+  });
+}
+
+/** The fields that describe a compilation. */
+export function compilation(code: Uint8Array, options: Uint8Array) {
   // Some editors start a text with a byte order mark, which MLIR does not know.
   const text = code[0] === 0xef ? new TextDecoder().decode(code) : code;
-  return [
-    new Struct(STRUCT_SIZES.Program, [...sized(text), ...sized("mlir")]),
-    ...sized(compileOptions(platform, ordinal, switchedOff)),
-  ];
+  return {
+    program: Struct.of(STRUCTS.Program, { ...sized("code", text), ...sized("format", "mlir") }),
+    ...sized("compile_options", options),
+  };
 }
 
 export function* serialize(plugin: Plugin, executable: Pointer): Steps<Uint8Array> {
-  const made = yield* plugin.slowCall("Executable_Serialize", executable);
-  const bytes = new Uint8Array(readMemory(made.pointer(1), made.number(2)));
-  functionAt(made.pointer(4), "void", ["void *"])(made.pointer(3));
+  const made = yield* plugin.slowCall("Executable_Serialize", { executable });
+  const bytes = new Uint8Array(readMemory(made.pointer("serialized_bytes"), made.number("serialized_bytes_size")));
+  functionAt(made.pointer("serialized_executable_deleter"), "void", ["void *"])(made.pointer("serialized_executable"));
   return bytes;
 }
 
 /** Lends the part of a loaded executable that can be examined. */
 export function* withExecutable<T>(plugin: Plugin, loaded: Pointer, use: (executable: Pointer) => Steps<T>): Steps<T> {
-  const executable = plugin.call("LoadedExecutable_GetExecutable", loaded).pointer(1);
+  const executable = plugin.call("LoadedExecutable_GetExecutable", { loaded_executable: loaded }).pointer("executable");
   try {
     return yield* use(executable);
   } finally {
-    plugin.call("Executable_Destroy", executable);
+    plugin.call("Executable_Destroy", { executable });
   }
 }
 
-/** Turns StableHLO into loaded executables for one device, by way of the cache. */
-export class Compiler {
-  readonly #device: PjrtDevice;
-  readonly #cache: DiskCache;
-  readonly #switchedOff: readonly string[];
-  readonly #identity: string;
+/** Each client's programs that are in use, by their compiler's identity and their text. */
+const programsByClient = new WeakMap<Client, Map<string, Program>>();
 
-  /** @param switchedOff Flags of XLA's. */
-  constructor(device: PjrtDevice, cache: DiskCache, switchedOff: readonly string[] = []) {
-    this.#switchedOff = switchedOff;
-    this.#device = device;
+/** Turns StableHLO into a client's programs, by way of the cache. */
+export class Compiler {
+  readonly #client: Client;
+  readonly #target: CompilerTarget;
+  readonly #cache: DiskCache;
+  readonly #options: Uint8Array;
+  /** Everything but the program that decides what the compiler makes. */
+  readonly #identity: string;
+  readonly #programs: Map<string, Program>;
+
+  constructor(client: Client, target: CompilerTarget, cache: DiskCache, switchedOff: readonly string[] = []) {
+    this.#client = client;
+    this.#target = target;
     this.#cache = cache;
-    this.#identity = `${device.compilerIdentity} ${compileOptions(device.client.platform, undefined, switchedOff)}`;
+    this.#options = compileOptions(client.platform, target.ordinal, switchedOff);
+    this.#identity = `${identityOf(client, target)} ${compileOptions(client.platform, undefined, switchedOff)}`;
+    this.#programs = programsByClient.get(client) ?? new Map();
+    programsByClient.set(client, this.#programs);
+  }
+
+  /** The caller gets one of its `uses`. The chips of a host thus compile and load a program once between them. */
+  programOf(text: string): Program {
+    const key = this.#identity + text;
+    const known = this.#programs.get(key);
+    known?.uses.retain();
+    if (known) return known;
+    const load = () => this.compile(Buffer.from(text));
+    const program = new Program(this.#client.plugin, load, () => this.#programs.delete(key));
+    this.#programs.set(key, program);
+    return program;
   }
 
   *compile(code: Uint8Array): Steps<Pointer> {
-    const { plugin, client, kind, ordinal } = this.#device;
+    const { plugin, handle, platform } = this.#client;
     const key = yield* sha256(Buffer.from(`${this.#identity} ${yield* sha256(code)}`));
     const cached = yield* this.#cache.read(key);
     // A damaged entry is replaced below.
     const restored = cached && (yield* unlessRefused(this.#restoreFile(cached)));
     if (restored) return restored;
 
-    const loaded = (yield* plugin.slowCall(
-      "Client_Compile",
-      client.handle,
-      ...compilation(code, client.platform, ordinal, this.#switchedOff),
-    )).pointer(4);
+    const made = yield* plugin.slowCall("Client_Compile", { client: handle, ...compilation(code, this.#options) });
+    const loaded = made.pointer("executable");
     const executable = yield* unlessRefused(withExecutable(plugin, loaded, (each) => serialize(plugin, each)));
     if (executable)
-      yield* this.#cache.write(key, yield* formatProgramFile({ platform: client.platform, device: kind, executable }));
+      yield* this.#cache.write(key, yield* formatProgramFile({ platform, device: this.#target.kind, executable }));
     return loaded;
   }
 
   *restore({ platform, device, executable }: CompiledProgram): Steps<Pointer> {
-    const { plugin, client, kind, ordinal } = this.#device;
+    const client = this.#client;
+    const { kind, ordinal } = this.#target;
     if (platform !== client.platform || device !== kind) {
       throw new ChipmuxError(
         "UNSUPPORTED",
@@ -106,15 +119,26 @@ export class Compiler {
         "Compile it for this device.",
       );
     }
-    // The options that it was saved with name the GPU that it was compiled on.
-    const options = ordinal === undefined ? [] : sized(compileOptions(platform, ordinal, this.#switchedOff));
-    const fields = [client.handle, ...sized(executable), 0, ...options];
-    return (yield* plugin.slowCall("Executable_DeserializeAndLoad", ...fields)).pointer(3);
+    const made = yield* client.plugin.slowCall("Executable_DeserializeAndLoad", {
+      client: client.handle,
+      ...sized("serialized_executable", executable),
+      // The options that it was saved with name the GPU that it was compiled on.
+      ...(ordinal !== undefined && sized("overridden_serialized_compile_options", this.#options)),
+    });
+    return made.pointer("loaded_executable");
   }
 
   *#restoreFile(bytes: Uint8Array): Steps<Pointer> {
     return yield* this.restore(yield* parseProgramFile(bytes));
   }
+}
+
+/** Some plugins give no version of their own, so their file counts too. */
+function identityOf({ plugin, version, isHost }: Client, { kind }: CompilerTarget): string {
+  const { size, mtimeMs } = statSync(plugin.path);
+  const { XLA_FLAGS, LIBTPU_INIT_ARGS } = process.env;
+  const processor = isHost && cpus()[0]?.model;
+  return JSON.stringify([version, plugin.version, size, mtimeMs, kind, processor, XLA_FLAGS, LIBTPU_INIT_ARGS]);
 }
 
 function* unlessRefused<T>(steps: Steps<T>): Steps<T | undefined> {

@@ -1,9 +1,10 @@
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
 import { loadLibrary } from "../../../host/native.js";
 import type { Target } from "../../driver.js";
-import { Client, noSuchDevice, PjrtDevice } from "./client.js";
+import { Plugin } from "./api/plugin.js";
+import { Client } from "./client.js";
+import { noSuchDevice, PjrtDevice } from "./device.js";
 import { locateDevicePlugin, XLA_CUDA } from "./locate.js";
-import { Plugin } from "./plugin.js";
 
 // XLA keeps a GPU's context, in a cache that nothing empties, until the process ends. Releasing it behind XLA's back
 // would leave that cache dangling. The memory does go back when a client ends, so each open GPU has a client of its own.
@@ -47,7 +48,9 @@ function openOrdinal(plugin: Plugin, id: string, ordinal: number, withinReach?: 
   // The caller refuses another kind of plugin, by its platform.
   if (!plugin.isForGpus && client.platform !== "cuda") return new PjrtDevice(client, 0);
   // The version only decides what to ask for. Where the work goes depends on what the client says that it has.
-  const ordinals = client.devices.map(({ handle }) => plugin.call("Device_LocalHardwareId", handle).number(1));
+  const ordinals = client.devices.map(({ handle }) =>
+    plugin.call("Device_LocalHardwareId", { device: handle }).number("local_hardware_id"),
+  );
   if (ordinals.includes(ordinal)) return new PjrtDevice(client, ordinals.indexOf(ordinal), ordinal);
   client.uses.release();
   throw new ChipmuxError(

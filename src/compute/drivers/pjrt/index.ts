@@ -2,15 +2,17 @@ import { basename } from "node:path";
 import { ChipmuxError } from "../../../common/errors.js";
 import { kindOf } from "../../../inventory/discovery.js";
 import type { Backend, Driver, Target } from "../../driver.js";
-import { Client, PjrtDevice } from "./client.js";
+import { keepWithinCpuQuota, Plugin } from "./api/plugin.js";
+import { Client } from "./client.js";
 import { Compiler } from "./compiler.js";
 import { openGpu, openNthGpu } from "./cuda.js";
+import { PjrtDevice } from "./device.js";
 import { DiskCache } from "./disk-cache.js";
 import { openTpu } from "./libtpu.js";
 import { ANY_PLUGIN, locatePlugin } from "./locate.js";
+import { loadModel } from "./model.js";
 import { pinnedAllocator } from "./pinned.js";
-import { keepWithinCpuQuota, Plugin } from "./plugin.js";
-import { loadProgram } from "./program.js";
+import { Runner } from "./runner.js";
 import { PjrtTensors } from "./tensors.js";
 
 /** One call's transfers can overlap another's run. */
@@ -39,8 +41,8 @@ function openAny({ id, env, plugin }: Target): PjrtDevice {
   const path = locatePlugin(ANY_PLUGIN, env, plugin);
   const [started, index] = [Plugin.start(path), Number(id.split(":")[1])];
   if (started.isForGpus) return openNthGpu(started, id, index);
-  keepWithinCpuQuota();
   const known = clients.get(path);
+  if (!known) keepWithinCpuQuota();
   known?.uses.retain();
   const client = known ?? new Client(started, {}, () => clients.delete(path));
   clients.set(path, client);
@@ -65,14 +67,16 @@ function ofItsKind(device: PjrtDevice, { id }: Target): PjrtDevice {
 function backendOf(device: PjrtDevice, { env }: Target): Backend {
   const { client, plugin } = device;
   const cache = new DiskCache(env);
-  const compiler = new Compiler(device, cache);
   // A model is compiled as JAX would. Tensors follow PyTorch, which never skips a rounding to a narrower float.
-  const tensors = new PjrtTensors(device, new Compiler(device, cache, ["xla_allow_excess_precision"]));
+  const modelCompiler = new Compiler(client, device, cache);
+  const graphCompiler = new Compiler(client, device, cache, ["xla_allow_excess_precision"]);
+  const runner = new Runner(device, graphCompiler);
+  const tensors = new PjrtTensors(runner, graphCompiler);
   return {
     runtime: `${basename(plugin.path)} (PJRT ${plugin.version}) for ${device.kind}`,
     concurrency: CONCURRENCY,
     pinned: pinnedAllocator(device),
-    models: { formats: ["stablehlo", "pjrt"], load: (source) => loadProgram(device, compiler, source) },
+    models: { formats: ["stablehlo", "pjrt"], load: (source) => loadModel(runner, modelCompiler, source) },
     tensors,
     close: (onClosed) =>
       tensors.close(() => {

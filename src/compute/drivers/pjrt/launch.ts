@@ -1,5 +1,14 @@
-import { addressOf, type Field, type Pointer, STRUCT_SIZES, Struct } from "./abi.js";
-import type { PjrtDevice } from "./client.js";
+import { range } from "../../../common/collections.js";
+import { STRUCTS } from "./api/abi.js";
+import type { Arguments } from "./api/plugin.js";
+import { addressOf, type Pointer, Struct } from "./api/struct.js";
+import type { PjrtDevice } from "./device.js";
+
+export interface LaunchOptions {
+  wantsCompletion?: boolean;
+  /** The inputs whose memory the program may reuse, if it asks to. Any other is copied first. */
+  donated?: readonly number[];
+}
 
 /** The arguments of `LoadedExecutable_Execute`, made once and used for one call at a time. */
 export class Launch {
@@ -7,11 +16,17 @@ export class Launch {
   readonly outputs: BigUint64Array;
   /** Receives the event for the end of the run, if that was asked for. */
   readonly completion: BigUint64Array;
-  readonly fields: Field[];
+  readonly fields: Arguments<"LoadedExecutable_Execute">;
   /** Keeps alive what `fields` point at. */
   readonly memory: [lists: BigUint64Array, options: Struct];
 
-  constructor(device: PjrtDevice, loaded: Pointer, inputCount: number, outputCount: number, wantsCompletion = false) {
+  constructor(
+    device: PjrtDevice,
+    loaded: Pointer,
+    inputCount: number,
+    outputCount: number,
+    { wantsCompletion, donated = [] }: LaunchOptions = {},
+  ) {
     // Each list is reached through a list with one entry for each device.
     const lists = new BigUint64Array(2 + inputCount + outputCount + 1);
     const start = addressOf(lists);
@@ -19,19 +34,21 @@ export class Launch {
     this.inputs = lists.subarray(2, 2 + inputCount);
     this.outputs = lists.subarray(2 + inputCount, -1);
     this.completion = lists.subarray(-1);
-    // A program may ask to reuse an input's memory, which here belongs to the caller.
-    const undonatable = BigInt64Array.from(this.inputs, (_, index) => BigInt(index));
-    const options = new Struct(STRUCT_SIZES.ExecuteOptions, [0, 0, 0, 0, 0, undonatable, inputCount]);
+    const kept = range(inputCount).filter((index) => !donated.includes(index));
+    const options = Struct.of(STRUCTS.ExecuteOptions, {
+      non_donatable_input_indices: BigInt64Array.from(kept, BigInt),
+      num_non_donatable_input_indices: kept.length,
+    });
     this.memory = [lists, options];
-    this.fields = [
-      loaded,
-      addressOf(options),
-      start,
-      1,
-      inputCount,
-      start + 8n,
-      wantsCompletion ? addressOf(this.completion) : 0,
-      device.handle,
-    ];
+    this.fields = {
+      executable: loaded,
+      options: addressOf(options),
+      argument_lists: start,
+      num_devices: 1,
+      num_args: inputCount,
+      output_lists: start + 8n,
+      device_complete_events: wantsCompletion ? addressOf(this.completion) : 0,
+      execute_device: device.handle,
+    };
   }
 }

@@ -1,5 +1,6 @@
 import { range } from "../../../common/collections.js";
-import { STRUCT_SIZES, Struct } from "./abi.js";
+import { STRUCTS } from "./api/abi.js";
+import { Struct } from "./api/struct.js";
 
 /** How an array's elements are arranged in memory. */
 export interface Layout {
@@ -24,13 +25,12 @@ export function parseLayout(text: string): Layout {
 /** A `PJRT_Buffer_MemoryLayout`. */
 export function encodeLayout({ minorToMajor, tiles }: Layout): Struct {
   const words = (values: number[]) => BigInt64Array.from(values, BigInt);
-  return new Struct(STRUCT_SIZES.MemoryLayout, [
-    STRUCT_SIZES.TiledLayout,
-    0,
-    words(minorToMajor),
-    minorToMajor.length,
-    words(tiles.flat()),
-    words(tiles.map(({ length }) => length)),
-    tiles.length,
-  ]);
+  return Struct.of(STRUCTS.Buffer_MemoryLayout, {
+    "tiled.struct_size": STRUCTS.Buffer_MemoryLayout_Tiled.size,
+    "tiled.minor_to_major": words(minorToMajor),
+    "tiled.minor_to_major_size": minorToMajor.length,
+    "tiled.tile_dims": words(tiles.flat()),
+    "tiled.tile_dim_sizes": words(tiles.map(({ length }) => length)),
+    "tiled.num_tiles": tiles.length,
+  });
 }

@@ -2,9 +2,10 @@ import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, toChipmuxError } from "../../../common/errors.js";
 import type { Environment } from "../../../host/host.js";
 import type { Target } from "../../driver.js";
-import { Client, PjrtDevice } from "./client.js";
+import { ignoreProfilingSignal, Plugin } from "./api/plugin.js";
+import { Client } from "./client.js";
+import { PjrtDevice } from "./device.js";
 import { LIBTPU, locateDevicePlugin } from "./locate.js";
-import { ignoreProfilingSignal, Plugin } from "./plugin.js";
 
 const READ_BY_LIBTPU = /^(TPU_|MEGASCALE_|CLOUD_TPU_|ALLOW_MULTIPLE_LIBTPU_LOAD$)/;
 

@@ -3,8 +3,8 @@ import { Pages } from "../../../host/pages.js";
 import type { DType } from "../../array/dtype.js";
 import { allocateOnHost } from "../../array/memory.js";
 import type { PinnedAllocator, PinnedBlock } from "../../driver.js";
-import { BUFFER_TYPES } from "./abi.js";
-import type { PjrtDevice } from "./client.js";
+import { BUFFER_TYPES } from "./api/abi.js";
+import type { PjrtDevice } from "./device.js";
 
 /** A multiple of every page size, since a plugin maps whole pages. */
 const MAPPING_UNIT = 65536;
@@ -17,17 +17,19 @@ export function pinnedAllocator(device: PjrtDevice): PinnedAllocator {
     dtypes: Object.keys(BUFFER_TYPES) as DType[],
     access: trial.access,
     // An executable makes its own outputs.
-    outputAccess: device.isHost ? "staged" : trial.access,
+    outputAccess: device.client.isHost ? "staged" : trial.access,
     allocate: (spec) => allocateOnHost(spec, (byteLength) => allocateBlock(device, byteLength)),
   };
 }
 
-function allocateBlock({ plugin, client, isHost }: PjrtDevice, byteLength: number): PinnedBlock {
+function allocateBlock({ plugin, client }: PjrtDevice, byteLength: number): PinnedBlock {
+  const { isHost } = client;
   const length = isHost ? byteLength : Math.max(1, Math.ceil(byteLength / MAPPING_UNIT)) * MAPPING_UNIT;
   const pages = new Pages(length);
+  const mapping = { client: client.handle, data: pages.address };
   const isMapped =
-    !isHost && orUndefined(() => plugin.call("Client_DmaMap", client.handle, pages.address, length)) !== undefined;
-  const unmapFromDevice = isMapped ? plugin.owe("Client_DmaUnmap", client.handle, pages.address) : undefined;
+    !isHost && orUndefined(() => plugin.call("Client_DmaMap", { ...mapping, size: length })) !== undefined;
+  const unmapFromDevice = isMapped ? plugin.owe("Client_DmaUnmap", mapping) : undefined;
   return {
     address: pages.address,
     locked: pages.locked,

@@ -2,7 +2,7 @@ import { product } from "../../../common/collections.js";
 import { koffi } from "../../../host/native.js";
 import { byteLengthOf } from "../../array/dtype.js";
 import type { Shape, Spec } from "../../array/shape.js";
-import { addressOf, type Field } from "./abi.js";
+import { addressOf, type Field } from "./api/struct.js";
 import type { Layout } from "./layout.js";
 
 /** Integers, so that every bit of a NaN survives. */

@@ -1,79 +1,140 @@
 import { LRUCache } from "lru-cache";
 import { toChipmuxError } from "../../../common/errors.js";
+import type { TypedArray } from "../../array/dtype.js";
+import { newArray } from "../../array/memory.js";
 import { type Spec, specOf } from "../../array/shape.js";
 import type { Steps } from "../../async/steps.js";
-import type { Kernel } from "../../driver.js";
-import type { Pointer } from "./abi.js";
+import * as g from "../../graph/build.js";
+import { graphOf } from "../../graph/node.js";
+import { throwIfFault } from "../../graph/requirements.js";
+import { MissedWrites } from "../missed-writes.js";
+import type { Pointer } from "./api/struct.js";
 import { Cell } from "./cell.js";
-import type { PjrtDevice } from "./client.js";
+import type { Compiler } from "./compiler.js";
+import { HOST_USE, type PjrtDevice } from "./device.js";
+import { type Helper, LARGER } from "./helpers.js";
 import { Launch } from "./launch.js";
-import { FunctionWriter } from "./mlir.js";
-import { Compilation, type Stream } from "./stream.js";
+import type { Program } from "./program.js";
+import { emitStableHlo } from "./stablehlo/emit.js";
+import type { Stream } from "./stream.js";
+import { Transfer } from "./transfer.js";
 
 const MOST_HELPERS = 256;
-const FAULT_CODE = specOf("int32", []);
 
-/** Runs programs on cells, in the order of a stream. The results inherit every doubt about the operands. */
+/** A program as one device runs it. */
+export interface Operation {
+  readonly program: Program;
+  readonly results: readonly Spec[];
+  /** The last of the results says whether the others mean anything, and is not given out. */
+  readonly endsInFaultCode?: boolean;
+  /** Made at the first run. */
+  launch?: Launch;
+}
+
+/** Makes and reads one device's cells, in the order of its client's stream. Results inherit every doubt about operands. */
 export class Runner {
-  readonly #device: PjrtDevice;
-  readonly #stream: Stream;
-  readonly #helpers = new LRUCache<string, Kernel<Cell>>({ max: MOST_HELPERS, dispose: (kernel) => kernel.free() });
+  readonly device: PjrtDevice;
+  readonly stream: Stream;
+  readonly missedWrites = new MissedWrites<Cell>();
+  readonly #compiler: Compiler;
+  readonly #helpers = new LRUCache<string, Operation>({
+    max: MOST_HELPERS,
+    dispose: ({ program }) => this.free(program),
+  });
   /** The event for the end of the latest run. A device does them in order. */
   #latestRun?: Pointer;
 
-  constructor(device: PjrtDevice, stream: Stream) {
-    this.#device = device;
-    this.#stream = stream;
+  constructor(device: PjrtDevice, compiler: Compiler) {
+    this.device = device;
+    this.stream = device.client.stream;
+    this.#compiler = compiler;
   }
 
-  /** @param endsInFaultCode The last of the results says whether the others mean anything, and is not given out. */
-  kernel(text: string, results: readonly Spec[], endsInFaultCode = false): Kernel<Cell> {
-    const { plugin } = this.#device;
-    const compilation = new Compilation(text);
-    let launch: Launch | undefined;
-    const execute = (inputs: readonly Cell[], outputs: readonly Cell[]) => {
-      try {
-        launch ??= new Launch(this.#device, compilation.loaded, inputs.length, outputs.length, true);
-        for (let index = 0; index < inputs.length; index++) launch.inputs[index] = (inputs[index] as Cell).buffer;
-        plugin.call("LoadedExecutable_Execute", ...launch.fields);
-        if (this.#latestRun) plugin.call("Event_Destroy", this.#latestRun);
-        this.#latestRun = launch.completion[0];
-        for (const [index, cell] of outputs.entries()) cell.settle(launch.outputs[index] as Pointer);
-      } catch (error) {
-        for (const cell of outputs) cell.settle(toChipmuxError(error));
-      }
-    };
-    return {
-      run: (inputs) => {
-        const all = results.map((spec) => new Cell(plugin, spec));
-        this.#stream.submit(() => execute(inputs, all), compilation);
-        const [outputs, faultCode] = endsInFaultCode ? [all.slice(0, -1), all.at(-1)] : [all];
-        this.#passOnDoubts(inputs, outputs, faultCode);
-        return outputs;
-      },
-      free: () => this.#stream.submit(() => compilation.destroy()),
-    };
+  upload(spec: Spec, data: TypedArray): Cell {
+    const { plugin } = this.device;
+    const [buffer, event] = this.device.upload(Transfer.of(spec), data, HOST_USE.duringCall);
+    plugin.call("Event_Destroy", { event });
+    return new Cell(plugin, spec).settle(buffer);
   }
 
-  /** Runs one of the driver's own small programs, which are kept by their text. */
-  runHelper(text: string, operands: readonly Cell[], result: Spec): Cell {
-    const kernel = this.#helpers.get(text) ?? this.kernel(text, [result]);
-    this.#helpers.set(text, kernel);
-    return kernel.run(operands)[0] as Cell;
+  /** Returns at once. A failure shows when a result is read. */
+  enqueue(operation: Operation, inputs: readonly Cell[]): Cell[] {
+    const all = operation.results.map((spec) => new Cell(this.device.plugin, spec));
+    this.stream.submit(() => this.#issue(operation, inputs, all), operation.program);
+    const [outputs, faultCode] = operation.endsInFaultCode ? [all.slice(0, -1), all.at(-1)] : [all];
+    this.#passOnDoubts(inputs, outputs, faultCode);
+    return outputs;
   }
 
-  free(cell: Cell): void {
-    this.#stream.submit(() => cell.uses.release());
+  runHelper(helper: Helper, operands: readonly Cell[]): Cell {
+    const key = `${helper.name} ${operands.map(({ spec }) => spec.key)}`;
+    const operation = this.#helpers.get(key) ?? this.#compileHelper(helper, operands);
+    this.#helpers.set(key, operation);
+    return this.enqueue(operation, operands)[0] as Cell;
+  }
+
+  /** The stream must have reached the cell. Throws unless its elements are the right ones. */
+  *bufferOf(cell: Cell): Steps<Pointer> {
+    try {
+      const { buffer } = cell;
+      yield* this.dispelDoubt(cell);
+      return buffer;
+    } catch (error) {
+      this.missedWrites.reported(error);
+      throw error;
+    }
+  }
+
+  *read(cell: Cell): Steps<TypedArray> {
+    const buffer = yield* this.bufferOf(cell);
+    const data = newArray(cell.spec);
+    yield* this.device.download(buffer, Transfer.of(cell.spec), data);
+    return data;
+  }
+
+  *dispelDoubt({ doubt }: Cell): Steps<void> {
+    if (!doubt) return;
+    throwIfFault((yield* this.read(doubt))[0] as number);
+    doubt.isCleared = true;
+  }
+
+  /** After the operations that use it. */
+  free({ uses }: Cell | Program): void {
+    this.stream.submit(() => uses.release());
   }
 
   *finishRuns(): Steps<void> {
     const event = this.#latestRun;
     this.#latestRun = undefined;
-    if (event) yield* this.#device.plugin.finish(event);
+    if (event) yield* this.device.plugin.finish(event);
   }
 
   close(): void {
     this.#helpers.clear();
+  }
+
+  #issue(operation: Operation, inputs: readonly Cell[], outputs: readonly Cell[]): void {
+    const { device } = this;
+    try {
+      operation.launch ??= new Launch(device, operation.program.loaded, inputs.length, outputs.length, {
+        wantsCompletion: true,
+      });
+      const { launch } = operation;
+      for (let index = 0; index < inputs.length; index++) launch.inputs[index] = (inputs[index] as Cell).buffer;
+      device.plugin.call("LoadedExecutable_Execute", launch.fields);
+      if (this.#latestRun) device.plugin.call("Event_Destroy", { event: this.#latestRun });
+      this.#latestRun = launch.completion[0];
+      for (const [index, cell] of outputs.entries()) cell.settle(launch.outputs[index] as Pointer);
+    } catch (error) {
+      for (const cell of outputs) cell.settle(toChipmuxError(error));
+    }
+  }
+
+  #compileHelper({ compute }: Helper, operands: readonly Cell[]): Operation {
+    const inputs = operands.map(({ spec }) => g.input(spec.dtype, spec.shape));
+    const result = compute(...inputs);
+    const program = this.#compiler.programOf(emitStableHlo({ ...graphOf([result]), inputs }));
+    return { program, results: [specOf(result.dtype, result.shape)] };
   }
 
   /** Several are merged on the device, so that a loop of any length leaves its result with one. */
@@ -83,17 +144,10 @@ export class Runner {
     const [first, ...others] = new Set([...made, ...inputs.flatMap(({ doubt }) => doubt ?? [])]);
     let merged = first as Cell;
     for (const other of others) {
-      merged = this.runHelper(LARGER_FAULT_CODE, [merged, other], FAULT_CODE);
+      merged = this.runHelper(LARGER, [merged, other]);
       made.push(merged);
     }
     for (const cell of outputs) cell.doubtBy(merged);
     for (const cell of made) this.free(cell);
   }
 }
-
-function largerOfTwo(spec: Spec): string {
-  const w = new FunctionWriter();
-  return w.finish([w.op("maximum", [w.parameter(spec), w.parameter(spec)], spec)]);
-}
-
-const LARGER_FAULT_CODE = largerOfTwo(FAULT_CODE);

@@ -1,22 +1,15 @@
-import { PbfReader } from "pbf";
 import { ChipmuxError } from "../../../common/errors.js";
 import type { DType } from "../../array/dtype.js";
 import type { ValueInfo } from "../../array/values.js";
 import type { Steps } from "../../async/steps.js";
-import { type Pointer, PRIMITIVE_TYPES, STRUCT_SIZES, Struct } from "./abi.js";
+import { PRIMITIVE_TYPES, STRUCTS } from "./api/abi.js";
+import type { Plugin } from "./api/plugin.js";
+import { type Pointer, Struct } from "./api/struct.js";
+import { TUPLE, XLA, type XlaShape } from "./api/xla-schema.js";
 import { type Layout, rowMajor } from "./layout.js";
-import type { Plugin } from "./plugin.js";
 
 // PJRT has no call for an executable's inputs, but gives its compiled HLO, which starts with their shapes. That works
-// alike for text, bytecode and serialized executables. The numbers are fields of XLA's hlo.proto and xla_data.proto.
-
-const MODULE_IN_CONFIG = 1;
-const PROGRAM_SHAPE = 4;
-const [PARAMETERS, RESULT] = [1, 2];
-const [ELEMENT_TYPE, DIMENSIONS, TUPLE_SHAPES, LAYOUT, DYNAMIC_DIMENSIONS] = [2, 3, 4, 5, 6];
-const [MINOR_TO_MAJOR, TILES] = [1, 6];
-const TILE_DIMENSIONS = 1;
-const TUPLE = 13;
+// alike for text, bytecode and serialized executables.
 
 export interface Signature {
   inputs: ValueInfo[];
@@ -35,18 +28,17 @@ export function* readSignature(plugin: Plugin, executable: Pointer): Steps<Signa
 }
 
 export function* readInterface(plugin: Plugin, executable: Pointer): Steps<Interface> {
-  const sizing = new Struct(STRUCT_SIZES.Program);
-  yield* plugin.slowCall("Executable_OptimizedProgram", executable, sizing);
-  const bytes = new Uint8Array(sizing.number(1));
-  const program = new Struct(STRUCT_SIZES.Program, [bytes, bytes.length]);
-  yield* plugin.slowCall("Executable_OptimizedProgram", executable, program);
+  const sizing = Struct.of(STRUCTS.Program, {});
+  yield* plugin.slowCall("Executable_OptimizedProgram", { executable, program: sizing });
+  const code = new Uint8Array(sizing.number("code_size"));
+  const program = Struct.of(STRUCTS.Program, { code, code_size: code.length });
+  yield* plugin.slowCall("Executable_OptimizedProgram", { executable, program });
 
-  const [module = bytes] = program.text(2) === "hlo_with_config" ? messages(bytes, MODULE_IN_CONFIG) : [];
-  const [shape] = messages(module, PROGRAM_SHAPE);
-  const [result] = shape ? messages(shape, RESULT) : [];
-  if (!shape || !result) throw unsupported("the plugin does not tell its inputs and outputs");
-  const results = numbers(result, ELEMENT_TYPE)[0] === TUPLE ? messages(result, TUPLE_SHAPES) : [result];
-  const parameters = messages(shape, PARAMETERS);
+  const hasConfig = program.text("format", "format_size") === "hlo_with_config";
+  const module = hasConfig ? XLA.decode("ModuleWithConfig", code).module : XLA.decode("Module", code);
+  const { parameters = [], result } = module?.programShape ?? {};
+  if (!result) throw unsupported("the plugin does not tell its inputs and outputs");
+  const results = result.elementType === TUPLE ? result.tupleShapes : [result];
   return {
     inputs: parameters.map((parameter, index) => describeValue(`input${index}`, parameter)),
     outputs: results.map((each, index) => describeValue(`output${index}`, each)),
@@ -55,33 +47,16 @@ export function* readInterface(plugin: Plugin, executable: Pointer): Steps<Inter
   };
 }
 
-function describeValue(name: string, shape: Uint8Array): ValueInfo {
-  const [type] = numbers(shape, ELEMENT_TYPE);
-  const dtype = Object.entries(PRIMITIVE_TYPES).find(([, code]) => code === type)?.[0] as DType | undefined;
-  if (!dtype || numbers(shape, DYNAMIC_DIMENSIONS).includes(1))
+function describeValue(name: string, { elementType, dimensions, isDynamic }: XlaShape): ValueInfo {
+  const dtype = Object.entries(PRIMITIVE_TYPES).find(([, code]) => code === elementType)?.[0] as DType | undefined;
+  if (!dtype || isDynamic.includes(true))
     throw unsupported(`${name} is not an array of fixed shape in bool, an integer type or a float of 16 bits or more`);
-  return { name, dtype, shape: numbers(shape, DIMENSIONS) };
+  return { name, dtype, shape: dimensions };
 }
 
-function layoutOf(shape: Uint8Array): Layout {
-  const [layout] = messages(shape, LAYOUT);
-  if (!layout) return rowMajor(numbers(shape, DIMENSIONS).length);
-  const tiles = messages(layout, TILES).map((tile) => numbers(tile, TILE_DIMENSIONS));
-  return { minorToMajor: numbers(layout, MINOR_TO_MAJOR), tiles };
-}
-
-function messages(message: Uint8Array, wanted: number): Uint8Array[] {
-  return new PbfReader(message).readFields<Uint8Array[]>(
-    (field, found, reader) => field === wanted && found.push(reader.readBytes()),
-    [],
-  );
-}
-
-function numbers(message: Uint8Array, wanted: number): number[] {
-  return new PbfReader(message).readFields<number[]>(
-    (field, found, reader) => field === wanted && reader.readPackedVarint(found),
-    [],
-  );
+function layoutOf({ layout, dimensions }: XlaShape): Layout {
+  if (!layout) return rowMajor(dimensions.length);
+  return { minorToMajor: layout.minorToMajor, tiles: layout.tiles.map((tile) => tile.dimensions) };
 }
 
 function unsupported(message: string): ChipmuxError {

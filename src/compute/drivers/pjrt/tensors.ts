@@ -1,66 +1,58 @@
-import { LRUCache } from "lru-cache";
-import { deferred } from "../../../common/async.js";
 import { orUndefined } from "../../../common/errors.js";
 import { TENSOR_DTYPES, type TypedArray } from "../../array/dtype.js";
-import { newArray, requireHostMemory } from "../../array/memory.js";
+import { requireHostMemory } from "../../array/memory.js";
 import { type Spec, specOf } from "../../array/shape.js";
 import { CallQueue } from "../../async/call-queue.js";
 import { holding, type Uses } from "../../async/lifetime.js";
 import { runLater, runNow, type Steps } from "../../async/steps.js";
-import type { Kernel, Tensors } from "../../driver.js";
-import type { Graph } from "../../graph/node.js";
-import { throwIfFault, withFaultCode } from "../../graph/requirements.js";
-import { MissedWrites } from "../missed-writes.js";
-import { Cell } from "./cell.js";
-import { HOST_USE, type PjrtDevice, Transfer } from "./client.js";
+import type { Executable, Tensors } from "../../driver.js";
+import type { Graph, Node } from "../../graph/node.js";
+import { withFaultCode } from "../../graph/requirements.js";
+import type { Cell } from "./cell.js";
 import type { Compiler } from "./compiler.js";
-import { emitStableHlo } from "./emit.js";
-import { OFFSET, windowProgram, writeProgram } from "./ranges.js";
-import { Runner } from "./runner.js";
-import { Stream } from "./stream.js";
-
-const MOST_TRANSFERS = 1024;
+import { PjrtExecutable } from "./executable.js";
+import { type Helper, OFFSET, WRITE, windowOf } from "./helpers.js";
+import type { Runner } from "./runner.js";
+import { emitStableHlo } from "./stablehlo/emit.js";
+import type { Stream } from "./stream.js";
+import { Transfer } from "./transfer.js";
 
 /** Tensors that stay on the device. An operation returns at once, and a failure shows when its result is read. */
 export class PjrtTensors implements Tensors<Cell> {
   readonly dtypes = TENSOR_DTYPES;
-  readonly #device: PjrtDevice;
-  readonly #stream: Stream;
+  readonly slicesAtOperands = true;
   readonly #runner: Runner;
-  readonly #missedWrites = new MissedWrites<Cell>();
-  readonly #transfers = new LRUCache<string, Transfer>({ max: MOST_TRANSFERS });
+  readonly #stream: Stream;
+  readonly #compiler: Compiler;
   /** Each wait takes a thread. */
   readonly #waits = new CallQueue(1);
 
-  constructor(device: PjrtDevice, compiler: Compiler) {
-    this.#device = device;
-    this.#stream = new Stream(device.plugin, compiler);
-    this.#runner = new Runner(device, this.#stream);
+  constructor(runner: Runner, compiler: Compiler) {
+    this.#runner = runner;
+    this.#stream = runner.stream;
+    this.#compiler = compiler;
   }
 
   upload(spec: Spec, data: TypedArray): Cell {
-    const { plugin } = this.#device;
-    const [buffer, event] = this.#device.upload(this.#transferOf(spec), data, HOST_USE.duringCall);
-    plugin.call("Event_Destroy", event);
-    return new Cell(plugin, spec).settle(buffer);
+    return this.#runner.upload(spec, data);
   }
 
   download(cell: Cell): Promise<TypedArray> {
-    return this.#whenReached([cell.uses], () => this.#read(cell));
+    return this.#whenReached([cell.uses], () => this.#runner.read(cell));
   }
 
   downloadSync(cell: Cell): TypedArray {
     this.#stream.drainNow();
-    return runNow(this.#read(cell));
+    return runNow(this.#runner.read(cell));
   }
 
   window(source: Cell, offset: number, spec: Spec): Cell {
-    return this.#runAt(offset, windowProgram(source.spec, spec), [source], spec);
+    return this.#runAt(offset, windowOf(spec), [source]);
   }
 
   write(target: Cell, offset: number, source: Cell): Cell {
     this.#dispelDoubtNow(source);
-    const updated = this.#runAt(offset, writeProgram(target.spec, source.spec), [target, source], target.spec);
+    const updated = this.#runAt(offset, WRITE, [target, source]);
     this.#replace(target, updated);
     return updated;
   }
@@ -70,15 +62,24 @@ export class PjrtTensors implements Tensors<Cell> {
     this.#replace(old, next);
   }
 
+  retain(cell: Cell): void {
+    cell.uses.retain();
+  }
+
   free(cell: Cell): void {
     this.#runner.free(cell);
   }
 
-  compile(graph: Graph): Kernel<Cell> {
+  compile(graph: Graph): Executable<Cell> {
     const checked = withFaultCode(graph, { checksDivisors: true });
-    const results = (checked ?? graph).outputs.map(({ dtype, shape }) => specOf(dtype, shape));
-    if (this.#device.isHost) for (const spec of results) requireHostMemory(spec);
-    return this.#runner.kernel(emitStableHlo(checked ?? graph), results, checked !== undefined);
+    const { inputs, outputs } = checked ?? graph;
+    if (this.#runner.device.client.isHost) for (const output of outputs) requireHostMemory(output);
+    const transferOf = ({ dtype, shape }: Node) => Transfer.of(specOf(dtype, shape));
+    return new PjrtExecutable(this.#runner, this.#compiler.programOf(emitStableHlo(checked ?? graph)), {
+      inputs: inputs.map(transferOf),
+      outputs: outputs.map(transferOf),
+      endsInFaultCode: checked !== undefined,
+    });
   }
 
   synchronize(): Promise<void> {
@@ -97,58 +98,31 @@ export class PjrtTensors implements Tensors<Cell> {
     else finish();
   }
 
-  *#read(cell: Cell): Steps<TypedArray> {
-    try {
-      const { spec, buffer } = cell;
-      yield* this.#dispelDoubt(cell);
-      const data = newArray(spec);
-      yield* this.#device.download(buffer, this.#transferOf(spec), data);
-      return data;
-    } catch (error) {
-      this.#missedWrites.reported(error);
-      throw error;
-    }
-  }
-
-  *#dispelDoubt({ doubt }: Cell): Steps<void> {
-    if (!doubt) return;
-    throwIfFault((yield* this.#read(doubt))[0] as number);
-    doubt.isCleared = true;
-  }
-
   /** Elements that mean nothing must not take the place of some that do, and only waiting tells. */
   #dispelDoubtNow(cell: Cell): void {
     if (!cell.doubt) return;
     this.#stream.drainNow();
-    runNow(this.#dispelDoubt(cell));
+    runNow(this.#runner.dispelDoubt(cell));
   }
 
   #replace(old: Cell, next: Cell): void {
-    this.#stream.submit(() => next.fallBackOn(old, this.#missedWrites));
+    this.#stream.submit(() => next.fallBackOn(old, this.#runner.missedWrites));
     this.free(old);
   }
 
   /** Runs `steps` off the event loop once every earlier operation has been issued, and keeps `held` until then. */
   #whenReached<T>(held: readonly Uses[], steps: () => Steps<T>): Promise<T> {
     return holding(held, async () => {
-      const reached = deferred();
-      this.#stream.submit(reached.resolve);
-      await reached.promise;
+      await runLater(this.#stream.catchUp());
       return this.#waits.submit(() => runLater(steps()));
     });
   }
 
   /** The offset is an operand, so that one program serves every row of a matrix. */
-  #runAt(offset: number, text: string, operands: Cell[], result: Spec): Cell {
+  #runAt(offset: number, helper: Helper, operands: Cell[]): Cell {
     const start = this.upload(OFFSET, BigInt64Array.of(BigInt(offset)));
-    const output = this.#runner.runHelper(text, [...operands, start], result);
+    const output = this.#runner.runHelper(helper, [...operands, start]);
     this.free(start);
     return output;
-  }
-
-  #transferOf(spec: Spec): Transfer {
-    const transfer = this.#transfers.get(spec.key) ?? new Transfer(spec);
-    this.#transfers.set(spec.key, transfer);
-    return transfer;
   }
 }

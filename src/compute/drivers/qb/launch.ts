@@ -4,13 +4,13 @@ import { join } from "node:path";
 import { range } from "../../../common/collections.js";
 import { ChipmuxError, errnoOf } from "../../../common/errors.js";
 import { plural } from "../../../common/text.js";
-import type { ModelSource, Program } from "../../driver.js";
+import type { LoadedModel, ModelSource } from "../../driver.js";
 import type { NpuOptions } from "../../npu-options.js";
 import { request } from "./bridge.js";
 import type { QbDevice } from "./device.js";
-import { type Launched, QbProgram } from "./program.js";
+import { type Launched, QbModel } from "./model.js";
 
-export async function launchModel(device: QbDevice, source: ModelSource, options: NpuOptions): Promise<Program> {
+export async function launchModel(device: QbDevice, source: ModelSource, options: NpuOptions): Promise<LoadedModel> {
   const { coreMode = "auto", cores = range(device.cores), clusters = [0, 1] } = options;
   if (cores.some((core) => core >= device.cores) || (!device.isAries && !["auto", "single"].includes(coreMode))) {
     const message = `${device.id} has ${plural(device.cores, "core")}, too few for that core mode or those cores`;
@@ -20,7 +20,7 @@ export async function launchModel(device: QbDevice, source: ModelSource, options
   const launched = await withFile(source, (path) =>
     device.threads.call<Launched>(request(action, "launch", device.handle, path, coreMode, cores, clusters)),
   );
-  return new QbProgram(device, source.name, launched, options);
+  return new QbModel(device, source.name, launched, options);
 }
 
 /** The runtime reads a model only from a file. */

@@ -2,7 +2,7 @@ import { ChipmuxError } from "../../../common/errors.js";
 import { byteLengthOf, type DType, type TypedArray } from "../../array/dtype.js";
 import { allocateOnHost } from "../../array/memory.js";
 import { type Spec, specOf } from "../../array/shape.js";
-import type { Kernel, Tensors } from "../../driver.js";
+import type { Executable, Tensors } from "../../driver.js";
 import type { Graph } from "../../graph/node.js";
 import { DTYPE_CODES } from "./abi.js";
 import type { Channel } from "./channel.js";
@@ -22,6 +22,8 @@ export interface CardBuffer {
 /** Tensors on a card. Every operation is queued for the card's thread. */
 export class VedaTensors implements Tensors<CardBuffer> {
   readonly dtypes = Object.keys(DTYPE_CODES) as DType[];
+  /** Its kernels take every position from the host. */
+  readonly slicesAtOperands = false;
   readonly #channel: Channel;
   readonly #totalBytes: number;
   #nextId = 0;
@@ -73,17 +75,19 @@ export class VedaTensors implements Tensors<CardBuffer> {
     if (!buffer.isWindow) this.#channel.sendLater(["free", buffer.id]);
   }
 
-  compile(graph: Graph): Kernel<CardBuffer> {
+  compile(graph: Graph): Executable<CardBuffer> {
     const program = lowerGraph(graph);
     for (const { makes } of program.steps) for (const [, byteLength] of makes) this.#requireRoom(byteLength);
     const specs = graph.outputs.map(({ dtype, shape }) => specOf(dtype, shape));
     const id = this.#nextId++;
     this.#channel.sendLater(["define", id, program]);
+    const runSync = (inputs: readonly CardBuffer[]) => {
+      this.#channel.send(["run", id, operandsOf(inputs), this.#nextId]);
+      return specs.map((spec) => this.#nextBuffer(spec));
+    };
     return {
-      run: (inputs) => {
-        this.#channel.send(["run", id, operandsOf(inputs), this.#nextId]);
-        return specs.map((spec) => this.#nextBuffer(spec));
-      },
+      runSync,
+      run: async (inputs: readonly CardBuffer[]) => runSync(inputs),
       free: () => this.#channel.sendLater(["forget", id]),
     };
   }

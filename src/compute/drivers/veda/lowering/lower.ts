@@ -3,10 +3,11 @@ import { isFloat } from "../../../array/dtype.js";
 import type { ScalarValue } from "../../../array/scalar.js";
 import { scalarArray } from "../../../array/scalar.js";
 import type { Shape } from "../../../array/shape.js";
+import { contiguousLayout, movingAxes } from "../../../array/strides.js";
 import * as g from "../../../graph/build.js";
 import type { Graph, Node, NodeOf, Requirement } from "../../../graph/node.js";
 import { faultCodeOf } from "../../../graph/requirements.js";
-import { contiguousLayout, movingAxes } from "../../../graph/strided.js";
+import { Translator } from "../../../graph/translator.js";
 import { BINARY, BITWISE, REDUCE, UNARY } from "../abi.js";
 import type { Action, Program } from "../protocol.js";
 import { join, permute, readStrides } from "./movement.js";
@@ -19,28 +20,28 @@ const INCLUSIVE = 1;
 export function lowerGraph({ inputs, nodes, outputs }: Graph): Program {
   const lowering = new Lowering(inputs.length);
   // In order, so that the recursion stays shallow.
-  for (const node of [...inputs, ...nodes]) lowering.lower(node);
-  return lowering.writer.finish(outputs.map((node) => lowering.lower(node)));
+  for (const node of [...inputs, ...nodes]) lowering.emit(node);
+  return lowering.writer.finish(outputs.map((node) => lowering.emit(node)));
 }
 
 const codeIn = (codes: Record<string, number>, fn: string) => codes[fn.toUpperCase()] as number;
 
 /** Says each primitive that `rewrite` leaves as calls that veda-tensors is sure to take. Any other could kill the card's process. */
-class Lowering {
+class Lowering extends Translator<Value> {
   readonly writer: ProgramWriter;
-  readonly #values = new Map<Node, Value>();
 
   constructor(inputCount: number) {
+    super();
     this.writer = new ProgramWriter(inputCount);
   }
 
-  lower(node: Node): Value {
-    const known = this.#values.get(node);
-    if (known) return known;
+  protected compute(node: Node): Value {
     const rewritten = rewrite(node);
-    const value = rewritten ? this.lower(rewritten) : this.#translate(node);
-    this.#values.set(node, value);
-    return value;
+    return rewritten ? this.emit(rewritten) : this.#translate(node);
+  }
+
+  protected control({ op }: Node): never {
+    return lacks(`a ${op}`);
   }
 
   #translate(node: Node): Value {
@@ -48,7 +49,7 @@ class Lowering {
     const { dtype, shape } = node;
     const size = g.sizeOf(node);
     const [source] = node.inputs as [Node];
-    const inputs = () => node.inputs.map((input) => this.lower(input)) as [Value, Value, Value];
+    const inputs = () => node.inputs.map((input) => this.emit(input)) as [Value, Value, Value];
     switch (node.op) {
       case "input":
         return w.value(dtype, size);
@@ -57,13 +58,13 @@ class Lowering {
       case "iota":
         return w.compute("arange_int", dtype, size, [codeOf(node), size, 0, 1]);
       case "cast":
-        return w.compute("convert", dtype, size, [this.lower(source), size, codeOf(node), codeOf(source)]);
+        return w.compute("convert", dtype, size, [this.emit(source), size, codeOf(node), codeOf(source)]);
       case "reshape":
-        return this.lower(source);
+        return this.emit(source);
       case "broadcast":
         return source.op === "constant" ? this.#fill(source.value, node) : this.#broadcast(source, shape);
       case "transpose":
-        return permute(w, this.lower(source), source.shape, node.axes);
+        return permute(w, this.emit(source), source.shape, node.axes);
       case "slice":
         return this.#slice(node, source);
       case "concat":
@@ -80,7 +81,7 @@ class Lowering {
       }
       case "require":
         this.#requireNonZero(node.inputs[1] as Node, node.requirement);
-        return this.lower(source);
+        return this.emit(source);
       case "unary":
         return this.#elementwise("unary_t", node, codeIn(UNARY, node.fn), codeOf(node));
       case "binary":
@@ -120,12 +121,12 @@ class Lowering {
       const own = axis - shape.length;
       return { size, stride: x.shape.at(own) === size ? (strides.at(own) as number) : 0 };
     });
-    return readStrides(this.writer, this.lower(x), 0, axes);
+    return readStrides(this.writer, this.emit(x), 0, axes);
   }
 
   #slice({ shape, axis, start, step }: NodeOf<"slice">, x: Node): Value {
     const [outer, length, inner] = around(x.shape, axis);
-    return readStrides(this.writer, this.lower(x), start * inner, [
+    return readStrides(this.writer, this.emit(x), start * inner, [
       { size: outer, stride: length * inner },
       { size: shape[axis] as number, stride: step * inner },
       { size: inner, stride: 1 },
@@ -137,7 +138,7 @@ class Lowering {
     if (!layout) return lacks("gather");
     const axes = movingAxes(layout);
     const outermostFirst = axes.toSorted((a, b) => b.stride - a.stride);
-    const read = readStrides(this.writer, this.lower(x), layout.offset, outermostFirst);
+    const read = readStrides(this.writer, this.emit(x), layout.offset, outermostFirst);
     return permute(
       this.writer,
       read,
@@ -154,7 +155,7 @@ class Lowering {
   }
 
   #requireNonZero(node: Node, requirement: Requirement): void {
-    const value = this.lower(node);
+    const value = this.emit(node);
     this.writer.step("requireNonZero", [], [value, value.size, codeOf(value), faultCodeOf(requirement)]);
   }
 
@@ -162,7 +163,7 @@ class Lowering {
   #elementwise(action: Action, node: Node, ...codes: number[]): Value {
     const operands = node.inputs.map((input) => {
       const repeated = input.op === "broadcast" ? (input.inputs[0] as Node) : input;
-      return g.sizeOf(repeated) === 1 ? this.lower(repeated) : this.#broadcast(input, node.shape);
+      return g.sizeOf(repeated) === 1 ? this.emit(repeated) : this.#broadcast(input, node.shape);
     });
     const size = g.sizeOf(node);
     return this.writer.compute(action, node.dtype, size, [
@@ -176,7 +177,7 @@ class Lowering {
   /** Over one axis. The kernel for an extreme always writes its index too. */
   #reduce(node: NodeOf<"reduce" | "argReduce">, source: Node): Value {
     const w = this.writer;
-    const x = this.lower(source);
+    const x = this.emit(source);
     const size = g.sizeOf(node);
     const codes = [codeIn(REDUCE, node.fn), codeOf(x)];
     const sizes = around(source.shape, node.op === "reduce" ? (node.axes[0] as number) : node.axis);

@@ -1,6 +1,6 @@
 import { product, range, sum } from "../../../../common/collections.js";
 import type { Shape } from "../../../array/shape.js";
-import type { Axis } from "../../../graph/strided.js";
+import type { Axis } from "../../../array/strides.js";
 import { codeOf, type ProgramWriter, part, type Value } from "./writer.js";
 
 // The library moves elements in three ways: it picks rows at a stride, transposes a matrix, and joins matrices side by

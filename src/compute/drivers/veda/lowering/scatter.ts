@@ -1,6 +1,6 @@
+import { type Axis, type Layout, movingAxes } from "../../../array/strides.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
-import { type Axis, type Layout, movingAxes } from "../../../graph/strided.js";
 import { spanOf } from "./movement.js";
 import { lacks } from "./writer.js";
 

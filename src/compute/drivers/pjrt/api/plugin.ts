@@ -1,23 +1,14 @@
 import { availableParallelism, cpus } from "node:os";
-import { basename } from "node:path";
 import { isMainThread } from "node:worker_threads";
-import { ChipmuxError, type ErrorCode, messageOf } from "../../../common/errors.js";
-import { truncate } from "../../../common/text.js";
-import { Machine } from "../../../host/machine.js";
-import { functionAt, koffi, loadForGood, type NativeFunction, offThread, setenv } from "../../../host/native.js";
-import { atThreadEnd } from "../../../host/thread-end.js";
-import { cpuQuota } from "../../../vendors/cpu/quota.js";
-import { type Steps, step } from "../../async/steps.js";
-import {
-  addressOf,
-  EXTENSIONS,
-  type Field,
-  FUNCTIONS,
-  LAYOUT_FUNCTIONS,
-  type Pointer,
-  readWords,
-  Struct,
-} from "./abi.js";
+import { ChipmuxError, type ErrorCode, messageOf } from "../../../../common/errors.js";
+import { truncate } from "../../../../common/text.js";
+import { Machine } from "../../../../host/machine.js";
+import { functionAt, koffi, loadForGood, type NativeFunction, offThread, setenv } from "../../../../host/native.js";
+import { atThreadEnd } from "../../../../host/thread-end.js";
+import { cpuQuota } from "../../../../vendors/cpu/quota.js";
+import { type Steps, step } from "../../../async/steps.js";
+import { EXTENSIONS, FUNCTIONS, LAYOUT_FUNCTIONS } from "./abi.js";
+import { addressOf, type Fields, type Pointer, readWords, Struct, type StructType } from "./struct.js";
 
 const TABLE_HEADER_BYTES = 40;
 const EXTENSION_HEADER_BYTES = 24;
@@ -33,11 +24,15 @@ const ERRORS: Record<number, [ErrorCode, string]> = {
 };
 const OTHER_ERROR: [ErrorCode, string] = ["COMPUTE_FAILED", "Check the inputs, and try a newer plugin."];
 
-const NO_FIELDS: Field[] = [];
-
 const ALL_FUNCTIONS = { ...FUNCTIONS, ...LAYOUT_FUNCTIONS };
 
 type Name = keyof typeof ALL_FUNCTIONS;
+type FieldOf<Function extends Name> = keyof (typeof ALL_FUNCTIONS)[Function]["words"] & string;
+export type Arguments<Function extends Name> = Fields<FieldOf<Function>>;
+
+function typeOf<Function extends Name>(name: Function): StructType<FieldOf<Function>> {
+  return ALL_FUNCTIONS[name] as StructType as StructType<FieldOf<Function>>;
+}
 
 /** A PJRT plugin's table of functions. A plugin is never unloaded. */
 export class Plugin {
@@ -71,16 +66,15 @@ export class Plugin {
     if (major !== 0) throw notAPlugin(path, `it has version ${this.version} of the API, and chipmux knows 0.x`);
     this.minorVersion = minor;
     const extensions = readExtensions(table);
-    const layouts = extensions.get(EXTENSIONS.layouts);
-    this.isForGpus = extensions.has(EXTENSIONS.gpuCustomCall);
+    const layouts = extensions.get(EXTENSIONS.Layouts);
+    this.isForGpus = extensions.has(EXTENSIONS.Gpu_Custom_Call);
     this.#addresses = {
       ...readAddresses(table, TABLE_HEADER_BYTES, FUNCTIONS),
       ...(layouts ? readAddresses(layouts, EXTENSION_HEADER_BYTES, LAYOUT_FUNCTIONS) : {}),
     };
-    // libtpu starts profiling timers and ignores their signal. Node restores the default as it exits, and dies of it,
-    // unless the signal has a listener.
-    if (/libtpu/.test(basename(path))) ignoreProfilingSignal();
-    this.call("Plugin_Initialize");
+    // A plugin names its platform only once it has started, which is too late. libtpu is the one with a profiler and no GPU.
+    if (extensions.has(EXTENSIONS.Profiler) && !this.isForGpus) ignoreProfilingSignal();
+    this.call("Plugin_Initialize", {});
   }
 
   has(name: Name): boolean {
@@ -88,20 +82,20 @@ export class Plugin {
   }
 
   /** The result is overwritten by the next call. */
-  call(name: Name, ...fields: Field[]): Struct {
-    const args = this.#scratch.fill(ALL_FUNCTIONS[name][1], fields);
+  call<Function extends Name>(name: Function, fields: Arguments<Function>): Struct<FieldOf<Function>> {
+    const args = this.#scratch.fill(typeOf(name), fields);
     const error = this.#function(name)(this.#scratchAddress);
-    args.fields = NO_FIELDS;
+    args.fields = undefined;
     if (error) throw this.#take(error);
     return args;
   }
 
   /** @returns A function that makes the call. If this is a worker that ends before that, it is made then. */
-  owe(name: Name, ...fields: Field[]): () => void {
-    const call = () => void this.call(name, ...fields);
+  owe<Function extends Name>(name: Function, fields: Arguments<Function>): () => void {
+    const call = () => void this.call(name, fields);
     const address = this.#addresses[name];
     if (isMainThread || !address) return call;
-    const withdraw = atThreadEnd(address, new Struct(ALL_FUNCTIONS[name][1], fields).words);
+    const withdraw = atThreadEnd(address, Struct.of(typeOf(name), fields).words);
     return () => {
       withdraw();
       call();
@@ -109,9 +103,9 @@ export class Plugin {
   }
 
   /** A call that can take a while. */
-  slowCall(name: Name, ...fields: Field[]): Steps<Struct> {
+  slowCall<Function extends Name>(name: Function, fields: Arguments<Function>): Steps<Struct<FieldOf<Function>>> {
     return step(
-      () => this.call(name, ...fields),
+      () => this.call(name, fields),
       () => this.#callLater(name, fields),
     );
   }
@@ -119,18 +113,21 @@ export class Plugin {
   /** Waits for an event, and destroys it. */
   *finish(event: Pointer): Steps<void> {
     try {
-      const wait = () => this.call("Event_Await", event);
+      const wait = () => this.call("Event_Await", { event });
       // Asking first saves the hop to another thread.
       yield* step(wait, async () =>
-        this.call("Event_IsReady", event).number(1) ? wait() : this.#callLater("Event_Await", [event]),
+        this.call("Event_IsReady", { event }).number("is_ready") ? wait() : this.#callLater("Event_Await", { event }),
       );
     } finally {
-      this.call("Event_Destroy", event);
+      this.call("Event_Destroy", { event });
     }
   }
 
-  async #callLater(name: Name, fields: Field[]): Promise<Struct> {
-    const args = new Struct(ALL_FUNCTIONS[name][1], fields);
+  async #callLater<Function extends Name>(
+    name: Function,
+    fields: Arguments<Function>,
+  ): Promise<Struct<FieldOf<Function>>> {
+    const args = Struct.of(typeOf(name), fields);
     const error = await offThread<Pointer | null>(this.#function(name), args.words);
     if (error) throw this.#take(error);
     return args;
@@ -150,11 +147,11 @@ export class Plugin {
   }
 
   #take(error: Pointer): ChipmuxError {
-    const cause = new Error(this.call("Error_Message", error).text(1));
-    const status = this.call("Error_GetCode", error).number(1);
+    const cause = new Error(this.call("Error_Message", { error }).text("message", "message_size"));
+    const status = this.call("Error_GetCode", { error }).number("code");
     // The CPU plugin calls that an internal error.
     const [code, fix] = ERRORS[/Out of memory/.test(cause.message) ? RESOURCE_EXHAUSTED : status] ?? OTHER_ERROR;
-    this.call("Error_Destroy", error);
+    this.call("Error_Destroy", { error });
     // What follows is a trace of the plugin's source, or the lines of Python that an MLIR operation came from.
     const message = cause.message
       .replace(/=== Source Location Trace.*|(?<=\berror: [^\n]*)\n.*/s, "")
@@ -164,6 +161,7 @@ export class Plugin {
   }
 }
 
+/** libtpu starts profiling timers, whose signal kills Node as it exits, unless it had a listener before they started. */
 export function ignoreProfilingSignal(): void {
   if (process.listenerCount("SIGPROF") === 0) process.on("SIGPROF", () => {});
 }
@@ -201,10 +199,10 @@ function readExtensions(table: Pointer): Map<number, Pointer> {
 }
 
 /** A table starts with its size, and an older plugin's ends before the newer functions. */
-function readAddresses(table: Pointer, headerBytes: number, functions: Record<string, readonly [number, number]>) {
+function readAddresses(table: Pointer, headerBytes: number, functions: Record<string, { slot: number }>) {
   const [tableBytes] = readWords(table, 1);
   const slots = readWords(table + BigInt(headerBytes), Math.floor((Number(tableBytes) - headerBytes) / 8));
-  return Object.fromEntries(Object.entries(functions).map(([name, [slot]]) => [name, slots[slot]]));
+  return Object.fromEntries(Object.entries(functions).map(([name, { slot }]) => [name, slots[slot]]));
 }
 
 function notAPlugin(path: string, reason: string): ChipmuxError {

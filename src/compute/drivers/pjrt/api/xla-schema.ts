@@ -1,4 +1,4 @@
-import { Schema } from "../../../common/protobuf.js";
+import { Schema } from "../../../../common/protobuf.js";
 
 // The part of XLA's compile_options.proto, hlo.proto and xla_data.proto that we read or write.
 

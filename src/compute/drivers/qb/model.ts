@@ -2,7 +2,7 @@ import { ChipmuxError, orUndefined } from "../../../common/errors.js";
 import type { DType } from "../../array/dtype.js";
 import { type Shape, type Spec, sameShape, specOf } from "../../array/shape.js";
 import type { HostArray, Quantization, ValueInfo } from "../../array/values.js";
-import type { Binding, PinnedArgument, Program } from "../../driver.js";
+import type { Binding, LoadedModel, PinnedArgument, RunOptions } from "../../driver.js";
 import type { NpuOptions, Placement } from "../../npu-options.js";
 import { addressOf, arrayFor, type Borrowed, copy, copySync, newHostArray } from "./arrays.js";
 import { type Request, request, withAddresses } from "./bridge.js";
@@ -29,7 +29,8 @@ interface Plan {
   inferInto?: Request;
 }
 
-export class QbProgram implements Program {
+/** The device has no tensors, so every value comes from the host and goes back there. */
+export class QbModel implements LoadedModel {
   readonly inputs: ValueInfo[];
   readonly outputs: ValueInfo[];
   readonly placement: Placement;
@@ -59,26 +60,26 @@ export class QbProgram implements Program {
     this.placement = { coreMode: launched.coreMode, cores: launched.cores };
   }
 
-  run(inputs: HostArray[]): Promise<HostArray[]> {
+  run(inputs: readonly HostArray[], options: RunOptions): Promise<HostArray[]> {
     const { outputs: specs, infer } = this.#planFor(inputs);
     return this.#device.threads.call(withAddresses(infer, inputs.map(addressOf)), async (results: Borrowed[]) => {
       const outputs: HostArray[] = [];
       for (const [index, result] of results.entries())
         outputs.push(await copy(result, arrayFor(result, this.#outputDType, specs?.[index])));
-      return outputs;
+      return chosenOutputs(outputs, options);
     });
   }
 
-  runSync(inputs: HostArray[]): HostArray[] {
+  runSync(inputs: readonly HostArray[], options?: RunOptions): HostArray[] {
     const { bridge } = this.#device;
     const { outputs: specs, infer, inferInto } = this.#planFor(inputs);
     if (specs && inferInto) {
       const outputs = specs.map(newHostArray);
       bridge.call(withAddresses(inferInto, [...inputs, ...outputs].map(addressOf)));
-      return outputs;
+      return chosenOutputs(outputs, options);
     }
     const results = bridge.call<Borrowed[]>(withAddresses(infer, inputs.map(addressOf)));
-    return results.map((result) => copySync(result, arrayFor(result, this.#outputDType)));
+    return chosenOutputs(results, options).map((result) => copySync(result, arrayFor(result, this.#outputDType)));
   }
 
   bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding {
@@ -133,4 +134,8 @@ export class QbProgram implements Program {
   #request(operation: string, ...args: unknown[]): Request {
     return request(this.#action, operation, this.#handle, ...args);
   }
+}
+
+function chosenOutputs<T>(all: T[], options?: RunOptions): T[] {
+  return options?.outputs?.map((index) => all[index] as T) ?? all;
 }

@@ -1,0 +1,111 @@
+import { libc } from "../../../host/native.js";
+import { byteLengthOf } from "../../array/dtype.js";
+import { shapeMismatch, specOf } from "../../array/shape.js";
+import type { ValueInfo } from "../../array/values.js";
+import type { Binding, LoadedModel, ModelSource, PinnedArgument } from "../../driver.js";
+import type { Ort, Status } from "./api.js";
+import type { Block, Blocks } from "./blocks.js";
+import { OrtExecutable } from "./executable.js";
+import { type ModelSession, openSession } from "./model-session.js";
+import { runOffThread } from "./session.js";
+import { readSignature } from "./signature.js";
+import { MEMCPY, wrapMemory } from "./values.js";
+
+export async function loadModel(
+  ort: Ort,
+  blocks: Blocks,
+  source: ModelSource,
+  threads: number | undefined,
+): Promise<LoadedModel<Block>> {
+  const opened = await openSession(ort, source, threads);
+  try {
+    return new OrtModel(ort, blocks, opened);
+  } catch (error) {
+    opened.close();
+    throw error;
+  }
+}
+
+class OrtModel extends OrtExecutable implements LoadedModel<Block> {
+  readonly inputs: ValueInfo[];
+  readonly overridableInputs: ValueInfo[];
+  readonly outputs: ValueInfo[];
+  readonly scalarsTakeAnyShape = true;
+  readonly externalBytes: number;
+
+  constructor(ort: Ort, blocks: Blocks, { session: handle, externalBytes, close }: ModelSession) {
+    const inputs = readSignature(ort, handle, "Input");
+    const overridableInputs = readSignature(ort, handle, "OverridableInitializer");
+    const feedable = [...inputs, ...overridableInputs];
+    // Of an output that is listed twice, ONNX Runtime would fill only the second.
+    const outputs = [...new Map(readSignature(ort, handle, "Output").map((info) => [info.name, info])).values()];
+    const isFixed =
+      [...feedable, ...outputs].every(isFixedArray) && outputs.every((output) => passedThrough(feedable, output) < 0);
+    const outputSpecs = isFixed ? outputs.map(({ dtype, shape }) => specOf(dtype, shape)) : undefined;
+    super(ort, blocks, { handle, inputs: feedable, outputs, outputSpecs, close });
+    this.inputs = inputs;
+    this.overridableInputs = overridableInputs;
+    this.outputs = outputs;
+    this.externalBytes = externalBytes;
+  }
+
+  bind(
+    inputs: readonly PinnedArgument[],
+    outputs: readonly PinnedArgument[],
+    overridden: readonly ValueInfo[] = [],
+  ): Binding {
+    const { ort } = this;
+    const session = this.session.handle;
+    const { api } = ort;
+    const fed = [...this.inputs, ...overridden];
+    const sources = this.outputs.map((output) => inputs[passedThrough(fed, output)]);
+    const copies = outputs.flatMap((output, index) => {
+      const input = sources[index];
+      if (!input) return [];
+      if (input.spec.key === output.spec.key) return [passThrough(input, output)];
+      throw shapeMismatch(
+        `expected ${input.spec.key} as output ${index}, but got ${output.spec.key}`,
+        "Allocate that.",
+      );
+    });
+    const binding = ort.get(api.CreateIoBinding, session);
+    const sides = [
+      [api.BindInput, fed, inputs],
+      [api.BindOutput, this.outputs, outputs],
+    ] as const;
+    for (const [bindOne, infos, given] of sides) {
+      for (const [index, { block, spec }] of given.entries()) {
+        // A run would swap it for the input's memory, and the next one would write that input's default there.
+        if (infos === this.outputs && sources[index]) continue;
+        // The binding keeps a reference of its own.
+        const value = wrapMemory(ort, block.address, spec);
+        ort.check(bindOne(binding, infos[index]?.name, value));
+        api.ReleaseValue(value);
+      }
+    }
+    const finish = (status: Status) => {
+      if (status) throw ort.errorOf(status);
+      for (const copy of copies) copy();
+    };
+    const free = ort.owe("ReleaseIoBinding", binding);
+    if (sources.every(Boolean)) return { runSync: () => finish(null), run: async () => finish(null), free };
+    return {
+      runSync: () => finish(api.RunWithBinding(session, null, binding)),
+      run: async (signal) => finish(await runOffThread(ort, api.RunWithBinding, [session, binding], signal)),
+      free,
+    };
+  }
+}
+
+/** The input that an output is, or else -1. ONNX Runtime leaves the memory of such an output unwritten. */
+function passedThrough(inputs: readonly ValueInfo[], output: ValueInfo): number {
+  return inputs.findIndex(({ name }) => name === output.name);
+}
+
+function passThrough(input: PinnedArgument, { block, spec }: PinnedArgument): () => void {
+  return () => libc(MEMCPY)(block.address, input.block.address, byteLengthOf(spec.dtype, spec.size));
+}
+
+function isFixedArray({ dtype, shape, anyRank, container, optional }: ValueInfo): boolean {
+  return dtype !== "string" && !shape.includes(-1) && !anyRank && !container && !optional;
+}

@@ -1,0 +1,211 @@
+import { isFloat } from "../../../array/dtype.js";
+import { widened } from "../../../array/scalar.js";
+import * as g from "../../../graph/build.js";
+import { regionOf } from "../../../graph/control.js";
+import * as identities from "../../../graph/identities.js";
+import type { BinaryFunction, Graph, Node, NodeOf, Region, UnaryFunction } from "../../../graph/node.js";
+import { type Computation, Translator } from "../../../graph/translator.js";
+import type { Value } from "./mlir.js";
+import { lists, Operations } from "./operations.js";
+
+/** Where StableHLO's name differs from ours. */
+const NAMES: Partial<Record<UnaryFunction | BinaryFunction, string>> = {
+  neg: "negate",
+  round: "round_nearest_even",
+  exp: "exponential",
+  expm1: "exponential_minus_one",
+  log1p: "log_plus_one",
+  sin: "sine",
+  cos: "cosine",
+  erf: "chlo.erf",
+  sub: "subtract",
+  mul: "multiply",
+  div: "divide",
+  fmod: "remainder",
+  pow: "power",
+  min: "minimum",
+  max: "maximum",
+};
+
+/** XLA would merge each of these with the next operation, as if floats were real numbers: log(exp(1000)) would be 1000. */
+const MERGED_BY_ALGEBRA: readonly string[] = ["exp", "sqrt", "pow", "div"];
+
+export function emitStableHlo({ inputs, nodes, outputs }: Graph): string {
+  const emitter = new Emitter();
+  // In order, so that the recursion stays shallow.
+  for (const node of [...inputs, ...nodes]) emitter.emit(node);
+  return emitter.writer.finish(outputs.map((node) => emitter.emit(node)));
+}
+
+/** Says each primitive in StableHLO, and makes up for where XLA falls short of its definition. */
+class Emitter extends Translator<Value> {
+  readonly writer = new Operations();
+  #hiddenOne?: Value;
+
+  protected compute(node: Computation): Value {
+    const plain = this.#translate(node);
+    return temptsTheSimplifier(node) ? this.#hide(plain) : plain;
+  }
+
+  protected control(node: NodeOf<"branch" | "loop">, inputs: Value[]): Value[] {
+    const [name, operandCount, first, second] =
+      node.op === "branch"
+        ? ["if", 1, node.ifTrue, node.ifFalse]
+        : ["while", node.body.inputs.length, node.condition, node.body];
+    const regions = [this.#region(first), this.#region(second)];
+    return this.writer.opWithResults(name, inputs.slice(0, operandCount), second.outputs, { regions });
+  }
+
+  #region(region: Region): string {
+    // One that is first needed within cannot be seen from outside.
+    const hiddenOne = this.#hiddenOne;
+    const text = this.writer.region(region.inputs, (parameters) => this.emitRegion(region, parameters));
+    this.#hiddenOne = hiddenOne;
+    return text;
+  }
+
+  /** Multiplies by a 1 that the compiler cannot see. Unlike a barrier on the value itself, that still fuses. */
+  #hide(value: Value): Value {
+    const w = this.writer;
+    this.#hiddenOne ??= w.op("optimization_barrier", [w.constant(1, "float32")], { dtype: "float32", shape: [] });
+    return w.op("multiply", [value, w.broadcast(w.convert(this.#hiddenOne, value.dtype), value.shape)], value);
+  }
+
+  #translate(node: Computation): Value {
+    const w = this.writer;
+    const [source, second, third] = node.inputs as [Node, Node, Node];
+    const inputs = node.inputs.map((input) => this.emit(input));
+    const [x, y, z] = inputs as [Value, Value, Value];
+    // StableHLO never broadcasts unasked.
+    const alike = () => inputs.map((input) => w.broadcast(input, node.shape)) as [Value, Value];
+    switch (node.op) {
+      case "input":
+        return w.parameter(node);
+      case "constant":
+        return w.constant(node.value, node.dtype);
+      case "literal":
+        return w.literal(node.data, node);
+      case "iota":
+        return w.iota(node, 0);
+      case "cast":
+        // A float outside a narrow integer's range would saturate, where PyTorch wraps.
+        return w.convert(isFloat(x.dtype) && /int(8|16)/.test(node.dtype) ? w.convert(x, "int32") : x, node.dtype);
+      case "reshape":
+        return w.reshape(x, node.shape);
+      case "broadcast":
+        return w.broadcast(x, node.shape);
+      case "transpose":
+        return w.op("transpose", inputs, node, lists({ permutation: node.axes }));
+      case "reverse":
+        return w.op("reverse", inputs, node, lists({ dimensions: node.axes }));
+      case "slice":
+        return w.slice(x, node.axis, node.start, node.shape[node.axis] as number, node.step);
+      case "sliceAt":
+        return w.sliceAt(node, x, y);
+      case "updateAt":
+        return w.updateAt(node, x, y, z);
+      case "concat":
+        return w.op("concatenate", inputs, node, `dimension = ${node.axis} : i64`);
+      case "pad":
+        return w.pad(node, x, y);
+      case "gather":
+        return w.gather(node, x, y);
+      case "scatter":
+        return w.scatter(node, inputs);
+      case "compress":
+        return this.emit(identities.compress(source, second, g.sizeOf(node)));
+      case "maskedScatter":
+        return this.emit(identities.maskedScatter(source, second, third));
+      case "require":
+        return x;
+      case "unary":
+        return this.#unary(node, source);
+      case "binary":
+        if (node.fn === "div" && isFloat(node.dtype)) return this.#divide(...alike());
+        return w.op(NAMES[node.fn] ?? node.fn, alike(), node);
+      case "compare":
+        return w.compare(node.fn, ...alike());
+      case "where":
+        return w.op("select", alike(), node);
+      case "clamp":
+        return this.emit(g.binary("min", g.binary("max", source, second), third));
+      case "reduce":
+        return w.reduce(node, x);
+      case "window":
+        return w.window(node, x);
+      case "argReduce":
+        return this.emit(g.reshape(identities.argReduce(node.fn, source, node.axis), node.shape));
+      case "argSort":
+        return this.#argSort(node, source);
+      case "cumsum":
+        return w.convert(w.cumsum(w.convert(x, widened(x.dtype)), node.axis), node.dtype);
+      case "softmax":
+        return this.emit(g.cast(identities.softmax(g.cast(source, widened(x.dtype)), node.axis), node.dtype));
+      case "logSoftmax":
+        return this.emit(g.cast(identities.logSoftmax(g.cast(source, widened(x.dtype)), node.axis), node.dtype));
+      case "matmul":
+        // A TPU has no 64-bit integer dot product. XLA fuses this form, so that the products are never stored.
+        return node.dtype.endsWith("int64")
+          ? this.emit(identities.matmulBySumming(source, second))
+          : w.matmul(node, x, y);
+      case "convolve":
+        return isFloat(node.dtype) ? w.convolve(node, x, y) : this.emit(identities.convolveByMatmul(node));
+    }
+  }
+
+  #unary(node: NodeOf<"unary">, source: Node): Value {
+    const { fn, dtype, shape } = node;
+    if (fn === "relu") return this.emit(g.binary("max", source, 0));
+    if (fn === "reciprocal") return this.emit(g.div(1, source));
+    if (fn === "abs" && dtype.startsWith("uint")) return this.emit(source);
+    const result = this.writer.op(NAMES[fn] ?? fn, [this.emit(source)], node);
+    if (fn !== "erf") return result;
+    // XLA's approximation levels off just short of 1, an error that gelu would multiply by x.
+    const isFar = g.lt(identities.SATURATION, g.unary("abs", source));
+    const limit = g.broadcast(g.where(g.lt(source, 0), g.constant(-1, dtype), 1), shape);
+    return this.writer.op("select", [this.emit(isFar), this.emit(limit), result], node);
+  }
+
+  /** XLA multiplies by the reciprocal of a divisor that repeats, so that 41 / 41 falls short of 1. This one seems not to. */
+  #divide(dividend: Value, divisor: Value): Value {
+    const w = this.writer;
+    const isNumber = w.compare("eq", dividend, dividend);
+    return w.op("divide", [dividend, w.op("select", [isNumber, divisor, dividend], dividend)], dividend);
+  }
+
+  /** A TPU sorts no 64-bit integers, so those go as two halves, and the positions as int32. */
+  #argSort({ axis, descending, shape, dtype }: NodeOf<"argSort">, source: Node): Value {
+    const w = this.writer;
+    const keys = source.dtype.endsWith("int64") ? halvesOf(source) : [source];
+    const operands = [...keys.map((key) => this.emit(key)), w.iota({ dtype: "int32", shape: source.shape }, axis)];
+    const pairs = operands.flatMap(({ dtype }) => [g.constant(0, dtype), g.constant(0, dtype)]);
+    const order = regionOf(pairs, (elements) => {
+      const side = (which: number) => keys.map((_, key) => elements[2 * key + which] as Node);
+      return [descending ? comesBefore(side(1), side(0)) : comesBefore(side(0), side(1))];
+    });
+    const extras = { attributes: `dimension = ${axis} : i64, is_stable = true`, regions: [this.#region(order)] };
+    const positions = w.opWithResults("sort", operands, operands, extras).at(-1) as Value;
+    return w.convert(w.slice(positions, axis, 0, shape[axis] as number), dtype);
+  }
+}
+
+/** Two int32 that sort as the whole does. */
+function halvesOf(x: Node): Node[] {
+  const low = g.and(x, 2 ** 32 - 1);
+  const high = g.div(g.sub(x, low), 2 ** 32);
+  return [x.dtype === "int64" ? high : g.sub(high, 2 ** 31), g.sub(low, 2 ** 31)].map((half) => g.cast(half, "int32"));
+}
+
+/** By the first of the keys in which the two differ. */
+function comesBefore([a, ...restOfA]: Node[], [b, ...restOfB]: Node[]): Node {
+  const [x, y] = [a, b] as [Node, Node];
+  if (isFloat(x.dtype)) return g.binary("or", g.lt(x, y), g.and(g.eq(x, x), identities.isNaNValue(y)));
+  return restOfA.length === 0 ? g.lt(x, y) : g.where(g.eq(x, y), comesBefore(restOfA, restOfB), g.lt(x, y));
+}
+
+/** It also folds constants together across a rounding, and takes false times anything, infinity too, for 0. */
+function temptsTheSimplifier(node: Node): boolean {
+  if (!isFloat(node.dtype)) return false;
+  if (node.op === "unary" || node.op === "binary") return MERGED_BY_ALGEBRA.includes(node.fn);
+  return node.op === "constant" || (node.op === "cast" && node.inputs[0]?.dtype === "bool");
+}

@@ -1,0 +1,47 @@
+import type { Node, NodeOf, Region } from "./node.js";
+
+/** The nodes that have one value, and that a runtime has to say in its own way. */
+export type Computation = Exclude<Node, { op: "parameter" | "branch" | "loop" | "result" }>;
+
+/** Turns each node of a graph, once, into a value of a runtime's own language. */
+export abstract class Translator<Value> {
+  #values = new Map<Node, Value[]>();
+
+  protected abstract compute(node: Computation): Value;
+
+  /** @param inputs The values of all the node's inputs. */
+  protected abstract control(node: NodeOf<"branch" | "loop">, inputs: Value[]): Value[];
+
+  emit(node: Node): Value {
+    return this.#valuesOf(node)[0] as Value;
+  }
+
+  /** Gives the region's outputs. What it has emitted is forgotten afterwards, since nothing outside can see it. */
+  protected emitRegion({ inputs, nodes, outputs }: Region, given: readonly Value[]): Value[] {
+    const outer = this.#values;
+    this.#values = new Map(outer);
+    for (const [index, input] of inputs.entries()) this.#values.set(input, [given[index] as Value]);
+    // In order, so that the recursion stays shallow.
+    for (const node of nodes) this.emit(node);
+    const results = outputs.map((node) => this.emit(node));
+    this.#values = outer;
+    return results;
+  }
+
+  #valuesOf(node: Node): Value[] {
+    const known = this.#values.get(node);
+    if (known) return known;
+    const values = this.#translate(node);
+    this.#values.set(node, values);
+    return values;
+  }
+
+  #translate(node: Node): Value[] {
+    if (node.op === "result") return [this.#valuesOf(node.inputs[0] as Node)[node.index] as Value];
+    if (node.op !== "branch" && node.op !== "loop") return [this.compute(node as Computation)];
+    return this.control(
+      node,
+      node.inputs.map((input) => this.emit(input)),
+    );
+  }
+}

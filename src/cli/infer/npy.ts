@@ -3,9 +3,9 @@ import { range, sum } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 import { byteLengthOf, type DType, type TypedArray } from "../../compute/array/dtype.js";
 import { newArray } from "../../compute/array/memory.js";
+import { reorder, rowMajorOrder } from "../../compute/array/reorder.js";
 import { parseShape, type Spec, specOf } from "../../compute/array/shape.js";
 import type { HostArray } from "../../compute/array/values.js";
-import { toRowMajor } from "./column-major.js";
 
 // NumPy's .npy format: a magic string, a version, the length of a Python dict literal, that literal, and the elements.
 
@@ -139,4 +139,12 @@ export function formatNpy({ data, dtype, shape }: HostArray): Uint8Array[] {
   const header = Buffer.from(`${(prefix + dict).padEnd(length - 1)}\n`, "latin1");
   header.writeUInt16LE(length - prefix.length, 8);
   return [header, ...piecesOf(data)];
+}
+
+/** From Fortran's order, in which NumPy saves a transposed array unasked. */
+function toRowMajor(data: TypedArray, spec: Spec): TypedArray {
+  const result = newArray(spec);
+  const order = rowMajorOrder(spec.shape.length);
+  reorder(spec.shape, data, order.toReversed(), result, order);
+  return result;
 }

@@ -108,6 +108,11 @@ export function bytesOf(array: TypedArray): Uint8Array {
   return array.length === 0 ? new Uint8Array() : new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
 }
 
+/** The same memory as unsigned integers, since a NaN that passes through JavaScript may come out as another. */
+export function bitsOf({ buffer, byteOffset, length, BYTES_PER_ELEMENT }: TypedArray): TypedArray {
+  return new (arrayTypeOf(`uint${8 * BYTES_PER_ELEMENT}` as DType))(buffer, byteOffset, length);
+}
+
 export function isFloat(dtype: DType): boolean {
   return dtype.includes("float");
 }

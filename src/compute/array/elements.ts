@@ -2,8 +2,7 @@ import { ChipmuxError, usageError } from "../../common/errors.js";
 import { describe } from "./describe.js";
 import { arrayTypeOf, type DType, holds, isExotic, isFloat, plainView, type TypedArray } from "./dtype.js";
 import { halfBits, isHalf } from "./halves.js";
-import type { ScalarValue } from "./scalar.js";
-import { isScalar, toElement } from "./scalar.js";
+import { isScalar, type ScalarValue, toElement } from "./scalar.js";
 import { outOfRange } from "./shape.js";
 
 // Puts a caller's numbers into the typed array of a dtype.

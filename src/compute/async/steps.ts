@@ -1,7 +1,7 @@
 // Compiling and running each have a blocking form and one that leaves the event loop free. A generator spells out the
 // sequence once, and yields wherever the two differ.
 
-interface Step<T> {
+export interface Step<T> {
   now(): T;
   later(): Promise<T>;
 }

@@ -68,9 +68,9 @@ export type Primitive =
   | { op: "cast" | "reshape" | "broadcast" }
   | { op: "transpose"; axes: readonly number[] }
   | { op: "slice"; axis: number; start: number; step: number }
-  /** (source, 0-d integer): the range that starts there, which must lie within the source. */
+  /** (source, one integer): the range that starts there, which must lie within the source. */
   | { op: "sliceAt"; axis: number }
-  /** (target, values, 0-d integer): the target with such a range replaced. */
+  /** (target, values, one integer): the target with such a range replaced. */
   | { op: "updateAt"; axis: number }
   | { op: "concat"; axis: number }
   | { op: "reverse"; axes: readonly number[] }

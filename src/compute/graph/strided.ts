@@ -96,7 +96,7 @@ function positions(layout: Layout, offset = g.constant(layout.offset, "int64")):
   const steps = movingAxes(layout).map((axis) =>
     g.reshape(g.mul(g.iota(axis.size), axis.stride), shapeWith([axis], layout.shape.length)),
   );
-  return steps.reduce((total, step) => g.add(total, step), offset);
+  return steps.reduce((total, step) => g.add(total, step), g.reshape(offset, []));
 }
 
 function greatestCommonDivisor(a: number, b: number): number {

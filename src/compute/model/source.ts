@@ -1,4 +1,3 @@
-import { constants, open } from "node:fs/promises";
 import { extname, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { isAnyArrayBuffer } from "node:util/types";
@@ -9,6 +8,7 @@ import { describe } from "../array/describe.js";
 import { bytesOf, isTypedArray } from "../array/dtype.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
 import { PROGRAM_FILE_START } from "../drivers/pjrt/program-file.js";
+import { type Content, contentOf, withContent } from "../onnx/content.js";
 import { ONNX } from "../onnx/schema.js";
 
 export const MODEL_FORMATS: readonly ModelFormat[] = ["onnx", "stablehlo", "pjrt", "mxq"];
@@ -24,43 +24,30 @@ const HEAD_BYTES = 64;
 /** More top-level fields than any exporter writes. The rest of the check is left to the runtime. */
 const MOST_FIELDS_CHECKED = 200;
 
-/** Reads a few bytes at any position of a model, which may be gigabytes long. */
-interface Content {
-  size: number;
-  read(position: number): Promise<Uint8Array>;
-}
-
 /** Finds out what a model is, and refuses at once what is plainly none. */
 export async function readSource(given: unknown, format: ModelFormat | undefined): Promise<ModelSource> {
   if (isTypedArray(given) || isAnyArrayBuffer(given)) {
     // A copy, since the caller is free to change or transfer theirs.
     const bytes = new Uint8Array(isTypedArray(given) ? bytesOf(given) : given.byteLength ? new Uint8Array(given) : []);
-    const content = { size: bytes.length, read: async (at: number) => bytes.subarray(at, at + HEAD_BYTES) };
-    return { name: "the model", bytes, size: bytes.length, format: await checkFormat("the model", content, format) };
+    return {
+      name: "the model",
+      bytes,
+      size: bytes.length,
+      format: await checkFormat("the model", contentOf(bytes), format),
+    };
   }
   const name = given instanceof URL ? orUndefined(() => fileURLToPath(given)) : given;
   if (typeof name !== "string") {
     throw usageError(`expected a model's path or bytes, but got ${describe(given)}`, "Download a remote model first.");
   }
   try {
-    const file = await open(name, constants.O_RDONLY | constants.O_NONBLOCK);
-    try {
-      const stats = await file.stat();
-      if (!stats.isFile()) throw new Error("it is not a file");
-      const read = async (at: number) => {
-        const { buffer, bytesRead } = await file.read(Buffer.alloc(HEAD_BYTES), 0, HEAD_BYTES, at);
-        return buffer.subarray(0, bytesRead);
-      };
-      const named = format ?? BY_EXTENSION[extname(name).toLowerCase()];
-      return {
-        name,
-        path: resolve(name),
-        size: stats.size,
-        format: await checkFormat(name, { size: stats.size, read }, named),
-      };
-    } finally {
-      await file.close();
-    }
+    const [path, named] = [resolve(name), format ?? BY_EXTENSION[extname(name).toLowerCase()]];
+    return await withContent({ path }, async (content) => ({
+      name,
+      path,
+      size: content.size,
+      format: await checkFormat(name, content, named),
+    }));
   } catch (error) {
     if (error instanceof ChipmuxError) throw error;
     const reason = errnoOf(error) === "ENOENT" ? "there is no such file" : messageOf(error);
@@ -74,7 +61,7 @@ export function discardSource(source: ModelSource | undefined): void {
 }
 
 async function checkFormat(name: string, content: Content, named: ModelFormat | undefined): Promise<ModelFormat> {
-  const head = Buffer.from(await content.read(0)).toString("latin1");
+  const head = (await headAt(content, 0)).toString("latin1");
   const format = named ?? formatByContent(head);
   const refuse = (given: string, fix: string) =>
     new ChipmuxError("BAD_MODEL", `expected ${format === "onnx" ? "an ONNX" : "a"} model, but ${name} ${given}`, fix);
@@ -85,18 +72,26 @@ async function checkFormat(name: string, content: Content, named: ModelFormat | 
   throw refuse("is cut short, damaged or something else", `Download it again, or export it to ONNX.${hint}`);
 }
 
+/** A few bytes, of a model that may be gigabytes long. */
+async function headAt(content: Content, position: number): Promise<Buffer> {
+  const head = Buffer.alloc(Math.min(HEAD_BYTES, content.size - position));
+  await content.copyTo(head, position);
+  return head;
+}
+
 function formatByContent(head: string): ModelFormat {
   if (head.startsWith(PROGRAM_FILE_START)) return "pjrt";
   return /^(ML\xefR|(\xef\xbb\xbf)?\s*(module|func\.func|#loc|\/\/))/.test(head) ? "stablehlo" : "onnx";
 }
 
 /** Whether the top-level protobuf fields include a graph and end where the content does. */
-async function isWholeOnnx({ size, read }: Content): Promise<boolean> {
+async function isWholeOnnx(content: Content): Promise<boolean> {
+  const { size } = content;
   let position = 0;
   let hasGraph = false;
   for (let fields = 0; position < size; fields++) {
     if (fields === MOST_FIELDS_CHECKED) return hasGraph;
-    const reader = new PbfReader(await read(position));
+    const reader = new PbfReader(await headAt(content, position));
     const tag = orUndefined(() => {
       const value = reader.readVarint();
       reader.skip(value);

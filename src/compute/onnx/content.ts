@@ -1,6 +1,5 @@
 import { constants, open } from "node:fs/promises";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { ModelSource } from "../driver.js";
 
 /** The most that is copied in one turn of the event loop. */
 const CHUNK_BYTES = 4 * 1024 * 1024;
@@ -25,7 +24,10 @@ export function contentOf(bytes: Uint8Array): Content {
   };
 }
 
-export async function withContent<T>(source: ModelSource, use: (content: Content) => Promise<T>): Promise<T> {
+export async function withContent<T>(
+  source: { path: string } | { bytes: Uint8Array },
+  use: (content: Content) => Promise<T>,
+): Promise<T> {
   if ("bytes" in source) return use(contentOf(source.bytes));
   const file = await open(source.path, constants.O_RDONLY | constants.O_NONBLOCK);
   const copyTo: Content["copyTo"] = async (target, position) => {
@@ -36,7 +38,9 @@ export async function withContent<T>(source: ModelSource, use: (content: Content
     }
   };
   try {
-    return await use({ size: (await file.stat()).size, copyTo });
+    const stats = await file.stat();
+    if (!stats.isFile()) throw new Error("it is not a file");
+    return await use({ size: stats.size, copyTo });
   } finally {
     await file.close();
   }

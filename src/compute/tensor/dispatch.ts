@@ -1,8 +1,7 @@
 import { LRUCache } from "lru-cache";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { describe } from "../array/describe.js";
-import type { ScalarValue } from "../array/scalar.js";
-import { isScalar } from "../array/scalar.js";
+import { isScalar, type ScalarValue } from "../array/scalar.js";
 import { type Context, deviceMismatch } from "../device/context.js";
 import type { Device } from "../device/device.js";
 import type { Node } from "../graph/node.js";

@@ -6,18 +6,15 @@ import { readStrided } from "../graph/strided.js";
 import type { DeviceStorage } from "./storage.js";
 import type { View } from "./view.js";
 
-/** One element, which is uploaded for each run. */
-export interface Element {
-  spec: Spec;
-  scratch: TypedArray;
-}
-
 /** Where a graph's input comes from on each run. `index` is that of an operand. */
 export type Feed =
   | { from: "operand"; index: number }
   | { from: "storage"; storage: DeviceStorage }
-  | { from: "scalar"; index: number; exact: boolean; element: Element }
-  | { from: "start"; index: number; depth: number; element: Element };
+  | { from: "scalar"; index: number; exact: boolean; spec: Spec; scratch: TypedArray }
+  | { from: "start"; index: number; depth: number };
+
+/** It has a dimension, since that is how ONNX takes it. */
+export const START = specOf("int64", [1]);
 
 /** Makes the input nodes of a plan. */
 export class Feeds {
@@ -26,16 +23,13 @@ export class Feeds {
   operand(view: View, index: number): Node {
     const input = this.#input(view.contiguous ? view.spec : view.storage.spec, { from: "operand", index });
     if (view.contiguous) return input;
-    const startAt = (depth: number) => {
-      const element = elementOf("int64");
-      return this.#input(element.spec, { from: "start", index, depth, element });
-    };
+    const startAt = (depth: number) => this.#input(START, { from: "start", index, depth });
     return readStrided(input, view.layout, view.starts && startAt);
   }
 
   scalar(dtype: DType, exact: boolean, index: number): Node {
-    const element = elementOf(dtype);
-    return this.#input(element.spec, { from: "scalar", index, exact, element });
+    const spec = specOf(dtype, []);
+    return this.#input(spec, { from: "scalar", index, exact, spec, scratch: new (arrayTypeOf(dtype))(1) });
   }
 
   /** Whatever the storage holds at the time of the run. */
@@ -48,8 +42,4 @@ export class Feeds {
     this.byInput.set(input, feed);
     return input;
   }
-}
-
-function elementOf(dtype: DType): Element {
-  return { spec: specOf(dtype, []), scratch: new (arrayTypeOf(dtype))(1) };
 }

@@ -1,6 +1,5 @@
 import type { DType } from "../array/dtype.js";
-import type { ScalarValue } from "../array/scalar.js";
-import { widened } from "../array/scalar.js";
+import { type ScalarValue, widened } from "../array/scalar.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
 import { type Scalar, scalarDType } from "../operators/operand.js";

@@ -1,7 +1,6 @@
 import { product, range } from "../../../common/collections.js";
 import { byteLengthOf, type DType, isFloat } from "../../array/dtype.js";
-import type { ScalarValue } from "../../array/scalar.js";
-import { scalarArray, widened } from "../../array/scalar.js";
+import { type ScalarValue, scalarArray, widened } from "../../array/scalar.js";
 import { sameShape, specOf } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
 import * as g from "../../graph/build.js";
@@ -112,13 +111,13 @@ class Emitter extends Translator<Wire> {
         return w.node("Slice", [x, ...[node.start, end, node.axis, node.step].map((value) => w.integers([value]))]);
       }
       case "sliceAt": {
-        const start = w.node("Reshape", [w.cast(y, "int64"), w.integers([1])]);
+        const start = w.cast(this.emit(g.reshape(node.inputs[1] as Node, [1])), "int64");
         const end = w.node("Add", [start, w.integers([node.shape[node.axis] as number])]);
         return w.node("Slice", [x, start, end, w.integers([node.axis])]);
       }
       case "updateAt": {
         const [target, values, start] = node.inputs as [Node, Node, Node];
-        const indices = g.add(g.iota(values.shape[node.axis] as number), g.cast(start, "int64"));
+        const indices = g.add(g.iota(values.shape[node.axis] as number), g.cast(g.reshape(start, []), "int64"));
         return this.emit(g.scatter(target, indices, values, { axis: node.axis }));
       }
       case "reverse": {

@@ -6,8 +6,7 @@ import type { Steps } from "../../async/steps.js";
 import type { Plugin } from "./api/plugin.js";
 import type { Field, Pointer } from "./api/struct.js";
 import type { Client } from "./client.js";
-import { type Layout, parseLayout, rowMajor } from "./layout.js";
-import { rearrange } from "./rearrange.js";
+import { type Layout, parseLayout, rearrange, rowMajor } from "./layout.js";
 import { Transfer } from "./transfer.js";
 
 /** For how long the plugin may use the host memory that a buffer is made from. */

@@ -146,7 +146,7 @@ export class PjrtExecutable implements Executable<Cell> {
         if (use === HOST_USE.forBufferLife) plugin.call("Event_Destroy", { event });
         else waits.push(plugin.finish(event));
       }
-      yield* plugin.slowCall("LoadedExecutable_Execute", launch.fields);
+      yield launch.execute;
       for (let index = 0; index < outputs.length; index++) {
         const buffer = launch.outputs[index] as Pointer;
         if (targets[index] === undefined)

@@ -1,6 +1,6 @@
 import { range } from "../../../common/collections.js";
+import type { Step } from "../../async/steps.js";
 import { STRUCTS } from "./api/abi.js";
-import type { Arguments } from "./api/plugin.js";
 import { addressOf, type Pointer, Struct } from "./api/struct.js";
 import type { PjrtDevice } from "./device.js";
 
@@ -16,8 +16,8 @@ export class Launch {
   readonly outputs: BigUint64Array;
   /** Receives the event for the end of the run, if that was asked for. */
   readonly completion: BigUint64Array;
-  readonly fields: Arguments<"LoadedExecutable_Execute">;
-  /** Keeps alive what `fields` point at. */
+  readonly execute: Step<void>;
+  /** Keeps alive what its structure points at. */
   readonly memory: [lists: BigUint64Array, options: Struct];
 
   constructor(
@@ -40,7 +40,7 @@ export class Launch {
       num_non_donatable_input_indices: kept.length,
     });
     this.memory = [lists, options];
-    this.fields = {
+    this.execute = device.plugin.prepare("LoadedExecutable_Execute", {
       executable: loaded,
       options: addressOf(options),
       argument_lists: start,
@@ -49,6 +49,6 @@ export class Launch {
       output_lists: start + 8n,
       device_complete_events: wantsCompletion ? addressOf(this.completion) : 0,
       execute_device: device.handle,
-    };
+    });
   }
 }

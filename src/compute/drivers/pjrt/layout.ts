@@ -1,6 +1,9 @@
-import { range } from "../../../common/collections.js";
+import { koffi } from "../../../host/native.js";
+import { arrayTypeOf, byteLengthOf } from "../../array/dtype.js";
+import { reorder, rowMajorOrder } from "../../array/reorder.js";
+import type { Spec } from "../../array/shape.js";
 import { STRUCTS } from "./api/abi.js";
-import { Struct } from "./api/struct.js";
+import { addressOf, type Field, Struct } from "./api/struct.js";
 
 /** How an array's elements are arranged in memory. */
 export interface Layout {
@@ -11,7 +14,7 @@ export interface Layout {
 }
 
 export function rowMajor(rank: number): Layout {
-  return { minorToMajor: range(rank).reverse(), tiles: [] };
+  return { minorToMajor: rowMajorOrder(rank), tiles: [] };
 }
 
 /** From XLA's notation, such as `{1,0:T(8,128)(2,1)}`. */
@@ -33,4 +36,13 @@ export function encodeLayout({ minorToMajor, tiles }: Layout): Struct {
     "tiled.tile_dim_sizes": words(tiles.map(({ length }) => length)),
     "tiled.num_tiles": tiles.length,
   });
+}
+
+/** Copies an array that is not empty from one untiled layout into another, in host memory. */
+export function rearrange({ dtype, shape, size }: Spec, source: Field, from: Layout, target: Field, to: Layout): void {
+  const elementsAt = (memory: Field) =>
+    new (arrayTypeOf(dtype))(
+      koffi().view(typeof memory === "object" ? addressOf(memory) : memory, byteLengthOf(dtype, size)),
+    );
+  reorder(shape, elementsAt(source), from.minorToMajor, elementsAt(target), to.minorToMajor);
 }

@@ -121,7 +121,7 @@ export class Runner {
       });
       const { launch } = operation;
       for (let index = 0; index < inputs.length; index++) launch.inputs[index] = (inputs[index] as Cell).buffer;
-      device.plugin.call("LoadedExecutable_Execute", launch.fields);
+      launch.execute.now();
       if (this.#latestRun) device.plugin.call("Event_Destroy", { event: this.#latestRun });
       this.#latestRun = launch.completion[0];
       for (const [index, cell] of outputs.entries()) cell.settle(launch.outputs[index] as Pointer);

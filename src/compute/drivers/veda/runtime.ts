@@ -67,8 +67,8 @@ export function withStdoutOnStderr<T>(startProcess: () => T): T {
 
 /** Its logger knows only C's `stdout`. It is silenced, unless a log is asked for: then that stream becomes `stderr`. */
 function keepLogOffStdout(): void {
-  const [stdout, stderr] = ["stdout", "stderr"].map(addressInProcess);
-  if (getenv("TUNGL_LOG")) koffi().encode(stdout, "void *", koffi().decode(stderr, "void *"));
+  if (getenv("TUNGL_LOG"))
+    koffi().encode(addressInProcess("stdout"), "void *", koffi().decode(addressInProcess("stderr"), "void *"));
   else orUndefined(() => loadLibrary("libtungl.so.0").bind(SET_LOG_LEVEL)(BELOW_EVERY_LOG_LEVEL));
 }
 

@@ -1,5 +1,5 @@
 import { ChipmuxError } from "../../../common/errors.js";
-import { byteLengthOf, type DType, type TypedArray } from "../../array/dtype.js";
+import { bitsOf, byteLengthOf, type DType, type TypedArray } from "../../array/dtype.js";
 import { allocateOnHost } from "../../array/memory.js";
 import { type Spec, specOf } from "../../array/shape.js";
 import type { Executable, Tensors } from "../../driver.js";
@@ -7,8 +7,7 @@ import type { Graph } from "../../graph/node.js";
 import { DTYPE_CODES } from "./abi.js";
 import type { Channel } from "./channel.js";
 import { lowerGraph } from "./lowering/lower.js";
-import { bitsOf } from "./lowering/writer.js";
-import type { Operands } from "./protocol.js";
+import type { Bits, Operands } from "./protocol.js";
 
 export interface CardBuffer {
   /** What the card's thread knows the memory by. */
@@ -36,7 +35,7 @@ export class VedaTensors implements Tensors<CardBuffer> {
   upload(spec: Spec, data: TypedArray): CardBuffer {
     const byteLength = byteLengthOf(spec.dtype, spec.size);
     if (spec.size === 1) {
-      this.#channel.sendLater(["uploadElement", this.#nextId, byteLength, bitsOf(data)]);
+      this.#channel.sendLater(["uploadElement", this.#nextId, byteLength, bitsOf(data)[0] as Bits]);
     } else {
       this.#requireRoom(byteLength);
       const copy = allocateOnHost(spec, () => data.slice(0, spec.size));

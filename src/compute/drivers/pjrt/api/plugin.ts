@@ -6,7 +6,7 @@ import { Machine } from "../../../../host/machine.js";
 import { functionAt, koffi, loadForGood, type NativeFunction, offThread, setenv } from "../../../../host/native.js";
 import { atThreadEnd } from "../../../../host/thread-end.js";
 import { cpuQuota } from "../../../../vendors/cpu/quota.js";
-import { type Steps, step } from "../../../async/steps.js";
+import { type Step, type Steps, step } from "../../../async/steps.js";
 import { EXTENSIONS, FUNCTIONS, LAYOUT_FUNCTIONS } from "./abi.js";
 import { addressOf, type Fields, type Pointer, readWords, Struct, type StructType } from "./struct.js";
 
@@ -28,7 +28,7 @@ const ALL_FUNCTIONS = { ...FUNCTIONS, ...LAYOUT_FUNCTIONS };
 
 type Name = keyof typeof ALL_FUNCTIONS;
 type FieldOf<Function extends Name> = keyof (typeof ALL_FUNCTIONS)[Function]["words"] & string;
-export type Arguments<Function extends Name> = Fields<FieldOf<Function>>;
+type Arguments<Function extends Name> = Fields<FieldOf<Function>>;
 
 function typeOf<Function extends Name>(name: Function): StructType<FieldOf<Function>> {
   return ALL_FUNCTIONS[name] as StructType as StructType<FieldOf<Function>>;
@@ -86,7 +86,7 @@ export class Plugin {
     const args = this.#scratch.fill(typeOf(name), fields);
     const error = this.#function(name)(this.#scratchAddress);
     args.fields = undefined;
-    if (error) throw this.#take(error);
+    this.#check(error);
     return args;
   }
 
@@ -110,6 +110,16 @@ export class Plugin {
     );
   }
 
+  /** A call whose structure is filled in once, for making it many times, though one at a time. */
+  prepare<Function extends Name>(name: Function, fields: Arguments<Function>): Step<void> {
+    const args = Struct.of(typeOf(name), fields);
+    const [native, address] = [this.#function(name), addressOf(args)];
+    return {
+      now: () => this.#check(native(address)),
+      later: async () => this.#check(await offThread(native, args.words)),
+    };
+  }
+
   /** Waits for an event, and destroys it. */
   *finish(event: Pointer): Steps<void> {
     try {
@@ -129,7 +139,7 @@ export class Plugin {
   ): Promise<Struct<FieldOf<Function>>> {
     const args = Struct.of(typeOf(name), fields);
     const error = await offThread<Pointer | null>(this.#function(name), args.words);
-    if (error) throw this.#take(error);
+    this.#check(error);
     return args;
   }
 
@@ -144,6 +154,10 @@ export class Plugin {
     const bound = functionAt(this.#addresses[name] as Pointer, result, ["void *"]);
     this.#functions.set(name, bound);
     return bound;
+  }
+
+  #check(error: Pointer | null): void {
+    if (error) throw this.#take(error);
   }
 
   #take(error: Pointer): ChipmuxError {

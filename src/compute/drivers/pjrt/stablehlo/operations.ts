@@ -170,7 +170,7 @@ export class Operations extends FunctionWriter {
 
   /** The start on every axis. */
   #corner({ axis, shape }: NodeOf<"sliceAt" | "updateAt">, start: Value): Value[] {
-    return shape.map((_, each) => (each === axis ? start : this.constant(0, start.dtype)));
+    return shape.map((_, each) => (each === axis ? this.reshape(start, []) : this.constant(0, start.dtype)));
   }
 
   /** Without a function, the second element replaces the first. */

@@ -1,7 +1,6 @@
 import { product } from "../../../../common/collections.js";
-import { isFloat } from "../../../array/dtype.js";
-import type { ScalarValue } from "../../../array/scalar.js";
-import { scalarArray } from "../../../array/scalar.js";
+import { bitsOf, isFloat } from "../../../array/dtype.js";
+import { type ScalarValue, scalarArray } from "../../../array/scalar.js";
 import type { Shape } from "../../../array/shape.js";
 import { contiguousLayout, movingAxes } from "../../../array/strides.js";
 import * as g from "../../../graph/build.js";
@@ -9,10 +8,10 @@ import type { Graph, Node, NodeOf, Requirement } from "../../../graph/node.js";
 import { faultCodeOf } from "../../../graph/requirements.js";
 import { Translator } from "../../../graph/translator.js";
 import { BINARY, BITWISE, REDUCE, UNARY } from "../abi.js";
-import type { Action, Program } from "../protocol.js";
+import type { Action, Bits, Program } from "../protocol.js";
 import { join, permute, readStrides } from "./movement.js";
 import { rewrite } from "./rewrite.js";
-import { bitsOf, codeOf, lacks, ProgramWriter, type Value } from "./writer.js";
+import { codeOf, lacks, ProgramWriter, type Value } from "./writer.js";
 
 const NULL = 0;
 const INCLUSIVE = 1;
@@ -110,7 +109,7 @@ class Lowering extends Translator<Value> {
     const element = scalarArray(value, node.dtype);
     return this.writer.compute("fill", node.dtype, g.sizeOf(node), [
       element.byteLength,
-      bitsOf(element),
+      bitsOf(element)[0] as Bits,
       g.sizeOf(node),
     ]);
   }

@@ -1,20 +1,13 @@
 import { ChipmuxError } from "../../../../common/errors.js";
 import { listChoices } from "../../../../common/text.js";
-import { byteLengthOf, type DType, type TypedArray } from "../../../array/dtype.js";
+import { byteLengthOf, type DType } from "../../../array/dtype.js";
 import { DTYPE_CODES } from "../abi.js";
-import type { Action, Bits, Place, Program, Step } from "../protocol.js";
+import type { Action, Place, Program, Step } from "../protocol.js";
 
 /** A run of elements in one of a program's buffers. It has no shape: the kernels take only counts. */
 export interface Value extends Place {
   dtype: DType;
   size: number;
-}
-
-const UNSIGNED = { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array, 8: BigUint64Array };
-
-/** Of its first element. */
-export function bitsOf({ buffer, byteOffset, BYTES_PER_ELEMENT }: TypedArray): Bits {
-  return new UNSIGNED[BYTES_PER_ELEMENT as 1](buffer as ArrayBuffer, byteOffset, 1)[0] as Bits;
 }
 
 export function codeOf({ dtype }: { dtype: DType }): number {

@@ -1,7 +1,6 @@
-import { product } from "../../common/collections.js";
-import { arrayTypeOf, type DType, type TypedArray } from "../../compute/array/dtype.js";
-import { newArray } from "../../compute/array/memory.js";
-import type { Spec } from "../../compute/array/shape.js";
+import { product, range } from "../../common/collections.js";
+import { bitsOf, type TypedArray } from "./dtype.js";
+import type { Shape } from "./shape.js";
 
 /** A block of this many elements stays in the cache while it is read one way and written the other. */
 const BLOCK_ELEMENTS = 4096;
@@ -13,17 +12,36 @@ interface Axis {
   targetStride: number;
 }
 
-/** Reorders elements that are in Fortran's order, in which NumPy saves a transposed array unasked. */
-export function toRowMajor(data: TypedArray, spec: Spec): TypedArray {
-  const sizes = spec.shape.filter((size) => size !== 1);
-  if (sizes.length < 2 || spec.size === 0) return data;
-  const axes = sizes.map((extent, index) => ({
-    extent,
-    sourceStride: product(sizes.slice(0, index)),
-    targetStride: product(sizes.slice(index + 1)),
-  }));
-  const result = newArray(spec);
-  const [source, target] = [bitsOf(data), bitsOf(result)];
+/** The axes of an array in memory, from the one whose index varies fastest. */
+export type AxisOrder = readonly number[];
+
+export function rowMajorOrder(rank: number): number[] {
+  return range(rank).reverse();
+}
+
+/** Copies an array that lies in one order into memory where it is to lie in another. */
+export function reorder(
+  shape: Shape,
+  input: TypedArray,
+  inputOrder: AxisOrder,
+  output: TypedArray,
+  outputOrder: AxisOrder,
+): void {
+  const strideOf = (axis: number, order: AxisOrder) =>
+    product(order.slice(0, order.indexOf(axis)).map((inner) => shape[inner] as number));
+  const [source, target] = [bitsOf(input), bitsOf(output)];
+  const axes = outputOrder
+    .toReversed()
+    .map((axis) => ({
+      extent: shape[axis] as number,
+      sourceStride: strideOf(axis, inputOrder),
+      targetStride: strideOf(axis, outputOrder),
+    }))
+    .filter(({ extent }) => extent !== 1);
+  if (axes.length < 2 || source.length === 0) {
+    (target as Uint8Array).set(source as Uint8Array);
+    return;
+  }
 
   const copyBlock = (depth: number, from: number, to: number): void => {
     const { extent, sourceStride, targetStride } = axes[depth] as Axis;
@@ -49,10 +67,4 @@ export function toRowMajor(data: TypedArray, spec: Spec): TypedArray {
     longest.extent = extent;
   };
   copyInHalves(0, 0);
-  return result;
-}
-
-/** As integers, since a NaN that passes through JavaScript may come out as another. */
-function bitsOf({ buffer, byteOffset, length, BYTES_PER_ELEMENT }: TypedArray): TypedArray {
-  return new (arrayTypeOf(`uint${8 * BYTES_PER_ELEMENT}` as DType))(buffer, byteOffset, length);
 }

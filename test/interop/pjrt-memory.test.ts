@@ -66,5 +66,15 @@ test("a terminated worker gives back its model, its tensors and its runtime's th
       const tensor = device.ones([12e6]);
       return async () => (tensor.neg().dispose(), model.inferPinnedMemory([x], [y, z]));
     }`);
-  expect([Number(growth) < 100, locked]).toEqual([true, 0]);
+  expect([Number(growth) < 60, locked]).toEqual([true, 0]);
+});
+
+test("a worker that is terminated during a run on tensors gives back the outputs too", async () => {
+  const [growth] = await figuresOf(`${TERMINATING_WORKERS}
+    async function work() {
+      const device = new Accelerator("pjrt:0");
+      const x = device.ones([12e6]);
+      return async () => (x.sin().dispose(), device.synchronize());
+    }`);
+  expect(growth).toBeLessThan(60);
 });

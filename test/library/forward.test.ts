@@ -33,6 +33,16 @@ test("an output is a tensor like any other: it can be written to, and outlives i
   ]);
 });
 
+test("an output, and a view of it, keep their elements when their model is disposed of", async () => {
+  const model = await launch(device, "sumAndDifference");
+  const [sum] = (await model.forward([device.arange(6).view(3, 2).to("float32"), Float32Array.of(1, 2)])) as [Tensor];
+  const row = sum.select(0, 2);
+  const before = row.neg().tolist();
+  model.dispose();
+  const others = range(5).map(() => device.zeros([3, 2]));
+  expect([before, row.neg().tolist(), sum.mul_(2).sum().item(), others.length]).toEqual([[-5, -7], [-5, -7], 48, 5]);
+});
+
 test("a call that has to wait reads its tensors as they were", async () => {
   using model = await launch(device, "double");
   const x = device.zeros([2, 4]);

@@ -42,6 +42,33 @@ test.each([
   expect(inUse).toEqual([3, 10]);
 });
 
+test("the tensors that a model has given do not keep its working memory", async () => {
+  const summing = encodeOnnx({
+    inputs: [
+      { name: "x", dtype: "float32", shape: ["n"] },
+      { name: "shape", dtype: "int64", shape: [2] },
+    ],
+    outputs: [{ name: "y", dtype: "float32", shape: ["n"] }],
+    nodes: [
+      { op: "Expand", inputs: ["x", "shape"], output: "rows" },
+      { op: "ReduceSum", inputs: ["rows", "axes"], output: "y", attributes: { keepdims: 0 } },
+    ],
+    weights: { axes: { dtype: "int64", shape: [1], data: BigInt64Array.of(0n) } },
+  });
+  const [kept, total] = await figuresOf(
+    `const [device, before, sums] = [new Accelerator("cpu:0"), mib("VmRSS"), []];
+    while (sums.length < 5) {
+      const model = await Model.load("summing.onnx");
+      await model.launch(device);
+      sums.push(...(await model.forward([new Float32Array(64).fill(1), BigInt64Array.of(400_000n, 64n)])));
+      model.dispose();
+    }
+    console.log(mib("VmRSS") - before, sums[0].dataSync()[0]);`,
+    { "summing.onnx": summing },
+  );
+  expect([Number(kept) < 150, total]).toEqual([true, 400_000]);
+});
+
 test("models with external weights that are dropped do not pile up", async () => {
   const size = 8e6;
   const onnx = model({

@@ -71,7 +71,7 @@ void add_compiler(Function *f) {
     Function destroy, serialize, get_default;
   } layouts = {48, LAYOUTS, 0, succeed, serialize_layout, succeed};
   api.extensions = word(&layouts);
-  f[20] = f[40] = f[50] = f[51] = succeed;
+  f[20] = f[40] = f[50] = f[51] = f[55] = succeed;
   f[22] = describe_upload;
   f[48] = give_hlo;
 }

@@ -14,6 +14,7 @@ const MOST_SPARE_BLOCKS = 2048;
 export interface Block {
   readonly spec: Spec;
   readonly byteLength: number;
+  /** These two change if it is moved. */
   readonly address: Pointer;
   readonly value: Pointer;
   /**
@@ -22,6 +23,12 @@ export interface Block {
    */
   readonly buffer?: ArrayBuffer;
   holders: number;
+  /** How many runs are reading it. */
+  runs: number;
+  /** The windows on it, if the runtime has allocated it. */
+  windows?: Set<Block>;
+  /** The set that it is in for as long as it lasts. */
+  group?: Set<Block>;
   releaseValue(): void;
 }
 
@@ -46,14 +53,30 @@ export class Blocks {
     return block;
   }
 
-  window({ address }: Block, offset: number, spec: Spec): Block {
+  window({ address, windows }: Block, offset: number, spec: Spec): Block {
     const skipped = offset * arrayTypeOf(spec.dtype).BYTES_PER_ELEMENT;
-    return this.#wrap(spec, address + BigInt(skipped));
+    return joining(windows, this.#wrap(spec, address + BigInt(skipped)));
   }
 
-  /** Takes over an OrtValue that owns its memory. */
-  adopt(value: Pointer, spec: Spec): Block {
-    return this.#blockOf(value, spec, this.#ort.get(this.#ort.api.GetTensorMutableData, value));
+  /** Takes over an OrtValue that owns its memory. It keeps all the working memory of its session alive, too. */
+  adopt(value: Pointer, spec: Spec, group: Set<Block>): Block {
+    const block = this.#blockOf(value, spec, this.#ort.get(this.#ort.api.GetTensorMutableData, value));
+    block.windows = new Set();
+    return joining(group, block);
+  }
+
+  /** Moves an adopted block into memory of ours, unless a run is reading it. */
+  moveOut(block: Block): void {
+    const windows = [...(block.windows ?? [])];
+    if ([block, ...windows].some(({ runs }) => runs > 0)) return;
+    const [old, fresh] = [block.address, this.take(block.spec)];
+    libc(MEMCPY)(fresh.address, old, block.byteLength);
+    for (const each of [...windows, block]) {
+      const moved = each === block ? fresh : this.#wrap(each.spec, fresh.address + (each.address - old));
+      each.group?.delete(each);
+      each.releaseValue();
+      Object.assign(each, moved, { holders: each.holders, group: undefined, windows: undefined });
+    }
   }
 
   /** Frees `block`, and gives one that nothing else holds. */
@@ -99,12 +122,28 @@ export class Blocks {
 
   #blockOf(value: Pointer, spec: Spec, address: Pointer, buffer?: ArrayBuffer): Block {
     const byteLength = byteLengthOf(spec.dtype, spec.size);
-    return { spec, byteLength, address, value, buffer, holders: 1, releaseValue: this.#ort.owe("ReleaseValue", value) };
+    return {
+      spec,
+      byteLength,
+      address,
+      value,
+      buffer,
+      holders: 1,
+      runs: 0,
+      releaseValue: this.#ort.owe("ReleaseValue", value),
+    };
   }
 
   #destroy(block: Block): void {
+    block.group?.delete(block);
     block.releaseValue();
     // The ArrayBuffer itself goes only at the next collection.
     if (block.buffer) discardPages(block.address, block.byteLength);
   }
+}
+
+function joining(group: Set<Block> | undefined, block: Block): Block {
+  group?.add(block);
+  block.group = group;
+  return block;
 }

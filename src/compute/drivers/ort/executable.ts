@@ -1,5 +1,5 @@
 import { range } from "../../../common/collections.js";
-import { ChipmuxError } from "../../../common/errors.js";
+import { ChipmuxError, orUndefined } from "../../../common/errors.js";
 import { koffi, libc, type NativeFunction, offThread } from "../../../host/native.js";
 import type { DType } from "../../array/dtype.js";
 import { newArray } from "../../array/memory.js";
@@ -38,6 +38,8 @@ export class OrtExecutable implements Executable<Block> {
   /** For the runs that have no options, which never overlap. */
   readonly #feeds: BigUint64Array;
   readonly #fetches: BigUint64Array;
+  /** The outputs that lie in the session's memory. */
+  readonly #adopted = new Set<Block>();
   /** Dropped if a run shows that a model declares a wrong shape. */
   #outputSpecs?: readonly Spec[];
 
@@ -69,6 +71,8 @@ export class OrtExecutable implements Executable<Block> {
 
   free(): void {
     for (const block of this.session.fixedInputs ?? []) this.#blocks.free(block);
+    // With no room to move one, the session's memory just lasts as long as it does.
+    for (const block of this.#adopted) orUndefined(() => this.#blocks.moveOut(block));
     this.session.close();
   }
 
@@ -101,6 +105,8 @@ export class OrtExecutable implements Executable<Block> {
     const owned = new Owned(this.ort);
     const outputs: Value<Block>[] = [];
     const specs = this.#outputSpecs;
+    const read = inputs.filter(isBuffer);
+    for (const block of read) block.runs++;
     try {
       const feeds = [...inputs, ...(this.session.fixedInputs ?? [])].map((input, index) => {
         if (isBuffer(input)) return input.value;
@@ -115,6 +121,7 @@ export class OrtExecutable implements Executable<Block> {
       this.#outputSpecs = undefined;
       return yield* this.#call(inputs, options);
     } finally {
+      for (const block of read) block.runs--;
       owned.release();
     }
   }
@@ -153,7 +160,7 @@ export class OrtExecutable implements Executable<Block> {
       for (const value of values) if (value) owned.add(value);
       for (const value of values) outputs.push(readValue(ort, value, owned, copies));
     } else {
-      for (const value of values) outputs.push(this.#blocks.adopt(value, specOfValue(ort, value)));
+      for (const value of values) outputs.push(this.#blocks.adopt(value, specOfValue(ort, value), this.#adopted));
       // An output that is an input too lies in that input's memory.
       for (const [index, name] of names.entries()) {
         if (session.inputs.some((input) => input.name === name))

@@ -1,8 +1,12 @@
+import { isMainThread } from "node:worker_threads";
 import { range } from "../../../common/collections.js";
 import type { Step } from "../../async/steps.js";
-import { STRUCTS } from "./api/abi.js";
+import { FUNCTIONS, STRUCTS } from "./api/abi.js";
+import type { Plugin } from "./api/plugin.js";
 import { addressOf, type Pointer, Struct } from "./api/struct.js";
 import type { PjrtDevice } from "./device.js";
+
+const DESTROY = FUNCTIONS.Buffer_Destroy;
 
 export interface LaunchOptions {
   wantsCompletion?: boolean;
@@ -28,11 +32,13 @@ export class Launch {
     { wantsCompletion, donated = [] }: LaunchOptions = {},
   ) {
     // Each list is reached through a list with one entry for each device.
-    const lists = new BigUint64Array(2 + inputCount + outputCount + 1);
+    const firstInput = 2;
+    const firstOutput = firstInput + inputCount + DESTROY.words.buffer;
+    const lists = new BigUint64Array(firstOutput + outputCount + 1);
     const start = addressOf(lists);
-    lists.set([start + 16n, start + 16n + 8n * BigInt(inputCount)]);
-    this.inputs = lists.subarray(2, 2 + inputCount);
-    this.outputs = lists.subarray(2 + inputCount, -1);
+    lists.set([start + BigInt(8 * firstInput), start + BigInt(8 * firstOutput)]);
+    this.inputs = lists.subarray(firstInput, firstInput + inputCount);
+    this.outputs = lists.subarray(firstOutput, -1);
     this.completion = lists.subarray(-1);
     const kept = range(inputCount).filter((index) => !donated.includes(index));
     const options = Struct.of(STRUCTS.ExecuteOptions, {
@@ -40,7 +46,7 @@ export class Launch {
       num_non_donatable_input_indices: kept.length,
     });
     this.memory = [lists, options];
-    this.execute = device.plugin.prepare("LoadedExecutable_Execute", {
+    const call = device.plugin.prepare("LoadedExecutable_Execute", {
       executable: loaded,
       options: addressOf(options),
       argument_lists: start,
@@ -50,5 +56,37 @@ export class Launch {
       device_complete_events: wantsCompletion ? addressOf(this.completion) : 0,
       execute_device: device.handle,
     });
+    this.execute = isMainThread
+      ? call
+      : owningOutputs(call, device.plugin, lists.subarray(firstInput + inputCount, -1));
   }
+}
+
+/**
+ * A worker that is terminated during the call never sees the outputs, so their end is arranged beforehand. Each is made
+ * the last field of a structure for `Buffer_Destroy`, whose size is then an earlier output, and so large enough.
+ * @param words The outputs, after room for the header of the first.
+ */
+function owningOutputs(call: Step<void>, plugin: Plugin, words: BigUint64Array): Step<void> {
+  const headerWords = DESTROY.words.buffer;
+  const structures = range(words.length - headerWords).map((index) => words.subarray(index));
+  const arrange = () => {
+    words.fill(0n).fill(BigInt(DESTROY.size), 0, headerWords);
+    const withdrawals = structures.map((structure) => plugin.atThreadEnd("Buffer_Destroy", structure));
+    return {
+      [Symbol.dispose]() {
+        for (const withdraw of withdrawals) withdraw();
+      },
+    };
+  };
+  return {
+    now() {
+      using _ = arrange();
+      call.now();
+    },
+    async later() {
+      using _ = arrange();
+      await call.later();
+    },
+  };
 }

@@ -93,13 +93,17 @@ export class Plugin {
   /** @returns A function that makes the call. If this is a worker that ends before that, it is made then. */
   owe<Function extends Name>(name: Function, fields: Arguments<Function>): () => void {
     const call = () => void this.call(name, fields);
-    const address = this.#addresses[name];
-    if (isMainThread || !address) return call;
-    const withdraw = atThreadEnd(address, Struct.of(typeOf(name), fields).words);
+    if (isMainThread || !this.has(name)) return call;
+    const withdraw = this.atThreadEnd(name, Struct.of(typeOf(name), fields).words);
     return () => {
       withdraw();
       call();
     };
+  }
+
+  /** Has a call made on this structure if this is a worker that ends first. It gives a function that withdraws the call. */
+  atThreadEnd(name: Name, structure: BigUint64Array): () => void {
+    return atThreadEnd(this.#addresses[name] as Pointer, structure);
   }
 
   /** A call that can take a while. */

@@ -92,7 +92,9 @@ test("endless nesting is refused", async () => {
 
 test("weights are skipped, and nothing large is read at once", async () => {
   const weights = range(4).map((n) => message({ 2: 1, 8: `w${n}`, 9: new Uint8Array(4_000_000) }));
-  const whole = contentOf(model({ weights, nodes: range(20_000).map((n) => node(`x${n + 1} = Relu x${n}`)) }));
+  const longText = message({ 1: "text", 4: "x".repeat(4_000_000) });
+  const nodes = range(20_000).map((n) => node(`x${n + 1} = Relu x${n}`, ...(n === 0 ? [longText] : [])));
+  const whole = contentOf(model({ weights, nodes }));
   const reads: number[] = [];
   const copyTo: Content["copyTo"] = (target, position) => {
     reads.push(target.length);

@@ -2,6 +2,7 @@ import { product } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 import { arrayLength, arrayTypeOf, byteLengthOf, type TypedArray } from "./dtype.js";
 import type { Spec } from "./shape.js";
+import type { HostArray } from "./values.js";
 
 /** Asking the kernel what is free costs about as much as allocating a megabyte, so it is done only this often. */
 const BYTES_BETWEEN_CHECKS = 32 * 1024 * 1024;
@@ -38,4 +39,8 @@ function outOfMemory({ dtype, shape }: Sized, byteLength: number, reason: string
 
 export function newArray(spec: Spec): TypedArray {
   return allocateOnHost(spec, () => new (arrayTypeOf(spec.dtype))(arrayLength(spec.dtype, spec.size)));
+}
+
+export function newHostArray(spec: Spec): HostArray {
+  return { data: newArray(spec), dtype: spec.dtype, shape: spec.shape };
 }

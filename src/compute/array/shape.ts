@@ -48,6 +48,11 @@ export function sameShape(a: Shape, b: Shape): boolean {
   return a.length === b.length && a.every((size, axis) => size === b[axis]);
 }
 
+/** With size 1 on every other axis. */
+export function onlyAlong(shape: Shape, axis: number): Shape {
+  return shape.map((size, each) => (each === axis ? size : 1));
+}
+
 export function shapeMismatch(message: string, fix: string): ChipmuxError {
   return new ChipmuxError("SHAPE_MISMATCH", message, fix);
 }

@@ -38,3 +38,7 @@ export function movingAxes({ shape, strides }: Layout): Axis[] {
   const all = shape.map((size, axis) => ({ axis, size, stride: strides[axis] as number }));
   return all.filter(({ size, stride }) => size > 1 && stride > 0);
 }
+
+export function outermostFirst(axes: readonly Axis[]): Axis[] {
+  return axes.toSorted((a, b) => b.stride - a.stride);
+}

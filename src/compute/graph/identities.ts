@@ -1,4 +1,5 @@
 import { product, range } from "../../common/collections.js";
+import { onlyAlong } from "../array/shape.js";
 import * as g from "./build.js";
 import type { Node, NodeOf, Padding, Reduction } from "./node.js";
 
@@ -80,10 +81,7 @@ export function logSoftmax(x: Node, axis: number): Node {
 /** The result keeps the axis, with size 1. */
 export function argReduce(fn: "min" | "max", x: Node, axis: number): Node {
   const length = x.shape[axis] as number;
-  const indices = g.reshape(
-    g.iota(length),
-    x.shape.map((_, each) => (each === axis ? length : 1)),
-  );
+  const indices = g.reshape(g.iota(length), onlyAlong(x.shape, axis));
   // With a NaN, the extreme is NaN and equals nothing.
   const isExtreme = g.binary("or", g.eq(x, g.reduce(fn, x, [axis], true)), isNaNValue(x));
   return g.reduce("min", g.where(isExtreme, indices, length), [axis], true);

@@ -1,6 +1,6 @@
 import { product, range, sum } from "../../common/collections.js";
 import type { Shape } from "../array/shape.js";
-import { type Axis, isContiguous, type Layout, movingAxes } from "../array/strides.js";
+import { type Axis, isContiguous, type Layout, movingAxes, outermostFirst } from "../array/strides.js";
 import * as g from "./build.js";
 import type { Node } from "./node.js";
 
@@ -50,10 +50,6 @@ export function writeStrided(storage: Node, layout: Layout, values: Node, offset
 
 function shapeWith(axes: readonly Axis[], rank: number): Shape {
   return range(rank).map((position) => axes.find(({ axis }) => axis === position)?.size ?? 1);
-}
-
-function outermostFirst(axes: readonly Axis[]): Axis[] {
-  return axes.toSorted((a, b) => b.stride - a.stride);
 }
 
 /** One for each moving axis, and a last that keeps one element of each row. Undefined if inner axes reach across a row's end. */

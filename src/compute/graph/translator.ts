@@ -1,4 +1,4 @@
-import type { Node, NodeOf, Region } from "./node.js";
+import type { Graph, Node, NodeOf, Region } from "./node.js";
 
 /** The nodes that have one value, and that a runtime has to say in its own way. */
 export type Computation = Exclude<Node, { op: "parameter" | "branch" | "loop" | "result" }>;
@@ -16,14 +16,18 @@ export abstract class Translator<Value> {
     return this.#valuesOf(node)[0] as Value;
   }
 
+  /** Gives the graph's outputs. It goes in order, so that the recursion stays shallow. */
+  emitGraph({ inputs, nodes, outputs }: Graph): Value[] {
+    for (const node of [...inputs, ...nodes]) this.emit(node);
+    return outputs.map((node) => this.emit(node));
+  }
+
   /** Gives the region's outputs. What it has emitted is forgotten afterwards, since nothing outside can see it. */
-  protected emitRegion({ inputs, nodes, outputs }: Region, given: readonly Value[]): Value[] {
+  protected emitRegion(region: Region, given: readonly Value[]): Value[] {
     const outer = this.#values;
     this.#values = new Map(outer);
-    for (const [index, input] of inputs.entries()) this.#values.set(input, [given[index] as Value]);
-    // In order, so that the recursion stays shallow.
-    for (const node of nodes) this.emit(node);
-    const results = outputs.map((node) => this.emit(node));
+    for (const [index, input] of region.inputs.entries()) this.#values.set(input, [given[index] as Value]);
+    const results = this.emitGraph(region);
     this.#values = outer;
     return results;
   }

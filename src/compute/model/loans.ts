@@ -1,4 +1,4 @@
-import { newArray } from "../array/memory.js";
+import { newHostArray } from "../array/memory.js";
 import type { DeviceBuffer, Tensors, Value } from "../driver.js";
 import type { DeviceStorage } from "../tensor/storage.js";
 import { notTraceable, Trace } from "../tensor/trace.js";
@@ -12,7 +12,7 @@ export class Loans {
   take(view: View): Value {
     if (Trace.current) throw notTraceable("run a model");
     const { spec, storage } = view.live();
-    if (spec.size === 0) return { data: newArray(spec), dtype: spec.dtype, shape: spec.shape };
+    if (spec.size === 0) return newHostArray(spec);
     using packed = contiguousAs(view);
     const { tensors } = storage.context.device;
     const buffer = packed.buffer();

@@ -87,6 +87,7 @@ function formatByContent(head: string): ModelFormat {
 /** Whether the top-level protobuf fields include a graph and end where the content does. */
 async function isWholeOnnx(content: Content): Promise<boolean> {
   const { size } = content;
+  const graphField = ONNX.numberOf("Model", "graph");
   let position = 0;
   let hasGraph = false;
   for (let fields = 0; position < size; fields++) {
@@ -98,7 +99,7 @@ async function isWholeOnnx(content: Content): Promise<boolean> {
       return value;
     });
     if (!tag) return false;
-    hasGraph ||= tag >> 3 === ONNX.numberOf("Model", "graph");
+    hasGraph ||= tag >> 3 === graphField;
     position += reader.pos;
   }
   return hasGraph && position === size;

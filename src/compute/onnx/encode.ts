@@ -76,7 +76,7 @@ function nodeOf({ op, name, domain, inputs, output, attributes = {} }: OnnxNode)
 
 function attributeOf([name, value]: [string, Attributes[string]]): Writable<Attribute> {
   if (typeof value === "number") return { name, type: ATTRIBUTE_TYPES.integer, integer: value };
-  if (typeof value === "string") return { name, type: ATTRIBUTE_TYPES.text, text: value };
+  if (typeof value === "string") return { name, type: ATTRIBUTE_TYPES.text, text: Buffer.from(value) };
   if ("nodes" in value) return { name, type: ATTRIBUTE_TYPES.graph, graph: graphOf(value) };
   if ("data" in value) return { name, type: ATTRIBUTE_TYPES.tensor, tensor: weightOf(name, value) };
   return { name, type: ATTRIBUTE_TYPES.integers, integers: value };

@@ -68,7 +68,7 @@ export const ONNX = new Schema<Writable<{ Model: Model; Node: Node; Setting: Set
   }
   message Attribute {
     string name = 1;
-    oneof value { int64 integer = 3; string text = 4; Weight tensor = 5; Graph graph = 6; }
+    oneof value { int64 integer = 3; bytes text = 4; Weight tensor = 5; Graph graph = 6; }
     repeated int64 integers = 8;
     int32 type = 20;
     string reference = 21;
@@ -137,7 +137,8 @@ export interface Attribute extends Message {
   name?: string;
   type?: number;
   integer?: number;
-  text?: string;
+  text?: Span;
+  /** In an outline, absent too if they are packed. So is the shape of a weight. */
   integers?: number[];
   tensor?: Weight;
   graph?: Graph;

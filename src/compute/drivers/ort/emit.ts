@@ -1,7 +1,7 @@
 import { product, range } from "../../../common/collections.js";
 import { byteLengthOf, type DType, isFloat } from "../../array/dtype.js";
 import { type ScalarValue, scalarArray, widened } from "../../array/scalar.js";
-import { sameShape, specOf } from "../../array/shape.js";
+import { onlyAlong, sameShape, specOf } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
 import * as g from "../../graph/build.js";
 import {
@@ -235,10 +235,7 @@ class Emitter extends Translator<Wire> {
   #scatter({ axis, combine, inputs }: NodeOf<"scatter">): Wire {
     const w = this.writer;
     const [target, indices, values] = inputs as [Node, Node, Node];
-    const along = g.reshape(
-      indices,
-      values.shape.map((size, each) => (each === axis ? size : 1)),
-    );
+    const along = g.reshape(indices, onlyAlong(values.shape, axis));
     const scattered = (into: Node, from: Node, reduction?: string) => {
       const [x, y] = [into, from].map((node) =>
         reduction ? w.widen("ScatterElements", this.emit(node)) : this.emit(node),

@@ -2,9 +2,8 @@ import { range } from "../../../common/collections.js";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
 import { koffi, libc, type NativeFunction, offThread } from "../../../host/native.js";
 import type { DType } from "../../array/dtype.js";
-import { newArray } from "../../array/memory.js";
+import { newHostArray } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
-import type { HostArray } from "../../array/values.js";
 import { runLater, runNow, type Steps, step } from "../../async/steps.js";
 import { type Executable, isBuffer, type RunOptions, type Value } from "../../driver.js";
 import type { Ort, Pointer, Status } from "./api.js";
@@ -129,7 +128,7 @@ export class OrtExecutable implements Executable<Block> {
   *#intoOurMemory({ feeds, wanted, options, owned, outputs }: Call, specs: readonly Spec[]): Steps<void> {
     const fetches = wanted.map((index) => {
       const spec = specs[index] as Spec;
-      const output = options.toHost ? hostArrayOf(spec) : this.#blocks.take(spec);
+      const output = options.toHost ? newHostArray(spec) : this.#blocks.take(spec);
       outputs.push(output);
       return isBuffer(output) ? output.value : wrapValue(this.ort, output, spec.dtype, owned);
     });
@@ -188,10 +187,6 @@ interface Call {
   owned: Owned;
   /** Receives each output as it is made, so that a failure loses none. */
   outputs: Value<Block>[];
-}
-
-function hostArrayOf(spec: Spec): HostArray {
-  return { data: newArray(spec), dtype: spec.dtype, shape: spec.shape };
 }
 
 /** The caller must release each. */

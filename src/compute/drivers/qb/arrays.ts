@@ -1,7 +1,7 @@
 import { ChipmuxError } from "../../../common/errors.js";
 import { koffi, libc, offThread } from "../../../host/native.js";
 import type { DType } from "../../array/dtype.js";
-import { newArray } from "../../array/memory.js";
+import { newHostArray } from "../../array/memory.js";
 import { type Shape, type Spec, specOf } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
 
@@ -16,10 +16,6 @@ export type Borrowed = [address: number, byteLength: number, shape: Shape];
 
 export function addressOf({ data }: HostArray): bigint {
   return koffi().address(data);
-}
-
-export function newHostArray(spec: Spec): HostArray {
-  return { data: newArray(spec), dtype: spec.dtype, shape: spec.shape };
 }
 
 /** @param expected The spec that it should have, where that is known before the run. */

@@ -1,10 +1,11 @@
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
 import type { DType } from "../../array/dtype.js";
+import { newHostArray } from "../../array/memory.js";
 import { type Shape, type Spec, sameShape, specOf } from "../../array/shape.js";
 import type { HostArray, Quantization, ValueInfo } from "../../array/values.js";
 import type { Binding, LoadedModel, PinnedArgument, RunOptions } from "../../driver.js";
 import type { NpuOptions, Placement } from "../../npu-options.js";
-import { addressOf, arrayFor, type Borrowed, copy, copySync, newHostArray } from "./arrays.js";
+import { addressOf, arrayFor, type Borrowed, copy, copySync } from "./arrays.js";
 import { type Request, request, withAddresses } from "./bridge.js";
 import type { QbDevice } from "./device.js";
 import { SharedBlock } from "./pinned.js";

@@ -30,11 +30,9 @@ const NAMES: Partial<Record<UnaryFunction | BinaryFunction, string>> = {
 /** XLA would merge each of these with the next operation, as if floats were real numbers: log(exp(1000)) would be 1000. */
 const MERGED_BY_ALGEBRA: readonly string[] = ["exp", "sqrt", "pow", "div"];
 
-export function emitStableHlo({ inputs, nodes, outputs }: Graph): string {
+export function emitStableHlo(graph: Graph): string {
   const emitter = new Emitter();
-  // In order, so that the recursion stays shallow.
-  for (const node of [...inputs, ...nodes]) emitter.emit(node);
-  return emitter.writer.finish(outputs.map((node) => emitter.emit(node)));
+  return emitter.writer.finish(emitter.emitGraph(graph));
 }
 
 /** Says each primitive in StableHLO, and makes up for where XLA falls short of its definition. */

@@ -1,7 +1,7 @@
 import { range } from "../../../../common/collections.js";
 import { byteLengthOf, bytesOf, type DType, isFloat, type TypedArray } from "../../../array/dtype.js";
 import { type ScalarValue, scalarArray, widened } from "../../../array/scalar.js";
-import { type Shape, sameShape } from "../../../array/shape.js";
+import { onlyAlong, type Shape, sameShape } from "../../../array/shape.js";
 import { reducedShape } from "../../../graph/build.js";
 import type { Comparison, NodeOf, Padding, Reduction } from "../../../graph/node.js";
 import { FunctionWriter, integers, type Typed, tensorType, type Value } from "./mlir.js";
@@ -12,15 +12,12 @@ const COMBINERS = { sum: "add", prod: "multiply", min: "minimum", max: "maximum"
 export class Operations extends FunctionWriter {
   /** As its bytes, which is exact and serves for NaN and infinity too. */
   literal(data: TypedArray, type: Typed): Value {
-    const elements = type.dtype === "bool" ? Array.from(data as Uint8Array, Boolean).join(", ") : undefined;
-    const flat = elements === undefined || type.shape.length === 0 ? type : { ...type, shape: [data.length] };
-    const text =
-      elements === undefined
-        ? `"0x${Buffer.from(bytesOf(data)).toString("hex")}"`
-        : flat === type
-          ? elements
-          : `[${elements}]`;
-    return this.reshape(this.op("constant", [], flat, `value = dense<${text}> : ${tensorType(flat)}`), type.shape);
+    const dense = (text: string, as: Typed) =>
+      this.op("constant", [], as, `value = dense<${text}> : ${tensorType(as)}`);
+    if (type.dtype !== "bool") return dense(`"0x${Buffer.from(bytesOf(data)).toString("hex")}"`, type);
+    const elements = Array.from(data as Uint8Array, Boolean).join(", ");
+    if (type.shape.length === 0) return dense(elements, type);
+    return this.reshape(dense(`[${elements}]`, { dtype: "bool", shape: [data.length] }), type.shape);
   }
 
   constant(value: ScalarValue, dtype: DType): Value {
@@ -43,12 +40,7 @@ export class Operations extends FunctionWriter {
   broadcast(value: Value, shape: Shape): Value {
     if (sameShape(value.shape, shape)) return value;
     const axes = range(shape.length).slice(shape.length - value.shape.length);
-    return this.op(
-      "broadcast_in_dim",
-      [value],
-      { dtype: value.dtype, shape },
-      `broadcast_dimensions = ${integers(axes)}`,
-    );
+    return this.op("broadcast_in_dim", [value], { dtype: value.dtype, shape }, lists({ broadcast_dimensions: axes }));
   }
 
   /** Without the type, constants would be compared as unsigned. */
@@ -134,7 +126,7 @@ export class Operations extends FunctionWriter {
 
   /** XLA turns a window of this form into a scan. */
   cumsum(x: Value, axis: number): Value {
-    const sizes = x.shape.map((size, each) => (each === axis ? size : 1));
+    const sizes = onlyAlong(x.shape, axis);
     const attributes = `${lists({ window_dimensions: sizes })}, ${edges(sizes.map((size) => [size - 1, 0]))}`;
     return this.op("reduce_window", [x, this.constant(0, x.dtype)], x, attributes, this.#combiner("sum", x.dtype));
   }
@@ -176,8 +168,9 @@ export class Operations extends FunctionWriter {
   /** Without a function, the second element replaces the first. */
   #combiner(fn: Reduction | undefined, dtype: DType): string {
     const type = { dtype, shape: [] };
-    const name = dtype === "bool" ? (fn === "min" ? "and" : "or") : fn && COMBINERS[fn];
-    return this.region([type, type], (pair) => (fn && name ? [this.op(name, pair, type)] : pair.slice(1)));
+    if (!fn) return this.region([type, type], (pair) => pair.slice(1));
+    const name = dtype === "bool" ? (fn === "min" ? "and" : "or") : COMBINERS[fn];
+    return this.region([type, type], (pair) => [this.op(name, pair, type)]);
   }
 }
 

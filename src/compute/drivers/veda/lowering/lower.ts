@@ -2,7 +2,7 @@ import { product } from "../../../../common/collections.js";
 import { bitsOf, isFloat } from "../../../array/dtype.js";
 import { type ScalarValue, scalarArray } from "../../../array/scalar.js";
 import type { Shape } from "../../../array/shape.js";
-import { contiguousLayout, movingAxes } from "../../../array/strides.js";
+import { contiguousLayout, movingAxes, outermostFirst } from "../../../array/strides.js";
 import * as g from "../../../graph/build.js";
 import type { Graph, Node, NodeOf, Requirement } from "../../../graph/node.js";
 import { faultCodeOf } from "../../../graph/requirements.js";
@@ -16,11 +16,9 @@ import { codeOf, lacks, ProgramWriter, type Value } from "./writer.js";
 const NULL = 0;
 const INCLUSIVE = 1;
 
-export function lowerGraph({ inputs, nodes, outputs }: Graph): Program {
-  const lowering = new Lowering(inputs.length);
-  // In order, so that the recursion stays shallow.
-  for (const node of [...inputs, ...nodes]) lowering.emit(node);
-  return lowering.writer.finish(outputs.map((node) => lowering.emit(node)));
+export function lowerGraph(graph: Graph): Program {
+  const lowering = new Lowering(graph.inputs.length);
+  return lowering.writer.finish(lowering.emitGraph(graph));
 }
 
 const codeIn = (codes: Record<string, number>, fn: string) => codes[fn.toUpperCase()] as number;
@@ -136,13 +134,13 @@ class Lowering extends Translator<Value> {
   #gather({ layout }: NodeOf<"gather">, x: Node): Value {
     if (!layout) return lacks("gather");
     const axes = movingAxes(layout);
-    const outermostFirst = axes.toSorted((a, b) => b.stride - a.stride);
-    const read = readStrides(this.writer, this.emit(x), layout.offset, outermostFirst);
+    const nested = outermostFirst(axes);
+    const read = readStrides(this.writer, this.emit(x), layout.offset, nested);
     return permute(
       this.writer,
       read,
-      outermostFirst.map(({ size }) => size),
-      axes.map((axis) => outermostFirst.indexOf(axis)),
+      nested.map(({ size }) => size),
+      axes.map((axis) => nested.indexOf(axis)),
     );
   }
 

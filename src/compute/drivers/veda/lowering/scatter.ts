@@ -1,4 +1,4 @@
-import { type Axis, type Layout, movingAxes } from "../../../array/strides.js";
+import { type Axis, type Layout, movingAxes, outermostFirst } from "../../../array/strides.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
 import { spanOf } from "./movement.js";
@@ -7,8 +7,8 @@ import { lacks } from "./writer.js";
 /** The library cannot write at a stride. So the values are padded out to the whole storage, and a mask chooses. */
 export function scatterByPadding(target: Node, layout: Layout, values: Node): Node {
   const axes = movingAxes(layout);
-  const outermostFirst = axes.toSorted((a, b) => b.stride - a.stride);
-  if (outermostFirst.some(({ stride }, depth) => stride < spanOf(outermostFirst.slice(depth + 1)))) {
+  const nested = outermostFirst(axes);
+  if (nested.some(({ stride }, depth) => stride < spanOf(nested.slice(depth + 1)))) {
     lacks("a write through a view whose rows overlap or interleave", "Write one row at a time.");
   }
   // Along an axis that only repeats, every element goes to one place.
@@ -21,9 +21,9 @@ export function scatterByPadding(target: Node, layout: Layout, values: Node): No
       distinct,
       axes.map(({ size }) => size),
     ),
-    outermostFirst.map((axis) => axes.indexOf(axis)),
+    nested.map((axis) => axes.indexOf(axis)),
   );
-  const spread = (x: Node) => spreadOut(x, outermostFirst, layout.offset, g.sizeOf(target));
+  const spread = (x: Node) => spreadOut(x, nested, layout.offset, g.sizeOf(target));
   return g.where(spread(g.filled(true, "bool", ordered.shape)), spread(ordered), target);
 }
 

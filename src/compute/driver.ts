@@ -1,7 +1,7 @@
 import type { Environment } from "../host/host.js";
 import type { DType, TypedArray } from "./array/dtype.js";
 import type { Spec } from "./array/shape.js";
-import type { ModelValue, ValueInfo } from "./array/values.js";
+import type { ModelMetadata, ModelValue, ValueInfo } from "./array/values.js";
 import type { Graph } from "./graph/node.js";
 import type { NpuOptions, Placement } from "./npu-options.js";
 
@@ -130,6 +130,8 @@ export interface Executable<Buffer extends DeviceBuffer = DeviceBuffer> {
   run(inputs: readonly Value<Buffer>[], options: RunOptions): Promise<Value<Buffer>[]>;
   /** Without options it takes only buffers, and is one of the device's operations, which may return before it has run. */
   runSync(inputs: readonly Value<Buffer>[], options?: RunOptions): Value<Buffer>[];
+  /** Compiles it now, where that would otherwise wait for the first run. */
+  prepare?(): Promise<void>;
   free(): void;
 }
 
@@ -146,6 +148,7 @@ export interface LoadedModel<Buffer extends DeviceBuffer = DeviceBuffer> extends
   /** An input that is declared as a scalar is safe to run with any shape. */
   scalarsTakeAnyShape?: true;
   placement?: Placement;
+  metadata?: ModelMetadata;
   /** The size of the weights that lie in other files than the model. */
   externalBytes?: number;
   /**

@@ -63,6 +63,10 @@ export function arrayTypeOf(dtype: DType): ArrayType {
   return ARRAYS[dtype as NumericDType] as ArrayType;
 }
 
+export function bitWidthOf(dtype: DType): number {
+  return byteLengthOf(dtype, 8);
+}
+
 /** The length of the typed array that holds `count` elements. */
 export function arrayLength(dtype: DType, count: number): number {
   return Math.ceil(count / (ELEMENTS_PER_BYTE[dtype] ?? 1));

@@ -28,6 +28,17 @@ export interface Quantization {
   readonly zeroPoint: readonly number[];
 }
 
+/** What a model's file says about itself. Text that it leaves out is empty. */
+export interface ModelMetadata {
+  /** The program that has written it, with its version. */
+  readonly producer: string;
+  readonly description: string;
+  /** Of the model, as its author counts. */
+  readonly version: number;
+  /** The author's own entries, such as a list of labels or a sample rate. */
+  readonly properties: Readonly<Record<string, string>>;
+}
+
 /** Elements in row-major order, in ordinary JavaScript memory. */
 export interface HostArray<Data = TypedArray> {
   data: Data;

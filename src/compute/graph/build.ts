@@ -34,6 +34,11 @@ export function make(primitive: Primitive, inputs: Node[], dtype: DType, shape: 
   return { ...primitive, serial: nodesMade++, inputs, dtype, shape: withinLimits(shape) };
 }
 
+/** For a node that has been computed: all that read it will read `leaf`, which has its dtype and shape, instead. */
+export function become(node: Node, leaf: Node): void {
+  Object.assign(node, leaf, { serial: node.serial });
+}
+
 function alike(a: Term, b: Term): [Node, Node] {
   const { dtype } = (typeof a === "number" ? b : a) as Node;
   return [typeof a === "number" ? constant(a, dtype) : a, typeof b === "number" ? constant(b, dtype) : b];
@@ -65,6 +70,10 @@ export function iota(length: number): Node {
 
 export function cast(x: Node, dtype: DType): Node {
   return x.dtype === dtype ? x : make({ op: "cast" }, [x], dtype, x.shape);
+}
+
+export function bitcast(x: Node, dtype: DType): Node {
+  return x.dtype === dtype ? x : make({ op: "bitcast" }, [x], dtype, x.shape);
 }
 
 export function reshape(x: Node, shape: Shape): Node {
@@ -253,7 +262,11 @@ export const sub = (a: Term, b: Term) => binary("sub", a, b);
 export const mul = (a: Term, b: Term) => binary("mul", a, b);
 export const div = (a: Term, b: Term) => binary("div", a, b);
 export const and = (a: Term, b: Term) => binary("and", a, b);
+export const or = (a: Term, b: Term) => binary("or", a, b);
+export const min = (a: Term, b: Term) => binary("min", a, b);
+export const max = (a: Term, b: Term) => binary("max", a, b);
 export const not = (x: Node) => unary("not", x);
 export const eq = (a: Term, b: Term) => compare("eq", a, b);
 export const lt = (a: Term, b: Term) => compare("lt", a, b);
+export const le = (a: Term, b: Term) => compare("le", a, b);
 export const ne = (a: Term, b: Term) => not(eq(a, b));

@@ -24,6 +24,7 @@ export type UnaryFunction =
   | "sin"
   | "cos"
   | "tan"
+  | "atan"
   | "tanh"
   | "erf";
 
@@ -66,6 +67,8 @@ export type Primitive =
   | { op: "iota" }
   /** To the node's own dtype or shape. */
   | { op: "cast" | "reshape" | "broadcast" }
+  /** The same bits as another dtype of that width. Neither is bool. */
+  | { op: "bitcast" }
   | { op: "transpose"; axes: readonly number[] }
   | { op: "slice"; axis: number; start: number; step: number }
   /** (source, one integer): the range that starts there, which must lie within the source. */
@@ -142,6 +145,8 @@ export interface Graph {
   outputs: Node[];
   /** Each after the nodes that it reads. */
   nodes: Node[];
+  /** For an input, the position of an output of its dtype and shape that may take its memory when it is donated. */
+  heirs?: ReadonlyMap<Node, number>;
 }
 
 /** The graph of everything that `outputs` depend on. */

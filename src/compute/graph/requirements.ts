@@ -41,7 +41,7 @@ export function throwIfFault(faultCode: number): void {
  */
 export function withFaultCode(graph: Graph, { checksDivisors = false } = {}): Graph | undefined {
   const code = faultCodeIn(graph.nodes, checksDivisors);
-  return code && { ...graphOf([...graph.outputs, code]), inputs: graph.inputs };
+  return code && { ...graph, ...graphOf([...graph.outputs, code]), inputs: graph.inputs };
 }
 
 /** Undefined if none of them can fail. */

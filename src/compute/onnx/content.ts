@@ -3,6 +3,8 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 
 /** The most that is copied in one turn of the event loop. */
 const CHUNK_BYTES = 4 * 1024 * 1024;
+/** Node takes no length from 2^31 on. */
+const MOST_BYTES_READ = 2 ** 30;
 
 /** A model's bytes, wherever they are. */
 export interface Content {
@@ -24,6 +26,12 @@ export function contentOf(bytes: Uint8Array): Content {
   };
 }
 
+export async function bytesAt(content: Content, { start, end }: { start: number; end: number }): Promise<Buffer> {
+  const bytes = Buffer.alloc(end - start);
+  await content.copyTo(bytes, start);
+  return bytes;
+}
+
 export async function withContent<T>(
   source: { path: string } | { bytes: Uint8Array },
   use: (content: Content) => Promise<T>,
@@ -32,7 +40,8 @@ export async function withContent<T>(
   const file = await open(source.path, constants.O_RDONLY | constants.O_NONBLOCK);
   const copyTo: Content["copyTo"] = async (target, position) => {
     for (let done = 0; done < target.length; ) {
-      const { bytesRead } = await file.read(target, done, target.length - done, position + done);
+      const length = Math.min(target.length - done, MOST_BYTES_READ);
+      const { bytesRead } = await file.read(target.subarray(done), 0, length, position + done);
       if (bytesRead === 0) throw new Error("it was cut short while being read");
       done += bytesRead;
     }

@@ -1,3 +1,4 @@
+import type { ModelMetadata } from "../array/values.js";
 import type { Content } from "./content.js";
 import { readMessage } from "./protobuf.js";
 import { type Attribute, type Model, type Node, ONNX } from "./schema.js";
@@ -13,4 +14,19 @@ export function isStandard({ domain }: { domain?: string }): boolean {
 
 export function attributeOf({ attributes }: Node, name: string): Attribute | undefined {
   return attributes?.findLast((attribute) => attribute.name === name);
+}
+
+export function metadataOf({
+  producer,
+  producerVersion,
+  description = "",
+  version = 0,
+  properties = [],
+}: Model): ModelMetadata {
+  return {
+    producer: [producer, producerVersion].filter(Boolean).join(" "),
+    description,
+    version,
+    properties: Object.fromEntries(properties.map(({ key = "", value = "" }) => [key, value])),
+  };
 }

@@ -13,6 +13,12 @@ const MOST_DEPTH = 100;
 const MOST_FIELDS_KEPT = 5_000_000;
 const VARINT = 0;
 export const LENGTH_DELIMITED = 2;
+const FIXED_32 = 5;
+
+const NUMBERS = {
+  integer: { wireType: VARINT, read: (reader: PbfReader) => reader.readVarint(true) },
+  float: { wireType: FIXED_32, read: (reader: PbfReader) => reader.readFloat() },
+};
 
 /** Where a length-delimited field lies. */
 export interface Span {
@@ -30,14 +36,15 @@ export interface Message {
 }
 
 /** What to do with each field of a message, by number. The rest are skipped unread. */
-type Reading = Map<number, { name: string; isList: boolean; kind: "integer" | "string" | "bytes" | Reading }>;
+type Reading = Map<number, { name: string; isList: boolean; kind: Kind }>;
+type Kind = keyof typeof NUMBERS | "string" | "bytes" | Reading;
 
 function readingOf(schema: Schema<unknown>, type: string, known = new Map<string, Reading>()): Reading {
   const reading: Reading = new Map();
   known.set(type, reading);
   for (const { tag, name, type: inner, repeated } of schema.definitionOf(type)?.fields ?? []) {
     const message = known.get(inner) ?? (schema.definitionOf(inner) && readingOf(schema, inner, known));
-    const kind = message ?? (inner === "string" || inner === "bytes" ? inner : "integer");
+    const kind = message ?? (inner === "string" || inner === "bytes" || inner === "float" ? inner : "integer");
     reading.set(tag, { name, isList: repeated, kind });
   }
   return reading;
@@ -96,25 +103,30 @@ class Parser {
 
       const entry = reading.get(header.field);
       this.#position = end;
-      if (!entry || header.wireType !== (entry.kind === "integer" ? VARINT : LENGTH_DELIMITED)) continue;
+      if (!entry) continue;
       const { name, kind, isList } = entry;
-      let value: unknown = header.value;
-      if (kind === "string") {
-        if (end > offset + window.length) {
-          [this.#position, this.#needed] = [tagAt, end - tagAt + LONGEST_HEADER];
-          return;
-        }
-        value = window.toString("utf8", start - offset, end - offset);
-      } else if (kind !== "integer") {
-        const span = { field: header.field, tagAt, start, end, parent };
-        // Where a single message comes twice, protobuf merges the two.
-        value = kind === "bytes" ? span : this.#enter((isList ? {} : (message[name] ?? {})) as Fields, span, kind);
+      const number = kind === "integer" || kind === "float" ? NUMBERS[kind] : undefined;
+      if (header.wireType === number?.wireType) this.#keep(message, entry, header.value);
+      if (header.wireType !== LENGTH_DELIMITED || (number && !isList)) continue;
+      if ((number || kind === "string") && end > offset + window.length) {
+        [this.#position, this.#needed] = [tagAt, end - tagAt + LONGEST_HEADER];
+        return;
       }
-      if (++this.#kept > MOST_FIELDS_KEPT) throw new Error("it has too many parts");
-      if (!isList) message[name] = value;
-      else if (message[name]) (message[name] as unknown[]).push(value);
-      else message[name] = [value];
+      const span = { field: header.field, tagAt, start, end, parent };
+      if (number) while (reader.pos < end - offset) this.#keep(message, entry, number.read(reader));
+      else if (kind === "string") this.#keep(message, entry, window.toString("utf8", start - offset, end - offset));
+      else if (kind === "bytes") this.#keep(message, entry, span);
+      // Where a single message comes twice, protobuf merges the two.
+      else
+        this.#keep(message, entry, this.#enter((isList ? {} : (message[name] ?? {})) as Fields, span, kind as Reading));
     }
+  }
+
+  #keep(message: Fields, { name, isList }: { name: string; isList: boolean }, value: unknown): void {
+    if (++this.#kept > MOST_FIELDS_KEPT) throw new Error("it has too many parts");
+    if (!isList) message[name] = value;
+    else if (message[name]) (message[name] as unknown[]).push(value);
+    else message[name] = [value];
   }
 
   #enter(message: Fields, span: Span, reading: Reading): Fields {
@@ -131,10 +143,23 @@ function readHeader(reader: PbfReader) {
     const tag = reader.readVarint();
     const header = { field: tag >>> 3, wireType: tag & 7, length: 0, value: 0 };
     if (header.wireType === LENGTH_DELIMITED) header.length = reader.readVarint();
-    else if (header.wireType === VARINT) header.value = reader.readVarint(true);
+    else if (header.wireType === VARINT) header.value = NUMBERS.integer.read(reader);
+    else if (header.wireType === FIXED_32) header.value = NUMBERS.float.read(reader);
     else reader.skip(tag);
     return header;
   } catch {
     return undefined;
+  }
+}
+
+/** With all 64 bits of each, where pbf would round. */
+export function* exactVarints(bytes: Uint8Array): Generator<bigint> {
+  let [value, shift] = [0n, 0n];
+  for (const byte of bytes) {
+    value |= BigInt(byte & 0x7f) << shift;
+    shift += 7n;
+    if (byte >= 0x80 && shift < 70n) continue;
+    yield BigInt.asIntN(64, value);
+    [value, shift] = [0n, 0n];
   }
 }

@@ -31,13 +31,22 @@ export const ELEMENT_TYPES: Record<DType, number> = {
   int2: 26,
 };
 
-export const ATTRIBUTE_TYPES = { integer: 2, text: 3, tensor: 4, graph: 5, integers: 7 };
+export const ATTRIBUTE_TYPES = { real: 1, integer: 2, text: 3, tensor: 4, graph: 5, reals: 6, integers: 7, texts: 8 };
 
-export const ONNX = new Schema<Writable<{ Model: Model; Node: Node; Setting: Setting }>>(`
+export function dtypeOf(elementType: number | undefined): DType | undefined {
+  return (Object.keys(ELEMENT_TYPES) as DType[]).find((dtype) => ELEMENT_TYPES[dtype] === elementType);
+}
+
+export const ONNX = new Schema<Writable<{ Model: Model; Node: Node; Attribute: Attribute; Setting: Setting }>>(`
   message Model {
     int64 irVersion = 1;
+    string producer = 2;
+    string producerVersion = 3;
+    int64 version = 5;
+    string description = 6;
     Graph graph = 7;
     repeated Opset opsets = 8;
+    repeated Setting properties = 14;
     repeated LocalFunction functions = 25;
   }
   message Opset { string domain = 1; int64 version = 2; }
@@ -54,7 +63,9 @@ export const ONNX = new Schema<Writable<{ Model: Model; Node: Node; Setting: Set
     repeated string inputs = 4;
     repeated string outputs = 5;
     repeated Node nodes = 7;
+    repeated Opset opsets = 9;
     string domain = 10;
+    repeated Attribute defaults = 11;
     string overload = 13;
   }
   message Node {
@@ -68,22 +79,30 @@ export const ONNX = new Schema<Writable<{ Model: Model; Node: Node; Setting: Set
   }
   message Attribute {
     string name = 1;
-    oneof value { int64 integer = 3; bytes text = 4; Weight tensor = 5; Graph graph = 6; }
+    oneof value { float real = 2; int64 integer = 3; bytes text = 4; Weight tensor = 5; Graph graph = 6; }
+    repeated float reals = 7;
     repeated int64 integers = 8;
+    repeated string texts = 9;
     int32 type = 20;
     string reference = 21;
   }
   message Weight {
     repeated int64 shape = 1;
     int32 elementType = 2;
+    bytes floats = 4;
+    bytes int32s = 5;
+    bytes int64s = 7;
     string name = 8;
     bytes raw = 9;
+    bytes doubles = 10;
+    bytes uint64s = 11;
     repeated Setting storage = 13;
     int32 isExternal = 14;
   }
   message Setting { string key = 1; string value = 2; }
   message Declaration { string name = 1; Type type = 2; }
-  message Type { TensorType tensor = 1; }
+  message Type { TensorType tensor = 1; Container sequence = 4; Container optional = 9; }
+  message Container { Type item = 1; }
   message TensorType { int32 elementType = 1; Shape shape = 2; }
   message Shape { repeated Dimension dimensions = 1; }
   message Dimension { oneof value { int64 size = 1; string name = 2; } }
@@ -100,9 +119,19 @@ export type Writable<T> = T extends Span
 
 export interface Model {
   irVersion?: number;
+  producer?: string;
+  producerVersion?: string;
+  version?: number;
+  description?: string;
   graph?: Graph;
-  opsets?: { domain?: string; version?: number }[];
+  opsets?: Opset[];
+  properties?: Setting[];
   functions?: LocalFunction[];
+}
+
+export interface Opset {
+  domain?: string;
+  version?: number;
 }
 
 export interface Graph {
@@ -121,6 +150,9 @@ export interface LocalFunction {
   inputs?: string[];
   outputs?: string[];
   nodes?: Node[];
+  opsets?: Opset[];
+  /** For the attributes that a call leaves out. */
+  defaults?: Attribute[];
 }
 
 export interface Node extends Message {
@@ -136,10 +168,13 @@ export interface Node extends Message {
 export interface Attribute extends Message {
   name?: string;
   type?: number;
+  real?: number;
+  /** Rounded beyond 2^53, as are `integers`. */
   integer?: number;
   text?: Span;
-  /** In an outline, absent too if they are packed. So is the shape of a weight. */
+  reals?: number[];
   integers?: number[];
+  texts?: string[];
   tensor?: Weight;
   graph?: Graph;
   /** Within a function: the attribute of the call that gives this one its value. */
@@ -150,8 +185,13 @@ export interface Weight extends Message {
   name?: string;
   elementType?: number;
   shape?: number[];
-  /** Without it, integers are listed as varints. */
+  /** The elements are in one of these. `floats` and `doubles` are raw too, and the last three are packed varints. */
   raw?: Span;
+  floats?: Span;
+  doubles?: Span;
+  int32s?: Span;
+  int64s?: Span;
+  uint64s?: Span;
   isExternal?: number;
   /** Where an external one is. */
   storage?: Setting[];
@@ -164,5 +204,11 @@ export interface Setting extends Message {
 
 export interface Declaration {
   name?: string;
-  type?: { tensor?: { elementType?: number; shape?: { dimensions?: { size?: number; name?: string }[] } } };
+  type?: Type;
+}
+
+export interface Type {
+  tensor?: { elementType?: number; shape?: { dimensions?: { size?: number; name?: string }[] } };
+  sequence?: { item?: Type };
+  optional?: { item?: Type };
 }

@@ -1,6 +1,5 @@
 """Prints ONNX's backend node cases as JSON lines, with how Python's onnxruntime fares on each."""
 
-import base64
 import json
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
+from onnx_values import encode
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -20,19 +20,6 @@ def read(path: Path, declared: onnx.TypeProto) -> Any:
         "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
     }[declared.WhichOneof("value")]
     return convert(message.FromString(path.read_bytes()))
-
-
-def encode(value: Any) -> Any:
-    if value is None or isinstance(value, list):
-        return value and [encode(item) for item in value]
-    if value.dtype == object:
-        return {"shape": value.shape, "strings": value.flatten().tolist()}
-    tensor = numpy_helper.from_array(value)
-    return {
-        "shape": value.shape,
-        "type": tensor.data_type,
-        "bytes": base64.b64encode(tensor.raw_data).decode(),
-    }
 
 
 def matches(actual: Any, expected: Any) -> bool:

@@ -100,6 +100,8 @@ class Emitter extends Translator<Wire> {
       case "cast":
         // A float outside a narrow integer's range would saturate, where PyTorch wraps.
         return isFloat(x.dtype) && /int(8|16)/.test(node.dtype) ? w.cast(x, "int64") : x;
+      case "bitcast":
+        return w.reinterpret(x, node.dtype);
       case "reshape":
         return w.node("Reshape", [x, w.integers(node.shape)]);
       case "broadcast":

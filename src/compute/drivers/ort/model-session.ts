@@ -2,6 +2,7 @@ import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { discardArray, trimHeap, trimHeapAtThreadEnd } from "../../../host/free-memory.js";
 import { offThread } from "../../../host/native.js";
 import { atThreadEndOnceMade } from "../../../host/thread-end.js";
+import type { ModelMetadata } from "../../array/values.js";
 import type { ModelSource } from "../../driver.js";
 import type { Ort, Pointer, Status } from "./api.js";
 import { type GuardedModel, guardModel } from "./guard/index.js";
@@ -13,6 +14,7 @@ const WEIGHTS_FOLDER_SETTING = "session.model_external_initializers_file_folder_
 export interface ModelSession {
   session: Pointer;
   externalBytes: number;
+  metadata: ModelMetadata;
   close(): void;
 }
 
@@ -39,7 +41,12 @@ export async function openSession(ort: Ort, source: ModelSource, threads: number
       ? offThread<Status>(api.CreateSession, env, model.path, options, created)
       : offThread<Status>(api.CreateSessionFromArray, env, model.bytes, model.bytes.length, options, created));
     if (status) throw refusal(source, ort.errorOf(status));
-    return { session: created[0] as Pointer, externalBytes: examined.externalBytes, close };
+    return {
+      session: created[0] as Pointer,
+      externalBytes: examined.externalBytes,
+      metadata: examined.metadata,
+      close,
+    };
   } catch (error) {
     close();
     throw error;

@@ -1,7 +1,7 @@
 import { libc } from "../../../host/native.js";
 import { byteLengthOf } from "../../array/dtype.js";
 import { shapeMismatch, specOf } from "../../array/shape.js";
-import type { ValueInfo } from "../../array/values.js";
+import type { ModelMetadata, ValueInfo } from "../../array/values.js";
 import type { Binding, LoadedModel, ModelSource, PinnedArgument } from "../../driver.js";
 import type { Ort, Status } from "./api.js";
 import type { Block, Blocks } from "./blocks.js";
@@ -32,8 +32,9 @@ class OrtModel extends OrtExecutable implements LoadedModel<Block> {
   readonly outputs: ValueInfo[];
   readonly scalarsTakeAnyShape = true;
   readonly externalBytes: number;
+  readonly metadata: ModelMetadata;
 
-  constructor(ort: Ort, blocks: Blocks, { session: handle, externalBytes, close }: ModelSession) {
+  constructor(ort: Ort, blocks: Blocks, { session: handle, externalBytes, metadata, close }: ModelSession) {
     const inputs = readSignature(ort, handle, "Input");
     const overridableInputs = readSignature(ort, handle, "OverridableInitializer");
     const feedable = [...inputs, ...overridableInputs];
@@ -47,6 +48,7 @@ class OrtModel extends OrtExecutable implements LoadedModel<Block> {
     this.overridableInputs = overridableInputs;
     this.outputs = outputs;
     this.externalBytes = externalBytes;
+    this.metadata = metadata;
   }
 
   bind(

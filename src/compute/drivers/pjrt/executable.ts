@@ -63,6 +63,13 @@ export class PjrtExecutable implements Executable<Cell> {
     return runNow(this.#runToEnd(inputs, options ?? {}));
   }
 
+  async prepare(): Promise<void> {
+    const { program } = this.#operation;
+    await runLater(this.#runner.stream.catchUp(program));
+    // It throws the compiler's error.
+    void program.loaded;
+  }
+
   /** The program must be ready. */
   bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding {
     const launch = this.#newLaunch();

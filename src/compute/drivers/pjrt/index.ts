@@ -76,7 +76,13 @@ function backendOf(device: PjrtDevice, { env }: Target): Backend {
     runtime: `${basename(plugin.path)} (PJRT ${plugin.version}) for ${device.kind}`,
     concurrency: CONCURRENCY,
     pinned: pinnedAllocator(device),
-    models: { formats: ["stablehlo", "pjrt"], load: (source) => loadModel(runner, modelCompiler, source) },
+    models: {
+      formats: ["onnx", "stablehlo", "pjrt"],
+      load: async (source) =>
+        source.format === "onnx"
+          ? (await import("../../onnx/import/model.js")).importModel(tensors, source)
+          : loadModel(runner, modelCompiler, source),
+    },
     tensors,
     close: (onClosed) =>
       tensors.close(() => {

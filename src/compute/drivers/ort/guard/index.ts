@@ -1,6 +1,7 @@
+import type { ModelMetadata } from "../../../array/values.js";
 import type { ModelSource } from "../../../driver.js";
-import { withContent } from "../../../onnx/content.js";
-import { isStandard, readOutline } from "../../../onnx/outline.js";
+import { bytesAt, withContent } from "../../../onnx/content.js";
+import { isStandard, metadataOf, readOutline } from "../../../onnx/outline.js";
 import type { Span } from "../../../onnx/protobuf.js";
 import { locateWeights, sizeOfExternalWeights } from "./external-weights.js";
 import { findHazards } from "./hazards.js";
@@ -22,6 +23,7 @@ export interface Examined {
   /** A copy of the model with its hazards guarded. Absent if it has none. */
   guarded?: GuardedModel;
   externalBytes: number;
+  metadata: ModelMetadata;
 }
 
 /** Throws for a damaged model. */
@@ -32,13 +34,12 @@ export function guardModel(source: ModelSource): Promise<Examined> {
     const replacements = new Map<Span, Uint8Array[]>();
     for (const [node, hazard] of await findHazards(model, content)) {
       if (hazard === "any" && opset < FIRST_OPSET_WITH_SIGN) continue;
-      const encoded = new Uint8Array(node.span.end - node.span.start);
-      await content.copyTo(encoded, node.span.start);
-      replacements.set(node.span, guard(node, encoded, hazard));
+      replacements.set(node.span, guard(node, await bytesAt(content, node.span), hazard));
     }
     const externalBytes = "path" in source ? await sizeOfExternalWeights(model, source.path) : 0;
-    if (replacements.size === 0) return { externalBytes };
+    const metadata = metadataOf(model);
+    if (replacements.size === 0) return { externalBytes, metadata };
     const folder = "path" in source ? await locateWeights(model, source.path, replacements) : undefined;
-    return { guarded: { bytes: await replaceEntries(content, replacements), folder }, externalBytes };
+    return { guarded: { bytes: await replaceEntries(content, replacements), folder }, externalBytes, metadata };
   });
 }

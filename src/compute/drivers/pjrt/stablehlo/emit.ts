@@ -32,7 +32,9 @@ const MERGED_BY_ALGEBRA: readonly string[] = ["exp", "sqrt", "pow", "div"];
 
 export function emitStableHlo(graph: Graph): string {
   const emitter = new Emitter();
-  return emitter.writer.finish(emitter.emitGraph(graph));
+  const results = emitter.emitGraph(graph);
+  const heirs = Array.from(graph.heirs ?? [], ([input, position]) => [emitter.emit(input), position] as const);
+  return emitter.writer.finish(results, new Map(heirs));
 }
 
 /** Says each primitive in StableHLO, and makes up for where XLA falls short of its definition. */
@@ -88,6 +90,8 @@ class Emitter extends Translator<Value> {
       case "cast":
         // A float outside a narrow integer's range would saturate, where PyTorch wraps.
         return w.convert(isFloat(x.dtype) && /int(8|16)/.test(node.dtype) ? w.convert(x, "int32") : x, node.dtype);
+      case "bitcast":
+        return w.op("bitcast_convert", inputs, node);
       case "reshape":
         return w.reshape(x, node.shape);
       case "broadcast":
@@ -155,6 +159,7 @@ class Emitter extends Translator<Value> {
     const { fn, dtype, shape } = node;
     if (fn === "relu") return this.emit(g.binary("max", source, 0));
     if (fn === "reciprocal") return this.emit(g.div(1, source));
+    if (fn === "atan") return this.writer.op("atan2", [this.emit(source), this.emit(g.filled(1, dtype, shape))], node);
     if (fn === "abs" && dtype.startsWith("uint")) return this.emit(source);
     const result = this.writer.op(NAMES[fn] ?? fn, [this.emit(source)], node);
     if (fn !== "erf") return result;

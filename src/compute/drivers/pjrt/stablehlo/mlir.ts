@@ -73,10 +73,15 @@ export class FunctionWriter {
     return text;
   }
 
-  finish(results: readonly Value[]): string {
+  /** @param heirs For a parameter, the position of the result that may take its memory. */
+  finish(results: readonly Value[], heirs: ReadonlyMap<Value, number>): string {
+    const parameters = this.#parameters.map(
+      (value) =>
+        declarationsOf([value]) + (heirs.has(value) ? ` {tf.aliasing_output = ${heirs.get(value)} : i32}` : ""),
+    );
     return [
       "module @chipmux {",
-      `func.func public @main(${declarationsOf(this.#parameters)}) -> (${typesOf(results)}) {`,
+      `func.func public @main(${parameters.join(", ")}) -> (${typesOf(results)}) {`,
       ...this.#lines,
       `return ${namesOf(results)} : ${typesOf(results)}`,
       "}",

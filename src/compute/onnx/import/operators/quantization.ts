@@ -1,0 +1,112 @@
+import { type DType, isFloat } from "../../../array/dtype.js";
+import type { Shape } from "../../../array/shape.js";
+import * as g from "../../../graph/build.js";
+import type { Node } from "../../../graph/node.js";
+import * as binary from "../../../operators/binary.js";
+import { type Attributes, type Definitions, define, defineOnValues, MAYBE_DTYPE, number } from "../definition.js";
+import { convert, decode } from "../narrow.js";
+import type { AnyArray } from "../values.js";
+import { along, apply, axisOf, dim, expectShape, highestOf, lowestOf, repeatEach, scalar } from "./common.js";
+import { matmul } from "./matrices.js";
+import { CONVOLUTION, convolve, withBias } from "./windows.js";
+
+/** A scale or a zero point: one in all, one for each position on the axis, or one for each block of those. */
+export function spreadOver(shape: Shape, parameter: Node, axis: number, blockSize = 0): Node {
+  if (g.sizeOf(parameter) === 1) return scalar(parameter);
+  const [at, length] = [axisOf(axis, shape.length), dim({ shape }, axis)];
+  if (blockSize === 0) return along(expectShape(parameter, [length], "a scale or a zero point"), at, shape.length);
+  expectShape(parameter, shape.with(at, Math.ceil(length / blockSize)), "a scale or a zero point");
+  return g.slice(repeatEach(parameter, at, blockSize), at, 0, length);
+}
+
+/** @param steps In units of the scale, from the zero point. */
+function toIntegers(steps: Node, zero: Node | undefined, dtype: DType): AnyArray {
+  const rounded = g.unary("round", g.cast(steps, "float32"));
+  const shifted = zero ? g.add(rounded, g.cast(zero, "float32")) : rounded;
+  return convert(g.clamp(shifted, Number(lowestOf(dtype)), Number(highestOf(dtype))), dtype);
+}
+
+/** As uint8 over its own range, which is widened to take in 0. Gives the scale and the zero point too. */
+export function quantizeDynamically(x: Node): [Node, Node, Node] {
+  const extreme = (fn: "min" | "max") => g.binary(fn, g.reduce(fn, g.flatten(x), [0], false), 0);
+  const [low, high] = [extreme("min"), extreme("max")];
+  const scale = g.where(g.eq(low, high), 1, g.div(g.sub(high, low), 255));
+  const zero = toIntegers(g.div(g.unary("neg", low), scale), undefined, "uint8") as Node;
+  return [toIntegers(g.div(x, scale), zero, "uint8") as Node, scale, zero];
+}
+
+/** As int32. */
+function centered(x: Node, zero: Node | undefined): Node {
+  return zero ? g.sub(g.cast(x, "int32"), g.cast(zero, "int32")) : g.cast(x, "int32");
+}
+
+/** A vector on the left has an entry for each row. One on the right broadcasts as it is. */
+function byRow(parameter: Node): Node {
+  if (g.sizeOf(parameter) === 1) return scalar(parameter);
+  return parameter.shape.length === 1 ? along(parameter, 0, 2) : parameter;
+}
+
+export function multiplyIntegers(a: Node, b: Node, zeroOfA: Node | undefined, zeroOfB: Node | undefined): Node {
+  return matmul(centered(a, zeroOfA && byRow(zeroOfA)), centered(b, zeroOfB));
+}
+
+function convolveIntegers(
+  [x, filters, zeroOfX, zeroOfFilters]: [Node, Node, Node?, Node?],
+  attributes: Attributes<typeof CONVOLUTION>,
+): Node {
+  const centeredFilters = centered(filters, zeroOfFilters && spreadOver(filters.shape, zeroOfFilters, 0));
+  return convolve(centered(x, zeroOfX && scalar(zeroOfX)), centeredFilters, attributes);
+}
+
+/** From the int32 product of two arrays with these scales, to the scale and the zero point of the result. */
+function requantize(total: Node, scales: Node[], zero: Node): AnyArray {
+  const [ofA, ofB, ofResult] = scales.map((scale) => g.cast(scale, "float32")) as [Node, Node, Node];
+  return toIntegers(
+    g.mul(g.cast(total, "float32"), g.div(g.mul(ofA, ofB), scalar(ofResult))),
+    scalar(zero),
+    zero.dtype,
+  );
+}
+
+const BLOCKS = { axis: number(1), block_size: number(0), output_dtype: MAYBE_DTYPE };
+type Scaled = [x: AnyArray, scale: AnyArray, zero?: AnyArray];
+type Quantized = [Node, Node, Node, Node, Node, Node, Node, Node, Node?];
+
+export const QUANTIZATION: Definitions = {
+  QuantizeLinear: defineOnValues(
+    { ...BLOCKS, saturate: number(1), precision: MAYBE_DTYPE },
+    ([x, scale, zero]: Scaled, attributes) => {
+      const spread = (parameter: AnyArray) =>
+        spreadOver(x.shape, decode(parameter), attributes.axis, attributes.block_size);
+      const [divisor, dtype] = [spread(scale), zero?.dtype ?? attributes.output_dtype ?? "uint8"];
+      const precision = attributes.precision ?? (isFloat(divisor.dtype) ? divisor.dtype : "float32");
+      const steps = apply(binary.div, [g.cast(decode(x), precision), g.cast(divisor, precision)]);
+      if (!isFloat(dtype)) return [toIntegers(steps, zero && spread(zero), dtype)];
+      return [convert(zero ? g.add(g.cast(steps, "float32"), spread(zero)) : steps, dtype, attributes)];
+    },
+  ),
+  DequantizeLinear: defineOnValues(BLOCKS, ([x, scale, zero]: Scaled, { axis, block_size, output_dtype }) => {
+    const spread = (parameter: AnyArray) => g.cast(spreadOver(x.shape, decode(parameter), axis, block_size), "float32");
+    const steps = g.cast(decode(x), "float32");
+    return [
+      g.cast(g.mul(zero ? g.sub(steps, spread(zero)) : steps, spread(scale)), output_dtype ?? decode(scale).dtype),
+    ];
+  }),
+  DynamicQuantizeLinear: define({}, ([x]) => quantizeDynamically(x)),
+  MatMulInteger: define({}, ([a, b, zeroOfA, zeroOfB]: [Node, Node, Node?, Node?]) =>
+    multiplyIntegers(a, b, zeroOfA, zeroOfB),
+  ),
+  ConvInteger: define(CONVOLUTION, convolveIntegers),
+  QLinearMatMul: define(
+    {},
+    ([a, scaleOfA, zeroOfA, b, scaleOfB, zeroOfB, scale, zero]: Quantized) =>
+      requantize(multiplyIntegers(a, b, zeroOfA, zeroOfB), [byRow(scaleOfA), scaleOfB, scale], zero) as Node,
+  ),
+  QLinearConv: define(
+    CONVOLUTION,
+    ([x, scaleOfX, zeroOfX, filters, scaleOfFilters, zeroOfFilters, scale, zero, bias]: Quantized, attributes) => {
+      const total = withBias(convolveIntegers([x, filters, zeroOfX, zeroOfFilters], attributes), bias);
+      return requantize(total, [scalar(scaleOfX), spreadOver(total.shape, scaleOfFilters, 1), scale], zero) as Node;
+    },
+  ),
+};

@@ -1,0 +1,189 @@
+import * as v from "valibot";
+import { range, sum } from "../../../../common/collections.js";
+import { isFloat } from "../../../array/dtype.js";
+import { parseShape } from "../../../array/shape.js";
+import * as g from "../../../graph/build.js";
+import { listOf } from "../../../graph/fold.js";
+import type { Node } from "../../../graph/node.js";
+import { type Attributes, type Definitions, define, MAYBE_NUMBERS, number, oneOf } from "../definition.js";
+import { along, axisOf, dim, misfit, repeatEach, wide } from "./common.js";
+import { listFrom } from "./shapes.js";
+
+// Resizes one axis after another. Which elements each result is made of follows from the shapes, so the host works it out.
+
+const RESIZE = {
+  mode: oneOf("nearest", "linear", "cubic"),
+  coordinate_transformation_mode: oneOf(
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+  ),
+  nearest_mode: oneOf("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+  keep_aspect_ratio_policy: oneOf("stretch", "not_larger", "not_smaller"),
+  antialias: number(0),
+  axes: MAYBE_NUMBERS,
+  cubic_coeff_a: number(-0.75),
+  exclude_outside: number(0),
+  extrapolation_value: number(0),
+};
+
+type Settings = Attributes<typeof RESIZE>;
+
+interface Stretch {
+  axis: number;
+  from: number;
+  to: number;
+  scale: number;
+  /** The part to crop, as shares of the length. */
+  part: [start: number, end: number];
+}
+
+/** Positions are worked out in float32, as ONNX Runtime does, since a rounding can decide which element is nearest. */
+const single = Math.fround;
+
+const SOURCE_POSITIONS: Record<Settings["coordinate_transformation_mode"], (at: number, stretch: Stretch) => number> = {
+  half_pixel: (at, { scale }) => single((at + 0.5) / scale) - 0.5,
+  half_pixel_symmetric: (at, { scale, from, to }) =>
+    (from / 2) * (1 - to / single(scale * from)) + single((at + 0.5) / scale) - 0.5,
+  pytorch_half_pixel: (at, { scale, to }) => (to > 1 ? single((at + 0.5) / scale) - 0.5 : 0),
+  align_corners: (at, { from, to }) => (to > 1 ? (at * (from - 1)) / (to - 1) : 0),
+  asymmetric: (at, { scale }) => at / scale,
+  tf_half_pixel_for_nn: (at, { scale }) => (at + 0.5) / scale,
+  tf_crop_and_resize: (at, { from, to, part: [start, end] }) =>
+    (from - 1) * (start + (end - start) * (to > 1 ? at / (to - 1) : 0.5)),
+};
+
+const NEAREST = {
+  round_prefer_floor: (position: number) => Math.ceil(position - 0.5),
+  round_prefer_ceil: (position: number) => Math.floor(position + 0.5),
+  floor: Math.floor,
+  ceil: Math.ceil,
+};
+
+/** The weight of an element at this distance, in Keys's cubic convolution. */
+function cubic(distance: number, a: number): number {
+  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance ** 2 + 1;
+  return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
+}
+
+/** The elements around a position, of which some may lie past the ends, and their weights. */
+function tapsAt(position: number, { from, scale }: Stretch, settings: Settings): { index: number; weight: number }[] {
+  const narrowing = settings.antialias ? Math.min(1, scale) : 1;
+  const radius = Math.ceil((settings.mode === "cubic" ? 2 : 1) / narrowing);
+  const taps = range(2 * radius).map((offset) => {
+    const index = Math.floor(position) + 1 - radius + offset;
+    const distance = Math.abs(index - position) * narrowing;
+    const weight = settings.mode === "cubic" ? cubic(distance, settings.cubic_coeff_a) : Math.max(0, 1 - distance);
+    return { index, weight: settings.exclude_outside && (index < 0 || index >= from) ? 0 : weight };
+  });
+  const total = sum(taps.map(({ weight }) => weight)) || 1;
+  return taps.map(({ index, weight }) => ({ index, weight: weight / total }));
+}
+
+function sourcePositions(stretch: Stretch, settings: Settings): number[] {
+  return range(stretch.to).map((at) => single(SOURCE_POSITIONS[settings.coordinate_transformation_mode](at, stretch)));
+}
+
+function resizeAxis(x: Node, stretch: Stretch, settings: Settings): Node {
+  const { axis, from, to } = stretch;
+  const sources = sourcePositions(stretch, settings);
+  if (from === to && sources.every((position, at) => position === at)) return x;
+  if (from === 0) throw misfit("elements to resize", x);
+  const take = (indices: number[]) => {
+    const within = indices.map((index) => Math.min(from - 1, Math.max(0, index)));
+    const isRepeating = to % from === 0 && within.every((index, at) => index === Math.floor((at * from) / to));
+    return isRepeating ? repeatEach(x, axis, to / from) : g.gather(x, listOf(within, "int32"), axis);
+  };
+  if (settings.mode === "nearest" || to === 0) return take(sources.map(NEAREST[settings.nearest_mode]));
+  const taps = sources.map((position) => tapsAt(position, stretch, settings));
+  const terms = range(taps[0]?.length ?? 0).map((tap) => {
+    const column = taps.map((each) => each[tap] as (typeof each)[number]);
+    const weights = listOf(
+      column.map(({ weight }) => weight),
+      x.dtype,
+    );
+    return g.mul(take(column.map(({ index }) => index)), along(weights, axis, x.shape.length));
+  });
+  return terms.reduce((a, b) => g.add(a, b));
+}
+
+function fillOutside(x: Node, stretch: Stretch, settings: Settings): Node {
+  const isOutside = sourcePositions(stretch, settings).map((position) =>
+    Number(position < 0 || position > stretch.from - 1),
+  );
+  return g.where(along(listOf(isOutside, "bool"), stretch.axis, x.shape.length), settings.extrapolation_value, x);
+}
+
+function stretchesOf(
+  x: Node,
+  [parts = [], scales = [], sizes = []]: (number[] | undefined)[],
+  settings: Settings,
+): Stretch[] {
+  const axes = (settings.axes ?? range(x.shape.length)).map((axis) => axisOf(axis, x.shape.length));
+  if ((sizes.length || scales.length) !== axes.length)
+    throw misfit(`an axis for each of ${sizes.length || scales.length} scales`, x);
+  const ratios = sizes.map((size, at) => single(size / dim(x, axes[at] as number)));
+  const common = { stretch: undefined, not_larger: Math.min(...ratios), not_smaller: Math.max(...ratios) }[
+    settings.keep_aspect_ratio_policy
+  ];
+  return axes.map((axis, at) => {
+    const from = dim(x, axis);
+    const scale = (sizes.length > 0 ? (common ?? ratios[at]) : scales[at]) as number;
+    const size =
+      sizes.length === 0
+        ? Math.floor(single(from * scale))
+        : common === undefined
+          ? sizes[at]
+          : Math.round(from * scale);
+    return {
+      axis,
+      from,
+      to: parseShape([size])[0] as number,
+      scale,
+      part: [parts[at] ?? 0, parts[at + axes.length] ?? 1],
+    };
+  });
+}
+
+/** @param lists The parts to crop, the scales and the sizes. */
+function resize(x: Node, lists: (number[] | undefined)[], settings: Settings): Node {
+  const stretches = stretchesOf(x, lists, settings);
+  const keepsDType = settings.mode === "nearest" || isFloat(x.dtype);
+  const source = keepsDType ? wide(x) : g.cast(x, "float32");
+  const resized = stretches.reduce((rest, stretch) => resizeAxis(rest, stretch, settings), source);
+  const isCropped = settings.coordinate_transformation_mode === "tf_crop_and_resize";
+  const result = isCropped
+    ? stretches.reduce((rest, stretch) => fillOutside(rest, stretch, settings), resized)
+    : resized;
+  return g.cast(result, x.dtype);
+}
+
+/** As it was before opset 11. */
+function upsample(x: Node, scales: number[] | undefined, mode: Settings["mode"]): Node {
+  const nearest_mode = scales?.some((scale) => scale < 1) ? "ceil" : "floor";
+  return resize(
+    x,
+    [[], scales],
+    v.parse(v.object(RESIZE), { mode, nearest_mode, coordinate_transformation_mode: "asymmetric" }),
+  );
+}
+
+export const RESIZING: Definitions = {
+  Resize: define(RESIZE, ([x, ...rest]: [Node, Node?, Node?, Node?], settings, call) => {
+    if (call.version < 11) return upsample(x, call.numbers(rest[0] as Node), settings.mode);
+    const lists = settings.coordinate_transformation_mode === "tf_crop_and_resize" ? rest : rest.with(0, undefined);
+    return resize(
+      x,
+      lists.map((list) => list && call.numbers(list)),
+      settings,
+    );
+  }),
+  Upsample: define(
+    { mode: oneOf("nearest", "linear"), scales: MAYBE_NUMBERS },
+    ([x, given]: [Node, Node?], { mode, scales }, call) => upsample(x, listFrom(given, scales, call), mode),
+  ),
+};

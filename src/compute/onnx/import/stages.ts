@@ -1,0 +1,84 @@
+import { LRUCache } from "lru-cache";
+import { bytesOf } from "../../array/dtype.js";
+import type { HostArray } from "../../array/values.js";
+import { Uses } from "../../async/lifetime.js";
+import type { Executable, Tensors } from "../../driver.js";
+import type { Network } from "./network.js";
+import { type Plan, Planner, type Request } from "./planner.js";
+
+/** Of one model's programs. An older one is loaded again from the cache on disk. */
+const MOST_PROGRAMS = 128;
+/** A stage that only reads an array has no program, and takes next to no memory. */
+const STAGES_FOR_EACH_PROGRAM = 16;
+
+export interface Stage extends Omit<Plan, "graph"> {
+  id: number;
+  executable?: Executable;
+  uses: Uses;
+}
+
+/** One run's way through the stages. */
+export interface Route {
+  /** Whether a program had to be made on the way. */
+  hasCompiled: boolean;
+  /** @param answer To the question of the stage before. The stage comes with one of its uses. */
+  next(answer?: HostArray): Stage;
+}
+
+/** The stages that a model has been compiled in, by the shapes and the values that lead to each. */
+export class Stages {
+  readonly #network: Network;
+  readonly #tensors: Tensors;
+  readonly #kept = new LRUCache<string, Stage>({
+    maxSize: MOST_PROGRAMS * STAGES_FOR_EACH_PROGRAM,
+    sizeCalculation: ({ executable }) => (executable ? STAGES_FOR_EACH_PROGRAM : 1),
+    dispose: ({ uses }) => uses.release(),
+  });
+  #count = 0;
+
+  constructor(network: Network, tensors: Tensors) {
+    this.#network = network;
+    this.#tensors = tensors;
+  }
+
+  routeFor(request: Request): Route {
+    let planner: Planner | undefined;
+    let latest: Stage | undefined;
+    /** The planner is needed only from the first stage that is new, and then has to catch up. */
+    const untold: (HostArray | undefined)[] = [];
+    const plan = () => {
+      const own = planner ?? new Planner(this.#network, request);
+      planner = own;
+      return untold
+        .splice(0)
+        .map((answer) => own.next(answer))
+        .at(-1) as Plan;
+    };
+    const route: Route = {
+      hasCompiled: false,
+      next: (answer) => {
+        const key = answer
+          ? `${latest?.id} ${Buffer.from(bytesOf(answer.data)).toString("latin1")}`
+          : JSON.stringify(request);
+        untold.push(answer);
+        const known = this.#kept.get(key);
+        latest = known ?? this.#compile(key, plan());
+        route.hasCompiled ||= !known && latest.executable !== undefined;
+        latest.uses.retain();
+        return latest;
+      },
+    };
+    return route;
+  }
+
+  free(): void {
+    this.#kept.clear();
+  }
+
+  #compile(key: string, { graph, ...rest }: Plan): Stage {
+    const executable = graph && this.#tensors.compile(graph);
+    const stage = { ...rest, id: this.#count++, executable, uses: new Uses(() => executable?.free()) };
+    this.#kept.set(key, stage);
+    return stage;
+  }
+}

@@ -2,7 +2,7 @@ export type { Duration } from "./common/duration.js";
 export { ChipmuxError, type ErrorCode } from "./common/errors.js";
 export { Accelerator, type AcceleratorOptions, type Capabilities } from "./compute/accelerator.js";
 export type { DType, TypedArray } from "./compute/array/dtype.js";
-export type { HostArray, ModelValue, Quantization, ValueInfo } from "./compute/array/values.js";
+export type { HostArray, ModelMetadata, ModelValue, Quantization, ValueInfo } from "./compute/array/values.js";
 export type { MemoryAccess, MemoryFigures, ModelFormat, ParameterType } from "./compute/driver.js";
 export type { DeviceKernel, KernelModule } from "./compute/kernels/module.js";
 export {

@@ -5,6 +5,7 @@ import { Accelerator } from "../../compute/accelerator.js";
 import type { HostArray } from "../../compute/array/values.js";
 import type { ModelFormat } from "../../compute/driver.js";
 import { HOST_DEVICE } from "../../compute/drivers/host-device.js";
+import { pjrtDrivers } from "../../compute/drivers/pjrt/index.js";
 import { Model } from "../../compute/model/model.js";
 import { kindOf } from "../../inventory/discovery.js";
 import { defineCommand, JSON_FLAG, parseCount, type Values } from "../command.js";
@@ -20,7 +21,7 @@ const FLAGS = {
   device: {
     value: "ID",
     short: "d",
-    help: `an id or a number; the default is ${HOST_DEVICE} for ONNX, and otherwise 0`,
+    help: `an id or a number; the default is 0, or ${HOST_DEVICE} for ONNX without a lease`,
   },
   plugin: { value: "PATH", help: "the PJRT plugin to use; by itself, it means --device pjrt:0" },
   output: { value: "DIR", short: "o", help: "write each output there, as NAME.npy" },
@@ -60,8 +61,18 @@ export const command = defineCommand({
         "Lower --concurrency. On the CPU, UV_THREADPOOL_SIZE raises the limit.",
       );
     }
-    const { format, inputs, outputs, placement } = model;
-    const report: Report = { schema: 1, model: path, format, device: device.id, runtime, placement, inputs, outputs };
+    const { format, inputs, outputs, placement, metadata } = model;
+    const report: Report = {
+      schema: 1,
+      model: path,
+      format,
+      device: device.id,
+      runtime,
+      placement,
+      metadata,
+      inputs,
+      outputs,
+    };
     if (model.overridableInputs.length > 0) report.overridableInputs = model.overridableInputs;
     const shouldRun = operands.length > 0 || plan || values.output !== undefined;
     const results = shouldRun ? await runAndTime(report, device, model, operands, values, plan) : [];
@@ -120,6 +131,7 @@ function defaultDevice(format: ModelFormat, plugin: string | undefined): string 
   if (format !== "onnx") return 0;
   const leased = splitList(process.env.CHIPMUX_DEVICES).find((id) => kindOf(id) !== kindOf(HOST_DEVICE));
   if (leased === undefined) return HOST_DEVICE;
-  const message = `this job has leased ${leased}, but an ONNX model runs only on the CPU`;
+  if (pjrtDrivers.some(({ kind }) => kind === kindOf(leased))) return leased;
+  const message = `this job has leased ${leased}, which runs no ONNX model, though the CPU does`;
   throw usageError(message, `If that is what you want, add --device ${HOST_DEVICE}.`);
 }

@@ -1,6 +1,6 @@
 import { plural } from "../../common/text.js";
 import { formatShape } from "../../compute/array/describe.js";
-import type { ModelValue, ValueInfo } from "../../compute/array/values.js";
+import type { ModelMetadata, ModelValue, ValueInfo } from "../../compute/array/values.js";
 import { formatDeclaredShape } from "../../compute/model/arguments.js";
 import type { Placement } from "../../compute/npu-options.js";
 import { print } from "../output.js";
@@ -17,6 +17,7 @@ export interface Report {
   device: string;
   runtime: string;
   placement?: Placement;
+  metadata?: ModelMetadata;
   inputs: ValueInfo[];
   /** Those with a default, if there are any. */
   overridableInputs?: ValueInfo[];

@@ -1,15 +1,14 @@
 import { createHistogram } from "node:perf_hooks";
 import { range } from "../../common/collections.js";
-import { ChipmuxError, usageError } from "../../common/errors.js";
-import { splitList } from "../../common/text.js";
+import { ChipmuxError } from "../../common/errors.js";
 import type { Accelerator } from "../../compute/accelerator.js";
 import { newArray } from "../../compute/array/memory.js";
-import { parseShape, specOf } from "../../compute/array/shape.js";
+import { specOf } from "../../compute/array/shape.js";
 import type { HostArray, ValueInfo } from "../../compute/array/values.js";
 import type { Model } from "../../compute/model/model.js";
 import type { PinnedMemory } from "../../compute/pinned/memory.js";
-import { parseCount } from "../command.js";
 import { ProgressBar } from "../progress.js";
+import { withSizes } from "./dimensions.js";
 
 const WARM_UP_MS = 200;
 
@@ -29,23 +28,9 @@ export interface Timing {
   latencyMs: Record<"min" | "p50" | "p90" | "p99" | "max" | "mean", number>;
 }
 
-/** Random floats, and zeros for integers, which are often indices. A dynamic dimension is 1 unless `dims` sizes it. */
+/** Random floats, and zeros for integers, which are often indices. */
 export function madeUpInputs(inputs: readonly ValueInfo[], dims: string | undefined): Record<string, HostArray> {
-  const known = [...new Set(inputs.flatMap(({ dimNames = [] }) => dimNames))].filter(Boolean);
-  const sizes = new Map(
-    splitList(dims?.replace(/\s*=\s*/g, "=")).map((entry) => {
-      const [name = "", size = ""] = entry.split(/=(?=[^=]*$)/);
-      if (known.includes(name)) return [name, parseCount(size, `--dims ${name}`)];
-      const fix = known.length > 0 ? `Write NAME=SIZE for any of ${known.join(", ")}.` : "Give .npy inputs instead.";
-      throw usageError(`the model's inputs have no dynamic dimension "${name}"`, fix);
-    }),
-  );
-  const entries = inputs.map(({ name, dtype, shape: declared, dimNames, anyRank, container }) => {
-    if (anyRank || container || dtype === "string")
-      throw usageError(`input "${name}" cannot be made up`, "Give .npy inputs.");
-    const shape = parseShape(
-      declared.map((size, axis) => (size >= 0 ? size : (sizes.get(dimNames?.[axis] ?? "") ?? 1))),
-    );
+  const entries = withSizes(inputs, dims, "Give .npy inputs.").map(({ name, dtype, shape }) => {
     const data = newArray(specOf(dtype, shape));
     if (dtype === "float32" || dtype === "float64")
       for (let index = 0; index < data.length; index++) data[index] = Math.random();

@@ -5,6 +5,7 @@ import { listChoices } from "../../common/text.js";
 import { describe } from "../array/describe.js";
 import type { ModelFormat } from "../driver.js";
 import { CORE_MODES, type NpuOptions } from "../npu-options.js";
+import { parseBuckets } from "./buckets.js";
 
 const MOST_THREADS = 1024;
 const NPU_OPTIONS = ["coreMode", "cores", "clusters", "layout", "inputDType", "outputDType"] as const;
@@ -16,11 +17,16 @@ export interface LaunchOptions extends NpuOptions {
   threads?: number;
   /** Beyond this many unfinished calls, a further one is refused with `QUEUE_FULL`. The default is no limit. */
   maxPending?: number;
+  /**
+   * For an ONNX model: the sizes that a dynamic dimension is padded to with zeros, such as `{ sequence_length: [32, 128] }`,
+   * so that a device compiles few shapes. Outputs with that dimension are cut back.
+   */
+  buckets?: Readonly<Record<string, readonly number[]>>;
 }
 
 /** A checked copy. */
 export function parseLaunchOptions(options: LaunchOptions, format: ModelFormat): LaunchOptions {
-  checkOptionNames(options, ["threads", "maxPending", ...NPU_OPTIONS]);
+  checkOptionNames(options, ["threads", "maxPending", "buckets", ...NPU_OPTIONS]);
   const misplaced = (format === "mxq" ? (["threads"] as const) : NPU_OPTIONS).find(
     (name) => options[name] !== undefined,
   );
@@ -28,6 +34,7 @@ export function parseLaunchOptions(options: LaunchOptions, format: ModelFormat):
   return withoutUndefined({
     threads: parseLimit(options.threads, "threads", MOST_THREADS),
     maxPending: parseLimit(options.maxPending, "maxPending", Number.MAX_SAFE_INTEGER),
+    buckets: parseBuckets(options.buckets),
     ...parseNpuOptions(options),
   });
 }

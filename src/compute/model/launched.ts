@@ -1,6 +1,6 @@
 import { range } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
-import type { ModelValue } from "../array/values.js";
+import type { ModelValue, ValueInfo } from "../array/values.js";
 import { throwIfAborted } from "../async/call-queue.js";
 import { disposedError, holding, Uses } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
@@ -11,6 +11,7 @@ import { View } from "../tensor/view.js";
 import { Admission } from "./admission.js";
 import type { Input } from "./arguments.js";
 import { Bindings, type Bound } from "./bindings.js";
+import { type Buckets, Padded } from "./buckets.js";
 import { Loans } from "./loans.js";
 import { Staging } from "./staging.js";
 
@@ -28,9 +29,11 @@ export class LaunchedModel {
   disown?: () => void;
   readonly #uses: Uses;
   readonly #staging = new Staging();
+  readonly #buckets?: Buckets;
 
-  constructor(model: LoadedModel, context: Context, maxPending: number) {
+  constructor(model: LoadedModel, context: Context, maxPending: number, buckets?: Buckets) {
     const { device } = context;
+    this.#buckets = buckets;
     this.model = model;
     this.context = context;
     this.bindings = new Bindings(model, device);
@@ -45,10 +48,11 @@ export class LaunchedModel {
 
   runSync(inputs: readonly Input[], outputs: readonly number[] | undefined): ModelValue[] {
     this.#assertLive();
+    using padded = this.#padded(inputs);
     const loans = new Loans();
     try {
-      const values = inputs.map((input) => (input instanceof View ? loans.take(input) : input));
-      return this.model.runSync(values, { toHost: true, outputs }) as ModelValue[];
+      const values = (padded?.inputs ?? inputs).map((input) => (input instanceof View ? loans.take(input) : input));
+      return this.#cut(this.model.runSync(values, { toHost: true, outputs }) as ModelValue[], padded, outputs);
     } finally {
       loans.end();
     }
@@ -60,15 +64,18 @@ export class LaunchedModel {
     return this.#admit([], signal, async () => {
       const loans = new Loans();
       const values: Value[] = [];
+      using padded = this.#padded(inputs);
       try {
-        for (const input of inputs) values.push(input instanceof View ? loans.take(input) : this.#staging.copy(input));
+        for (const input of padded?.inputs ?? inputs)
+          values.push(input instanceof View ? loans.take(input) : this.#staging.copy(input));
         const reusable = range(inputs.length).filter(
           (index) => donated.includes(inputs[index] as View) && isBuffer(values[index] as Value),
         );
         for (const view of donated) view.dispose();
         if (!options.toHost) this.context.makeRoom();
         const work = () => this.model.run(values, { ...options, donated: reusable });
-        return this.#received(await this.context.device.queue.submit(work, { signal }), signal);
+        const outputs = this.#received(await this.context.device.queue.submit(work, { signal }), signal);
+        return this.#cut(outputs, padded, options.outputs);
       } finally {
         loans.end();
         if (!this.disposed) this.#staging.takeBack(values.filter((value) => !isBuffer(value)) as ModelValue[]);
@@ -110,6 +117,19 @@ export class LaunchedModel {
     this.disown?.();
     this.#staging.clear();
     this.#uses.release();
+  }
+
+  #padded(inputs: readonly Input[]): Padded | undefined {
+    return this.#buckets && new Padded(this.#buckets, this.model.inputs, inputs);
+  }
+
+  #cut<Output extends Input>(
+    outputs: Output[],
+    padded: Padded | undefined,
+    chosen: readonly number[] | undefined,
+  ): Output[] {
+    const infoOf = (index: number) => this.model.outputs[chosen?.[index] ?? index] as ValueInfo;
+    return padded ? outputs.map((output, index) => padded.cut(output, infoOf(index))) : outputs;
   }
 
   /** Checked at the last moment, since a getter on an argument can run any code. */

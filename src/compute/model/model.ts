@@ -1,10 +1,11 @@
 /// <reference lib="esnext.disposable" preserve="true" />
+
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { listChoices } from "../../common/text.js";
 import type { DescribedArray, NumericArray } from "../array/array-like.js";
 import { describe } from "../array/describe.js";
-import type { HostArray, ModelValue, ValueInfo } from "../array/values.js";
+import type { HostArray, ModelMetadata, ModelValue, ValueInfo } from "../array/values.js";
 import { disposedError, holding } from "../async/lifetime.js";
 import { Context, deviceMismatch } from "../device/context.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
@@ -14,6 +15,7 @@ import { Tensor } from "../tensor/tensor.js";
 import type { AcceleratorLike } from "../tensor/types.js";
 import type { View } from "../tensor/view.js";
 import { type ParsedInputs, parseInputs } from "./arguments.js";
+import { checkBuckets } from "./buckets.js";
 import {
   type ForwardOptions,
   type InferOptions,
@@ -85,7 +87,10 @@ export class Model implements Disposable {
     }
   }
 
-  async #launch(context: Context, { maxPending = Number.POSITIVE_INFINITY, ...options }: LaunchOptions): Promise<void> {
+  async #launch(
+    context: Context,
+    { maxPending = Number.POSITIVE_INFINITY, buckets, ...options }: LaunchOptions,
+  ): Promise<void> {
     const { device } = context;
     const { models } = device.backend;
     const source = this.#source as ModelSource;
@@ -101,10 +106,13 @@ export class Model implements Disposable {
     context.makeRoom();
     await holding([device.uses], async () => {
       const loaded = await device.queue.submit(() => models.load(source, options));
-      const launched = new LaunchedModel(loaded, context, maxPending);
-      if (this.#disposed || context.closed) {
+      const launched = new LaunchedModel(loaded, context, maxPending, buckets);
+      try {
+        if (this.#disposed || context.closed) throw disposedError(this.#disposed ? "Model" : "Accelerator");
+        if (buckets) checkBuckets(buckets, loaded);
+      } catch (error) {
         launched.dispose();
-        throw disposedError(this.#disposed ? "Model" : "Accelerator");
+        throw error;
       }
       launched.disown = context.adopt(launched, this, source.size + (loaded.externalBytes ?? 0));
       this.#launched = launched;
@@ -123,6 +131,11 @@ export class Model implements Disposable {
 
   get outputs(): ValueInfo[] {
     return structuredClone(this.#live().model.outputs);
+  }
+
+  /** What an ONNX model's file says about itself. */
+  get metadata(): ModelMetadata | undefined {
+    return structuredClone(this.#live().model.metadata);
   }
 
   /** The core mode and the cores of a model on an NPU. */

@@ -52,6 +52,14 @@ export const grow = operator("grow", "t", ([storage]: [Node], size: number) =>
   g.concat([g.flatten(storage), g.filled(0, storage.dtype, [size - g.sizeOf(storage)])], 0),
 );
 
+/** With zeros at the end of each axis. */
+export const padTo = operator("padTo", "t", ([x]: [Node], shape: Shape) =>
+  g.pad(
+    x,
+    shape.map((size, axis) => [0, size - (x.shape[axis] as number)]),
+  ),
+);
+
 export const cat = operator("cat", "t", (parts: Node[], dim: number) => {
   const dtype = promoteAll(parts);
   // PyTorch lets an empty vector stand for nothing at all, whatever the shape of the others.

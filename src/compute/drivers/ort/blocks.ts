@@ -32,6 +32,16 @@ export interface Block {
   releaseValue(): void;
 }
 
+/** Whether it has one holder, and is no window on another's memory. */
+export function isUnshared({ holders, buffer, windows }: Block): boolean {
+  return holders === 1 && (buffer ?? windows) !== undefined;
+}
+
+export function retained(block: Block): Block {
+  block.holders++;
+  return block;
+}
+
 /** Hands out blocks and keeps some freed ones, since fresh pages and a new OrtValue cost more than most operators. */
 export class Blocks {
   readonly #ort: Ort;

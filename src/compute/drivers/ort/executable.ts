@@ -7,7 +7,8 @@ import type { Spec } from "../../array/shape.js";
 import { runLater, runNow, type Steps, step } from "../../async/steps.js";
 import { type Executable, isBuffer, type RunOptions, type Value } from "../../driver.js";
 import type { Ort, Pointer, Status } from "./api.js";
-import type { Block, Blocks } from "./blocks.js";
+import { type Block, type Blocks, isUnshared, retained } from "./blocks.js";
+import type { InPlaceGroup } from "./in-place.js";
 import { Owned } from "./owned.js";
 import { encodeNames, runOffThread } from "./session.js";
 import { MEMCPY, type PendingCopy, readValue, specOfValue, wrapValue } from "./values.js";
@@ -23,6 +24,7 @@ export interface Session {
   outputs: readonly { name: string }[];
   /** If they are known before a run, it can write straight into memory of ours. */
   outputSpecs?: readonly Spec[];
+  inPlace?: readonly InPlaceGroup[];
   close(): void;
 }
 
@@ -105,18 +107,23 @@ export class OrtExecutable implements Executable<Block> {
     const outputs: Value<Block>[] = [];
     const specs = this.#outputSpecs;
     const read = inputs.filter(isBuffer);
+    const wanted = options.outputs ?? this.#allOutputs;
+    const inherited = this.#inheritedBlocks(inputs, wanted, options);
     for (const block of read) block.runs++;
     try {
       const feeds = [...inputs, ...(this.session.fixedInputs ?? [])].map((input, index) => {
         if (isBuffer(input)) return input.value;
         return input ? wrapValue(this.ort, input, this.session.inputs[index]?.dtype as DType, owned) : 0n;
       });
-      const call = { feeds, wanted: options.outputs ?? this.#allOutputs, options, owned, outputs };
+      const call = { feeds, wanted, inherited, options, owned, outputs };
       yield* specs ? this.#intoOurMemory(call, specs) : this.#intoItsMemory(call);
       return outputs;
     } catch (error) {
       for (const output of outputs) if (isBuffer(output)) this.#blocks.free(output);
-      if (!specs || !(error instanceof ChipmuxError) || error.code !== "SHAPE_MISMATCH") throw error;
+      if (!(error instanceof ChipmuxError) || error.code !== "SHAPE_MISMATCH") throw error;
+      // A cache that has to grow needs new memory.
+      if (inherited) return yield* this.#call(inputs, { ...options, donated: undefined });
+      if (!specs) throw error;
       this.#outputSpecs = undefined;
       return yield* this.#call(inputs, options);
     } finally {
@@ -125,10 +132,32 @@ export class OrtExecutable implements Executable<Block> {
     }
   }
 
-  *#intoOurMemory({ feeds, wanted, options, owned, outputs }: Call, specs: readonly Spec[]): Steps<void> {
+  /** The donated blocks that outputs are to be written into, by those outputs' positions. Undefined for none. */
+  #inheritedBlocks(
+    inputs: readonly Value<Block>[],
+    wanted: readonly number[],
+    { donated }: RunOptions,
+  ): Map<number, Block> | undefined {
+    const { session } = this;
+    if (!donated?.length) return undefined;
+    const free = new Map(
+      donated
+        .map((index) => [session.inputs[index]?.name, inputs[index] as Block] as const)
+        .filter(([, block]) => isUnshared(block)),
+    );
+    const positions = new Map(wanted.map((index) => [session.outputs[index]?.name, index]));
+    const pairs = (session.inPlace ?? [])
+      .filter((group) => group.every(({ input, output }) => free.has(input) && positions.has(output)))
+      .flat();
+    return pairs.length === 0
+      ? undefined
+      : new Map(pairs.map(({ input, output }) => [positions.get(output) as number, free.get(input) as Block]));
+  }
+
+  *#intoOurMemory({ feeds, wanted, inherited, options, owned, outputs }: Call, specs: readonly Spec[]): Steps<void> {
     const fetches = wanted.map((index) => {
-      const spec = specs[index] as Spec;
-      const output = options.toHost ? newHostArray(spec) : this.#blocks.take(spec);
+      const [spec, old] = [specs[index] as Spec, inherited?.get(index)];
+      const output = old ? retained(old) : options.toHost ? newHostArray(spec) : this.#blocks.take(spec);
       outputs.push(output);
       return isBuffer(output) ? output.value : wrapValue(this.ort, output, spec.dtype, owned);
     });
@@ -143,14 +172,20 @@ export class OrtExecutable implements Executable<Block> {
   }
 
   /** An output that the runtime makes in a binding has an owner even while the run is under way. */
-  *#intoItsMemory({ feeds, wanted, options, owned, outputs }: Call): Steps<void> {
+  *#intoItsMemory({ feeds, wanted, inherited, options, owned, outputs }: Call): Steps<void> {
     const { ort, session } = this;
     const binding = owned.add(ort.get(ort.api.CreateIoBinding, session.handle), "ReleaseIoBinding");
     const fed = session.inputs.filter((_, index) => feeds[index]).map(({ name }) => name);
     const names = wanted.map((index) => session.outputs[index]?.name as string);
     for (const [index, feed] of feeds.filter(Boolean).entries())
       ort.check(ort.api.BindInput(binding, fed[index], feed));
-    for (const name of names) ort.check(ort.api.BindOutputToDevice(binding, name, ort.cpuMemory));
+    const reused = wanted.map((index) => inherited?.get(index));
+    for (const [index, name] of names.entries()) {
+      const old = reused[index];
+      ort.check(
+        old ? ort.api.BindOutput(binding, name, old.value) : ort.api.BindOutputToDevice(binding, name, ort.cpuMemory),
+      );
+    }
     yield* this.#invoke(ort.api.RunWithBinding, [binding], options.signal);
 
     const values = boundOutputs(ort, binding);
@@ -159,7 +194,11 @@ export class OrtExecutable implements Executable<Block> {
       for (const value of values) if (value) owned.add(value);
       for (const value of values) outputs.push(readValue(ort, value, owned, copies));
     } else {
-      for (const value of values) outputs.push(this.#blocks.adopt(value, specOfValue(ort, value), this.#adopted));
+      for (const [index, value] of values.entries()) {
+        const old = reused[index];
+        if (old) owned.add(value);
+        outputs.push(old ? retained(old) : this.#blocks.adopt(value, specOfValue(ort, value), this.#adopted));
+      }
       // An output that is an input too lies in that input's memory.
       for (const [index, name] of names.entries()) {
         if (session.inputs.some((input) => input.name === name))
@@ -183,6 +222,7 @@ interface Call {
   /** 0 leaves an input to its default. */
   feeds: Pointer[];
   wanted: readonly number[];
+  inherited?: Map<number, Block>;
   options: RunOptions;
   owned: Owned;
   /** Receives each output as it is made, so that a failure loses none. */

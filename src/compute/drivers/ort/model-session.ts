@@ -2,8 +2,8 @@ import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { discardArray, trimHeap, trimHeapAtThreadEnd } from "../../../host/free-memory.js";
 import { offThread } from "../../../host/native.js";
 import { atThreadEndOnceMade } from "../../../host/thread-end.js";
-import type { ModelMetadata } from "../../array/values.js";
 import type { ModelSource } from "../../driver.js";
+import type { Model } from "../../onnx/schema.js";
 import type { Ort, Pointer, Status } from "./api.js";
 import { type GuardedModel, guardModel } from "./guard/index.js";
 
@@ -14,7 +14,7 @@ const WEIGHTS_FOLDER_SETTING = "session.model_external_initializers_file_folder_
 export interface ModelSession {
   session: Pointer;
   externalBytes: number;
-  metadata: ModelMetadata;
+  outline: Model;
   close(): void;
 }
 
@@ -44,7 +44,7 @@ export async function openSession(ort: Ort, source: ModelSource, threads: number
     return {
       session: created[0] as Pointer,
       externalBytes: examined.externalBytes,
-      metadata: examined.metadata,
+      outline: examined.outline,
       close,
     };
   } catch (error) {

@@ -3,9 +3,11 @@ import { byteLengthOf } from "../../array/dtype.js";
 import { shapeMismatch, specOf } from "../../array/shape.js";
 import type { ModelMetadata, ValueInfo } from "../../array/values.js";
 import type { Binding, LoadedModel, ModelSource, PinnedArgument } from "../../driver.js";
+import { metadataOf } from "../../onnx/outline.js";
 import type { Ort, Status } from "./api.js";
 import type { Block, Blocks } from "./blocks.js";
 import { OrtExecutable } from "./executable.js";
+import { findInPlaceGroups } from "./in-place.js";
 import { type ModelSession, openSession } from "./model-session.js";
 import { runOffThread } from "./session.js";
 import { readSignature } from "./signature.js";
@@ -34,7 +36,7 @@ class OrtModel extends OrtExecutable implements LoadedModel<Block> {
   readonly externalBytes: number;
   readonly metadata: ModelMetadata;
 
-  constructor(ort: Ort, blocks: Blocks, { session: handle, externalBytes, metadata, close }: ModelSession) {
+  constructor(ort: Ort, blocks: Blocks, { session: handle, externalBytes, outline, close }: ModelSession) {
     const inputs = readSignature(ort, handle, "Input");
     const overridableInputs = readSignature(ort, handle, "OverridableInitializer");
     const feedable = [...inputs, ...overridableInputs];
@@ -43,12 +45,12 @@ class OrtModel extends OrtExecutable implements LoadedModel<Block> {
     const isFixed =
       [...feedable, ...outputs].every(isFixedArray) && outputs.every((output) => passedThrough(feedable, output) < 0);
     const outputSpecs = isFixed ? outputs.map(({ dtype, shape }) => specOf(dtype, shape)) : undefined;
-    super(ort, blocks, { handle, inputs: feedable, outputs, outputSpecs, close });
+    super(ort, blocks, { handle, inputs: feedable, outputs, outputSpecs, inPlace: findInPlaceGroups(outline), close });
     this.inputs = inputs;
     this.overridableInputs = overridableInputs;
     this.outputs = outputs;
     this.externalBytes = externalBytes;
-    this.metadata = metadata;
+    this.metadata = metadataOf(outline);
   }
 
   bind(

@@ -9,7 +9,7 @@ import type { Graph } from "../../graph/node.js";
 import { throwIfFault, withFaultCode } from "../../graph/requirements.js";
 import { encodeOnnx } from "../../onnx/encode.js";
 import type { Ort, Pointer } from "./api.js";
-import type { Block, Blocks } from "./blocks.js";
+import { type Block, type Blocks, retained } from "./blocks.js";
 import { emitOnnx } from "./emit.js";
 import { OrtExecutable } from "./executable.js";
 import { createPlainSession } from "./session.js";
@@ -61,7 +61,7 @@ export class OrtTensors implements Tensors<Block> {
   }
 
   retain(block: Block): void {
-    block.holders++;
+    retained(block);
   }
 
   free(block: Block): void {

@@ -73,9 +73,10 @@ export class PjrtTensors implements Tensors<Cell> {
   compile(graph: Graph): Executable<Cell> {
     const checked = withFaultCode(graph, { checksDivisors: true });
     const { inputs, outputs } = checked ?? graph;
-    if (this.#runner.device.client.isHost) for (const output of outputs) requireHostMemory(output);
+    const isForCpu = this.#runner.device.client.isHost;
+    if (isForCpu) for (const output of outputs) requireHostMemory(output);
     const transferOf = ({ dtype, shape }: Node) => Transfer.of(specOf(dtype, shape));
-    return new PjrtExecutable(this.#runner, this.#compiler.programOf(emitStableHlo(checked ?? graph)), {
+    return new PjrtExecutable(this.#runner, this.#compiler.programOf(emitStableHlo(checked ?? graph, { isForCpu })), {
       inputs: inputs.map(transferOf),
       outputs: outputs.map(transferOf),
       endsInFaultCode: checked !== undefined,

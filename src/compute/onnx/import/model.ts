@@ -33,11 +33,7 @@ export async function importModel(tensors: Tensors, source: ModelSource): Promis
   let model: ImportedModel | undefined;
   try {
     return await withContent(source, async (content) => {
-      model = new ImportedModel(
-        await readNetwork(content, "path" in source ? source.path : undefined),
-        tensors,
-        source.name,
-      );
+      model = new ImportedModel(await readNetwork(content, source), tensors, source.name);
       await model.load();
       return model;
     });

@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { ChipmuxError } from "../../../common/errors.js";
 import { describe } from "../../array/describe.js";
 import type { ModelMetadata, ValueInfo } from "../../array/values.js";
+import type { ModelSource } from "../../driver.js";
 import { bytesAt, type Content } from "../content.js";
 import { isStandard, metadataOf, readOutline } from "../outline.js";
 import * as onnx from "../schema.js";
@@ -40,10 +41,14 @@ interface Setting {
 }
 
 /** Throws `UNSUPPORTED` with everything that is missing, and a plain error for a damaged model. */
-export async function readNetwork(content: Content, path: string | undefined): Promise<Network> {
+export async function readNetwork(content: Content, source: ModelSource): Promise<Network> {
   const model = await readOutline(content);
   const { graph = {}, opsets = [], irVersion = 0 } = model;
-  const reader = new Reader(content, new Weights(content, path), model.functions ?? []);
+  const reader = new Reader(
+    content,
+    new Weights(content, "path" in source ? source.path : undefined),
+    model.functions ?? [],
+  );
   const body = await reader.readBody(graph, { opsets, passed: new Map(), depth: 0 });
 
   const hasDefault = ({ name = "" }: onnx.Declaration) => body.weights.has(name);
@@ -52,8 +57,8 @@ export async function readNetwork(content: Content, path: string | undefined): P
   const overridableInputs = overridable.flatMap((each) => infoOf(each) ?? []);
   const outputs = reader.infosOf([...new Map(graph.outputs?.map((each) => [each.name, each])).values()]);
   if (reader.missing.size > 0) {
-    const message = `it needs what only the CPU has, if any device does: ${[...reader.missing].sort().join(", ")}`;
-    throw new ChipmuxError("UNSUPPORTED", message, "Launch it on cpu:0, or export it without those.");
+    const message = `this device has no support for ${[...reader.missing].sort().join(", ")}`;
+    throw new ChipmuxError("UNSUPPORTED", message, "Export it without those, or try it on cpu:0.");
   }
   if (body.captured.length > 0) throw new Error(`nothing in it gives the value "${body.captured[0]}"`);
   const namesOf = (infos: ValueInfo[]) => infos.map(({ name }) => name);
@@ -83,7 +88,7 @@ class Reader {
   }
 
   infosOf(declarations: onnx.Declaration[] = []): ValueInfo[] {
-    for (const each of declarations) if (!infoOf(each)) this.missing.add(`the type of "${each.name}"`);
+    for (const each of declarations) if (!infoOf(each)) this.missing.add(`the type of ${describe(each.name)}`);
     return declarations.flatMap((each) => infoOf(each) ?? []);
   }
 

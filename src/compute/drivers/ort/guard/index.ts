@@ -1,8 +1,8 @@
-import type { ModelMetadata } from "../../../array/values.js";
 import type { ModelSource } from "../../../driver.js";
 import { bytesAt, withContent } from "../../../onnx/content.js";
-import { isStandard, metadataOf, readOutline } from "../../../onnx/outline.js";
+import { isStandard, readOutline } from "../../../onnx/outline.js";
 import type { Span } from "../../../onnx/protobuf.js";
+import type { Model } from "../../../onnx/schema.js";
 import { locateWeights, sizeOfExternalWeights } from "./external-weights.js";
 import { findHazards } from "./hazards.js";
 import { guard } from "./rewrite.js";
@@ -23,7 +23,7 @@ export interface Examined {
   /** A copy of the model with its hazards guarded. Absent if it has none. */
   guarded?: GuardedModel;
   externalBytes: number;
-  metadata: ModelMetadata;
+  outline: Model;
 }
 
 /** Throws for a damaged model. */
@@ -37,9 +37,8 @@ export function guardModel(source: ModelSource): Promise<Examined> {
       replacements.set(node.span, guard(node, await bytesAt(content, node.span), hazard));
     }
     const externalBytes = "path" in source ? await sizeOfExternalWeights(model, source.path) : 0;
-    const metadata = metadataOf(model);
-    if (replacements.size === 0) return { externalBytes, metadata };
+    if (replacements.size === 0) return { externalBytes, outline: model };
     const folder = "path" in source ? await locateWeights(model, source.path, replacements) : undefined;
-    return { guarded: { bytes: await replaceEntries(content, replacements), folder }, externalBytes, metadata };
+    return { guarded: { bytes: await replaceEntries(content, replacements), folder }, externalBytes, outline: model };
   });
 }

@@ -1,3 +1,4 @@
+import { product } from "../../../../common/collections.js";
 import { isFloat } from "../../../array/dtype.js";
 import { widened } from "../../../array/scalar.js";
 import * as g from "../../../graph/build.js";
@@ -30,8 +31,11 @@ const NAMES: Partial<Record<UnaryFunction | BinaryFunction, string>> = {
 /** XLA would merge each of these with the next operation, as if floats were real numbers: log(exp(1000)) would be 1000. */
 const MERGED_BY_ALGEBRA: readonly string[] = ["exp", "sqrt", "pow", "div"];
 
-export function emitStableHlo(graph: Graph): string {
-  const emitter = new Emitter();
+/** The longest axis that XLA reduces on a CPU as it is. It turns a longer one into windows, which use no vectors. */
+const LANES = 32;
+
+export function emitStableHlo(graph: Graph, { isForCpu = false } = {}): string {
+  const emitter = new Emitter(isForCpu);
   const results = emitter.emitGraph(graph);
   const heirs = Array.from(graph.heirs ?? [], ([input, position]) => [emitter.emit(input), position] as const);
   return emitter.writer.finish(results, new Map(heirs));
@@ -40,7 +44,13 @@ export function emitStableHlo(graph: Graph): string {
 /** Says each primitive in StableHLO, and makes up for where XLA falls short of its definition. */
 class Emitter extends Translator<Value> {
   readonly writer = new Operations();
+  readonly #isForCpu: boolean;
   #hiddenOne?: Value;
+
+  constructor(isForCpu: boolean) {
+    super();
+    this.#isForCpu = isForCpu;
+  }
 
   protected compute(node: Computation): Value {
     const plain = this.#translate(node);
@@ -132,7 +142,7 @@ class Emitter extends Translator<Value> {
       case "clamp":
         return this.emit(g.binary("min", g.binary("max", source, second), third));
       case "reduce":
-        return w.reduce(node, x);
+        return this.#isForCpu && reducesLongRows(node) ? this.emit(reduceInLanes(node)) : w.reduce(node, x);
       case "window":
         return w.window(node, x);
       case "argReduce":
@@ -190,6 +200,22 @@ class Emitter extends Translator<Value> {
     const positions = w.opWithResults("sort", operands, operands, extras).at(-1) as Value;
     return w.convert(w.slice(positions, axis, 0, shape[axis] as number), dtype);
   }
+}
+
+function reducesLongRows({ fn, axes, dtype, inputs }: NodeOf<"reduce">): boolean {
+  const { shape } = inputs[0] as Node;
+  const isOfRows = axes.length === 1 && axes[0] === shape.length - 1;
+  return isOfRows && isFloat(dtype) && fn !== "prod" && (shape.at(-1) as number) >= 2 * LANES;
+}
+
+/** Folds each row into runs, and reduces across those first. The product with 1 keeps the two steps apart. */
+function reduceInLanes({ fn, inputs, shape }: NodeOf<"reduce">): Node {
+  const length = inputs[0]?.shape.at(-1) as number;
+  const [count, runs] = [product(shape), Math.floor(length / LANES)];
+  const rows = g.reshape(inputs[0] as Node, [count, length]);
+  const lanes = g.reduce(fn, g.reshape(g.slice(rows, 1, 0, runs * LANES), [count, runs, LANES]), [1], false);
+  const rest = g.slice(rows, 1, runs * LANES, length % LANES);
+  return g.reshape(g.reduce(fn, g.concat([g.mul(lanes, 1), rest], 1), [1], false), shape);
 }
 
 /** Two int32 that sort as the whole does. */

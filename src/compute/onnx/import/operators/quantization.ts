@@ -1,3 +1,4 @@
+import { product } from "../../../../common/collections.js";
 import { type DType, isFloat } from "../../../array/dtype.js";
 import type { Shape } from "../../../array/shape.js";
 import * as g from "../../../graph/build.js";
@@ -6,9 +7,26 @@ import * as binary from "../../../operators/binary.js";
 import { type Attributes, type Definitions, define, defineOnValues, MAYBE_DTYPE, number } from "../definition.js";
 import { convert, decode } from "../narrow.js";
 import type { AnyArray } from "../values.js";
-import { along, apply, axisOf, dim, expectShape, highestOf, lowestOf, repeatEach, scalar } from "./common.js";
+import {
+  along,
+  apply,
+  asRows,
+  axisOf,
+  dim,
+  expectShape,
+  highestOf,
+  lowestOf,
+  misfit,
+  moveAxis,
+  repeatEach,
+  scalar,
+} from "./common.js";
 import { matmul } from "./matrices.js";
+import { runsOf } from "./shapes.js";
 import { CONVOLUTION, convolve, withBias } from "./windows.js";
+
+/** A sum of this many products of two bytes stays below 2^24. */
+const MOST_EXACT_PRODUCTS = 256;
 
 /** A scale or a zero point: one in all, one for each position on the axis, or one for each block of those. */
 export function spreadOver(shape: Shape, parameter: Node, axis: number, blockSize = 0): Node {
@@ -35,9 +53,18 @@ export function quantizeDynamically(x: Node): [Node, Node, Node] {
   return [toIntegers(g.div(x, scale), zero, "uint8") as Node, scale, zero];
 }
 
-/** As int32. */
+/** As float32. */
 function centered(x: Node, zero: Node | undefined): Node {
-  return zero ? g.sub(g.cast(x, "int32"), g.cast(zero, "int32")) : g.cast(x, "int32");
+  return zero ? g.sub(g.cast(x, "float32"), g.cast(zero, "float32")) : g.cast(x, "float32");
+}
+
+/**
+ * Devices multiply floats many times faster than int32, so each run that float32 can add up exactly is done in those.
+ * @param productOf Of the terms from `start` on.
+ */
+function sumInRuns(length: number, longest: number, productOf: (start: number, count: number) => Node): Node {
+  const runs = runsOf(length, longest, Math.max(1, Math.ceil(length / longest)));
+  return runs.map((count, index) => g.cast(productOf(index * longest, count), "int32")).reduce((a, b) => g.add(a, b));
 }
 
 /** A vector on the left has an entry for each row. One on the right broadcasts as it is. */
@@ -47,15 +74,34 @@ function byRow(parameter: Node): Node {
 }
 
 export function multiplyIntegers(a: Node, b: Node, zeroOfA: Node | undefined, zeroOfB: Node | undefined): Node {
-  return matmul(centered(a, zeroOfA && byRow(zeroOfA)), centered(b, zeroOfB));
+  const [left, right] = [centered(a, zeroOfA && byRow(zeroOfA)), centered(b, zeroOfB)];
+  const [across, down] = [a.shape.length - 1, Math.max(0, b.shape.length - 2)];
+  if (dim(a, across) !== dim(b, down)) throw misfit("shapes like [n, k] and [k, m]", a, b);
+  return sumInRuns(dim(a, across), MOST_EXACT_PRODUCTS, (start, count) =>
+    matmul(g.slice(left, across, start, count), g.slice(right, down, start, count)),
+  );
 }
 
 function convolveIntegers(
   [x, filters, zeroOfX, zeroOfFilters]: [Node, Node, Node?, Node?],
   attributes: Attributes<typeof CONVOLUTION>,
 ): Node {
-  const centeredFilters = centered(filters, zeroOfFilters && spreadOver(filters.shape, zeroOfFilters, 0));
-  return convolve(centered(x, zeroOfX && scalar(zeroOfX)), centeredFilters, attributes);
+  const input = centered(x, zeroOfX && scalar(zeroOfX));
+  const weights = centered(filters, zeroOfFilters && spreadOver(filters.shape, zeroOfFilters, 0));
+  const [batch, count, channels] = [dim(x, 0), dim(filters, 0), dim(filters, 1)];
+  const runs = Math.ceil(channels / Math.floor(MOST_EXACT_PRODUCTS / product(filters.shape.slice(2))));
+  if (runs <= 1) return g.cast(convolve(input, weights, attributes), "int32");
+  if (runs > channels || dim(x, 1) !== channels)
+    return convolve(g.cast(input, "int32"), g.cast(weights, "int32"), attributes);
+  const each = Math.ceil(channels / runs);
+  const whole = (y: Node) =>
+    g.pad(
+      y,
+      y.shape.map((_, axis) => [0, axis === 1 ? runs * each - channels : 0]),
+    );
+  const byRun = moveAxis(g.reshape(whole(weights), weights.shape.toSpliced(1, 1, runs, each)), 1, 0);
+  const parts = convolve(whole(input), asRows(byRun, 2), { ...attributes, group: runs });
+  return g.reduce("sum", g.cast(g.reshape(parts, [batch, runs, count, ...parts.shape.slice(2)]), "int32"), [1], false);
 }
 
 /** From the int32 product of two arrays with these scales, to the scale and the zero point of the result. */

@@ -16,11 +16,11 @@ const LONGEST_PRIME = 2 ** 13;
 
 type Complex = [real: Node, imaginary: Node];
 
-/** e^(-2πi × row × column / turn). The product is reduced as an integer, so that no angle is large. */
+/** e^(-2πi × row × column / turn), from a table that the host has worked out in doubles. */
 function rootsOfUnity(shape: Shape, turn: number, dtype: DType): Complex {
   const steps = g.binary("fmod", g.mul(positions(shape, 0), positions(shape, 1)), turn);
-  const angles = g.mul(g.cast(g.where(g.lt(turn / 2, steps), g.sub(steps, turn), steps), dtype), (-2 * Math.PI) / turn);
-  return [g.unary("cos", angles), g.where(g.eq(g.mul(steps, 2), turn), 0, g.unary("sin", angles))];
+  const angles = range(turn).map((step) => (-2 * Math.PI * step) / turn);
+  return [Math.cos, Math.sin].map((part) => g.gather(listOf(angles.map(part), dtype), steps)) as Complex;
 }
 
 function times([a, b]: Complex, [c, d]: Complex, multiply: (x: Node, y: Node) => Node): Complex {

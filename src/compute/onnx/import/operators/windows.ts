@@ -233,6 +233,7 @@ export const WINDOWS: Definitions = {
     ([x, filters, bias, past]: [Node, Node, Node?, Node?], { activation, dilation }) => {
       const kept = (dim(filters, 2) - 1) * dilation;
       const all = g.concat([past ?? g.filled(0, x.dtype, x.shape.with(2, kept)), x], 2);
+      if (dim(x, 2) === 0) return [x, all];
       const result = withBias(convolve(all, filters, { group: dim(x, 1), dilations: [dilation] }), bias);
       return [activation === "none" ? result : apply(unary.silu, [result]), g.slice(all, 2, dim(x, 2), kept)];
     },

@@ -104,12 +104,29 @@ test.each([
   expect([code, stdout, readFileSync(earlier, "utf8")]).toEqual([1, expect.stringMatching(report), "earlier"]);
 });
 
+test("an ONNX model is compiled for the sizes given, and described by its own names", async () => {
+  const { host, compile } = setUp();
+  host.write("net.onnx", MODELS.transpose);
+  host.write("staged.onnx", MODELS.misdeclared);
+  const { code, stdout } = await compile("net.onnx --for v6e-8 --dims columns=5");
+  expect([code, ...stdout.trimEnd().split("\n").slice(2)]).toEqual([0, "  x  int64 [1, 5]", "  y  int64 [5, 1]"]);
+  expectRefusal(
+    await compile("net.onnx --for v6e-8 --dims width=5"),
+    2,
+    /no dynamic dimension "width".*\n.*rows, columns/,
+  );
+  expectRefusal(await compile("staged.onnx --for v6e-8"), 2, /depends on the values of a run/);
+});
+
 test("what cannot be compiled is a clear error, and nothing is written", async () => {
   const { host, compile, home } = setUp();
   host.write("net.onnx", MODELS.double);
+  host.write("net.mxq", "compiled");
   host.write("sum.mlir", PROGRAM.replace("return", '"stablehlo.all_reduce"() return'));
   const attempt = (args: string, env = {}) => compile(`${args} -o net.pjrt`, env);
-  expectRefusal(await attempt("net.onnx --for v6e-8"), 2, /expected StableHLO, but net.onnx is onnx/);
+  expectRefusal(await attempt("net.onnx --for v6e-8"), 2, /has no weights in it.*\n.*Leave out --output/);
+  expectRefusal(await attempt("net.mxq --for v6e-8"), 2, /expected ONNX or StableHLO, but net.mxq is mxq/);
+  expectRefusal(await attempt("net.mlir --for v6e-8 --dims n=2"), 2, /--dims is for ONNX/);
   expectRefusal(await attempt("sum.mlir --for v6e-8"), 2, /all_reduce, which needs another device/);
   expectRefusal(await attempt("net.mlir --for v6e-7"), 2, /v6e-8/);
   expectRefusal(await attempt("net.mlir --for v6e-8", { COMPILER_REFUSAL: "3 bad shape" }), 1, /net.mlir: bad shape/);

@@ -79,12 +79,10 @@ test("a terminal gets a progress bar, which is then erased, and a pipe does not"
 });
 
 test("under an accelerator's lease it does not turn to the CPU unasked", async () => {
-  const host = hostWithFiles("v5e-1");
-  expectRefusal(
-    await host.chipmux("run", ["chipmux", "infer", "two.onnx"]),
-    2,
-    /leased tpu:0, but .*\n.*--device cpu:0/,
-  );
+  const infer = ["chipmux", "infer", "two.onnx"];
+  expectRefusal(await hostWithFiles("v5e-1").chipmux("run", infer), 2, /libtpu is needed/);
+  const host = hostWithFiles("aries");
+  expectRefusal(await host.chipmux("run", infer), 2, /leased mblt:0, which runs no ONNX .*\n.*--device cpu:0/);
   expect(await host.chipmux("run", ["chipmux", "infer", "two.onnx", "--device", "cpu:0"])).toMatchObject({ code: 0 });
 });
 

@@ -1,6 +1,9 @@
 import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { Accelerator, jit, scope, type Tensor } from "../../src/index.js";
+import type { Block } from "../../src/compute/drivers/ort/blocks.js";
+import type { View } from "../../src/compute/tensor/view.js";
+import { Accelerator, jit, scope, Tensor } from "../../src/index.js";
+import { expectCacheInPlace } from "../support/cached-attention.js";
 import { expectError } from "../support/errors.js";
 import { launch } from "../support/models.js";
 
@@ -102,3 +105,6 @@ test("what a tensor cannot be is refused before the run", async () => {
   await expectError(() => double.forward(device.ones([4], { dtype: "int32" })), "DTYPE_MISMATCH");
   await expectError(() => jit((x) => [x, double.inferSync([x])])(device.ones([4])), "NOT_TRACEABLE", /run a model/);
 });
+
+test("attention adds to a donated cache in place", () =>
+  expectCacheInPlace(device, (tensor) => ((Tensor.unwrap(tensor) as View).buffer() as Block).address));

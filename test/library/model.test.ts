@@ -8,6 +8,7 @@ import { expectError } from "../support/errors.js";
 import { simulate } from "../support/host.js";
 import { identity, launch, MODELS } from "../support/models.js";
 import * as onnx from "../support/onnx-parts.js";
+import { message } from "../support/onnx-parts.js";
 
 const device = new Accelerator("cpu:0");
 const floats = (...values: number[]) => Float32Array.from(values);
@@ -332,4 +333,19 @@ describe("many calls", () => {
     expect((await model.infer([{ data: floats(-1), shape: [1, 1] }]))[0]?.data).toEqual(floats(-1));
     await expectError(() => model.infer([x], controller.signal as never), "BAD_USAGE", /bare AbortSignal/);
   });
+});
+
+test("a model tells what its file says about it", async () => {
+  const entry = (key: string, value: string) => message({ 1: key, 2: value });
+  const facts = message({
+    2: "pytorch",
+    3: "2.11",
+    5: 7,
+    6: "Doubles.",
+    14: [entry("rate", "22050"), entry("__proto__", "odd")],
+  });
+  using model = await Model.load(Buffer.concat([MODELS.double, facts]));
+  await model.launch(device);
+  const properties = JSON.parse('{ "rate": "22050", "__proto__": "odd" }');
+  expect(model.metadata).toEqual({ producer: "pytorch 2.11", description: "Doubles.", version: 7, properties });
 });

@@ -36,23 +36,43 @@ export function weight(name: string, dtype: DType, values: (number | bigint)[], 
   return message({ 1: shape, 2: ELEMENT_TYPES[dtype], 8: name, 9: rawBytes(dtype, values) });
 }
 
-export function externalWeight(name: string, dtype: DType, length: number, location: string): Part {
-  return message({ 1: length, 2: ELEMENT_TYPES[dtype], 8: name, 13: message({ 1: "location", 2: location }), 14: 1 });
+export function externalWeight(name: string, dtype: DType, length: number, location: string, offset = 0): Part {
+  const storage = Object.entries({ location, offset: String(offset) }).map(([key, value]) =>
+    message({ 1: key, 2: value }),
+  );
+  return message({ 1: length, 2: ELEMENT_TYPES[dtype], 8: name, 13: storage, 14: 1 });
 }
 
 export const attribute = {
   integer: (name: string, value: number) => message({ 1: name, 3: value, 20: 2 }),
   integers: (name: string, values: number[]) => message({ 1: name, 8: values, 20: 7 }),
+  text: (name: string, value: string) => message({ 1: name, 4: value, 20: 3 }),
+  real: (name: string, value: number) =>
+    Buffer.concat([message({ 1: name, 20: 1 }), Uint8Array.of(0x15), rawBytes("float32", [value])]),
   tensor: (name: string, value: Part) => message({ 1: name, 5: value, 20: 4 }),
   graph: (name: string, value: Part) => message({ 1: name, 6: value, 20: 5 }),
   integerOfCall: (name: string, reference: string) => message({ 1: name, 20: 2, 21: reference }),
 };
 
-/** @param text Such as `y = Div a b`, or `y = local:Half a` for another domain. */
+export type Attributes = Record<string, number | number[] | string | Part | undefined>;
+
+/** A whole number is an integer, and a part is a graph. */
+export function attributes(values: Attributes): Part[] {
+  return Object.entries(values).flatMap(([name, value]) => {
+    if (typeof value === "number") return (Number.isInteger(value) ? attribute.integer : attribute.real)(name, value);
+    if (typeof value === "string") return attribute.text(name, value);
+    return value === undefined
+      ? []
+      : [Array.isArray(value) ? attribute.integers(name, value) : attribute.graph(name, value)];
+  });
+}
+
+/** @param text Such as `y = Div a b`, or `y = local:Half a` for another domain. `_` leaves an input out. */
 export function node(text: string, ...attributes: Part[]): Part {
   const [outputs, [operator = "", ...inputs] = []] = text.split(" = ").map((side) => side.split(" "));
   const [op, domain] = operator.split(":").reverse();
-  return message({ 1: inputs, 2: outputs, 4: op, 5: attributes, 7: domain });
+  const named = inputs.map((name) => (name === "_" ? "" : name));
+  return message({ 1: named, 2: outputs, 4: op, 5: attributes, 7: domain });
 }
 
 export interface GraphParts {

@@ -33,13 +33,15 @@ export function indicesOf(shape: Shape): number[][] {
 export class Dice {
   readonly inputs = new Map<Node, HostArray>();
   readonly #rolls: number[];
+  #count = 0;
 
   constructor(seed: number) {
     this.#rolls = fc.sample(fc.noBias(fc.nat()), { seed, numRuns: 20_000 });
   }
 
   between(low: number, high: number): number {
-    return low + ((this.#rolls.pop() as number) % (high - low + 1));
+    const roll = this.#rolls.at(-1 - (this.#count++ % this.#rolls.length)) as number;
+    return low + (roll % (high - low + 1));
   }
 
   oneOf<const T>(choices: readonly T[]): T {

@@ -73,6 +73,11 @@ function stored(value: ScalarValue, dtype: DType): Element {
   return (dtype.startsWith("u") ? BigInt.asUintN : BigInt.asIntN)(bitWidthOf(dtype), whole);
 }
 
+/** A large integer would be rounded twice, and what an integer makes of a large float is up to the device. */
+function isCastExactly(value: Element, dtype: DType): boolean {
+  return isFloat(dtype) === (typeof value === "number") || Math.abs(Number(value)) <= Number.MAX_SAFE_INTEGER;
+}
+
 // Each of these serves for bigints too, wherever the primitive takes integers.
 const UNARY: Partial<Record<UnaryFunction, (x: number) => number>> = {
   abs: (x) => (x < 0 || Object.is(x, -0) ? -x : x),
@@ -116,9 +121,7 @@ function compute(node: Node, values: Map<Node, Element[]>): Element[] | undefine
     case "iota":
       return range(product(shape)).map(BigInt);
     case "cast":
-      return isFloat(dtype) || x.every((each) => Math.abs(Number(each)) < 2 ** 63) || !isFloat(source.dtype)
-        ? elementwise((each) => each)
-        : undefined;
+      return x.every((each) => isCastExactly(each, dtype)) ? elementwise((each) => each) : undefined;
     case "reshape":
       return x;
     case "require":

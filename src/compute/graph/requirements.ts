@@ -62,9 +62,12 @@ export function faultCodeIn(nodes: readonly Node[], checksDivisors: boolean): No
   return codes.length === 0 ? undefined : codes.reduce((a, b) => g.binary("max", a, b));
 }
 
+export function mayDivideByZero(node: Node): boolean {
+  if (node.op !== "binary" || (node.fn !== "div" && node.fn !== "fmod") || isFloat(node.dtype)) return false;
+  const divisor = node.inputs[1] as Node;
+  return divisor.op !== "constant" || !toElement(divisor.value, divisor.dtype);
+}
+
 function doubtfulDivisors(nodes: readonly Node[]): Node[] {
-  const dividesIntegers = (node: Node) =>
-    node.op === "binary" && (node.fn === "div" || node.fn === "fmod") && !isFloat(node.dtype);
-  const divisors = new Set(nodes.filter(dividesIntegers).map(({ inputs }) => inputs[1] as Node));
-  return [...divisors].filter((node) => node.op !== "constant" || !toElement(node.value, node.dtype));
+  return [...new Set(nodes.filter(mayDivideByZero).map(({ inputs }) => inputs[1] as Node))];
 }

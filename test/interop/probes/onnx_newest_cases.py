@@ -1,4 +1,4 @@
-"""Prints the node cases of an ONNX that makes them on demand as JSON lines, and writes their models into a folder."""
+"""Prints a newer ONNX's node cases as JSON lines, and writes their models into a folder."""
 
 import json
 import sys
@@ -15,7 +15,9 @@ from onnx_values import encode
 def as_array(value: Any) -> Any:
     if value is None or isinstance(value, list):
         return value and [as_array(item) for item in value]
-    array = numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    array = (
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    )
     return array.astype(object) if array.dtype.kind == "U" else array
 
 

@@ -19,6 +19,7 @@ export interface Body {
   steps: Step[];
   outputs: string[];
   /** As far as they are declared. */
+  inputTypes: (ValueInfo | undefined)[];
   outputTypes: (ValueInfo | undefined)[];
   /** What it reads of the graphs around it. */
   captured: string[];

@@ -81,8 +81,15 @@ export function convert(array: AnyArray, dtype: DType, rounding: Rounding = {}):
     ? encodeFloat(g.cast(x, "float32"), format, 2 ** (bitWidthOf(dtype) - 1), rounding)
     : isFloat(dtype)
       ? encodePower(g.cast(x, "float32"), rounding)
-      : g.and(g.cast(x, "int32"), 2 ** bitWidthOf(dtype) - 1);
+      : g.and(nearestInteger(x), 2 ** bitWidthOf(dtype) - 1);
   return new Narrow(dtype, g.cast(codes, "uint8"));
+}
+
+/** Unlike its casts to wider integers, ONNX Runtime's to these round, with a half going away from 0. */
+function nearestInteger(x: Node): Node {
+  if (!isFloat(x.dtype)) return g.cast(x, "int32");
+  const real = g.cast(x, "float32");
+  return g.cast(g.add(real, g.where(g.lt(real, 0), g.constant(-0.5, "float32"), 0.5)), "int32");
 }
 
 function magnitudeOf(code: number, { fractionBits, bias }: FloatFormat): number {

@@ -105,8 +105,15 @@ class Reader {
     }
     const namesOf = (declarations: onnx.Declaration[] = []) => declarations.map(({ name = "" }) => name);
     const [inputs, outputs] = [namesOf(graph.inputs), namesOf(graph.outputs)];
-    const outputTypes = (graph.outputs ?? []).map(infoOf);
-    return { inputs, weights, outputs, outputTypes, ...inRunningOrder(steps, [...inputs, ...weights.keys()], outputs) };
+    const [inputTypes, outputTypes] = [(graph.inputs ?? []).map(infoOf), (graph.outputs ?? []).map(infoOf)];
+    return {
+      inputs,
+      weights,
+      outputs,
+      inputTypes,
+      outputTypes,
+      ...inRunningOrder(steps, [...inputs, ...weights.keys()], outputs),
+    };
   }
 
   async #readWeight(stored: onnx.Weight): Promise<Weight | undefined> {

@@ -175,5 +175,8 @@ function blame({ label }: Step, cause: unknown): ChipmuxError {
     code === "BAD_MODEL" || code === "UNSUPPORTED"
       ? "Export the model again, or launch it on cpu:0."
       : "Check the inputs: their shapes must fit each other, and their values the model.";
-  return new ChipmuxError(code, `${label}: ${messageOf(cause)}`, fix, { cause });
+  // Definitions take for granted the inputs that the standard requires.
+  const message =
+    cause instanceof TypeError ? "an input or an attribute is missing, or of the wrong kind" : messageOf(cause);
+  return new ChipmuxError(code, `${label}: ${message}`, fix, { cause });
 }

@@ -5,6 +5,7 @@ import * as g from "../../../graph/build.js";
 import { regionOf } from "../../../graph/control.js";
 import * as identities from "../../../graph/identities.js";
 import type { BinaryFunction, Graph, Node, NodeOf, Region, UnaryFunction } from "../../../graph/node.js";
+import { mayDivideByZero } from "../../../graph/requirements.js";
 import { type Computation, Translator } from "../../../graph/translator.js";
 import type { Value } from "./mlir.js";
 import { lists, Operations } from "./operations.js";
@@ -94,7 +95,8 @@ class Emitter extends Translator<Value> {
       case "constant":
         return w.constant(node.value, node.dtype);
       case "literal":
-        return w.literal(node.data, node);
+        // XLA would work out what follows from it while compiling, and can mix up the order of the elements as it does.
+        return w.op("optimization_barrier", [w.literal(node.data, node)], node);
       case "iota":
         return w.iota(node, 0);
       case "cast":
@@ -134,6 +136,11 @@ class Emitter extends Translator<Value> {
         return this.#unary(node, source);
       case "binary":
         if (node.fn === "div" && isFloat(node.dtype)) return this.#divide(...alike());
+        if (mayDivideByZero(node)) {
+          // The fault code reports it. The compiler itself would end the process over a 0 that it can see.
+          const divisor = this.emit(g.broadcast(g.where(g.eq(second, 0), 1, second), node.shape));
+          return w.op(NAMES[node.fn] as string, [w.broadcast(x, node.shape), divisor], node);
+        }
         return w.op(NAMES[node.fn] ?? node.fn, alike(), node);
       case "compare":
         return w.compare(node.fn, ...alike());

@@ -169,7 +169,7 @@ export class Operations extends FunctionWriter {
   #combiner(fn: Reduction | undefined, dtype: DType): string {
     const type = { dtype, shape: [] };
     if (!fn) return this.region([type, type], (pair) => pair.slice(1));
-    const name = dtype === "bool" ? (fn === "min" ? "and" : "or") : COMBINERS[fn];
+    const name = dtype === "bool" ? (fn === "min" || fn === "prod" ? "and" : "or") : COMBINERS[fn];
     return this.region([type, type], (pair) => [this.op(name, pair, type)]);
   }
 }

@@ -8,6 +8,7 @@ import type { Node } from "../../../graph/node.js";
 import {
   type Attributes,
   BODY,
+  type Body,
   type ControlCall,
   type Definitions,
   defineControl,
@@ -45,6 +46,19 @@ function areAlike(a: readonly Value[], b: readonly Value[]): boolean {
 
 function isTrue(node: Node): boolean {
   return knownNumbers(fold(node))?.[0] === 1;
+}
+
+function branchOnDevice(condition: Node, ifTrue: Body, ifFalse: Body, call: ControlCall): Node[] | undefined {
+  return call.onDevice((complete) => {
+    let first: Value[] | undefined;
+    const build = (body: Body) => () => {
+      const results = complete(call.run(body, []));
+      first ??= results;
+      if (!areAlike(first, results)) throw misfit("branches that give the same shapes");
+      return results as Node[];
+    };
+    return branch(scalar(condition), build(ifTrue), build(ifFalse));
+  });
 }
 
 /** What a round gives when nothing is known of its values. Undefined if the device cannot run the loop. */
@@ -172,14 +186,7 @@ export const CONTROL: Definitions = {
   If: defineControl(
     { then_branch: BODY, else_branch: BODY },
     function* ([condition]: [Node], { then_branch, else_branch }, call) {
-      const onDevice = () =>
-        call.onDevice((complete) => {
-          const [ifTrue, ifFalse] = [then_branch, else_branch].map(
-            (body) => () => complete(call.run(body, [])) as Node[],
-          ) as [() => Node[], () => Node[]];
-          return areAlike(ifTrue(), ifFalse()) ? branch(scalar(condition), ifTrue, ifFalse) : undefined;
-        });
-      const results = knownNumbers(condition) ? undefined : onDevice();
+      const results = knownNumbers(condition) ? undefined : branchOnDevice(condition, then_branch, else_branch, call);
       return results ?? (yield* call.run((yield* call.ask(condition)) ? then_branch : else_branch, []));
     },
   ),
@@ -190,7 +197,13 @@ export const CONTROL: Definitions = {
         starts: starts ? scalar(starts) : always(),
         first,
         emitted: body.outputTypes.slice(1 + first.length),
-        run: (values, round, live) => call.run(body, [round, always(), ...values], live),
+        run(values, round, live) {
+          // A body may take these two as lists of one.
+          const progress = [round, always()].map((node, index) =>
+            g.reshape(node, body.inputTypes[index]?.shape.map(() => 1) ?? []),
+          );
+          return call.run(body, [...progress.map((node) => fold(node)), ...values], live);
+        },
       },
       call,
     ),

@@ -77,6 +77,11 @@ function inverseHyperbolic(x: Node, near: Node): Node {
   return g.where(g.lt(HUGE, x), g.add(g.unary("log", x), Math.LN2), log1p(near));
 }
 
+/** In at least 32 bits. */
+export function sumOf(terms: (Node | undefined)[]): Node {
+  return terms.flatMap((term) => (term ? wide(term) : [])).reduce((a, b) => apply(binary.add, [a, b]));
+}
+
 export function swish(x: Node, alpha: number): Node {
   return g.mul(x, apply(unary.sigmoid, [g.mul(x, alpha)]));
 }
@@ -105,6 +110,11 @@ function power([base, exponent]: [Node, Node]): Node {
   const [known = -1, ...more] = knownNumbers(exponent) ?? [];
   const isSmall = more.length === 0 && Number.isInteger(known) && known >= 0 && known <= MOST_WHOLE_EXPONENT;
   if (isSmall) return g.broadcast(apply(binary.wholePower, [base], known), broadcastShapes(base.shape, exponent.shape));
+  if (isFloat(base.dtype) && !isFloat(exponent.dtype)) {
+    // As a float, a large exponent would no longer be odd.
+    const size = apply(binary.pow, [g.unary("abs", wide(base)), g.cast(exponent, widened(base.dtype))]);
+    return g.cast(g.where(g.and(g.lt(base, 0), g.eq(g.and(exponent, 1), 1)), g.unary("neg", size), size), base.dtype);
+  }
   // An integer base with a fraction as its exponent is raised as a double.
   const dtype = isFloat(base.dtype) || !isFloat(exponent.dtype) ? widened(base.dtype) : "float64";
   return g.cast(apply(binary.pow, [g.cast(base, dtype), g.cast(exponent, dtype)]), base.dtype);
@@ -129,6 +139,14 @@ function shift(x: Node, count: Node, direction: "LEFT" | "RIGHT"): Node {
     ? moved(x)
     : g.where(g.lt(x, 0), g.not(moved(g.not(x))), moved(x));
 }
+
+/** What `Clip` has for a bound that is left out. */
+const LARGEST_FINITE: Partial<Record<DType, number>> = {
+  float16: 65504,
+  bfloat16: (2 - 2 ** -7) * 2 ** 127,
+  float32: (2 - 2 ** -23) * 2 ** 127,
+  float64: Number.MAX_VALUE,
+};
 
 const ROUNDING = { saturate: number(1), round_mode: oneOf("up", "down", "nearest") };
 const APPROXIMATE = { approximate: oneOf("none", "tanh") };
@@ -220,20 +238,13 @@ export const ELEMENTWISE: Definitions = {
   LessOrEqual: like(binary.le),
   Max: ofAnyNumber(binary.maximum),
   Min: ofAnyNumber(binary.minimum),
-  Sum: ofAnyNumber(binary.add),
-  Mean: define({}, (inputs) =>
-    g.cast(
-      g.div(
-        inputs.map(wide).reduce((a, b) => g.add(a, b)),
-        inputs.length,
-      ),
-      inputs[0].dtype,
-    ),
-  ),
+  Sum: define({}, (inputs) => g.cast(sumOf(inputs), inputs[0].dtype)),
+  Mean: define({}, (inputs) => g.cast(g.div(sumOf(inputs), inputs.length), inputs[0].dtype)),
   Where: define({}, (inputs) => apply(binary.where, inputs)),
 
   Clip: define({ min: MAYBE_NUMBER, max: MAYBE_NUMBER }, ([x, low, high]: [Node, Node?, Node?], { min, max }) => {
-    const [from, to] = [low ? scalar(low) : min, high ? scalar(high) : max];
+    const largest = LARGEST_FINITE[x.dtype];
+    const [from, to] = [low ? scalar(low) : (min ?? (largest && -largest)), high ? scalar(high) : (max ?? largest)];
     const raised = from === undefined ? x : g.max(x, from);
     return to === undefined ? raised : g.min(raised, to);
   }),

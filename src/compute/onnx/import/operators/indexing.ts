@@ -118,10 +118,11 @@ export const INDEXING: Definitions = {
   GatherND: define({ batch_dims: number(0) }, ([x, indices], { batch_dims }) => {
     const shape = indices.shape.slice(0, -1);
     if (!sameShape(shape.slice(0, batch_dims), x.shape.slice(0, batch_dims))) throw misfit("one batch", x, indices);
-    return takeAt(x, [
+    const picked = takeAt(x, [
       ...range(batch_dims).map((axis) => positions(shape, axis)),
       ...coordinatesOf(indices, x, batch_dims),
     ]);
+    return g.broadcast(picked, [...shape, ...x.shape.slice(batch_dims + dim(indices, -1))]);
   }),
   Scatter: scatterElements,
   ScatterElements: scatterElements,

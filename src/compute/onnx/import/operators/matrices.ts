@@ -18,7 +18,12 @@ export function matmul(a: Node, b: Node): Node {
   return apply(matrix.matmul, [a, b]);
 }
 
-export function scaled(x: Node, factor: number): Node {
+/** It is scaled before it is rounded to 16 bits, which it might not fit. */
+export function scaledProduct(a: Node, b: Node, factor: number): Node {
+  return factor === 1 ? matmul(a, b) : g.cast(scaled(matmul(wide(a), wide(b)), factor), a.dtype);
+}
+
+function scaled(x: Node, factor: number): Node {
   if (factor === 1) return x;
   return g.cast(g.mul(isFloat(x.dtype) || Number.isInteger(factor) ? wide(x) : g.cast(x, "float64"), factor), x.dtype);
 }
@@ -48,7 +53,7 @@ export const MATRICES: Definitions = {
   Gemm: define(
     { alpha: number(1), beta: number(1), transA: number(0), transB: number(0) },
     ([a, b, c]: [Node, Node, Node?], { alpha, beta, transA, transB }) => {
-      const result = scaled(matmul(swapLastAxes(a, transA), swapLastAxes(b, transB)), alpha);
+      const result = scaledProduct(swapLastAxes(a, transA), swapLastAxes(b, transB), alpha);
       return c && beta !== 0 ? apply(binary.add, [result, scaled(c, beta)]) : result;
     },
   ),

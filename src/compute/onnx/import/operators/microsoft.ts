@@ -1,3 +1,4 @@
+import * as v from "valibot";
 import { sum } from "../../../../common/collections.js";
 import { widened } from "../../../array/scalar.js";
 import * as g from "../../../graph/build.js";
@@ -18,10 +19,10 @@ import {
 import { decode, unpack } from "../narrow.js";
 import { type AnyArray, mapNodes, Narrow } from "../values.js";
 import { attend, distances, joinHeads, rotate, splitHeads } from "./attention.js";
-import { along, apply, axisOf, dim, moveAxis, positions, scalar } from "./common.js";
-import { gelu, mapping, swish } from "./elementwise.js";
+import { along, apply, axisOf, dim, moveAxis, positions } from "./common.js";
+import { gelu, mapping, sumOf, swish } from "./elementwise.js";
 import { gather, writeIntoCache } from "./indexing.js";
-import { matmul, scaled, swapLastAxes } from "./matrices.js";
+import { matmul, scaledProduct, swapLastAxes } from "./matrices.js";
 import { layerNorm, rmsNorm } from "./normalization.js";
 import { multiplyIntegers, QUANTIZATION, quantizeDynamically, spreadOver } from "./quantization.js";
 import { LSTM, lstm, ofDirection, type Product, type RecurrentInputs } from "./recurrent.js";
@@ -42,7 +43,7 @@ const GROUPED = {
   kv_num_heads: NUMBER,
   scale: number(0),
   softcap: number(0),
-  local_window_size: number(-1),
+  local_window_size: v.optional(v.pipe(NUMBER, v.notValue(0)), -1),
   do_rotary: number(0),
   rotary_interleaved: number(0),
   smooth_softmax: oneOf(0, -1),
@@ -74,10 +75,14 @@ function groupQueryAttention(inputs: GroupedInputs, attributes: Attributes<typeo
   // A first prompt may be padded at its end.
   const first = count === total ? g.filled(0, "int32", [dim(query, 0)]) : g.sub(g.flatten(lastPositions), count - 1);
 
-  const isListed = positionIds && g.sizeOf(positionIds) > 1;
+  // For a first prompt, ONNX Runtime counts on from the first of the ids.
+  const isListed = positionIds && g.sizeOf(positionIds) > 1 && count < total;
   const ids = isListed
     ? positionIds
-    : g.add(positionIds ? g.cast(scalar(positionIds), "int32") : along(first, 0, 2), positions([1, count], 1));
+    : g.add(
+        positionIds ? g.cast(g.slice(g.flatten(positionIds), 0, 0, 1), "int32") : along(first, 0, 2),
+        positions([1, count], 1),
+      );
   const turn = (x: Node) =>
     attributes.do_rotary
       ? rotate(x, gather(cos as Node, ids, 0), gather(sin as Node, ids, 0), attributes.rotary_interleaved !== 0)
@@ -98,7 +103,12 @@ function groupQueryAttention(inputs: GroupedInputs, attributes: Attributes<typeo
   };
   const [keys, values] = [extend(pastKey, turn(key)), extend(pastValue, value)];
   const behind = distances(first, count, dim(keys, 2));
-  const visible = [g.le(0, behind), ...(local_window_size > 0 ? [g.lt(behind, local_window_size)] : [])];
+  const isToken = g.le(positions([1, 1, 1, dim(keys, 2)], 3), along(lastPositions, 0, 4));
+  const visible = [
+    g.le(0, behind),
+    ...(count === total ? [isToken] : []),
+    ...(local_window_size > 0 ? [g.lt(behind, local_window_size)] : []),
+  ];
   const { result } = attend(turn(query), keys, values, { scale: attributes.scale || undefined, softcap, visible });
   return [joinHeads(result), keys, values];
 }
@@ -170,20 +180,21 @@ export const MICROSOFT: Definitions = {
     ([a, b], { alpha, transA, transB, transBatchA, transBatchB }) => {
       const arranged = (x: Node, swaps: number, batchIsSecond: number) =>
         swapLastAxes(batchIsSecond ? moveAxis(x, 0, -2) : x, swaps);
-      return scaled(matmul(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)), alpha);
+      return scaledProduct(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB), alpha);
     },
   ),
   SkipLayerNormalization: define(
     SKIP,
     ([x, skip, scale, shift, bias]: [Node, Node, Node, Node?, Node?], { epsilon }) => {
-      const total = withOptionalBias(apply(binary.add, [x, skip]), bias);
-      return [...layerNorm(total, scale, shift, -1, epsilon), total];
+      const total = sumOf([x, skip, bias]);
+      const [result, ...statistics] = layerNorm(total, scale, shift, -1, epsilon);
+      return [g.cast(result, x.dtype), ...statistics, g.cast(total, x.dtype)];
     },
   ),
   SkipSimplifiedLayerNormalization: define(SKIP, ([x, skip, scale, bias]: [Node, Node, Node, Node?], { epsilon }) => {
-    const total = withOptionalBias(apply(binary.add, [x, skip]), bias);
+    const total = sumOf([x, skip, bias]);
     const [result, inverse] = rmsNorm(total, scale, -1, epsilon);
-    return [result, g.filled(0, inverse.dtype, inverse.shape), inverse, total];
+    return [g.cast(result, x.dtype), g.filled(0, inverse.dtype, inverse.shape), inverse, g.cast(total, x.dtype)];
   }),
   GroupQueryAttention: define(GROUPED, groupQueryAttention, { inputs: 10, outputs: 3 }),
   MatMulNBits: matmulNBits,

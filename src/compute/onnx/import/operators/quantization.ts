@@ -125,7 +125,7 @@ export const QUANTIZATION: Definitions = {
       const spread = (parameter: AnyArray) =>
         spreadOver(x.shape, decode(parameter), attributes.axis, attributes.block_size);
       const [divisor, dtype] = [spread(scale), zero?.dtype ?? attributes.output_dtype ?? "uint8"];
-      const precision = attributes.precision ?? (isFloat(divisor.dtype) ? divisor.dtype : "float32");
+      const precision = attributes.precision ?? "float32";
       const steps = apply(binary.div, [g.cast(decode(x), precision), g.cast(divisor, precision)]);
       if (!isFloat(dtype)) return [toIntegers(steps, zero && spread(zero), dtype)];
       return [convert(zero ? g.add(g.cast(steps, "float32"), spread(zero)) : steps, dtype, attributes)];

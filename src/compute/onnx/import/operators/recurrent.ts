@@ -13,7 +13,7 @@ import {
   number,
   oneOf,
 } from "../definition.js";
-import { along, apply, dim, moveAxis, repeat, splitEvenly, stack, wide } from "./common.js";
+import { along, apply, dim, moveAxis, repeat, requiringAll, splitEvenly, stack, wide } from "./common.js";
 import { elu, hardSigmoid, softplus, softsign } from "./elementwise.js";
 import { gather } from "./indexing.js";
 import { matmul, swapLastAxes } from "./matrices.js";
@@ -110,13 +110,17 @@ function runLayer(layer: Layer, settings: Settings): Node[] {
   const { layout, direction } = settings;
   const batchSecond = (array: Node) => wide(layout ? moveAxis(array, 0, 1) : array);
   const x = batchSecond(layer.x);
+  const given = layer.lengths ?? g.filled(dim(x, 0), "int32", [dim(x, 1)]);
+  const lengths = layer.lengths && requiringAll(g.and(g.le(0, given), g.le(given, dim(x, 0))), given);
   const [activations, count] = [activationsOf(settings, layer.activations), layer.activations.length];
   const directions = range(direction === "bidirectional" ? 2 : 1).map((index) => {
     const cell = layer.cellOf(index, activations.slice(index * count) as [Activation, Activation, Activation]);
     const first = layer.states.map((state) =>
       state ? ofDirection(batchSecond(state), index) : g.filled(0, x.dtype, [dim(x, 1), layer.hiddenSize]),
     );
-    return runDirection(cell, x, first, layer.lengths, index === 1 || direction === "reverse");
+    const [outputs, ...last] = runDirection(cell, x, first, lengths, index === 1 || direction === "reverse");
+    // An empty sequence ends in zeros, whatever it began with.
+    return [outputs, ...last.map((state) => g.where(along(g.eq(lengths ?? given, 0), 0, 2), 0, state))];
   });
   return range(1 + layer.states.length).map((output) => {
     const stacked = stack(

@@ -6,7 +6,7 @@ import * as g from "../../../graph/build.js";
 import { listOf } from "../../../graph/fold.js";
 import type { Node } from "../../../graph/node.js";
 import { type Attributes, type Definitions, define, MAYBE_NUMBERS, number, oneOf } from "../definition.js";
-import { along, axisOf, dim, misfit, repeatEach, wide } from "./common.js";
+import { along, axisOf, dim, highestOf, lowestOf, misfit, repeatEach, wide } from "./common.js";
 import { listFrom } from "./shapes.js";
 
 // Resizes one axis after another. Which elements each result is made of follows from the shapes, so the host works it out.
@@ -57,9 +57,12 @@ const SOURCE_POSITIONS: Record<Settings["coordinate_transformation_mode"], (at: 
     (from - 1) * (start + (end - start) * (to > 1 ? at / (to - 1) : 0.5)),
 };
 
+/** A position this close to a half is one that rounding has moved. */
+const TIE = 1e-6;
+
 const NEAREST = {
-  round_prefer_floor: (position: number) => Math.ceil(position - 0.5),
-  round_prefer_ceil: (position: number) => Math.floor(position + 0.5),
+  round_prefer_floor: (position: number) => Math.ceil(position - 0.5 - TIE),
+  round_prefer_ceil: (position: number) => Math.floor(position + 0.5 + TIE),
   floor: Math.floor,
   ceil: Math.ceil,
 };
@@ -93,22 +96,25 @@ function resizeAxis(x: Node, stretch: Stretch, settings: Settings): Node {
   const sources = sourcePositions(stretch, settings);
   if (from === to && sources.every((position, at) => position === at)) return x;
   if (from === 0) throw misfit("elements to resize", x);
-  const take = (indices: number[]) => {
-    const within = indices.map((index) => Math.min(from - 1, Math.max(0, index)));
-    const isRepeating = to % from === 0 && within.every((index, at) => index === Math.floor((at * from) / to));
-    return isRepeating ? repeatEach(x, axis, to / from) : g.gather(x, listOf(within, "int32"), axis);
-  };
-  if (settings.mode === "nearest" || to === 0) return take(sources.map(NEAREST[settings.nearest_mode]));
-  const taps = sources.map((position) => tapsAt(position, stretch, settings));
-  const terms = range(taps[0]?.length ?? 0).map((tap) => {
-    const column = taps.map((each) => each[tap] as (typeof each)[number]);
-    const weights = listOf(
-      column.map(({ weight }) => weight),
-      x.dtype,
-    );
-    return g.mul(take(column.map(({ index }) => index)), along(weights, axis, x.shape.length));
-  });
-  return terms.reduce((a, b) => g.add(a, b));
+  const within = (index: number) => Math.min(from - 1, Math.max(0, index));
+  if (settings.mode === "nearest" || to === 0) {
+    const indices = sources.map(NEAREST[settings.nearest_mode]).map(within);
+    const isRepeating = to % from === 0 && indices.every((index, at) => index === Math.floor((at * from) / to));
+    return isRepeating ? repeatEach(x, axis, to / from) : g.gather(x, listOf(indices, "int32"), axis);
+  }
+  const taps = sources.flatMap((position) => tapsAt(position, stretch, settings));
+  const table = [to, taps.length / to];
+  const indices = listOf(
+    taps.map(({ index }) => within(index)),
+    "int32",
+    table,
+  );
+  const weights = listOf(
+    taps.map(({ weight }) => weight),
+    x.dtype,
+    [...table, ...x.shape.slice(axis + 1).map(() => 1)],
+  );
+  return g.reduce("sum", g.mul(g.gather(x, indices, axis), weights), [axis + 1], false);
 }
 
 function fillOutside(x: Node, stretch: Stretch, settings: Settings): Node {
@@ -149,27 +155,31 @@ function stretchesOf(
   });
 }
 
+function workable(x: Node, { mode }: Settings): Node {
+  return mode === "nearest" || isFloat(x.dtype) ? wide(x) : g.cast(x, "float32");
+}
+
 /** @param lists The parts to crop, the scales and the sizes. */
 function resize(x: Node, lists: (number[] | undefined)[], settings: Settings): Node {
   const stretches = stretchesOf(x, lists, settings);
-  const keepsDType = settings.mode === "nearest" || isFloat(x.dtype);
-  const source = keepsDType ? wide(x) : g.cast(x, "float32");
-  const resized = stretches.reduce((rest, stretch) => resizeAxis(rest, stretch, settings), source);
+  const resized = stretches.reduce((rest, stretch) => resizeAxis(rest, stretch, settings), workable(x, settings));
   const isCropped = settings.coordinate_transformation_mode === "tf_crop_and_resize";
   const result = isCropped
     ? stretches.reduce((rest, stretch) => fillOutside(rest, stretch, settings), resized)
     : resized;
-  return g.cast(result, x.dtype);
+  const isRounded = settings.antialias && isFloat(result.dtype) && !isFloat(x.dtype);
+  const limits = [lowestOf, highestOf].map((limit) => Number(limit(x.dtype))) as [number, number];
+  return g.cast(isRounded ? g.clamp(g.unary("round", result), ...limits) : result, x.dtype);
 }
 
-/** As it was before opset 11. */
-function upsample(x: Node, scales: number[] | undefined, mode: Settings["mode"]): Node {
-  const nearest_mode = scales?.some((scale) => scale < 1) ? "ceil" : "floor";
-  return resize(
-    x,
-    [[], scales],
-    v.parse(v.object(RESIZE), { mode, nearest_mode, coordinate_transformation_mode: "asymmetric" }),
+/** As it was before opset 11, when the rounding went by whether an axis shrinks. */
+function upsample(x: Node, scales: number[] = [], mode: Settings["mode"]): Node {
+  const settings = v.parse(v.object(RESIZE), { mode, coordinate_transformation_mode: "asymmetric" });
+  const resized = stretchesOf(x, [[], scales], settings).reduce(
+    (rest, stretch) => resizeAxis(rest, stretch, { ...settings, nearest_mode: stretch.scale < 1 ? "ceil" : "floor" }),
+    workable(x, settings),
   );
+  return g.cast(resized, x.dtype);
 }
 
 export const RESIZING: Definitions = {

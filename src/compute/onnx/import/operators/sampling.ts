@@ -57,7 +57,9 @@ function weightedCorners(x: Node, images: Node, tapsByAxis: Tap[][]): Node[] {
   return corners.map((corner) => {
     const indices = corner.map(({ index }, axis) => g.cast(g.clamp(index, 0, dim(x, axis + 2) - 1), "int32"));
     const weight = corner.map((tap) => tap.weight).reduce((a, b) => g.mul(a, b));
-    return g.mul(takeAt(source, [images, ...indices]), g.reshape(weight, [...weight.shape, 1]));
+    const factor = g.reshape(weight, [...weight.shape, 1]);
+    // The end that stands in for a point outside may be infinite.
+    return g.where(g.eq(factor, 0), 0, g.mul(takeAt(source, [images, ...indices]), factor));
   });
 }
 

@@ -85,13 +85,16 @@ function transpose(x: Node, order = range(x.shape.length).reverse()): Node {
   throw misfit(`the axes ${formatShape(order)}`, x);
 }
 
+/** ONNX Runtime takes the largest int32 and int64 so in either direction. */
+const TO_THE_END = [2 ** 31 - 1, 2 ** 63];
+
 function sliceAxis(x: Node, axis: number, from: number, to: number, step: number): Node {
   if (step === 0) throw new Error("a step is 0");
   const length = dim(x, axis);
   const limit = (given: number, low: number, high: number) =>
     Math.min(high, Math.max(low, given < 0 ? given + length : given));
   const start = limit(from, 0, step > 0 ? length : length - 1);
-  const end = step > 0 ? limit(to, 0, length) : limit(to, -1, length - 1);
+  const end = step > 0 ? limit(to, 0, length) : TO_THE_END.includes(to) ? -1 : limit(to, -1, length - 1);
   const count = Math.max(0, Math.ceil((end - start) / step));
   const stride = count > 1 ? Math.abs(step) : 1;
   const picked = g.slice(x, axis, step > 0 ? start : start - (count - 1) * stride, count, stride);

@@ -1,11 +1,12 @@
 """Writes pretrained models into a folder: NAME/model.onnx, and NAME/BATCH/INPUT.npy for each batch.
 
-Each model must give PyTorch's outputs on each batch before its inputs are saved.
+Each but the last must give PyTorch's outputs on each batch before its inputs are saved.
 """
 
 from __future__ import annotations
 
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ import numpy as np
 import onnxruntime
 import timm
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from PIL import Image
 from sklearn.datasets import load_sample_image
 from torchvision.transforms.functional import resize, ten_crop
@@ -122,9 +123,19 @@ def distilgpt2(folder: Path) -> None:
     check_and_save(step, inputs, folder)
 
 
+def smollm2(folder: Path) -> None:
+    """As ONNX Runtime's own builder writes it, with prose in tokens.npy."""
+    repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    source = snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"])
+    places = ["-i", source, "-o", str(folder), "-c", str(folder / "cache")]
+    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
+    subprocess.run([*builder, *places, "-p", "fp32", "-e", "cpu"], check=True, capture_output=True)
+    np.save(folder / "tokens.npy", passages(repository, CACHED_TOKENS + 1).numpy())
+
+
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    for write in (minilm, resnet18, distilgpt2):
+    for write in (minilm, resnet18, distilgpt2, smollm2):
         target = Path(sys.argv[1], write.__name__)
         target.mkdir(parents=True)
         write(target)

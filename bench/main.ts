@@ -27,12 +27,16 @@ const SUITES: Record<string, string[]> = {
   // A simulated cluster has a private network of its own.
   slice: tsx("slice"),
   models: [...offline, ...tsx("models")],
+  generation: [...offline, ...tsx("generation")],
+  imported: [...offline, ...tsx("imported")],
   inference: [...offline, ...tsx("inference")],
   pjrt: [...offline, ...tsx("pjrt")],
   mblt: [...offline, ...tsx("mblt")],
   tensors: [...offline, ...tsx("tensors")],
   ve: tsx("ve"),
 };
+
+const WITH_REAL_MODELS = ["models", "generation", "imported"];
 
 // It makes every Node start slowly, which would flatter each ratio to `node -e 0`.
 const { NODE_EXTRA_CA_CERTS: _, ...inherited } = process.env;
@@ -42,6 +46,6 @@ for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys
   const [file, ...args] = SUITES[name] ?? [];
   if (!file) throw new Error(`There is no suite "${name}". Choose among ${Object.keys(SUITES).join(", ")}.`);
   console.log(`\n${name}`);
-  if (name === "models" && !fetchPretrained()) process.exitCode = 1;
+  if (WITH_REAL_MODELS.includes(name) && !fetchPretrained()) process.exitCode = 1;
   else if (spawnSync(file, args, { stdio: "inherit", env }).status !== 0) process.exitCode = 1;
 }

@@ -1,16 +1,9 @@
-import { mkdtempSync, readdirSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { chipmux, reportGrowth } from "./library.js";
 import { asyncLoop, duel, report, syncLoop } from "./measure.js";
 import { PythonPeer } from "./python-peer.js";
+import { XLA_CPU } from "./xla-cpu.js";
 
-const [python] = readdirSync(".interop/xla-cpu/lib");
-const plugin = `.interop/xla-cpu/lib/${python}/site-packages/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so`;
-const cache = mkdtempSync(join(tmpdir(), "chipmux-bench-"));
-process.once("exit", () => rmSync(cache, { recursive: true }));
-
-const device = new chipmux.Accelerator("pjrt:0", { plugin, env: { CHIPMUX_CACHE_DIR: cache } });
+const device = new chipmux.Accelerator("pjrt:0", { env: XLA_CPU });
 using jax = new PythonPeer("jax", { JAX_PLATFORMS: "cpu", TPU_SKIP_MDS_QUERY: "1" });
 
 /** x * x + x, with its pinned memory. */

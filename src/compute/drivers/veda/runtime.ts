@@ -31,15 +31,28 @@ export function startVeda(veda: Veda, id: string, beforeExit: () => void): void 
   if (!isMainThread) return;
   process.once("exit", () => {
     beforeExit();
-    veda.vedaExit();
+    // A worker's card may be in the middle of an operator, and VEDA aborts if it is ended under one.
+    if (!range(deviceCount(veda)).some((ordinal) => isInUse(veda, ordinal))) veda.vedaExit();
   });
+}
+
+/** Whether some thread of this process has the card's context. */
+export function isInUse(veda: Veda, ordinal: number): boolean {
+  const [flags, isActive] = [new Uint32Array(1), new Int32Array(1)];
+  veda.vedaDevicePrimaryCtxGetState(ordinal, flags, isActive);
+  return isActive[0] !== 0;
+}
+
+/** A start that has failed halfway passes for a finished one, with no devices. */
+function deviceCount(veda: Veda): number {
+  const answer = new Int32Array(1);
+  return veda.vedaDeviceGetCount(answer) === 0 ? (answer[0] as number) : 0;
 }
 
 /** VEDA's number for `/dev/ve<minor>`. A partitioned card has two, of which this is the first. */
 export function ordinalOf(veda: Veda, id: string, minor: number): number {
   const answer = new Int32Array(1);
-  // A start that has failed halfway passes for a finished one, with no devices.
-  const count = veda.vedaDeviceGetCount(answer) === 0 ? (answer[0] as number) : 0;
+  const count = deviceCount(veda);
   const ordinal = range(count).find((each) => veda.vedaDeviceGetPhysicalId(answer, each) === 0 && answer[0] === minor);
   if (ordinal !== undefined) return ordinal;
   const settings = ["_VENODELIST", ...OVERRIDDEN_VARIABLES].filter((name) => getenv(name) !== null);

@@ -3,6 +3,7 @@ import { atThreadEnd } from "../../../../host/thread-end.js";
 import { VEDA_CONTEXT_MODE } from "../abi.js";
 import { addressInVeda, bindVeda, nameOfResult } from "../library.js";
 import { lostError } from "../protocol.js";
+import { isInUse } from "../runtime.js";
 
 /** The context's only stream, on which a kernel has every core. */
 export const STREAM = 0;
@@ -21,9 +22,7 @@ export class CardContext {
   constructor(id: string, ordinal: number) {
     const { veda } = this;
     this.id = id;
-    const [flags, isActive] = [new Uint32Array(1), new Int32Array(1)];
-    veda.vedaDevicePrimaryCtxGetState(ordinal, flags, isActive);
-    if (isActive[0]) {
+    if (isInUse(veda, ordinal)) {
       const message = `${id} has a VEDA context already, from another thread or library of this process`;
       throw new ChipmuxError(
         "DEVICES_BUSY",

@@ -1,0 +1,13 @@
+import { mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+
+const [python] = readdirSync(".interop/xla-cpu/lib");
+
+/** The settings for XLA's CPU plugin, with a cache that starts empty. */
+export const XLA_CPU = {
+  CHIPMUX_PJRT_PLUGIN: `.interop/xla-cpu/lib/${python}/site-packages/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so`,
+  CHIPMUX_CACHE_DIR: mkdtempSync(join(tmpdir(), "chipmux-bench-")),
+};
+
+process.once("exit", () => rmSync(XLA_CPU.CHIPMUX_CACHE_DIR, { recursive: true }));

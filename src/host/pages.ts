@@ -8,6 +8,9 @@ const MAP_FIXED = 0x10;
 const MAP_NORESERVE = 0x4000;
 const MAP_FIXED_NOREPLACE = 0x100000;
 const MADV_DONTNEED = 4;
+const MADV_HUGEPAGE = 14;
+const MADV_POPULATE_WRITE = 23;
+export const MADVISE = "int madvise(uintptr_t address, size_t length, int advice)";
 /** The largest page size of any supported kernel. */
 const LARGEST_PAGE = 65536n;
 
@@ -74,9 +77,20 @@ export function reserveAddresses(address: bigint, length: number): () => void {
 
 /** Gives the whole pages within a range back to the kernel. They read as zeros from then on. */
 export function discardPages(address: bigint, byteLength: number): void {
+  const [start, length] = wholePagesIn(address, byteLength);
+  if (length > 0n) libc(MADVISE)(start, length, MADV_DONTNEED);
+}
+
+function wholePagesIn(address: bigint, byteLength: number): [start: bigint, length: bigint] {
   const first = (address + LARGEST_PAGE - 1n) / LARGEST_PAGE;
   const count = (address + BigInt(byteLength)) / LARGEST_PAGE - first;
-  if (count <= 0n) return;
-  const advise = libc("int madvise(uintptr_t address, size_t length, int advice)");
-  advise(first * LARGEST_PAGE, count * LARGEST_PAGE, MADV_DONTNEED);
+  return [first * LARGEST_PAGE, count > 0n ? count * LARGEST_PAGE : 0n];
+}
+
+/**
+ * For fresh memory that is about to be filled: the arguments of the calls of `MADVISE` that have its pages made at once,
+ * and in large ones. That takes a fraction of the time of a fault for each. A kernel that knows neither changes nothing.
+ */
+export function adviceBeforeFilling(address: bigint, byteLength: number): [bigint, bigint, number][] {
+  return [MADV_HUGEPAGE, MADV_POPULATE_WRITE].map((advice) => [...wholePagesIn(address, byteLength), advice]);
 }

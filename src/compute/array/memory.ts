@@ -7,6 +7,8 @@ import type { HostArray } from "./values.js";
 /** Asking the kernel what is free costs about as much as allocating a megabyte, so it is done only this often. */
 const BYTES_BETWEEN_CHECKS = 32 * 1024 * 1024;
 let bytesSinceCheck = 0;
+/** glibc takes anything larger straight from the kernel, whose pages are clear already. */
+const MOST_REUSED_BYTES = 32 * 1024 * 1024;
 
 type Sized = Pick<Spec, "dtype" | "shape">;
 
@@ -39,6 +41,13 @@ function outOfMemory({ dtype, shape }: Sized, byteLength: number, reason: string
 
 export function newArray(spec: Spec): TypedArray {
   return allocateOnHost(spec, () => new (arrayTypeOf(spec.dtype))(arrayLength(spec.dtype, spec.size)));
+}
+
+/** For an array that is filled before anybody sees it. Clearing memory that is used again takes as long as filling it. */
+export function newUnclearedArray(spec: Spec): TypedArray {
+  const byteLength = byteLengthOf(spec.dtype, spec.size);
+  if (byteLength > MOST_REUSED_BYTES) return newArray(spec);
+  return allocateOnHost(spec, () => new (arrayTypeOf(spec.dtype))(Buffer.allocUnsafeSlow(byteLength).buffer));
 }
 
 export function newHostArray(spec: Spec): HostArray {

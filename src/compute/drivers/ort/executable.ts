@@ -1,6 +1,7 @@
 import { range } from "../../../common/collections.js";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
 import { koffi, libc, type NativeFunction, offThread } from "../../../host/native.js";
+import { adviceBeforeFilling, MADVISE } from "../../../host/pages.js";
 import type { DType } from "../../array/dtype.js";
 import { newHostArray } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
@@ -15,6 +16,8 @@ import { MEMCPY, type PendingCopy, readValue, specOfValue, wrapValue } from "./v
 
 /** Below this, a copy takes less time than the hop to another thread. */
 const LARGE_COPY_BYTES = 256 * 1024;
+/** From here on, the target spans a huge page or more. */
+const HUGE_COPY_BYTES = 4 * 1024 * 1024;
 
 export interface Session {
   handle: Pointer;
@@ -239,9 +242,18 @@ function boundOutputs(ort: Ort, binding: Pointer): Pointer[] {
 }
 
 function* finishCopy(copy: PendingCopy): Steps<void> {
-  const now = () => libc(MEMCPY)(...copy);
-  if (copy[2] < LARGE_COPY_BYTES) now();
-  else yield* step(now, () => offThread(libc(MEMCPY), ...copy));
+  const [target, , byteLength] = copy;
+  if (byteLength < LARGE_COPY_BYTES) return void libc(MEMCPY)(...copy);
+  const advice = byteLength < HUGE_COPY_BYTES ? [] : adviceBeforeFilling(koffi().address(target), byteLength);
+  for (const [native, args] of [
+    ...advice.map((each) => [libc(MADVISE), each] as const),
+    [libc(MEMCPY), copy] as const,
+  ]) {
+    yield* step(
+      () => native(...args),
+      () => offThread(native, ...args),
+    );
+  }
 }
 
 /** It comes from Node's pool, which is much faster than a small buffer of its own. */

@@ -2,7 +2,7 @@ import { product, range } from "../../../common/collections.js";
 import { ChipmuxError } from "../../../common/errors.js";
 import { koffi, libc } from "../../../host/native.js";
 import { byteLengthOf, type DType, type TypedArray } from "../../array/dtype.js";
-import { newArray } from "../../array/memory.js";
+import { newUnclearedArray } from "../../array/memory.js";
 import { type Shape, type Spec, specOf } from "../../array/shape.js";
 import type { HostArray, ModelValue } from "../../array/values.js";
 import { encodeOnnx } from "../../onnx/encode.js";
@@ -103,7 +103,7 @@ function readTensor(ort: Ort, value: Pointer, copies: PendingCopy[]): ModelValue
   const spec = specOfValue(ort, value);
   const [dtype, shape] = [spec.dtype, [...spec.shape]];
   if (dtype === "string") return { data: range(spec.size).map((index) => readString(ort, value, index)), dtype, shape };
-  const data = newArray(spec);
+  const data = newUnclearedArray(spec);
   if (spec.size > 0) copies.push([data, ort.get(ort.api.GetTensorMutableData, value), data.byteLength]);
   return { data, dtype, shape };
 }

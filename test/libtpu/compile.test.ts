@@ -5,6 +5,7 @@ import { TENSOR_DTYPES } from "../../src/compute/array/dtype.js";
 import { Model } from "../../src/index.js";
 import { sliceInfo } from "../../src/slice/info.js";
 import { arraysOf, exportNetworks, NETWORKS } from "../interop/networks.js";
+import { installModels, MODEL_FOLDER } from "../interop/onnx-models.js";
 import { jsonLines, LS, offline, peer, words, xlaCpu } from "../interop/peers.js";
 import { CHIPMUX, expectRefusal, installation, simulate } from "../support/host.js";
 
@@ -53,6 +54,17 @@ test.each(TYPES)("the three networks compile for %s, and fit", async (type) => {
     expect(outputs).toMatchObject(arraysOf(folder, network, "output").map(({ dtype, shape }) => ({ dtype, shape })));
     expect([memory.peakBytes > 0, limitBytes > 15 * 2 ** 30]).toEqual([true, true]);
   }
+});
+
+test.each([
+  ["minilm.onnx", "--dims sequence_length=128"],
+  ["minilm-quantized.onnx", "--dims sequence_length=128"],
+  ["pytorch/unet-21/model.onnx", "--json"],
+  ["pytorch/llama-23/model.onnx", "--json"],
+  ["smollm2-int4/model.onnx", "--dims past_sequence_length=256,total_sequence_length=256,kv_cache_dim=64"],
+])("%s compiles for a v6e, and fits", { timeout: 900_000 }, async (path, flags) => {
+  installModels();
+  expect(await compile(`${MODEL_FOLDER}/${path} --for v6e-8 ${flags}`)).toMatchObject({ code: 0 });
 });
 
 test("a program that needs 48 GB does not fit a v5e or a v4, and fits a v5p", async () => {

@@ -77,6 +77,8 @@ async function main() {
   const isChat = tokenizer.token_to_id("<|im_start|>") !== undefined;
   const text = isChat ? `<|im_start|>user\n${question}<|im_end|>\n<|im_start|>assistant\n` : question;
 
+  // Whoever reads the answer may stop early, as `head` does.
+  process.stdout.on("error", () => process.exit());
   const device = new Accelerator(values.device);
   /** @type {number[]} */
   const unwritten = [];

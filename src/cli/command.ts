@@ -88,7 +88,7 @@ export function parseArguments(
   return result;
 }
 
-export function parseCount(text: string, flag: string, least = 1): number {
+export function parseCount(text: string, flag: string, least = 1, example = `${flag} ${least}`): number {
   if (/^\s*\d{1,9}\s*$/.test(text) && Number(text) >= least) return Number(text);
-  throw usageError(`${flag} is "${text}", which is not a whole number from ${least}`, `Try ${flag} ${least}.`);
+  throw usageError(`${flag} is "${text}", which is not a whole number from ${least}`, `Try ${example}.`);
 }

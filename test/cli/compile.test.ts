@@ -5,6 +5,7 @@ import { runNow } from "../../src/compute/async/steps.js";
 import { parseProgramFile } from "../../src/compute/drivers/pjrt/program-file.js";
 import { expectRefusal, installation, simulate } from "../support/host.js";
 import { MODELS } from "../support/models.js";
+import { declare, externalWeight, model, node } from "../support/onnx-parts.js";
 import { parseVariables } from "../support/process.js";
 
 // What `compile` asks of a compiler and makes of its answers, against a stand-in. test/libtpu has the real compiler.
@@ -115,6 +116,10 @@ test("an ONNX model is compiled for the sizes given, and described by its own na
     2,
     /no dynamic dimension "width".*\n.*rows, columns/,
   );
+  const weights = [externalWeight("w", "float32", 1000, "part.data")];
+  host.write("part.onnx", model({ weights, nodes: [node("y = Neg w")], outputs: [declare("y", "float32")] }));
+  host.write("part.data", "too short");
+  expectRefusal(await compile("part.onnx --for v6e-8"), 1, /weight "w" .* cut short/);
   expectRefusal(await compile("staged.onnx --for v6e-8"), 2, /depends on the values of a run/);
 });
 

@@ -174,6 +174,7 @@ describe("random numbers", () => {
       await twoCalls({ seed: 2.5 }),
     ];
     expect(new Set(calls.flat()).size).toBe(8);
+    expect(new Set(calls.flat().join().split(",")).size).toBe(32);
     expect(await twoCalls({ seed: 1.5 })).toEqual(calls[2]);
   });
 });

@@ -3,7 +3,7 @@ import { range } from "../../src/common/collections.js";
 import { Accelerator, type LaunchOptions, Model, type Tensor } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 import { launch } from "../support/models.js";
-import { declare, model, node } from "../support/onnx-parts.js";
+import { declare, model, node, type Part, weight } from "../support/onnx-parts.js";
 
 const device = new Accelerator("cpu:0");
 
@@ -76,4 +76,38 @@ test("buckets that make no sense are refused", async () => {
     await expectError(() => witness(buckets as never), "BAD_USAGE", /a list of sizes/);
   await expectError(() => witness({ length: [4] }), "BAD_USAGE", /no dynamic dimension "length"/);
   await expectError(() => launch(device, "lookUp", { buckets: { n: [4] } }), "BAD_USAGE", /"words" is no plain array/);
+});
+
+test("an input with a default is padded when it is given", async () => {
+  const [x, b, y] = ["x", "b", "y"].map((name) => declare(name, "float32", ["n"])) as [Part, Part, Part];
+  using loaded = await Model.load(
+    model({
+      inputs: [x, b],
+      weights: [weight("b", "float32", [1, 1, 1, 1])],
+      nodes: [node("y = Add x b")],
+      outputs: [y],
+    }),
+  );
+  await loaded.launch(device, { buckets: { n: [4] } });
+  const given = Float32Array.of(1, 2, 3);
+  const results = [await loaded.infer({ x: given, b: given }), await loaded.infer({ x: given })];
+  expect(results.map(({ y }) => Array.from(y?.data as Float32Array))).toEqual([
+    [2, 4, 6],
+    [2, 3, 4],
+  ]);
+});
+
+test("an output that may or may not be padded fails the call", async () => {
+  const nodes = [node("size = Shape x"), node("count = Squeeze size"), node("y = Range zero count one")];
+  const weights = [weight("zero", "int64", [0], []), weight("one", "int64", [1], [])];
+  using loaded = await Model.load(
+    model({ inputs: [declare("x", "float32", ["n"])], weights, nodes, outputs: [declare("y", "int64", ["m"])] }),
+  );
+  await loaded.launch(device, { buckets: { n: [4] } });
+  await expectError(
+    () => loaded.forward([new Float32Array(3)]),
+    "SHAPE_MISMATCH",
+    /axis 0 of output "y" has the size of a bucket/,
+  );
+  expect((await loaded.infer([new Float32Array(4)]))[0]?.shape).toEqual([4]);
 });

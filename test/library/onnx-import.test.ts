@@ -220,6 +220,16 @@ describe("reading", () => {
     expect(results.map(([y]) => y?.data[0])).toEqual([11, 21, 11]);
   });
 
+  test("a default that has to be overridden does not keep a model from loading", async () => {
+    const inputs = [declare("x", "float32", [2]), declare("s", "int64", [2])];
+    using ours = await imported(
+      device,
+      unary([node("y = Reshape x s")], { inputs, weights: [weight("s", "int64", [3, 3])] }),
+    );
+    const [y] = await ours.run([floats(1, 2), { dtype: "int64", shape: [2], data: BigInt64Array.of(2n, 1n) }]);
+    expect(y?.shape).toEqual([2, 1]);
+  });
+
   test("external weights are read beside the model or behind its link, and nowhere else", async () => {
     const folder = `${simulate("cpu").root}/home`;
     for (const name of ["model", "blobs"]) mkdirSync(`${folder}/${name}`);

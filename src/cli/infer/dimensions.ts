@@ -13,7 +13,7 @@ export function withSizes(inputs: readonly ValueInfo[], dims: string | undefined
   const sizes = new Map(
     splitList(dims?.replace(/\s*=\s*/g, "=")).map((entry) => {
       const [name = "", size = ""] = entry.split(/=(?=[^=]*$)/);
-      if (known.includes(name)) return [name, parseCount(size, `--dims ${name}`)];
+      if (known.includes(name)) return [name, parseCount(size, `--dims ${name}`, 1, `--dims ${name}=1`)];
       const fix = known.length > 0 ? `Write NAME=SIZE for any of ${known.join(", ")}.` : otherwise;
       throw usageError(`the model's inputs have no dynamic dimension "${name}"`, fix);
     }),

@@ -21,6 +21,10 @@ export interface ValueInfo {
   readonly quantization?: Quantization;
 }
 
+export function isFixedArray({ dtype, shape, anyRank, container, optional }: ValueInfo): boolean {
+  return dtype !== "string" && !shape.includes(-1) && !anyRank && !container && !optional;
+}
+
 /** How a value is held as int8 on the device. Each list has one entry, or one for each channel. */
 export interface Quantization {
   /** As the device's runtime states it. */

@@ -29,7 +29,12 @@ export function parseBuckets(given: unknown): Buckets | undefined {
   throw usageError(message, "Write it as { sequence_length: [32, 128, 512] }.");
 }
 
-export function checkBuckets(buckets: Buckets, { inputs, outputs }: LoadedModel): void {
+function allInputsOf({ inputs, overridableInputs = [] }: LoadedModel): ValueInfo[] {
+  return [...inputs, ...overridableInputs];
+}
+
+export function checkBuckets(buckets: Buckets, model: LoadedModel): void {
+  const [inputs, { outputs }] = [allInputsOf(model), model];
   const known = [...new Set(inputs.flatMap(({ dimNames = [] }) => dimNames))].filter(Boolean);
   const unknown = Object.keys(buckets).find((name) => !known.includes(name));
   if (unknown !== undefined) {
@@ -49,12 +54,16 @@ export function checkBuckets(buckets: Buckets, { inputs, outputs }: LoadedModel)
 export class Padded implements Disposable {
   readonly inputs: Input[];
   readonly #sizes = new Map<string | undefined, { given: number; padded: number }>();
+  /** Of the inputs' dynamic dimensions. */
+  readonly #names: Set<string | undefined>;
   readonly #made: View[] = [];
 
-  constructor(buckets: Buckets, infos: readonly ValueInfo[], inputs: readonly Input[]) {
+  constructor(buckets: Buckets, model: LoadedModel, inputs: readonly Input[]) {
+    const infos = allInputsOf(model);
+    this.#names = new Set(infos.flatMap(({ dimNames = [] }) => dimNames).filter(Boolean));
     const shapes = inputs.map((input, index) => {
       const { dimNames = [] } = infos[index] ?? {};
-      if (!dimNames.some((name) => Object.hasOwn(buckets, name))) return undefined;
+      if (input === null || !dimNames.some((name) => Object.hasOwn(buckets, name))) return undefined;
       return shapeOf(input).map((size, axis) => this.#paddedSize(buckets, dimNames[axis] as string, size));
     });
     this.inputs = inputs.map((input, index) => {
@@ -63,6 +72,18 @@ export class Padded implements Disposable {
       if (!(input instanceof View)) return withShape(input as HostArray, shape);
       return this.#made[this.#made.push(apply(structure.padTo, [input], shape)) - 1] as View;
     });
+  }
+
+  /** Throws if it looks padded where the model does not say that it is, since cutting it and leaving it could both be wrong. */
+  check(output: Input, { name, shape, dimNames, anyRank }: ValueInfo): void {
+    if (!(output instanceof View || (output && "shape" in output))) return;
+    const isPadding = (size: number) =>
+      [...this.#sizes.values()].some(({ given, padded }) => size === padded && given < padded);
+    const isUnnamed = (axis: number) => anyRank || (shape[axis] === -1 && !this.#names.has(dimNames?.[axis]));
+    const axis = shapeOf(output).findIndex((size, each) => isUnnamed(each) && isPadding(size));
+    if (axis < 0) return;
+    const message = `axis ${axis} of output "${name}" has the size of a bucket, but not the name of an input's dimension`;
+    throw shapeMismatch(message, "Export the model with that name or a fixed size there, or pad the inputs yourself.");
   }
 
   /** It takes over a view. */

@@ -120,7 +120,7 @@ export class LaunchedModel {
   }
 
   #padded(inputs: readonly Input[]): Padded | undefined {
-    return this.#buckets && new Padded(this.#buckets, this.model.inputs, inputs);
+    return this.#buckets && new Padded(this.#buckets, this.model, inputs);
   }
 
   #cut<Output extends Input>(
@@ -129,7 +129,14 @@ export class LaunchedModel {
     chosen: readonly number[] | undefined,
   ): Output[] {
     const infoOf = (index: number) => this.model.outputs[chosen?.[index] ?? index] as ValueInfo;
-    return padded ? outputs.map((output, index) => padded.cut(output, infoOf(index))) : outputs;
+    if (!padded) return outputs;
+    try {
+      for (const [index, output] of outputs.entries()) padded.check(output, infoOf(index));
+    } catch (error) {
+      for (const output of outputs) if (output instanceof View) output.dispose();
+      throw error;
+    }
+    return outputs.map((output, index) => padded.cut(output, infoOf(index)));
   }
 
   /** Checked at the last moment, since a getter on an argument can run any code. */

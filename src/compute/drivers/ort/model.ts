@@ -1,7 +1,7 @@
 import { libc } from "../../../host/native.js";
 import { byteLengthOf } from "../../array/dtype.js";
 import { shapeMismatch, specOf } from "../../array/shape.js";
-import type { ModelMetadata, ValueInfo } from "../../array/values.js";
+import { isFixedArray, type ModelMetadata, type ValueInfo } from "../../array/values.js";
 import type { Binding, LoadedModel, ModelSource, PinnedArgument } from "../../driver.js";
 import { metadataOf } from "../../onnx/outline.js";
 import type { Ort, Status } from "./api.js";
@@ -108,8 +108,4 @@ function passedThrough(inputs: readonly ValueInfo[], output: ValueInfo): number 
 
 function passThrough(input: PinnedArgument, { block, spec }: PinnedArgument): () => void {
   return () => libc(MEMCPY)(block.address, input.block.address, byteLengthOf(spec.dtype, spec.size));
-}
-
-function isFixedArray({ dtype, shape, anyRank, container, optional }: ValueInfo): boolean {
-  return dtype !== "string" && !shape.includes(-1) && !anyRank && !container && !optional;
 }

@@ -1,40 +1,44 @@
-import { libc } from "../../../host/native.js";
-import { newHostArray } from "../../array/memory.js";
+import { koffi } from "../../../host/native.js";
+import { arrayTypeOf, byteLengthOf, bytesOf } from "../../array/dtype.js";
 import { shapeMismatch, specOf } from "../../array/shape.js";
 import type { HostArray, ValueInfo } from "../../array/values.js";
 import type { Binding, LoadedModel, PinnedArgument, Value } from "../../driver.js";
 
-const MEMCPY = "void *memcpy(void *target, const void *source, size_t length)";
+/** It must not be used once the memory has been released. */
+function arrayOver({ spec: { dtype, shape, size }, block }: PinnedArgument): HostArray {
+  const buffer = size > 0 ? koffi().view(block.address, byteLengthOf(dtype, size)) : new ArrayBuffer(0);
+  return { dtype, shape, data: new (arrayTypeOf(dtype))(buffer) };
+}
 
-/** For a model whose programs depend on values too, and so cannot be tied to some memory beforehand. */
+/** For a model whose programs depend on values too, and so cannot be tied to the memory of its outputs beforehand. */
 export function bindByCopying(
   model: LoadedModel,
   inputs: readonly PinnedArgument[],
   outputs: readonly PinnedArgument[],
   overridden: readonly ValueInfo[] = [],
 ): Binding {
-  const copy = libc(MEMCPY);
-  const arrays = inputs.map(({ spec }) => newHostArray(spec));
+  const arrays = inputs.map(arrayOver);
   const required = model.inputs.length;
   const overrides = (model.overridableInputs ?? []).map((info) =>
     overridden.includes(info) ? (arrays[required + overridden.indexOf(info)] as HostArray) : null,
   );
-  const given = () => {
-    for (const [index, { data }] of arrays.entries()) copy(data, inputs[index]?.block.address, data.byteLength);
-    return [...arrays.slice(0, required), ...overrides];
-  };
+  const given = [...arrays.slice(0, required), ...overrides];
+  const targets = outputs.map((output) => bytesOf(arrayOver(output).data));
   const deliver = (results: Value[]) => {
-    for (const [index, { spec, block }] of outputs.entries()) {
+    for (const [index, { spec }] of outputs.entries()) {
       const { data, dtype, shape } = results[index] as HostArray;
       const { key } = specOf(dtype, shape);
       if (key !== spec.key)
-        throw shapeMismatch(`expected ${key} as output ${index}, but got ${spec.key}`, "Allocate that.");
-      copy(block.address, data, data.byteLength);
+        throw shapeMismatch(
+          `expected ${key} as output "${model.outputs[index]?.name}", but got ${spec.key}`,
+          "Allocate that.",
+        );
+      targets[index]?.set(bytesOf(data));
     }
   };
   return {
-    run: async (signal) => deliver(await model.run(given(), { toHost: true, signal })),
-    runSync: () => deliver(model.runSync(given(), { toHost: true })),
+    run: async (signal) => deliver(await model.run(given, { toHost: true, signal })),
+    runSync: () => deliver(model.runSync(given, { toHost: true })),
     free() {},
   };
 }

@@ -5,7 +5,13 @@ import { discardArray } from "../../../host/free-memory.js";
 import { bytesOf, type TypedArray } from "../../array/dtype.js";
 import { newHostArray } from "../../array/memory.js";
 import { specOf } from "../../array/shape.js";
-import type { HostArray, ModelMetadata, ModelValue, ValueInfo } from "../../array/values.js";
+import {
+  type HostArray,
+  isFixedArray,
+  type ModelMetadata,
+  type ModelValue,
+  type ValueInfo,
+} from "../../array/values.js";
 import { throwIfAborted } from "../../async/call-queue.js";
 import { runLater, runNow, type Steps, step } from "../../async/steps.js";
 import {
@@ -65,27 +71,25 @@ class ImportedModel implements LoadedModel {
   #runs = 0;
 
   constructor(network: Network, tensors: Tensors, name: string) {
-    ({ inputs: this.inputs, overridableInputs: this.overridableInputs, outputs: this.outputs } = network);
-    ({ metadata: this.metadata, externalBytes: this.externalBytes } = network);
+    this.inputs = network.inputs;
+    this.overridableInputs = network.overridableInputs;
+    this.outputs = network.outputs;
+    this.metadata = network.metadata;
+    this.externalBytes = network.externalBytes;
     this.#network = network;
     this.#tensors = tensors;
     this.#stages = new Stages(network, tensors);
     this.#watch = new RecompileWatch(name);
   }
 
-  /** One weight at a time, so that the host never holds more than that. With fixed shapes, it compiles too. */
+  /** One weight at a time, so that the host never holds more than that. If every call is alike, it compiles too. */
   async load(): Promise<void> {
     for (const weight of this.#network.weights) {
       const data = await weight.read();
       this.#weights.push(this.#tensors.upload(weight.spec, data));
       discardArray(bytesOf(data));
     }
-    if (
-      this.inputs.some(
-        ({ shape, anyRank, container, optional }) => shape.includes(-1) || anyRank || container || optional,
-      )
-    )
-      return;
+    if (this.overridableInputs.length > 0 || !this.inputs.every(isFixedArray)) return;
     const standIns = this.inputs.map(({ dtype, shape }) => ({ spec: specOf(dtype, shape) }));
     const stage = this.#stages.routeFor(this.#arrange(standIns, {}).request).next();
     try {

@@ -16,7 +16,7 @@ export function randomBits(state: Node, draw: number, shape: Shape, seed: number
   const seedBits = new Uint32Array(Float32Array.of(seed ?? 0).buffer)[0] as number;
   const key = mix(g.add(seed === undefined ? fresh : g.add(mix(runs), seedBits), Math.imul(draw + 1, GOLDEN_RATIO)));
   const positions = g.cast(g.iota(product(shape)), "uint32");
-  return g.reshape(mix(g.binary("xor", mix(g.add(positions, key)), mix(key))), shape);
+  return g.reshape(mix(g.binary("xor", mix(g.add(positions, key)), key)), shape);
 }
 
 /** The last step of MurmurHash3, after which every bit depends on every other. */

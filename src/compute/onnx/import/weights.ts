@@ -1,12 +1,13 @@
-import { realpath } from "node:fs/promises";
+import { realpath, stat } from "node:fs/promises";
 import { dirname, isAbsolute, join, relative } from "node:path";
 import { PbfReader } from "pbf";
 import { errnoOf } from "../../../common/errors.js";
+import { describe } from "../../array/describe.js";
 import { byteLengthOf, bytesOf, type DType, type TypedArray } from "../../array/dtype.js";
 import { newArray } from "../../array/memory.js";
 import { parseShape, type Spec } from "../../array/shape.js";
 import { bytesAt, type Content, withContent } from "../content.js";
-import { exactVarints, LENGTH_DELIMITED } from "../protobuf.js";
+import { exactVarints, LENGTH_DELIMITED, type Span } from "../protobuf.js";
 import { type Attribute, ONNX, type Weight as Stored } from "../schema.js";
 import type { Weight } from "./definition.js";
 import { storedSpec } from "./narrow.js";
@@ -41,8 +42,7 @@ export class Weights {
     if (known) return known;
     const shape = parseShape(stored.shape ?? []);
     const spec = storedSpec(dtype, shape);
-    if (stored.isExternal) this.externalBytes += byteLengthOf(spec.dtype, spec.size);
-    const read = () => (stored.isExternal ? this.#readExternal(stored, spec) : this.#readWithin(stored, spec));
+    const read = stored.isExternal ? await this.#findExternal(stored, spec) : () => this.#readWithin(stored, spec);
     const weight =
       spec.size <= MOST_EMBEDDED_ELEMENTS
         ? { dtype, shape, data: await read() }
@@ -68,7 +68,7 @@ export class Weights {
 
   async #readWithin(stored: Stored, spec: Spec): Promise<TypedArray> {
     const raw = stored.raw ?? stored.floats ?? stored.doubles;
-    if (raw) return readRaw(stored, spec, this.#content, raw.start, raw.end - raw.start);
+    if (raw) return readRaw(stored, spec, this.#content, raw);
     const listed = stored.int32s ?? stored.int64s ?? stored.uint64s ?? { start: 0, end: 0 };
     if (listed.end - listed.start < spec.size) throw wrongSize(stored, spec);
     const data = newArray(spec);
@@ -79,11 +79,17 @@ export class Weights {
     return data;
   }
 
-  async #readExternal(stored: Stored, spec: Spec): Promise<TypedArray> {
+  /** Checks that it is all there, and gives what reads it. */
+  async #findExternal(stored: Stored, spec: Spec): Promise<LargeWeight["read"]> {
     const setting = (key: string) => stored.storage?.findLast((each) => each.key === key)?.value;
-    const path = await this.#locate(setting("location") ?? "");
-    const [offset, length] = [setting("offset") ?? 0, setting("length") ?? byteLengthOf(spec.dtype, spec.size)];
-    return withContent({ path }, (content) => readRaw(stored, spec, content, Number(offset), Number(length)));
+    const [location, start] = [setting("location") ?? "", Number(setting("offset") ?? 0)];
+    const end = start + Number(setting("length") ?? byteLengthOf(spec.dtype, spec.size));
+    const path = await this.#locate(location);
+    const file = await stat(path);
+    if (!file.isFile()) throw new Error(`its weights in ${describe(location)} are not a file`);
+    if (!Number.isInteger(start) || start < 0 || end > file.size) throw wrongSize(stored, spec);
+    this.externalBytes += end - start;
+    return () => withContent({ path }, (content) => readRaw(stored, spec, content, { start, end }));
   }
 
   /**
@@ -106,11 +112,9 @@ async function readRaw(
   stored: Stored,
   spec: Spec,
   content: Content,
-  start: number,
-  length: number,
+  { start, end }: Pick<Span, "start" | "end">,
 ): Promise<TypedArray> {
-  const isWithin = Number.isInteger(start) && start >= 0 && start + length <= content.size;
-  if (!isWithin || length !== byteLengthOf(spec.dtype, spec.size)) throw wrongSize(stored, spec);
+  if (end - start !== byteLengthOf(spec.dtype, spec.size)) throw wrongSize(stored, spec);
   const data = newArray(spec);
   await content.copyTo(bytesOf(data), start);
   return data;

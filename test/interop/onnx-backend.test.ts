@@ -65,9 +65,8 @@ test("the guard on divisions infers no type but the one that each case declares"
 });
 
 test("ONNX's backend node cases pass, unless they fail in ONNX Runtime itself", async () => {
-  const cases = backendCases;
   const failures: (Case & { cause: string })[] = [];
-  for (const each of cases) {
+  for (const each of backendCases) {
     const cause = await causeOfFailure(each);
     if (cause) failures.push({ ...each, cause });
   }
@@ -79,5 +78,5 @@ test("ONNX's backend node cases pass, unless they fail in ONNX Runtime itself", 
   const isShared = ({ cause, python }: (typeof failures)[number]) =>
     DIFFERS.test(cause) ? python === "differs" : python.startsWith("does not");
   expect(failures.filter((failure) => !isShared(failure)).map(({ name }) => name)).toEqual([]);
-  expect(cases.length - failures.length).toBeGreaterThanOrEqual(1588);
+  expect(backendCases.length - failures.length).toBeGreaterThanOrEqual(1588);
 });

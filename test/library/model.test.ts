@@ -8,7 +8,6 @@ import { expectError } from "../support/errors.js";
 import { simulate } from "../support/host.js";
 import { identity, launch, MODELS } from "../support/models.js";
 import * as onnx from "../support/onnx-parts.js";
-import { message } from "../support/onnx-parts.js";
 
 const device = new Accelerator("cpu:0");
 const floats = (...values: number[]) => Float32Array.from(values);
@@ -336,8 +335,8 @@ describe("many calls", () => {
 });
 
 test("a model tells what its file says about it", async () => {
-  const entry = (key: string, value: string) => message({ 1: key, 2: value });
-  const facts = message({
+  const entry = (key: string, value: string) => onnx.message({ 1: key, 2: value });
+  const facts = onnx.message({
     2: "pytorch",
     3: "2.11",
     5: 7,

@@ -4,7 +4,7 @@ import { type Accelerator, Model, type Tensor } from "../../src/index.js";
 import { attributes, declare, model, node } from "./onnx-parts.js";
 
 /** One layer of a language model's attention. It takes a token's features, the cache, its position and the total length. */
-export const CACHED_ATTENTION = model({
+const CACHED_ATTENTION = model({
   inputs: [
     declare("x", "float32", [1, 1, 24]),
     ...["keys", "values"].map((name) => declare(name, "float32", [1, 1, "past", 8])),

@@ -1,7 +1,7 @@
 import { usageError } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
 import { parseShape } from "../../compute/array/shape.js";
-import type { ValueInfo } from "../../compute/array/values.js";
+import { dimensionNamesOf, type ValueInfo } from "../../compute/array/values.js";
 import { parseCount } from "../command.js";
 
 /**
@@ -9,7 +9,7 @@ import { parseCount } from "../command.js";
  * @param otherwise What to do where `dims` cannot help.
  */
 export function withSizes(inputs: readonly ValueInfo[], dims: string | undefined, otherwise: string): ValueInfo[] {
-  const known = [...new Set(inputs.flatMap(({ dimNames = [] }) => dimNames))].filter(Boolean);
+  const known = dimensionNamesOf(inputs);
   const sizes = new Map(
     splitList(dims?.replace(/\s*=\s*/g, "=")).map((entry) => {
       const [name = "", size = ""] = entry.split(/=(?=[^=]*$)/);

@@ -1,4 +1,4 @@
-import { arrayTypeOf, type DType, isFloat, type TypedArray } from "./dtype.js";
+import { arrayTypeOf, bitWidthOf, type DType, isFloat, type TypedArray } from "./dtype.js";
 import { isHalf } from "./halves.js";
 
 export type ScalarValue = number | bigint | boolean;
@@ -24,4 +24,14 @@ export function scalarArray(value: ScalarValue, dtype: DType): TypedArray {
 /** The dtype in which arithmetic on `dtype` is done. Neither PyTorch nor JavaScript has any for 16-bit floats. */
 export function widened(dtype: DType): DType {
   return isHalf(dtype) ? "float32" : dtype;
+}
+
+export function lowestOf(dtype: DType): number | bigint {
+  if (isFloat(dtype)) return Number.NEGATIVE_INFINITY;
+  return dtype.startsWith("int") ? -(2n ** BigInt(bitWidthOf(dtype) - 1)) : 0n;
+}
+
+export function highestOf(dtype: DType): number | bigint {
+  if (isFloat(dtype)) return Number.POSITIVE_INFINITY;
+  return dtype === "bool" ? 1n : 2n ** BigInt(bitWidthOf(dtype)) - 1n + BigInt(lowestOf(dtype));
 }

@@ -25,6 +25,11 @@ export function isFixedArray({ dtype, shape, anyRank, container, optional }: Val
   return dtype !== "string" && !shape.includes(-1) && !anyRank && !container && !optional;
 }
 
+/** The names of their dynamic dimensions, each once. */
+export function dimensionNamesOf(infos: readonly ValueInfo[]): string[] {
+  return [...new Set(infos.flatMap(({ dimNames = [] }) => dimNames))].filter(Boolean);
+}
+
 /** How a value is held as int8 on the device. Each list has one entry, or one for each channel. */
 export interface Quantization {
   /** As the device's runtime states it. */

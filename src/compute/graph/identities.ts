@@ -13,7 +13,7 @@ export function isNaNValue(x: Node): Node {
 export function log1p(x: Node): Node {
   const u = g.add(x, 1);
   const corrected = g.mul(g.unary("log", u), g.div(x, g.sub(u, 1)));
-  return g.where(g.binary("or", g.eq(u, 1), g.eq(u, Number.POSITIVE_INFINITY)), x, corrected);
+  return g.where(g.or(g.eq(u, 1), g.eq(u, Number.POSITIVE_INFINITY)), x, corrected);
 }
 
 /** Near 0, where subtracting 1 would lose the digits, the rounding error of e^x is cancelled in the same way. */
@@ -52,7 +52,7 @@ export const SATURATION = 6;
 
 /** The Taylor series near 0, and elsewhere the trapezoid rule on the integral for erfc. */
 export function erf(x: Node): Node {
-  const size = g.binary("min", g.unary("abs", x), SATURATION);
+  const size = g.min(g.unary("abs", x), SATURATION);
   const square = g.mul(size, size);
 
   const factorial = (n: number): number => (n === 0 ? 1 : n * factorial(n - 1));
@@ -83,7 +83,7 @@ export function argReduce(fn: "min" | "max", x: Node, axis: number): Node {
   const length = x.shape[axis] as number;
   const indices = g.reshape(g.iota(length), onlyAlong(x.shape, axis));
   // With a NaN, the extreme is NaN and equals nothing.
-  const isExtreme = g.binary("or", g.eq(x, g.reduce(fn, x, [axis], true)), isNaNValue(x));
+  const isExtreme = g.or(g.eq(x, g.reduce(fn, x, [axis], true)), isNaNValue(x));
   return g.reduce("min", g.where(isExtreme, indices, length), [axis], true);
 }
 
@@ -99,7 +99,7 @@ export function compress(source: Node, mask: Node, count: number): Node {
 }
 
 export function maskedScatter(target: Node, mask: Node, source: Node): Node {
-  const indices = g.binary("min", g.binary("max", ranksOf(mask), 0), g.sizeOf(source) - 1);
+  const indices = g.min(g.max(ranksOf(mask), 0), g.sizeOf(source) - 1);
   return g.where(mask, g.gather(source, indices), target);
 }
 

@@ -59,7 +59,7 @@ export function faultCodeIn(nodes: readonly Node[], checksDivisors: boolean): No
       codeUnless(g.reduce("min", g.flatten(g.ne(divisor, 0)), [0], false), "nonZeroDivisor"),
     ),
   ];
-  return codes.length === 0 ? undefined : codes.reduce((a, b) => g.binary("max", a, b));
+  return codes.length === 0 ? undefined : codes.reduce((a, b) => g.max(a, b));
 }
 
 export function mayDivideByZero(node: Node): boolean {

@@ -5,7 +5,7 @@ import { arrayLength, type TypedArray } from "../array/dtype.js";
 import { newHostArray } from "../array/memory.js";
 import { type Shape, sameShape, shapeMismatch, specOf } from "../array/shape.js";
 import { contiguousLayout } from "../array/strides.js";
-import type { HostArray, ValueInfo } from "../array/values.js";
+import { dimensionNamesOf, type HostArray, type ValueInfo } from "../array/values.js";
 import type { LoadedModel } from "../driver.js";
 import * as structure from "../operators/structure.js";
 import { apply } from "../tensor/dispatch.js";
@@ -35,7 +35,7 @@ function allInputsOf({ inputs, overridableInputs = [] }: LoadedModel): ValueInfo
 
 export function checkBuckets(buckets: Buckets, model: LoadedModel): void {
   const [inputs, { outputs }] = [allInputsOf(model), model];
-  const known = [...new Set(inputs.flatMap(({ dimNames = [] }) => dimNames))].filter(Boolean);
+  const known = dimensionNamesOf(inputs);
   const unknown = Object.keys(buckets).find((name) => !known.includes(name));
   if (unknown !== undefined) {
     const fix = known.length > 0 ? `Use ${listChoices(known)}.` : "Leave out buckets.";
@@ -60,7 +60,7 @@ export class Padded implements Disposable {
 
   constructor(buckets: Buckets, model: LoadedModel, inputs: readonly Input[]) {
     const infos = allInputsOf(model);
-    this.#names = new Set(infos.flatMap(({ dimNames = [] }) => dimNames).filter(Boolean));
+    this.#names = new Set(dimensionNamesOf(infos));
     const shapes = inputs.map((input, index) => {
       const { dimNames = [] } = infos[index] ?? {};
       if (input === null || !dimNames.some((name) => Object.hasOwn(buckets, name))) return undefined;

@@ -141,7 +141,7 @@ export const maximum = promoting("maximum", ANY, apply("max"));
 
 export const pow = operator("pow", "ts", ([base, exponent]: [Node, Operand]) => {
   const dtype = resultType(base, exponent);
-  if (dtype === "bool" && !isNode(exponent)) return g.binary("or", base, g.not(convert(exponent, dtype)));
+  if (dtype === "bool" && !isNode(exponent)) return g.or(base, g.not(convert(exponent, dtype)));
   return inDType(within(NUMBERS, dtype), [base, exponent], power, true);
 });
 
@@ -152,12 +152,7 @@ export const wholePower = operator("pow(n)", "t", ([x]: [Node], exponent: number
 
 export const clampMin = promoting("clampMin", ANY, apply("max"), true);
 export const clampMax = promoting("clampMax", ANY, apply("min"), true);
-export const clamp = promoting(
-  "clamp",
-  NUMBERS,
-  (x, low, high) => g.binary("min", g.binary("max", x, low), high),
-  true,
-);
+export const clamp = promoting("clamp", NUMBERS, (x, low, high) => g.min(g.max(x, low), high), true);
 
 /** For a float tensor and scalar bounds that are not NaN, which one pass can do. */
 export const clampFloats = promoting("clamp(scalars)", FLOATS, g.clamp);
@@ -179,9 +174,9 @@ export const addcdiv = operator("addcdiv", "ttts", ([input, first, second, value
 export const eq = comparison("eq", g.eq);
 export const ne = comparison("ne", g.ne);
 export const lt = comparison("lt", g.lt);
-export const le = comparison("le", (a, b) => g.compare("le", a, b));
+export const le = comparison("le", g.le);
 export const gt = comparison("gt", (a, b) => g.lt(b, a));
-export const ge = comparison("ge", (a, b) => g.compare("le", b, a));
+export const ge = comparison("ge", (a, b) => g.le(b, a));
 
 export const logicalAnd = logical("logicalAnd", "and");
 export const logicalOr = logical("logicalOr", "or");

@@ -115,6 +115,6 @@ export const maskedScatter = operator(
     const length = g.sizeOf(source);
     const result = g.reshape(length === 0 ? values : g.maskedScatter(values, flags, g.flatten(source)), shape);
     if (isCounted || length >= g.sizeOf(flags)) return result;
-    return g.requiring("longEnoughSource", g.compare("le", countOf(flags), length), result);
+    return g.requiring("longEnoughSource", g.le(countOf(flags), length), result);
   },
 );

@@ -41,7 +41,7 @@ function signOf(x: Node): Node {
 }
 
 function between(x: Node, low: number, high: number): Node {
-  return isFloat(x.dtype) ? g.clamp(x, low, high) : g.binary("min", g.binary("max", x, low), high);
+  return isFloat(x.dtype) ? g.clamp(x, low, high) : g.min(g.max(x, low), high);
 }
 
 /** Unlike the sigmoid kernels of some runtimes, it keeps its relative precision far below 0. */

@@ -181,8 +181,7 @@ class Emitter extends Translator<Wire> {
     if (fn === "log1p" || fn === "expm1") return this.emit({ log1p, expm1 }[fn](x));
     if ((fn === "tan" || fn === "erf") && x.dtype === "float64") return this.emit({ tan, erf }[fn](x));
     // Clip is split over threads at a smaller size than Relu is.
-    if (fn === "relu")
-      return this.emit(isFloat(x.dtype) ? g.clamp(x, 0, Number.POSITIVE_INFINITY) : g.binary("max", x, 0));
+    if (fn === "relu") return this.emit(isFloat(x.dtype) ? g.clamp(x, 0, Number.POSITIVE_INFINITY) : g.max(x, 0));
     return this.writer.compute(fn === "not" && x.dtype !== "bool" ? "BitwiseNot" : capitalize(fn), [this.emit(x)]);
   }
 

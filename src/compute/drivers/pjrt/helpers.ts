@@ -27,4 +27,4 @@ export const WRITE: Helper = {
     g.reshape(g.updateAt(g.flatten(target), 0, offset, g.flatten(source)), target.shape),
 };
 
-export const LARGER: Helper = { name: "larger", compute: (a, b) => g.binary("max", a, b) };
+export const LARGER: Helper = { name: "larger", compute: g.max };

@@ -31,10 +31,6 @@ export function bitsOrNode(array: AnyArray): Node {
   return array instanceof Narrow ? array.bits : array;
 }
 
-export function nodesIn(value: Value | undefined): Node[] {
-  return Array.isArray(value) ? value.flatMap(nodesIn) : value ? [bitsOrNode(value)] : [];
-}
-
 export function mapNodes(value: Value, change: (node: Node) => Node): Value {
   if (Array.isArray(value)) return value.map((item) => mapNodes(item, change));
   return value instanceof Narrow ? new Narrow(value.dtype, change(value.bits)) : value && change(value);

@@ -147,7 +147,7 @@ class Emitter extends Translator<Value> {
       case "where":
         return w.op("select", alike(), node);
       case "clamp":
-        return this.emit(g.binary("min", g.binary("max", source, second), third));
+        return this.emit(g.min(g.max(source, second), third));
       case "reduce":
         return this.#isForCpu && reducesLongRows(node) ? this.emit(reduceInLanes(node)) : w.reduce(node, x);
       case "window":
@@ -174,7 +174,7 @@ class Emitter extends Translator<Value> {
 
   #unary(node: NodeOf<"unary">, source: Node): Value {
     const { fn, dtype, shape } = node;
-    if (fn === "relu") return this.emit(g.binary("max", source, 0));
+    if (fn === "relu") return this.emit(g.max(source, 0));
     if (fn === "reciprocal") return this.emit(g.div(1, source));
     if (fn === "atan") return this.writer.op("atan2", [this.emit(source), this.emit(g.filled(1, dtype, shape))], node);
     if (fn === "abs" && dtype.startsWith("uint")) return this.emit(source);
@@ -235,7 +235,7 @@ function halvesOf(x: Node): Node[] {
 /** By the first of the keys in which the two differ. */
 function comesBefore([a, ...restOfA]: Node[], [b, ...restOfB]: Node[]): Node {
   const [x, y] = [a, b] as [Node, Node];
-  if (isFloat(x.dtype)) return g.binary("or", g.lt(x, y), g.and(g.eq(x, x), identities.isNaNValue(y)));
+  if (isFloat(x.dtype)) return g.or(g.lt(x, y), g.and(g.eq(x, x), identities.isNaNValue(y)));
   return restOfA.length === 0 ? g.lt(x, y) : g.where(g.eq(x, y), comesBefore(restOfA, restOfB), g.lt(x, y));
 }
 

@@ -1,6 +1,6 @@
 import { range } from "../../../../common/collections.js";
-import { byteLengthOf, bytesOf, type DType, isFloat, type TypedArray } from "../../../array/dtype.js";
-import { type ScalarValue, scalarArray, widened } from "../../../array/scalar.js";
+import { bytesOf, type DType, isFloat, type TypedArray } from "../../../array/dtype.js";
+import { highestOf, lowestOf, type ScalarValue, scalarArray, widened } from "../../../array/scalar.js";
 import { onlyAlong, type Shape, sameShape } from "../../../array/shape.js";
 import { reducedShape } from "../../../graph/build.js";
 import type { Comparison, NodeOf, Padding, Reduction } from "../../../graph/node.js";
@@ -193,8 +193,5 @@ function precisionOf({ dtype }: Typed): string {
 /** The value that changes nothing in a reduction. */
 function identityOf(fn: Reduction, dtype: DType): ScalarValue {
   if (fn === "sum" || fn === "prod") return fn === "sum" ? 0 : 1;
-  if (isFloat(dtype)) return fn === "min" ? Number.POSITIVE_INFINITY : Number.NEGATIVE_INFINITY;
-  if (!dtype.startsWith("int")) return fn === "min" ? -1 : 0;
-  const limit = 2n ** BigInt(8 * byteLengthOf(dtype, 1) - 1);
-  return fn === "min" ? limit - 1n : -limit;
+  return fn === "min" ? highestOf(dtype) : lowestOf(dtype);
 }

@@ -1,9 +1,9 @@
 import { widened } from "../../../array/scalar.js";
 import * as g from "../../../graph/build.js";
-import type { Node, Padding } from "../../../graph/node.js";
+import type { Node } from "../../../graph/node.js";
 import * as structure from "../../../operators/structure.js";
 import { type Attributes, type Definitions, define, IGNORED, MAYBE_NUMBER, number, oneOf } from "../definition.js";
-import { along, apply, dim, misfit, moveAxis, padOrCrop, positions, stack, wide } from "./common.js";
+import { along, apply, dim, misfit, moveAxis, positions, stack, wide, withRowLength } from "./common.js";
 import { gather } from "./indexing.js";
 import { matmul, swapLastAxes } from "./matrices.js";
 
@@ -116,13 +116,7 @@ function attention(
   const [query, key, value] = [splitHeads(q, attributes.q_num_heads), extend(pastKey, k), extend(pastValue, v)];
   const [queries, keys] = [dim(query, 2), dim(key, 2)];
   // The keys beyond a short mask are hidden.
-  const mask =
-    givenMask &&
-    padOrCrop(
-      givenMask,
-      givenMask.shape.map((): Padding => [0, 0]).with(-1, [0, keys - dim(givenMask, -1)]),
-      givenMask.dtype === "bool" ? 0 : MASKED,
-    );
+  const mask = givenMask && withRowLength(givenMask, keys, givenMask.dtype === "bool" ? 0 : MASKED);
   const behind = distances(
     lengths && !pastKey ? g.sub(lengths, queries) : g.constant(pastKey ? dim(pastKey, 2) : 0, "int32"),
     queries,

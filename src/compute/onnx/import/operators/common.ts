@@ -1,7 +1,7 @@
 import { product, range } from "../../../../common/collections.js";
 import { ChipmuxError } from "../../../../common/errors.js";
 import { formatShape } from "../../../array/describe.js";
-import { bitWidthOf, type DType, isFloat } from "../../../array/dtype.js";
+import type { DType } from "../../../array/dtype.js";
 import { widened } from "../../../array/scalar.js";
 import { onlyAlong, outOfRange, type Shape, sameShape } from "../../../array/shape.js";
 import { contiguousLayout } from "../../../array/strides.js";
@@ -47,16 +47,6 @@ export function scalar(x: Node): Node {
 /** In the dtype that arithmetic is done in. */
 export function wide(x: Node): Node {
   return g.cast(x, widened(x.dtype));
-}
-
-export function lowestOf(dtype: DType): number | bigint {
-  if (isFloat(dtype)) return Number.NEGATIVE_INFINITY;
-  return dtype.startsWith("int") ? -(2n ** BigInt(bitWidthOf(dtype) - 1)) : 0n;
-}
-
-export function highestOf(dtype: DType): number | bigint {
-  if (isFloat(dtype)) return Number.POSITIVE_INFINITY;
-  return dtype === "bool" ? 1n : 2n ** BigInt(bitWidthOf(dtype)) - 1n + BigInt(lowestOf(dtype));
 }
 
 /** A vector, laid along one of `rank` axes. */
@@ -108,6 +98,11 @@ export function padOrCrop(x: Node, padding: readonly Padding[], filler: Node | n
     },
     g.pad(x, added, filler),
   );
+}
+
+/** Padded or cut at the end of its last axis. */
+export function withRowLength(x: Node, length: number, filler = 0): Node {
+  return padOrCrop(x, x.shape.map((): Padding => [0, 0]).with(-1, [0, length - dim(x, -1)]), filler);
 }
 
 /** The value. The run fails, for an index that is out of range, unless all of `holds` is true. */

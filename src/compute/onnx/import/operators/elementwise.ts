@@ -98,6 +98,10 @@ export function hardSigmoid(x: Node, alpha: number, beta: number): Node {
   return g.clamp(g.add(g.mul(x, alpha), beta), 0, 1);
 }
 
+export function thresholdedRelu(x: Node, alpha: number): Node {
+  return g.where(g.lt(alpha, x), x, 0);
+}
+
 export function softplus(x: Node): Node {
   return g.add(g.max(x, 0), log1p(g.unary("exp", g.unary("neg", g.unary("abs", x)))));
 }
@@ -211,7 +215,7 @@ export const ELEMENTWISE: Definitions = {
   Softplus: mapping({}, softplus),
   Softsign: mapping({}, softsign),
   Swish: mapping({ alpha: number(1) }, (x, { alpha }) => swish(x, alpha)),
-  ThresholdedRelu: mapping({ alpha: number(1) }, (x, { alpha }) => g.where(g.lt(alpha, x), x, 0)),
+  ThresholdedRelu: mapping({ alpha: number(1) }, (x, { alpha }) => thresholdedRelu(x, alpha)),
   PRelu: define({}, ([x, slope]) => g.where(g.lt(x, 0), apply(binary.mul, [x, slope]), x)),
   GeGLU: define(APPROXIMATE, ([a, b], { approximate }) => g.cast(g.mul(gelu(wide(a), approximate), wide(b)), a.dtype)),
   SwiGLU: define({ alpha: number(1) }, ([a, b], { alpha }) => g.cast(g.mul(swish(wide(a), alpha), wide(b)), a.dtype)),

@@ -1,5 +1,6 @@
 import { product } from "../../../../common/collections.js";
 import { type DType, isFloat } from "../../../array/dtype.js";
+import { highestOf, lowestOf } from "../../../array/scalar.js";
 import type { Shape } from "../../../array/shape.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
@@ -7,20 +8,7 @@ import * as binary from "../../../operators/binary.js";
 import { type Attributes, type Definitions, define, defineOnValues, MAYBE_DTYPE, number } from "../definition.js";
 import { convert, decode } from "../narrow.js";
 import type { AnyArray } from "../values.js";
-import {
-  along,
-  apply,
-  asRows,
-  axisOf,
-  dim,
-  expectShape,
-  highestOf,
-  lowestOf,
-  misfit,
-  moveAxis,
-  repeatEach,
-  scalar,
-} from "./common.js";
+import { along, apply, asRows, axisOf, dim, expectShape, misfit, moveAxis, repeatEach, scalar } from "./common.js";
 import { matmul } from "./matrices.js";
 import { runsOf } from "./shapes.js";
 import { CONVOLUTION, convolve, withBias } from "./windows.js";

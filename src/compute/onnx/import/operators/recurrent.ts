@@ -14,7 +14,7 @@ import {
   oneOf,
 } from "../definition.js";
 import { along, apply, dim, moveAxis, repeat, requiringAll, splitEvenly, stack, wide } from "./common.js";
-import { elu, hardSigmoid, softplus, softsign } from "./elementwise.js";
+import { elu, hardSigmoid, softplus, softsign, thresholdedRelu } from "./elementwise.js";
 import { gather } from "./indexing.js";
 import { matmul, swapLastAxes } from "./matrices.js";
 
@@ -32,7 +32,7 @@ const ACTIVATIONS: Record<
   softplus: [softplus],
   elu: [elu, 1],
   leakyrelu: [(x, alpha) => g.where(g.lt(x, 0), g.mul(x, alpha), x), 0.01],
-  thresholdedrelu: [(x, alpha) => g.where(g.lt(alpha, x), x, 0), 1],
+  thresholdedrelu: [thresholdedRelu, 1],
   hardsigmoid: [hardSigmoid, 0.2, 0.5],
   affine: [(x, alpha, beta) => g.add(g.mul(x, alpha), beta), 1, 0],
   scaledtanh: [(x, alpha, beta) => g.mul(g.unary("tanh", g.mul(x, beta)), alpha), 1, 1],

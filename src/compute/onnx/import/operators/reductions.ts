@@ -1,5 +1,6 @@
 import { product, range } from "../../../../common/collections.js";
 import { isFloat } from "../../../array/dtype.js";
+import { highestOf, lowestOf } from "../../../array/scalar.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
 import type { Operator } from "../../../operators/operator.js";
@@ -15,19 +16,7 @@ import {
   number,
   oneOf,
 } from "../definition.js";
-import {
-  apply,
-  axisOf,
-  dim,
-  expectShape,
-  highestOf,
-  inRange,
-  lowestOf,
-  padOrCrop,
-  positions,
-  takeAlong,
-  wide,
-} from "./common.js";
+import { apply, axisOf, dim, expectShape, inRange, padOrCrop, positions, takeAlong, wide } from "./common.js";
 import { listFrom } from "./shapes.js";
 
 type Reducer = (x: Node, axes: number[], keepDims: boolean) => Node;

@@ -1,12 +1,13 @@
 import * as v from "valibot";
 import { range, sum } from "../../../../common/collections.js";
 import { isFloat } from "../../../array/dtype.js";
+import { highestOf, lowestOf } from "../../../array/scalar.js";
 import { parseShape } from "../../../array/shape.js";
 import * as g from "../../../graph/build.js";
 import { listOf } from "../../../graph/fold.js";
 import type { Node } from "../../../graph/node.js";
 import { type Attributes, type Definitions, define, MAYBE_NUMBERS, number, oneOf } from "../definition.js";
-import { along, axisOf, dim, highestOf, lowestOf, misfit, repeatEach, wide } from "./common.js";
+import { along, axisOf, dim, misfit, repeatEach, wide } from "./common.js";
 import { listFrom } from "./shapes.js";
 
 // Resizes one axis after another. Which elements each result is made of follows from the shapes, so the host works it out.

@@ -4,9 +4,9 @@ import { widened } from "../../../array/scalar.js";
 import { parseShape, type Shape } from "../../../array/shape.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
-import * as matrix from "../../../operators/matrix.js";
 import { type Attributes, type Call, type Definitions, define, number, oneOf } from "../definition.js";
-import { along, apply, dim, inRange, misfit, moveAxis, positions, splitEvenly, stack, takeAt, wide } from "./common.js";
+import { along, dim, inRange, misfit, moveAxis, positions, splitEvenly, stack, takeAt, wide } from "./common.js";
+import { matmul } from "./matrices.js";
 
 // Reads images at positions that are themselves computed.
 
@@ -112,7 +112,7 @@ function affineGrid(theta: Node, space: Shape, alignsCorners: boolean): Node {
     return g.broadcast(g.add(g.mul(positions(space, axis, dtype), step), start), space);
   });
   const points = stack([...coordinates.toReversed(), g.filled(1, dtype, space)].map(g.flatten), 1);
-  const moved = apply(matrix.matmul, [points, moveAxis(wide(theta), 1, 2)]);
+  const moved = matmul(points, moveAxis(wide(theta), 1, 2));
   return g.cast(g.reshape(moved, [dim(theta, 0), ...space, space.length]), theta.dtype);
 }
 

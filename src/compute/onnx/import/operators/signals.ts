@@ -4,9 +4,9 @@ import type { DType } from "../../../array/dtype.js";
 import { parseShape, type Shape } from "../../../array/shape.js";
 import * as g from "../../../graph/build.js";
 import { listOf } from "../../../graph/fold.js";
-import type { Node, Padding } from "../../../graph/node.js";
+import type { Node } from "../../../graph/node.js";
 import { type Definition, type Definitions, define, MAYBE_DTYPE, MAYBE_NUMBER, number } from "../definition.js";
-import { axisOf, dim, misfit, moveAxis, padOrCrop, positions, splitEvenly, stack, wide } from "./common.js";
+import { axisOf, dim, misfit, moveAxis, positions, splitEvenly, stack, wide, withRowLength } from "./common.js";
 import { matmul, swapLastAxes } from "./matrices.js";
 
 /** Up to this length, a transform is one product with a matrix, which is what a TPU does best. */
@@ -49,16 +49,14 @@ function fourier(z: Complex): Complex {
 /** The last axis has a real part, and perhaps an imaginary one. The axis of the signal takes its place. */
 function complexOf(x: Node, axis: number): Complex {
   if (dim(x, -1) > 2) throw misfit("a last axis of size 1 or 2", x);
-  const pairs = padOrCrop(wide(x), x.shape.map((): Padding => [0, 0]).with(-1, [0, 2 - dim(x, -1)]));
+  const pairs = withRowLength(wide(x), 2);
   return both(splitEvenly(pairs, -1, 2) as Node[] as Complex, (part) =>
     moveAxis(g.reshape(part, x.shape.slice(0, -1)), axis, -1),
   );
 }
 
 function withLength(z: Complex, length: number): Complex {
-  return both(z, (part) =>
-    padOrCrop(part, part.shape.map((): Padding => [0, 0]).with(-1, [0, length - dim(part, -1)])),
-  );
+  return both(z, (part) => withRowLength(part, length));
 }
 
 function lowerHalf(z: Complex): Complex {

@@ -1,5 +1,6 @@
 import { product, range } from "../../../../common/collections.js";
 import type { DType } from "../../../array/dtype.js";
+import { lowestOf } from "../../../array/scalar.js";
 import { parseShape, type Shape } from "../../../array/shape.js";
 import { contiguousLayout } from "../../../array/strides.js";
 import * as g from "../../../graph/build.js";
@@ -10,24 +11,13 @@ import * as binary from "../../../operators/binary.js";
 import * as reductions from "../../../operators/reductions.js";
 import * as unary from "../../../operators/unary.js";
 import { type Attributes, type Definitions, define, MAYBE_NUMBERS, NUMBERS, number, oneOf } from "../definition.js";
-import {
-  along,
-  apply,
-  dim,
-  expectShape,
-  flatIndex,
-  lowestOf,
-  misfit,
-  moveAxis,
-  padOrCrop,
-  positions,
-} from "./common.js";
+import { along, apply, dim, expectShape, flatIndex, misfit, moveAxis, padOrCrop, positions } from "./common.js";
 import { mapping } from "./elementwise.js";
 import { mean } from "./reductions.js";
 
 // Convolution and pooling, over arrays of [batch, channels, ...space].
 
-export const SLIDING = {
+const SLIDING = {
   auto_pad: oneOf("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""),
   kernel_shape: MAYBE_NUMBERS,
   pads: MAYBE_NUMBERS,
@@ -111,7 +101,7 @@ function convolveTransposed(x: Node, filters: Node, attributes: Attributes<typeo
   const byGroup = g.reshape(filters, [group, channels / group, each, ...sizes]);
   const mirrored = g.reverse(
     g.reshape(moveAxis(byGroup, 1, 2), [group * each, channels / group, ...sizes]),
-    range(x.shape.length).slice(2),
+    spaceAxes(x),
   );
   const whole = g.convolve(x, mirrored, {
     ...slidingOf(tracks),
@@ -177,7 +167,7 @@ class Pool {
 
 /** The index in the whole of `x` of each window's first largest element. */
 function indicesOfLargest(x: Node, largest: Node, pool: Pool, isColumnMajor: boolean): Node {
-  const order = isColumnMajor ? [0, 1, ...range(x.shape.length).slice(2).reverse()] : range(x.shape.length);
+  const order = isColumnMajor ? [0, 1, ...spaceAxes(x).reverse()] : range(x.shape.length);
   const indices = flatIndex(
     order.map((axis) => dim(x, axis)),
     order.map((axis) => positions(x.shape, axis)),

@@ -244,16 +244,17 @@ function boundOutputs(ort: Ort, binding: Pointer): Pointer[] {
 function* finishCopy(copy: PendingCopy): Steps<void> {
   const [target, , byteLength] = copy;
   if (byteLength < LARGE_COPY_BYTES) return void libc(MEMCPY)(...copy);
-  const advice = byteLength < HUGE_COPY_BYTES ? [] : adviceBeforeFilling(koffi().address(target), byteLength);
-  for (const [native, args] of [
-    ...advice.map((each) => [libc(MADVISE), each] as const),
-    [libc(MEMCPY), copy] as const,
-  ]) {
-    yield* step(
-      () => native(...args),
-      () => offThread(native, ...args),
-    );
-  }
+  if (byteLength >= HUGE_COPY_BYTES)
+    for (const advice of adviceBeforeFilling(koffi().address(target), byteLength)) yield* slowCall(MADVISE, advice);
+  yield* slowCall(MEMCPY, copy);
+}
+
+function slowCall(declaration: string, args: readonly unknown[]): Steps<unknown> {
+  const native = libc(declaration);
+  return step(
+    () => native(...args),
+    () => offThread(native, ...args),
+  );
 }
 
 /** It comes from Node's pool, which is much faster than a small buffer of its own. */

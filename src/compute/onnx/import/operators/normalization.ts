@@ -56,17 +56,14 @@ export function rmsNorm(x: Node, scale: Node, axis: number, epsilon: number): [N
 }
 
 /** Before opset 21, the scale and the bias have an entry for each group rather than each channel. */
-function groupNorm([x, scale, bias]: Node[], groups: number, epsilon: number): Node {
-  const { shape, dtype } = x as Node;
-  if (dim({ shape }, 1) % groups !== 0) throw misfit(`channels in ${groups} groups`, { shape });
-  const { deviation, variance } = momentsOf(
-    g.reshape(wide(x as Node), [dim({ shape }, 0), groups, product(shape.slice(1)) / groups]),
-    [2],
-  );
-  const byChannel = (vector: Node) =>
-    along(repeatEach(vector, 0, dim({ shape }, 1) / g.sizeOf(vector)), 1, shape.length);
-  const normal = g.reshape(g.mul(deviation, inverseRoot(variance, epsilon)), shape);
-  return affine(normal, byChannel(scale as Node), byChannel(bias as Node), dtype);
+function groupNorm([x, scale, bias]: [Node, Node, Node, ...Node[]], groups: number, epsilon: number): Node {
+  const channels = dim(x, 1);
+  if (channels % groups !== 0) throw misfit(`channels in ${groups} groups`, x);
+  const grouped = g.reshape(wide(x), [dim(x, 0), groups, product(x.shape.slice(1)) / groups]);
+  const { deviation, variance } = momentsOf(grouped, [2]);
+  const byChannel = (vector: Node) => along(repeatEach(vector, 0, channels / g.sizeOf(vector)), 1, x.shape.length);
+  const normal = g.reshape(g.mul(deviation, inverseRoot(variance, epsilon)), x.shape);
+  return affine(normal, byChannel(scale), byChannel(bias), x.dtype);
 }
 
 const rms = define(LAYER, ([x, scale], { axis, epsilon }) => rmsNorm(x, scale, axis, epsilon));

@@ -163,35 +163,14 @@ function alignRegions(
     withChannels(g.and(down.isTaken, across.isTaken)),
     withChannels(g.mul(down.samples, across.samples)),
   ];
+  const overSamples = (fn: "sum" | "max", combine: typeof g.add, leftOut: number) => {
+    const samples = corners.reduce((a, b) => combine(a, b));
+    return g.reduce(fn, g.where(isTaken, samples, leftOut), [3, 4], true);
+  };
   const pooled =
     mode === "avg"
-      ? g.div(
-          g.reduce(
-            "sum",
-            g.where(
-              isTaken,
-              corners.reduce((a, b) => g.add(a, b)),
-              0,
-            ),
-            [3, 4],
-            true,
-          ),
-          g.max(count, 1),
-        )
-      : g.where(
-          g.eq(count, 0),
-          0,
-          g.reduce(
-            "max",
-            g.where(
-              isTaken,
-              corners.reduce((a, b) => g.max(a, b)),
-              Number.NEGATIVE_INFINITY,
-            ),
-            [3, 4],
-            true,
-          ),
-        );
+      ? g.div(overSamples("sum", g.add, 0), g.max(count, 1))
+      : g.where(g.eq(count, 0), 0, overSamples("max", g.max, Number.NEGATIVE_INFINITY));
   return g.cast(moveAxis(g.reshape(pooled, [dim(regions, 0), ...bins, dim(x, 1)]), -1, 1), x.dtype);
 }
 

@@ -80,6 +80,12 @@ function realSignal(half: Complex, length: number): Node {
   )[0];
 }
 
+/** The real part, and the imaginary one where there is one. */
+function transform(z: Complex, { inverse, onesided }: { inverse: number; onesided: number }): Node[] {
+  if (inverse) return onesided ? [realSignal(z, dim(z[0], -1))] : inverseFourier(z);
+  return onesided ? lowerHalf(fourier(z)) : fourier(z);
+}
+
 function cosineWindow(terms: (attributes: { alpha?: number; beta?: number }, version: number) => number[]): Definition {
   const attributes = { output_datatype: MAYBE_DTYPE, periodic: number(1), alpha: MAYBE_NUMBER, beta: MAYBE_NUMBER };
   return define(attributes, ([size], { output_datatype = "float32", periodic, ...shape }, call) => {
@@ -119,26 +125,11 @@ export const SIGNALS: Definitions = {
         givenAxis ? call.number(givenAxis) : (attributes.axis ?? (call.version < 20 ? 1 : -2)),
         x.shape.length,
       );
-      const length = givenLength
-        ? call.number(givenLength)
-        : inverse && onesided
-          ? 2 * (dim(x, axis) - 1)
-          : dim(x, axis);
+      const usualLength = inverse && onesided ? 2 * (dim(x, axis) - 1) : dim(x, axis);
+      const length = givenLength ? call.number(givenLength) : usualLength;
       const z = withLength(complexOf(x, axis), length);
-      const parts = inverse
-        ? onesided
-          ? [realSignal(z, length)]
-          : inverseFourier(z)
-        : onesided
-          ? lowerHalf(fourier(z))
-          : fourier(z);
-      return g.cast(
-        stack(
-          parts.map((part) => moveAxis(part, -1, axis)),
-          x.shape.length - 1,
-        ),
-        x.dtype,
-      );
+      const parts = transform(z, attributes).map((part) => moveAxis(part, -1, axis));
+      return g.cast(stack(parts, x.shape.length - 1), x.dtype);
     },
   ),
   STFT: define(

@@ -31,6 +31,8 @@ export class Weights {
   readonly #path?: string;
   /** A function's are met again at each call. */
   readonly #known = new Map<Stored, Weight>();
+  /** By the name that the model gives each. Hundreds of weights often share one. */
+  readonly #files = new Map<string, { path: string; size: number }>();
 
   constructor(content: Content, path: string | undefined) {
     this.#content = content;
@@ -84,12 +86,21 @@ export class Weights {
     const setting = (key: string) => stored.storage?.findLast((each) => each.key === key)?.value;
     const [location, start] = [setting("location") ?? "", Number(setting("offset") ?? 0)];
     const end = start + Number(setting("length") ?? byteLengthOf(spec.dtype, spec.size));
-    const path = await this.#locate(location);
-    const file = await stat(path);
-    if (!file.isFile()) throw new Error(`its weights in ${describe(location)} are not a file`);
-    if (!Number.isInteger(start) || start < 0 || end > file.size) throw wrongSize(stored, spec);
+    const { path, size } = await this.#fileAt(location);
+    if (!Number.isInteger(start) || start < 0 || end > size) throw wrongSize(stored, spec);
     this.externalBytes += end - start;
     return () => withContent({ path }, (content) => readRaw(stored, spec, content, { start, end }));
+  }
+
+  async #fileAt(location: string): Promise<{ path: string; size: number }> {
+    const known = this.#files.get(location);
+    if (known) return known;
+    const path = await this.#locate(location);
+    const stats = await stat(path);
+    if (!stats.isFile()) throw new Error(`its weights in ${describe(location)} are not a file`);
+    const file = { path, size: stats.size };
+    this.#files.set(location, file);
+    return file;
   }
 
   /**

@@ -21,9 +21,12 @@ const LAYERS_FROM_THE_TOP = [
 const COMPUTE_FROM_THE_TOP = [
   "conformance",
   "accelerator",
+  "mesh",
   "model",
   "kernels",
   "pinned",
+  "safetensors",
+  "nn",
   "tensor",
   "device",
   "drivers",

@@ -10,6 +10,7 @@ const COMMANDS_APART = ["doctor", "top", "serve", "container", "container-args",
 async function buildLibrary(): Promise<void> {
   const entryPoints = [
     "src/index.ts",
+    "src/nn.ts",
     "src/conformance.ts",
     "src/doctor/diagnose.ts",
     "src/compute/device/claim-worker.ts",

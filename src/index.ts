@@ -17,7 +17,7 @@ export type { CoreMode, NpuOptions, Placement } from "./compute/npu-options.js";
 export { PinnedMemory } from "./compute/pinned/memory.js";
 export { type JitOptions, type Jitted, jit } from "./compute/tensor/jit.js";
 export { scope } from "./compute/tensor/scope.js";
-export { cat, type Extremes, stack, Tensor, where } from "./compute/tensor/tensor.js";
+export { cat, type Extremes, einsum, stack, Tensor, where } from "./compute/tensor/tensor.js";
 export type { TensorData, TensorOptions } from "./compute/tensor/types.js";
 export { diagnose } from "./doctor/diagnose.js";
 export type { CheckResult, DiagnoseOptions, Diagnosis, Verdict } from "./doctor/types.js";

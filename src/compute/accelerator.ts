@@ -1,4 +1,5 @@
 /// <reference lib="esnext.disposable" preserve="true" />
+
 import { ChipmuxError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import type { Environment } from "../host/host.js";
@@ -11,10 +12,13 @@ import { Context } from "./device/context.js";
 import { Device } from "./device/device.js";
 import type { MemoryAccess, MemoryFigures, ModelFormat } from "./driver.js";
 import { KernelModule } from "./kernels/module.js";
+import { rand, randn } from "./operators/random.js";
 import { PinnedMemory } from "./pinned/memory.js";
 import { PinnedRegion } from "./pinned/region.js";
 import * as create from "./tensor/create.js";
+import * as random from "./tensor/random.js";
 import { Tensor } from "./tensor/tensor.js";
+import { cloned } from "./tensor/transfer.js";
 import type { DTypeOption, Index, TensorData, TensorOptions } from "./tensor/types.js";
 
 export interface AcceleratorOptions {
@@ -108,6 +112,38 @@ export class Accelerator implements Disposable {
   arange(start: Index, end: Index, step: Index, options?: DTypeOption): Tensor;
   arange(...args: unknown[]): Tensor {
     return new Tensor(create.arange(this.#context, args));
+  }
+
+  /** Uniform, from 0 and below 1. */
+  rand(shape: readonly Index[], options: DTypeOption = {}): Tensor {
+    return new Tensor(random.floats(rand, this.#context, shape, options));
+  }
+
+  /** Normal, with mean 0 and variance 1. */
+  randn(shape: readonly Index[], options: DTypeOption = {}): Tensor {
+    return new Tensor(random.floats(randn, this.#context, shape, options));
+  }
+
+  /** Whole numbers from `low` and below `high`, as int64 by default. */
+  randint(high: Index, shape: readonly Index[], options?: DTypeOption): Tensor;
+  randint(low: Index, high: Index, shape: readonly Index[], options?: DTypeOption): Tensor;
+  randint(...args: unknown[]): Tensor {
+    return new Tensor(random.integers(this.#context, args));
+  }
+
+  /** Makes this Accelerator's random numbers repeatable. A seed gives the same ones on every device. */
+  manualSeed(seed: number | bigint): void {
+    random.seed(this.#context, seed);
+  }
+
+  /** A copy of the generator's state, for a checkpoint. */
+  getRngState(): Tensor {
+    return new Tensor(cloned(random.generatorOf(this.#context)));
+  }
+
+  /** Goes on from a state that `getRngState` gave, on this device or another. */
+  setRngState(state: Tensor): void {
+    random.restore(this.#context, Tensor.unwrap(state));
   }
 
   /** Resolves once every tensor operation so far has finished. */

@@ -1,7 +1,7 @@
 import { range } from "../../common/collections.js";
 import { usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
-import { plural } from "../../common/text.js";
+import { listChoices, plural } from "../../common/text.js";
 import { describe } from "./describe.js";
 import { asNumber, outOfRange, parseAxis } from "./shape.js";
 
@@ -55,7 +55,7 @@ export function parseFlag(value: unknown, name: string): boolean {
   if (value === undefined || typeof value === "boolean") return value ?? false;
   throw usageError(
     `expected ${name} to be true or false, but got ${describe(value)}`,
-    "Pass several dimensions as a list.",
+    name === "keepdim" ? "Pass several dimensions as a list." : "Check the order of the arguments.",
   );
 }
 
@@ -76,4 +76,16 @@ export function parseWhole(given: unknown, name: string, least = Number.NEGATIVE
   if (Number.isSafeInteger(value) && (value as number) >= least) return value as number;
   const expected = Number.isFinite(least) ? `a whole number from ${least}` : "a whole number";
   throw outOfRange(`expected ${name} to be ${expected}, but got ${describe(value)}`, "Correct that argument.");
+}
+
+export function parseChoice<Choice extends string>(given: unknown, name: string, choices: readonly Choice[]): Choice {
+  if (choices.includes(given as Choice)) return given as Choice;
+  throw usageError(`there is no ${name} ${describe(given)}`, `Use ${listChoices(choices.map(describe))}.`);
+}
+
+export function parseBetween(given: unknown, name: string, least: number, most = Number.POSITIVE_INFINITY): number {
+  const value = parseNumber(given, name);
+  if (value >= least && value <= most) return value;
+  const bounds = Number.isFinite(most) ? `from ${least} to ${most}` : `at least ${least}`;
+  throw outOfRange(`expected ${name} to be ${bounds}, but got ${value}`, "Correct that argument.");
 }

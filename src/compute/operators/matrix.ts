@@ -13,7 +13,7 @@ function refuse(expected: string, a: Node, b: Node): Error {
 }
 
 /** A vector counts as a row on the left and as a column on the right, and that dimension is dropped again. */
-function multiply(a: Node, b: Node): Node {
+export function multiply(a: Node, b: Node): Node {
   if (a.shape.length === 0 || b.shape.length === 0) throw refuse("at least one dimension on each side", a, b);
   requireSameDType(a, b);
   within(NUMBERS, a.dtype);

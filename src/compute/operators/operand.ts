@@ -69,6 +69,10 @@ export const ANY: Domain = { name: "any dtype", has: () => true };
 export const NUMBERS: Domain = { name: "an integer or float dtype", has: (dtype) => dtype !== "bool" };
 export const FLOATS: Domain = { name: "a float dtype", has: isFloat };
 export const BITS: Domain = { name: "bool or an integer dtype", has: (dtype) => !isFloat(dtype) };
+export const INDICES: Domain = {
+  name: "indices of int64 or int32",
+  has: (dtype) => dtype === "int64" || dtype === "int32",
+};
 export const BOOL: Domain = { name: "bool", has: (dtype) => dtype === "bool" };
 
 export function within(domain: Domain, dtype: DType): DType {

@@ -3,9 +3,10 @@ import { formatShape } from "../array/describe.js";
 import { type DType, isFloat } from "../array/dtype.js";
 import { widened } from "../array/scalar.js";
 import { shapeMismatch } from "../array/shape.js";
+import { detached } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
-import { FLOATS, NUMBERS, within } from "./operand.js";
+import { FLOATS, NUMBERS, orFloat32, within } from "./operand.js";
 import { operator } from "./operator.js";
 
 /** `dtype` is what the input is converted to first. `parameter` is a norm's order or a variance's correction. */
@@ -25,7 +26,7 @@ function reduction(name: string, resultTypeOf: (dtype: DType) => DType, reduce: 
 const accumulated = (dtype: DType) => (isFloat(dtype) ? dtype : "int64");
 const floating = (dtype: DType) => within(FLOATS, dtype);
 
-function countOver({ shape }: Node, axes: readonly number[]): number {
+export function countOver({ shape }: Node, axes: readonly number[]): number {
   return product(axes.map((axis) => shape[axis] ?? 1));
 }
 
@@ -36,23 +37,49 @@ function requireElements(x: Node, axes: readonly number[]): Node {
 }
 
 const total: Reducer = (x, axes, keepDims) => g.reduce("sum", x, axes, keepDims);
-const average: Reducer = (x, axes, keepDims) => g.div(g.reduce("sum", x, axes, keepDims), countOver(x, axes));
+
+export function average(x: Node, axes: readonly number[], keepDims: boolean): Node {
+  return g.div(g.reduce("sum", x, axes, keepDims), countOver(x, axes));
+}
+
+export function logSumExp(x: Node, axes: readonly number[], keepDims: boolean): Node {
+  const shape = g.reducedShape(x.shape, axes, keepDims);
+  if (g.sizeOf(x) === 0) return g.filled(Number.NEGATIVE_INFINITY, x.dtype, shape);
+  const largest = g.reduce("max", detached(x), axes, true);
+  const shift = g.where(g.lt(g.unary("abs", largest), Number.POSITIVE_INFINITY), largest, 0);
+  return g.reshape(g.add(g.unary("log", g.reduce("sum", g.unary("exp", g.sub(x, shift)), axes, true)), shift), shape);
+}
+
+/** A function that is 0 at 0 and infinitely steep there. PyTorch takes that slope for 0. */
+function levelAtZero(x: Node, steep: (x: Node) => Node): Node {
+  const isZero = g.eq(x, 0);
+  return g.where(isZero, 0, steep(g.where(isZero, 1, x)));
+}
+
+function root(x: Node): Node {
+  return levelAtZero(x, (positive) => g.unary("sqrt", positive));
+}
+
+function power(x: Node, exponent: number): Node {
+  const raise = (base: Node) => g.binary("pow", base, exponent);
+  return exponent > 0 && exponent < 1 ? levelAtZero(x, raise) : raise(x);
+}
 
 const variance: Reducer = (x, axes, keepDims, correction) => {
-  const deviation = g.sub(x, average(x, axes, true, 0));
+  const deviation = g.sub(x, average(x, axes, true));
   const squares = g.reduce("sum", g.mul(deviation, deviation), axes, keepDims);
   return g.div(squares, Math.max(0, countOver(x, axes) - correction));
 };
 
-const pNorm: Reducer = (x, axes, keepDims, p) => {
+export const pNorm: Reducer = (x, axes, keepDims, p) => {
   const add = (terms: Node) => g.reduce("sum", terms, axes, keepDims);
-  if (p === 2) return g.unary("sqrt", add(g.mul(x, x)));
+  if (p === 2) return root(add(g.mul(x, x)));
   if (p === 0) return add(g.cast(g.ne(x, 0), x.dtype));
   const magnitude = g.unary("abs", x);
   if (p === 1) return add(magnitude);
   if (p < 0 || !Number.isFinite(p)) requireElements(x, axes);
   if (!Number.isFinite(p)) return g.reduce(p > 0 ? "max" : "min", magnitude, axes, keepDims);
-  return g.binary("pow", add(g.binary("pow", magnitude, p)), 1 / p);
+  return power(add(power(magnitude, p)), 1 / p);
 };
 
 function extreme(name: string, fn: "min" | "max") {
@@ -96,9 +123,10 @@ function scan(op: "cumsum" | "softmax" | "logSoftmax", resultTypeOf: (dtype: DTy
 export const sum = reduction("sum", accumulated, total);
 export const prod = reduction("prod", accumulated, (x, axes, keepDims) => g.reduce("prod", x, axes, keepDims));
 export const mean = reduction("mean", floating, average);
+export const logsumexp = reduction("logsumexp", orFloat32, logSumExp);
 export const norm = reduction("norm", floating, pNorm);
 export const varianceOf = reduction("var", floating, variance);
-export const std = reduction("std", floating, (...args) => g.unary("sqrt", variance(...args)));
+export const std = reduction("std", floating, (...args) => root(variance(...args)));
 
 export const amin = extreme("amin", "min");
 export const amax = extreme("amax", "max");

@@ -6,6 +6,7 @@ import { isScalar } from "../array/scalar.js";
 import { outOfRange, type Shape, sameShape, shapeMismatch } from "../array/shape.js";
 import { extentOf } from "../array/strides.js";
 import * as binary from "../operators/binary.js";
+import * as equations from "../operators/einsum.js";
 import * as structure from "../operators/structure.js";
 import * as unary from "../operators/unary.js";
 import { apply } from "./dispatch.js";
@@ -140,6 +141,11 @@ export function stack(list: unknown, dim: unknown): View {
   } finally {
     for (const part of raised) part.dispose();
   }
+}
+
+export function einsum(equation: unknown, operands: unknown): View {
+  if (typeof equation === "string") return apply(equations.einsum, requireTensors(operands), equation);
+  throw usageError(`einsum: expected an equation, but got ${describe(equation)}`, 'Write einsum("ij,jk->ik", a, b).');
 }
 
 function countMasked(x: View, mask: unknown): number {

@@ -137,7 +137,7 @@ function ownView(data: TypedArray, { dtype, size }: Spec): TypedArray {
   throw shapeMismatch(`expected ${size} elements, but the typed array has ${view.length}`, "Check the tensor's data.");
 }
 
-function dtypeFrom(context: Context, options: DTypeOption, otherwise: DType): DType {
+export function dtypeFrom(context: Context, options: DTypeOption, otherwise: DType): DType {
   checkOptionNames(options, ["dtype"]);
   return parseTensorDType(context.assertOpen(), options.dtype ?? otherwise);
 }

@@ -1,4 +1,5 @@
-import { product, range } from "../../common/collections.js";
+import { product, range, sum } from "../../common/collections.js";
+import { ChipmuxError } from "../../common/errors.js";
 import { distinct, parseAxes, parseWhole } from "../array/arguments.js";
 import { describe, formatShape } from "../array/describe.js";
 import {
@@ -167,4 +168,43 @@ export function flattenedShape(shape: Shape, startDim: unknown, endDim: unknown)
   const [first, last] = [parseAxis(startDim, shape.length), parseAxis(endDim, shape.length)];
   if (first <= last) return shape.toSpliced(first, last - first + 1, product(shape.slice(first, last + 1)));
   throw outOfRange(`expected the first dimension before the last, but got ${first} and ${last}`, "Swap them.");
+}
+
+/** Each part is an object on the host, and V8 ends the process when those outgrow its heap. */
+const MOST_PARTS = 2 ** 20;
+
+function equalParts(layout: Layout, axis: number, count: number, length: number): Layout[] {
+  if (count > MOST_PARTS)
+    throw new ChipmuxError("INVALID_SIZE", `expected at most ${MOST_PARTS} parts, but got ${count}`, "Use `narrow`.");
+  const size = layout.shape[axis] as number;
+  return range(count).map((index) => cut(layout, axis, index * length, Math.min(length, size - index * length)));
+}
+
+/** @param lengths One for all the parts, of which the last may fall short, or a list with one for each. */
+export function split(layout: Layout, lengths: unknown, dim: unknown): Layout[] {
+  const [axis, size] = axisToCut(layout, dim);
+  if (!Array.isArray(lengths)) {
+    const length = parseWhole(lengths, "the size of a part", Math.min(1, size));
+    return equalParts(layout, axis, size === 0 ? 1 : Math.ceil(size / length), length);
+  }
+  const counts = Array.from(lengths, (length) => parseWhole(length, "the size of a part", 0));
+  if (sum(counts) !== size)
+    throw shapeMismatch(`expected sizes that add up to ${size}, but got ${describe(counts)}`, "Check the dimension.");
+  let end = 0;
+  return counts.map((count) => {
+    end += count;
+    return cut(layout, axis, end - count, count);
+  });
+}
+
+/** As in PyTorch, there may be fewer parts than were asked for. */
+export function chunked(layout: Layout, chunks: unknown, dim: unknown): Layout[] {
+  const [axis, size] = axisToCut(layout, dim);
+  const count = parseWhole(chunks, "chunks", 1);
+  return size === 0 ? equalParts(layout, axis, count, 0) : split(layout, Math.ceil(size / count), axis);
+}
+
+export function unbound(layout: Layout, dim: unknown): Layout[] {
+  const [axis, size] = axisToCut(layout, dim);
+  return equalParts(layout, axis, size, 1).map((part) => squeezed(part, axis));
 }

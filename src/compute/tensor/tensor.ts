@@ -2,10 +2,14 @@ import { ChipmuxError } from "../../common/errors.js";
 import { byName, option, parseNumbers, parseSizes, parseWhole } from "../array/arguments.js";
 import type { DType } from "../array/dtype.js";
 import type { ScalarValue } from "../array/scalar.js";
+import { parseAxis, parseShape } from "../array/shape.js";
 import type { Layout } from "../array/strides.js";
 import * as binary from "../operators/binary.js";
+import * as indexing from "../operators/indexing.js";
 import * as matrix from "../operators/matrix.js";
 import type { Operator } from "../operators/operator.js";
+import * as ordering from "../operators/ordering.js";
+import * as patterns from "../operators/patterns.js";
 import * as reductions from "../operators/reductions.js";
 import * as structure from "../operators/structure.js";
 import * as unary from "../operators/unary.js";
@@ -14,6 +18,8 @@ import { apply } from "./dispatch.js";
 import { TensorHandle } from "./handle.js";
 import * as layouts from "./layout.js";
 import { copyInto, fill, resized, storeResult } from "./mutate.js";
+import { multinomial } from "./random.js";
+import * as rearrange from "./rearrange.js";
 import { accumulate, choose, norm, reduce, scan, spread } from "./reduce.js";
 import { cloned, contiguousAs, converted } from "./transfer.js";
 import type {
@@ -22,15 +28,20 @@ import type {
   Index,
   NormArguments,
   ReduceArguments,
+  RepeatArguments,
   ScanArguments,
   Sizes,
+  SortArguments,
   SpreadArguments,
+  TopkArguments,
 } from "./types.js";
 import type { View } from "./view.js";
 
 type Operand = Tensor | ScalarValue;
 type Bounds = [min?: Operand | null, max?: Operand | null] | [named: { min?: Operand; max?: Operand }];
 type Numbers<Name extends string> = number[] | [named: Partial<Record<Name, number>>];
+type Dim = number | { dim?: number };
+type Diagonal = Index | { diagonal?: Index };
 type Rounding = { roundingMode?: "trunc" | "floor" };
 
 /** It can also be unpacked as `[values, indices]`. */
@@ -119,6 +130,19 @@ export class Tensor extends TensorHandle {
     return new Tensor(composites.asStrided(own(this), shape, strides, storageOffset));
   }
 
+  /** Into parts of one size, of which the last may be shorter, or of the listed sizes. */
+  split(sizes: Index | readonly Index[], dim?: Dim): Tensor[] {
+    return viewsOf(this, (layout) => layouts.split(layout, sizes, dimOf(dim)));
+  }
+
+  chunk(chunks: Index, dim?: Dim): Tensor[] {
+    return viewsOf(this, (layout) => layouts.chunked(layout, chunks, dimOf(dim)));
+  }
+
+  unbind(dim?: Dim): Tensor[] {
+    return viewsOf(this, (layout) => layouts.unbound(layout, dimOf(dim)));
+  }
+
   viewAsReal(): never {
     throw noComplexNumbers("viewAsReal");
   }
@@ -175,6 +199,22 @@ export class Tensor extends TensorHandle {
 
   maskedScatter_(mask: Tensor, source: Tensor): this {
     return store(this, this.maskedScatter(mask, source));
+  }
+
+  indexCopy_(dim: number, index: Tensor, source: Tensor): this {
+    return store(this, this.indexCopy(dim, index, source));
+  }
+
+  indexAdd_(dim: number, index: Tensor, source: Tensor, named?: { alpha?: ScalarValue }): this {
+    return store(this, this.indexAdd(dim, index, source, named));
+  }
+
+  scatter_(dim: number, index: Tensor, source: Operand): this {
+    return store(this, this.scatter(dim, index, source));
+  }
+
+  scatterAdd_(dim: number, index: Tensor, source: Tensor): this {
+    return store(this, this.scatterAdd(dim, index, source));
   }
 
   add_(other: Operand, named?: { alpha?: ScalarValue }): this {
@@ -587,6 +627,73 @@ export class Tensor extends TensorHandle {
     return new Tensor(composites.maskedScatter(own(this), Tensor.unwrap(mask), Tensor.unwrap(source)));
   }
 
+  // Choosing by indices, which count from 0. One that is out of range is an error.
+
+  indexSelect(dim: number, index: Tensor): Tensor {
+    return runAlong(indexing.indexSelect, this, dim, index);
+  }
+
+  indexCopy(dim: number, index: Tensor, source: Tensor): Tensor {
+    return runAlong(indexing.indexCopy, this, dim, index, source);
+  }
+
+  indexAdd(dim: number, index: Tensor, source: Tensor, named?: { alpha?: ScalarValue }): Tensor {
+    const alpha = option(named, "alpha");
+    return runAlong(indexing.indexAdd, this, dim, index, source, ...(alpha === undefined ? [] : [alpha]));
+  }
+
+  gather(dim: number, index: Tensor): Tensor {
+    return runAlong(indexing.gather, this, dim, index);
+  }
+
+  scatter(dim: number, index: Tensor, source: Operand): Tensor {
+    return runAlong(indexing.scatter, this, dim, index, source);
+  }
+
+  scatterAdd(dim: number, index: Tensor, source: Tensor): Tensor {
+    return runAlong(indexing.scatterAdd, this, dim, index, source);
+  }
+
+  /** Draws indices, each as often as its share of its row's weights. */
+  multinomial(numSamples: Index, replacement?: boolean | { replacement?: boolean }): Tensor {
+    return new Tensor(multinomial(own(this), [numSamples, replacement]));
+  }
+
+  // Sorting and rearranging
+
+  sort(...args: SortArguments): Extremes {
+    return extremes(rearrange.sort(ordering.sort, own(this), args)) as Extremes;
+  }
+
+  argsort(...args: SortArguments): Tensor {
+    return new Tensor(rearrange.sort(ordering.argsort, own(this), args)[0] as View);
+  }
+
+  topk(k: Index, ...args: TopkArguments): Extremes {
+    return extremes(rearrange.topk(own(this), [k, ...args])) as Extremes;
+  }
+
+  tril(diagonal?: Diagonal): Tensor {
+    return run(patterns.tril, this, diagonalOf(diagonal));
+  }
+
+  triu(diagonal?: Diagonal): Tensor {
+    return run(patterns.triu, this, diagonalOf(diagonal));
+  }
+
+  flip(...dims: Sizes): Tensor {
+    return new Tensor(rearrange.flip(own(this), parseSizes(dims)));
+  }
+
+  repeat(...repeats: Sizes): Tensor {
+    return new Tensor(apply(patterns.repeat, [own(this)], parseShape(parseSizes(repeats))));
+  }
+
+  /** With a tensor of repeats, the result's size depends on values, so a jit function must state it as `outputSize`. */
+  repeatInterleave(repeats: Index | Tensor, ...args: RepeatArguments): Tensor {
+    return new Tensor(rearrange.repeatInterleave(own(this), Tensor.unwrap(repeats), args));
+  }
+
   // Reductions
 
   sum(...args: ReduceArguments<DTypeOption>): Tensor {
@@ -599,6 +706,10 @@ export class Tensor extends TensorHandle {
 
   mean(...args: ReduceArguments<DTypeOption>): Tensor {
     return new Tensor(accumulate(reductions.mean, own(this), args));
+  }
+
+  logsumexp(...args: ReduceArguments): Tensor {
+    return new Tensor(reduce(reductions.logsumexp, own(this), args));
   }
 
   amin(...args: ReduceArguments): Tensor {
@@ -679,17 +790,22 @@ export class Tensor extends TensorHandle {
 }
 
 /** Joins tensors along one of their dimensions. */
-export function cat(tensors: readonly Tensor[], dim?: number | { dim?: number }): Tensor {
-  return new Tensor(composites.cat(unwrapEach(tensors), byName([dim], ["dim"])[0] ?? 0));
+export function cat(tensors: readonly Tensor[], dim?: Dim): Tensor {
+  return new Tensor(composites.cat(unwrapEach(tensors), dimOf(dim)));
 }
 
 /** Joins tensors of one shape along a new dimension. */
-export function stack(tensors: readonly Tensor[], dim?: number | { dim?: number }): Tensor {
-  return new Tensor(composites.stack(unwrapEach(tensors), byName([dim], ["dim"])[0] ?? 0));
+export function stack(tensors: readonly Tensor[], dim?: Dim): Tensor {
+  return new Tensor(composites.stack(unwrapEach(tensors), dimOf(dim)));
 }
 
 export function where(condition: Tensor, ifTrue: Operand, ifFalse: Operand): Tensor {
   return new Tensor(composites.where(Tensor.unwrap(condition), Tensor.unwrap(ifTrue), Tensor.unwrap(ifFalse)));
+}
+
+/** Sums products of elements as an equation such as "ij,jk->ik" says. The operands may also come in one list. */
+export function einsum(equation: string, ...operands: Tensor[] | [readonly Tensor[]]): Tensor {
+  return new Tensor(composites.einsum(equation, unwrapEach(operands.flat())));
 }
 
 function own(tensor: Tensor): View {
@@ -700,12 +816,24 @@ function dimsOf(args: readonly unknown[]): unknown {
   return args.length > 1 ? args : args[0];
 }
 
+function dimOf(given: Dim | undefined): unknown {
+  return byName([given], ["dim"])[0] ?? 0;
+}
+
+function diagonalOf(given: Diagonal | undefined): number {
+  return parseWhole(byName([given], ["diagonal"])[0] ?? 0, "diagonal");
+}
+
 function unwrapEach(list: unknown): unknown {
   return Array.isArray(list) ? Array.from(list, Tensor.unwrap) : list;
 }
 
 function run(operator: Operator, ...operands: unknown[]): Tensor {
   return new Tensor(apply(operator, operands.map(Tensor.unwrap)));
+}
+
+function runAlong(operator: Operator<number>, tensor: Tensor, dim: unknown, ...operands: unknown[]): Tensor {
+  return new Tensor(apply(operator, [tensor, ...operands].map(Tensor.unwrap), parseAxis(dim, tensor.ndim)));
 }
 
 function scaled(operator: Operator, tensor: Tensor, other: Operand, alpha: unknown): Tensor {
@@ -715,6 +843,11 @@ function scaled(operator: Operator, tensor: Tensor, other: Operand, alpha: unkno
 function viewOf(tensor: Tensor, arrange: (layout: Layout) => Layout): Tensor {
   const view = own(tensor);
   return new Tensor(view.with(arrange(view.layout)));
+}
+
+function viewsOf(tensor: Tensor, divide: (layout: Layout) => Layout[]): Tensor[] {
+  const view = own(tensor);
+  return divide(view.layout).map((layout) => new Tensor(view.with(layout)));
 }
 
 function store<T extends Tensor>(target: T, result: Tensor): T {

@@ -49,3 +49,18 @@ export type NormArguments =
   | [p: Order, named: Norm]
   | [p: Order, dim: Dims, named: Omit<Norm, "dim">]
   | [named: { p?: Order } & Norm];
+
+/** Any leading ones of the arguments by position, in this order, and then the rest by name. Null counts as absent. */
+export type Arguments<Named, Order extends readonly (keyof Named)[]> = Order extends readonly [
+  infer First extends keyof Named,
+  ...infer Rest extends (keyof Named)[],
+]
+  ? [named?: Named] | [Named[First] | null, ...Arguments<Named, Rest>]
+  : [named?: Named];
+
+export type SortArguments = Arguments<{ dim?: number; descending?: boolean; stable?: boolean }, ["dim", "descending"]>;
+export type TopkArguments = Arguments<
+  { dim?: number; largest?: boolean; sorted?: boolean },
+  ["dim", "largest", "sorted"]
+>;
+export type RepeatArguments = Arguments<{ dim?: number; outputSize?: Index }, ["dim"]>;

@@ -14,6 +14,8 @@ torch.backends.mkldnn.enabled = False
 
 warnings.simplefilter("ignore")
 
+REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, OverflowError, AssertionError)
+
 
 def snake_case(name: str) -> str:
     return re.sub(r"[A-Z]", lambda capital: "_" + capital[0].lower(), name)
@@ -38,7 +40,9 @@ def call(name: str, args: list[Any], named: dict[str, Any]) -> Any:
         return torch.ops.aten.slice(*args)
     if name == "arange":
         return torch.arange(*args, **named)
-    if name in ("cat", "stack"):
+    if name.startswith("nn."):
+        return getattr(functional, name.removeprefix("nn."))(*args, **named)
+    if name in ("cat", "stack", "einsum"):
         return getattr(torch, name)(*args)
     return getattr(torch.Tensor if hasattr(torch.Tensor, name) else functional, name)(
         *args, **named
@@ -80,7 +84,7 @@ def run(program: dict[str, Any]) -> dict[str, Any]:
         }
         try:
             result = call(snake_case(step["method"]), argument(step["args"], registers), named)
-        except (RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
+        except REFUSALS as error:
             return {"error": str(error).splitlines()[0]}
         if not step["method"].endswith("_"):
             results = result if isinstance(result, tuple) else [result]

@@ -8,7 +8,10 @@ import { definesSignOfZero, differenceOf, type Mode, type Outcome, type Program,
 const PROGRAMS_ON_XLA = Number(process.env.PROGRAMS_ON_XLA ?? 80);
 
 /** Where PyTorch refuses and chipmux gives the obvious answer. */
-const LENIENCIES: RegExp[] = [/"(clamp_m.._scalar|cumsum_out)_cpu" not implemented for 'Bool'/];
+const LENIENCIES: RegExp[] = [
+  /"(clamp_m.._scalar|cumsum_out)_cpu" not implemented for 'Bool'/,
+  /"avg_pool3d_out_frame" not implemented/,
+];
 
 export function askPyTorch(python: string, programs: Program[]): Outcome[] {
   const [file, ...args] = offline(python, probe("torch_oracle"));
@@ -30,18 +33,21 @@ function disagreement(program: Program, ours: Outcome, theirs: Outcome): string 
   }
   if ("error" in ours) return `we refuse: ${ours.error}`;
   const differences = ours.registers.map((ours, index) =>
-    differenceOf(ours, theirs.registers[index] as typeof ours, definesSignOfZero(program)),
+    differenceOf(ours, theirs.registers[index] as typeof ours, definesSignOfZero(program), program.slack),
   );
   return ours.registers.length === theirs.registers.length
     ? differences.find(Boolean)
     : "the number of results differs";
 }
 
-/** With nothing to compute, PyTorch skips its check of the dtype, and chipmux its check of a scalar's value. */
+/** With nothing to compute, PyTorch skips its check of the dtype, chipmux that of a scalar's value, and either that of indices. */
 function isMootWithoutElements({ inputs }: Program, ours: Outcome, theirs: Outcome): boolean {
   const weRefuseDType = "error" in ours && ours.error.startsWith("UNSUPPORTED");
   const theyRefuseValue = "error" in theirs && theirs.error.includes("without overflow");
-  return inputs.some(({ shape }) => shape.includes(0)) && (weRefuseDType || theyRefuseValue);
+  const isAboutIndices = [ours, theirs].some(
+    (each) => "error" in each && /no indices into|[Ii]ndex.* out of (bounds|range)|INDICES element/.test(each.error),
+  );
+  return inputs.some(({ shape }) => shape.includes(0)) && (weRefuseDType || theyRefuseValue || isAboutIndices);
 }
 
 /** Empty if the device gives what PyTorch gave. */

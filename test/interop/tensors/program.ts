@@ -1,4 +1,15 @@
-import { type Accelerator, ChipmuxError, cat, type DType, jit, scope, stack, Tensor } from "../../../src/index.js";
+import {
+  type Accelerator,
+  ChipmuxError,
+  cat,
+  type DType,
+  einsum,
+  jit,
+  scope,
+  stack,
+  Tensor,
+} from "../../../src/index.js";
+import * as nn from "../../../src/nn.js";
 
 // A few tensor operations as plain data, so that chipmux and PyTorch can both run them. Each result is a new register.
 
@@ -10,6 +21,7 @@ export interface Literal {
 }
 
 export interface Step {
+  /** One of `chipmux/nn` starts with `nn.`. */
   method: string;
   /** The first is the tensor whose method it is. `{ register }`, `{ bigint }` and `{ float }` stand for what JSON lacks. */
   args: unknown[];
@@ -19,6 +31,8 @@ export interface Step {
 export interface Program {
   inputs: Literal[];
   steps: Step[];
+  /** Widens the tolerance by this factor, for results that are made of many rounded terms. */
+  slack?: number;
 }
 
 export type Outcome = { registers: Literal[] } | { error: string };
@@ -48,9 +62,10 @@ function dump(tensor: Tensor): Literal {
 export function runStep(device: Accelerator, { method, args, named }: Step, registers: Tensor[]): void {
   const entries = Object.entries(named ?? {}).map(([name, value]) => [name, argument(value, registers)]);
   const all = [...(argument(args, registers) as unknown[]), ...(named ? [Object.fromEntries(entries)] : [])];
-  const functions = { cat, stack, arange: device.arange.bind(device) };
-  const [owner, ...rest] = method in functions ? [functions, ...all] : all;
-  const result = Reflect.apply(Reflect.get(owner as object, method), owner, rest) as Tensor | Iterable<Tensor>;
+  const functions = { cat, stack, einsum, arange: device.arange.bind(device) };
+  const name = method.replace(/^nn\./, "");
+  const [owner, ...rest] = name !== method ? [nn, ...all] : method in functions ? [functions, ...all] : all;
+  const result = Reflect.apply(Reflect.get(owner as object, name), owner, rest) as Tensor | Iterable<Tensor>;
   if (!method.endsWith("_")) registers.push(...(result instanceof Tensor ? [result] : result));
 }
 
@@ -83,14 +98,14 @@ const TOLERANCES: Partial<Record<DType, [number, number]>> = {
 };
 
 /** Which zero these give depends on the order of their terms, or on the instruction that picks between two. */
-const SIGN_OF_ZERO_IS_OPEN = /sum|mean|min|max|clamp|relu|hard|mm$|matmul|dot|addc/i;
+const SIGN_OF_ZERO_IS_OPEN = /sum|mean|min|max|clamp|relu|hard|mm$|matmul|dot|addc|indexAdd|scatterAdd|^nn\./i;
 
 export function definesSignOfZero({ steps }: Program): boolean {
   return !steps.some(({ method }) => SIGN_OF_ZERO_IS_OPEN.test(method));
 }
 
 /** Undefined if they agree. */
-export function differenceOf(ours: Literal, theirs: Literal, signsZeros = false): string | undefined {
+export function differenceOf(ours: Literal, theirs: Literal, signsZeros = false, slack = 1): string | undefined {
   const [kind, wanted] = [ours, theirs].map(({ dtype, shape }) => `${dtype}[${shape}]`);
   if (kind !== wanted) return `${kind} instead of ${wanted}`;
   const [relative, absolute] = TOLERANCES[ours.dtype] ?? [];
@@ -98,7 +113,7 @@ export function differenceOf(ours: Literal, theirs: Literal, signsZeros = false)
     if (relative === undefined || absolute === undefined) return text !== theirs.values[position];
     const [a, b] = [Number(text), Number(theirs.values[position])];
     if (signsZeros && a === 0 && b === 0) return !Object.is(a, b);
-    return !(Object.is(a, b) || (Number.isFinite(b) && Math.abs(a - b) <= absolute + relative * Math.abs(b)));
+    return !(Object.is(a, b) || (Number.isFinite(b) && Math.abs(a - b) <= slack * (absolute + relative * Math.abs(b))));
   });
   return index < 0 ? undefined : `${ours.values[index]} instead of ${theirs.values[index]} at ${index}`;
 }

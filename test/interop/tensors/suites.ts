@@ -1,6 +1,8 @@
 import { range } from "../../../src/common/collections.js";
-import { Accelerator } from "../../../src/index.js";
+import { Accelerator, type DType } from "../../../src/index.js";
 import { DTYPES, HALVES, Programs } from "./generate.js";
+import { IndexingPrograms } from "./indexing.js";
+import { LayerPrograms } from "./layers.js";
 import type { Mode, Program } from "./program.js";
 
 const SEED = Number(process.env.TENSOR_SEED ?? 20261225);
@@ -27,6 +29,17 @@ function chains(programs: Programs): Iterable<Program>[] {
   return [range(1000).map(() => programs.chain(cpu, DTYPES))];
 }
 
+function indexing(): Iterable<Program>[] {
+  const programs = new IndexingPrograms(SEED);
+  return range(6).flatMap(() => ALL.map((dtype) => programs.all(dtype)));
+}
+
+function layers(): Iterable<Program>[] {
+  const programs = new LayerPrograms(SEED);
+  const dtypes: DType[] = ["float32", "float64", "float32", "float64", ...HALVES];
+  return range(5).flatMap(() => dtypes.map((dtype) => programs.all(dtype)));
+}
+
 /** The seeded programs that a device is held against PyTorch on. */
 export const SUITES = [
   suite("functions of one tensor, and casts", (programs) => ALL.map((dtype) => programs.unary(dtype)), BOTH_MODES),
@@ -40,4 +53,6 @@ export const SUITES = [
   suite("reductions", reductions),
   suite("matrix products", (programs) => range(8).flatMap(() => ALL.map((dtype) => programs.products(dtype)))),
   suite("chains of views, writes and arithmetic", chains, BOTH_MODES),
+  suite("indexing, sorting and rearranging", indexing, BOTH_MODES),
+  suite("layers and losses", layers, BOTH_MODES),
 ];

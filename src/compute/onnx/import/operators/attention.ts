@@ -1,11 +1,12 @@
 import { widened } from "../../../array/scalar.js";
+import { along, dim, misfit, moveAxis, positions, swapLastAxes, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
+import { byGroups } from "../../../operators/attention.js";
 import * as structure from "../../../operators/structure.js";
 import { type Attributes, type Definitions, define, IGNORED, MAYBE_NUMBER, number, oneOf } from "../definition.js";
-import { along, apply, dim, misfit, moveAxis, positions, stack, wide, withRowLength } from "./common.js";
+import { apply, stack, withRowLength } from "./common.js";
 import { gather } from "./indexing.js";
-import { matmul, swapLastAxes } from "./matrices.js";
 
 const MASKED = Number.NEGATIVE_INFINITY;
 
@@ -47,14 +48,6 @@ export interface Attending {
   bias?: Node;
   /** Masks of the keys that a query sees, all of which must be set. */
   visible: Node[];
-}
-
-/** A product for each head, where a run of heads of `a` shares one of `b`, which is not copied for that. */
-function byGroups(a: Node, b: Node): Node {
-  const [batch, heads, length, size] = a.shape as [number, number, number, number];
-  if (heads % dim(b, 1) !== 0) throw misfit("query heads in a group for each key head", a, b);
-  const result = matmul(g.reshape(a, [batch, dim(b, 1), (heads / dim(b, 1)) * length, size]), b);
-  return g.reshape(result, [batch, heads, length, dim(b, 3)]);
 }
 
 /** Gives the scores too: as they are, capped, masked, and as weights. A query that sees nothing gives zeros. */

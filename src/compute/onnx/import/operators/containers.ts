@@ -1,10 +1,11 @@
 import { outOfRange } from "../../../array/shape.js";
+import { axisOf, dim } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
 import * as structure from "../../../operators/structure.js";
 import { BODY, type Definitions, defineControl, defineOnValues, IGNORED, NUMBER, number } from "../definition.js";
 import type { Value } from "../values.js";
-import { apply, axisOf, dim, stack } from "./common.js";
+import { apply, stack } from "./common.js";
 import { runsOf, split } from "./shapes.js";
 
 // Sequences and optionals. Their lengths and presence count as shapes do, so only their arrays reach the device.

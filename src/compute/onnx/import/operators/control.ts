@@ -1,6 +1,7 @@
 import { ChipmuxError } from "../../../../common/errors.js";
 import { specOf } from "../../../array/shape.js";
 import type { ValueInfo } from "../../../array/values.js";
+import { dim, misfit, moveAxis } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import { branch, loop } from "../../../graph/control.js";
 import { fold, knownNumbers } from "../../../graph/fold.js";
@@ -17,7 +18,7 @@ import {
   NUMBER,
 } from "../definition.js";
 import { isPlain, type Value } from "../values.js";
-import { dim, misfit, moveAxis, scalar, stack } from "./common.js";
+import { scalar, stack } from "./common.js";
 
 // A branch or a loop is the device's own wherever the shapes within it are fixed. Otherwise the host follows it, and the
 // device gets the nodes that run, one after another.

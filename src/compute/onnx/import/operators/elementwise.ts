@@ -3,6 +3,7 @@ import { range } from "../../../../common/collections.js";
 import { bitWidthOf, type DType, isExotic, isFloat } from "../../../array/dtype.js";
 import { widened } from "../../../array/scalar.js";
 import { broadcastShapes } from "../../../array/shape.js";
+import { wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import { knownNumbers, listOf } from "../../../graph/fold.js";
 import { isNaNValue } from "../../../graph/identities.js";
@@ -24,7 +25,7 @@ import {
 } from "../definition.js";
 import { convert, decode } from "../narrow.js";
 import { type AnyArray, bitsOrNode, Narrow } from "../values.js";
-import { apply, scalar, wide } from "./common.js";
+import { apply, scalar } from "./common.js";
 
 const INFINITY = Number.POSITIVE_INFINITY;
 /** Up to this, a power is a few multiplications. */

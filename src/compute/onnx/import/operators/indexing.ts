@@ -1,8 +1,10 @@
 import { product, range } from "../../../../common/collections.js";
 import { parseShape, type Shape, sameShape } from "../../../array/shape.js";
 import { contiguousLayout } from "../../../array/strides.js";
+import { along, axisOf, dim, expectShape, misfit, positions } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
-import type { Node, Reduction } from "../../../graph/node.js";
+import { elementPositions, putAt, requiringAll, takeAt } from "../../../graph/indexing.js";
+import type { Node } from "../../../graph/node.js";
 import {
   type Call,
   type Definitions,
@@ -15,36 +17,10 @@ import {
   oneOf,
 } from "../definition.js";
 import { type AnyArray, bitsOrNode, mapNodes } from "../values.js";
-import {
-  along,
-  asRows,
-  axisOf,
-  dim,
-  elementPositions,
-  expectShape,
-  flatIndex,
-  inRange,
-  misfit,
-  positions,
-  requiringAll,
-  scalar,
-  splitEvenly,
-  stack,
-  takeAt,
-} from "./common.js";
+import { inRange, scalar, splitEvenly, stack } from "./common.js";
 
 const COMBINED = { none: undefined, add: "sum", mul: "prod", min: "min", max: "max" } as const;
 const REDUCTION = { reduction: oneOf("none", "add", "mul", "min", "max") };
-
-/** NumPy's `x[a, b, ...] = updates`. */
-function putAt(x: Node, indices: Node[], updates: Node, combine?: Reduction): Node {
-  const rest = x.shape.slice(indices.length);
-  const places = g.flatten(
-    g.broadcast(flatIndex(x.shape, indices), updates.shape.slice(0, updates.shape.length - rest.length)),
-  );
-  const values = g.reshape(updates, [g.sizeOf(places), ...rest]);
-  return g.reshape(g.scatter(asRows(x, indices.length), places, values, { combine }), x.shape);
-}
 
 /** A checked index for each axis of `x`, from `first` on, that the last axis of `indices` has an entry for. */
 function coordinatesOf(indices: Node, x: Node, first = 0): Node[] {

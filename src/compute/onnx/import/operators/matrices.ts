@@ -2,17 +2,15 @@ import * as v from "valibot";
 import { product } from "../../../../common/collections.js";
 import { isFloat } from "../../../array/dtype.js";
 import { widened } from "../../../array/scalar.js";
+import { dim, misfit, positions, swapLastAxes, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
+import { takeAt } from "../../../graph/indexing.js";
 import type { Node } from "../../../graph/node.js";
 import * as binary from "../../../operators/binary.js";
+import { evaluateEquation } from "../../../operators/einsum.js";
 import * as matrix from "../../../operators/matrix.js";
 import { type Definitions, define, number } from "../definition.js";
-import { apply, dim, misfit, moveAxis, positions, repeat, takeAt, wide } from "./common.js";
-import { einsum } from "./einsum.js";
-
-export function swapLastAxes(x: Node, isWanted: number | boolean = true): Node {
-  return isWanted && x.shape.length > 1 ? moveAxis(x, -1, -2) : x;
-}
+import { apply, repeat } from "./common.js";
 
 export function matmul(a: Node, b: Node): Node {
   return apply(matrix.matmul, [a, b]);
@@ -57,6 +55,6 @@ export const MATRICES: Definitions = {
       return c && beta !== 0 ? apply(binary.add, [result, scaled(c, beta)]) : result;
     },
   ),
-  Einsum: define({ equation: v.string() }, (inputs, { equation }) => einsum(equation, inputs)),
+  Einsum: define({ equation: v.string() }, (inputs, { equation }) => evaluateEquation(equation, inputs)),
   Det: define({}, ([x]) => determinant(x)),
 };

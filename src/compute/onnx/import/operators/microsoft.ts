@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { sum } from "../../../../common/collections.js";
 import { widened } from "../../../array/scalar.js";
+import { along, axisOf, dim, moveAxis, positions, swapLastAxes } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
 import * as binary from "../../../operators/binary.js";
@@ -19,10 +20,10 @@ import {
 import { decode, unpack } from "../narrow.js";
 import { type AnyArray, mapNodes, Narrow } from "../values.js";
 import { attend, distances, joinHeads, rotate, splitHeads } from "./attention.js";
-import { along, apply, axisOf, dim, moveAxis, positions } from "./common.js";
+import { apply } from "./common.js";
 import { gelu, mapping, sumOf, swish } from "./elementwise.js";
 import { gather, writeIntoCache } from "./indexing.js";
-import { matmul, scaledProduct, swapLastAxes } from "./matrices.js";
+import { matmul, scaledProduct } from "./matrices.js";
 import { layerNorm, rmsNorm } from "./normalization.js";
 import { multiplyIntegers, QUANTIZATION, quantizeDynamically, spreadOver } from "./quantization.js";
 import { LSTM, lstm, ofDirection, type Product, type RecurrentInputs } from "./recurrent.js";

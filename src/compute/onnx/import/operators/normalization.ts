@@ -1,11 +1,11 @@
-import { product, range } from "../../../../common/collections.js";
-import type { DType } from "../../../array/dtype.js";
+import { range } from "../../../../common/collections.js";
+import { along, axisOf, dim, repeatEach, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import type { Node, Padding } from "../../../graph/node.js";
+import { affine, inverseRoot, momentsOf, standardizeGroups } from "../../../operators/normalization.js";
 import * as reductions from "../../../operators/reductions.js";
-import * as unary from "../../../operators/unary.js";
 import { type Definitions, define, IGNORED, MAYBE_NUMBERS, NUMBER, number, oneOf } from "../definition.js";
-import { along, apply, axisOf, dim, misfit, repeatEach, wide } from "./common.js";
+import { apply } from "./common.js";
 import { mapping } from "./elementwise.js";
 import { mean } from "./reductions.js";
 
@@ -15,21 +15,6 @@ const LAYER = { ...EPSILON, axis: number(-1), stash_type: IGNORED };
 
 function axesFrom({ shape }: Node, axis: number): number[] {
   return range(shape.length).slice(axisOf(axis, shape.length));
-}
-
-function inverseRoot(x: Node, epsilon: number): Node {
-  return apply(unary.rsqrt, [g.add(x, epsilon)]);
-}
-
-function momentsOf(x: Node, axes: number[]): { average: Node; deviation: Node; variance: Node } {
-  const average = mean(x, axes, true);
-  const deviation = g.sub(x, average);
-  return { average, deviation, variance: mean(g.mul(deviation, deviation), axes, true) };
-}
-
-function affine(x: Node, scale: Node, bias: Node | undefined, dtype: DType): Node {
-  const scaled = g.mul(x, g.cast(scale, x.dtype));
-  return g.cast(bias ? g.add(scaled, g.cast(bias, x.dtype)) : scaled, dtype);
 }
 
 /** Gives the result, the mean and the inverse of the standard deviation. */
@@ -58,11 +43,8 @@ export function rmsNorm(x: Node, scale: Node, axis: number, epsilon: number): [N
 /** Before opset 21, the scale and the bias have an entry for each group rather than each channel. */
 function groupNorm([x, scale, bias]: [Node, Node, Node, ...Node[]], groups: number, epsilon: number): Node {
   const channels = dim(x, 1);
-  if (channels % groups !== 0) throw misfit(`channels in ${groups} groups`, x);
-  const grouped = g.reshape(wide(x), [dim(x, 0), groups, product(x.shape.slice(1)) / groups]);
-  const { deviation, variance } = momentsOf(grouped, [2]);
+  const normal = standardizeGroups(wide(x), groups, epsilon);
   const byChannel = (vector: Node) => along(repeatEach(vector, 0, channels / g.sizeOf(vector)), 1, x.shape.length);
-  const normal = g.reshape(g.mul(deviation, inverseRoot(variance, epsilon)), x.shape);
   return affine(normal, byChannel(scale), byChannel(bias), x.dtype);
 }
 

@@ -1,22 +1,12 @@
 import { range } from "../../../../common/collections.js";
 import { ChipmuxError } from "../../../../common/errors.js";
+import { axisOf, dim, expectShape, misfit, moveAxis, positions } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import { loop } from "../../../graph/control.js";
+import { takeAlong, takeAt } from "../../../graph/indexing.js";
 import type { Node } from "../../../graph/node.js";
 import { type Call, type Definitions, define, IGNORED, MAYBE_NUMBER, number, oneOf } from "../definition.js";
-import {
-  axisOf,
-  dim,
-  expectShape,
-  misfit,
-  moveAxis,
-  positions,
-  scalar,
-  splitEvenly,
-  stack,
-  takeAlong,
-  takeAt,
-} from "./common.js";
+import { scalar, splitEvenly, stack } from "./common.js";
 import { setPositions, unravel } from "./indexing.js";
 
 // The operators that sort, or that choose the best of many.

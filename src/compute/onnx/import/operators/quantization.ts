@@ -2,16 +2,19 @@ import { product } from "../../../../common/collections.js";
 import { type DType, isFloat } from "../../../array/dtype.js";
 import { highestOf, lowestOf } from "../../../array/scalar.js";
 import type { Shape } from "../../../array/shape.js";
+import { along, axisOf, dim, expectShape, misfit, moveAxis, repeatEach } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
+import { asRows } from "../../../graph/indexing.js";
 import type { Node } from "../../../graph/node.js";
 import * as binary from "../../../operators/binary.js";
+import { withBias } from "../../../operators/convolution.js";
 import { type Attributes, type Definitions, define, defineOnValues, MAYBE_DTYPE, number } from "../definition.js";
 import { convert, decode } from "../narrow.js";
 import type { AnyArray } from "../values.js";
-import { along, apply, asRows, axisOf, dim, expectShape, misfit, moveAxis, repeatEach, scalar } from "./common.js";
+import { apply, scalar } from "./common.js";
 import { matmul } from "./matrices.js";
 import { runsOf } from "./shapes.js";
-import { CONVOLUTION, convolve, withBias } from "./windows.js";
+import { CONVOLUTION, convolve } from "./windows.js";
 
 /** A sum of this many products of two bytes stays below 2^24. */
 const MOST_EXACT_PRODUCTS = 256;

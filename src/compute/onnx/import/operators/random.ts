@@ -1,7 +1,9 @@
 import { widened } from "../../../array/scalar.js";
 import { parseShape, type Shape } from "../../../array/shape.js";
+import { wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
+import { normalFrom } from "../../../operators/random.js";
 import {
   type Attributes,
   type Call,
@@ -13,7 +15,7 @@ import {
   NUMBERS,
   number,
 } from "../definition.js";
-import { scalar, wide } from "./common.js";
+import { scalar } from "./common.js";
 
 /** As many as a float32 has. */
 const BITS_USED = 24;
@@ -31,10 +33,8 @@ function uniform(shape: Shape, { seed, low, high }: Attributes<typeof UNIFORM>, 
   return g.add(g.mul(shares(shape, seed, call), high - low), low);
 }
 
-/** By the method of Box and Muller. */
 function normal(shape: Shape, { seed, mean, scale }: Attributes<typeof NORMAL>, call: Call): Node {
-  const radius = g.unary("sqrt", g.mul(g.unary("log", g.sub(1, shares(shape, seed, call))), -2));
-  return g.add(g.mul(g.mul(radius, g.unary("cos", g.mul(shares(shape, seed, call), 2 * Math.PI))), scale), mean);
+  return g.add(g.mul(normalFrom(shares(shape, seed, call), shares(shape, seed, call)), scale), mean);
 }
 
 export const RANDOM: Definitions = {

@@ -1,6 +1,8 @@
 import * as v from "valibot";
 import { range } from "../../../../common/collections.js";
+import { along, dim, moveAxis, swapLastAxes, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
+import { requiringAll } from "../../../graph/indexing.js";
 import type { Node } from "../../../graph/node.js";
 import * as unary from "../../../operators/unary.js";
 import {
@@ -13,10 +15,10 @@ import {
   number,
   oneOf,
 } from "../definition.js";
-import { along, apply, dim, moveAxis, repeat, requiringAll, splitEvenly, stack, wide } from "./common.js";
+import { apply, repeat, splitEvenly, stack } from "./common.js";
 import { elu, hardSigmoid, softplus, softsign, thresholdedRelu } from "./elementwise.js";
 import { gather } from "./indexing.js";
-import { matmul, swapLastAxes } from "./matrices.js";
+import { matmul } from "./matrices.js";
 
 type Activation = (x: Node) => Node;
 

@@ -1,11 +1,14 @@
 import { product, range } from "../../../../common/collections.js";
 import { isFloat } from "../../../array/dtype.js";
 import { highestOf, lowestOf } from "../../../array/scalar.js";
+import { axisOf, dim, expectShape, positions, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import type { Node } from "../../../graph/node.js";
+import { padOrCrop } from "../../../graph/padding.js";
+import { labelLosses, reduced } from "../../../operators/losses.js";
 import type { Operator } from "../../../operators/operator.js";
 import * as reductions from "../../../operators/reductions.js";
-import * as unary from "../../../operators/unary.js";
+import { logSumExp } from "../../../operators/reductions.js";
 import {
   type Attributes,
   type Definition,
@@ -16,7 +19,7 @@ import {
   number,
   oneOf,
 } from "../definition.js";
-import { apply, axisOf, dim, expectShape, inRange, padOrCrop, positions, takeAlong, wide } from "./common.js";
+import { apply, inRange } from "./common.js";
 import { listFrom } from "./shapes.js";
 
 type Reducer = (x: Node, axes: number[], keepDims: boolean) => Node;
@@ -52,13 +55,6 @@ function extreme(fn: "min" | "max"): Reducer {
       ? g.reduce(fn, x, axes, keepDims)
       : g.filled((fn === "max" ? lowestOf : highestOf)(x.dtype), x.dtype, g.reducedShape(x.shape, axes, keepDims));
 }
-
-const logSumExp: Reducer = (x, axes, keepDims) => {
-  const largest = extreme("max")(x, axes, true);
-  const shift = g.where(apply(unary.isfinite, [largest]), largest, 0);
-  const result = g.add(g.unary("log", total(g.unary("exp", g.sub(x, shift)), axes, true)), shift);
-  return g.reshape(result, g.reducedShape(x.shape, axes, keepDims));
-};
 
 function indexOfExtreme(operator: Operator<reductions.Over>): Definition {
   return define({ axis: number(0), keepdims: number(1), select_last_index: number(0) }, ([x], attributes) => {
@@ -112,11 +108,8 @@ function negativeLogLikelihood(
   expectShape(given, scores.shape.toSpliced(1, 1), "labels");
   const counts = ignore_index === undefined ? g.filled(true, "bool", given.shape) : g.ne(given, ignore_index);
   const labels = inRange(g.where(counts, given, 0), dim(scores, 1));
-  const picked = g.reshape(takeAlong(wide(scores), g.reshape(labels, scores.shape.with(1, 1)), 1), labels.shape);
-  const weights = g.where(counts, classWeights ? g.gather(wide(classWeights), labels) : g.constant(1, picked.dtype), 0);
-  const losses = g.where(counts, g.mul(g.unary("neg", picked), weights), 0);
-  const all = (x: Node) => total(x, range(x.shape.length), false);
-  return g.cast({ none: losses, sum: all(losses), mean: g.div(all(losses), all(weights)) }[reduction], scores.dtype);
+  const { losses, weights } = labelLosses(scores, labels, counts, classWeights);
+  return g.cast(reduced(losses, reduction, weights), scores.dtype);
 }
 
 export const REDUCTIONS: Definitions = {

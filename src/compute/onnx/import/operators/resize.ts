@@ -3,14 +3,15 @@ import { range, sum } from "../../../../common/collections.js";
 import { isFloat } from "../../../array/dtype.js";
 import { highestOf, lowestOf } from "../../../array/scalar.js";
 import { parseShape } from "../../../array/shape.js";
+import { along, axisOf, dim, misfit, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import { listOf } from "../../../graph/fold.js";
 import type { Node } from "../../../graph/node.js";
+import { blendAlong, cubicWeight, pickAlong, type Tap } from "../../../graph/resampling.js";
 import { type Attributes, type Definitions, define, MAYBE_NUMBERS, number, oneOf } from "../definition.js";
-import { along, axisOf, dim, misfit, repeatEach, wide } from "./common.js";
 import { listFrom } from "./shapes.js";
 
-// Resizes one axis after another. Which elements each result is made of follows from the shapes, so the host works it out.
+// Resizes one axis after another.
 
 const RESIZE = {
   mode: oneOf("nearest", "linear", "cubic"),
@@ -68,20 +69,15 @@ const NEAREST = {
   ceil: Math.ceil,
 };
 
-/** The weight of an element at this distance, in Keys's cubic convolution. */
-function cubic(distance: number, a: number): number {
-  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance ** 2 + 1;
-  return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
-}
-
 /** The elements around a position, of which some may lie past the ends, and their weights. */
-function tapsAt(position: number, { from, scale }: Stretch, settings: Settings): { index: number; weight: number }[] {
+function tapsAt(position: number, { from, scale }: Stretch, settings: Settings): Tap[] {
   const narrowing = settings.antialias ? Math.min(1, scale) : 1;
   const radius = Math.ceil((settings.mode === "cubic" ? 2 : 1) / narrowing);
   const taps = range(2 * radius).map((offset) => {
     const index = Math.floor(position) + 1 - radius + offset;
     const distance = Math.abs(index - position) * narrowing;
-    const weight = settings.mode === "cubic" ? cubic(distance, settings.cubic_coeff_a) : Math.max(0, 1 - distance);
+    const weight =
+      settings.mode === "cubic" ? cubicWeight(distance, settings.cubic_coeff_a) : Math.max(0, 1 - distance);
     return { index, weight: settings.exclude_outside && (index < 0 || index >= from) ? 0 : weight };
   });
   const total = sum(taps.map(({ weight }) => weight)) || 1;
@@ -97,25 +93,12 @@ function resizeAxis(x: Node, stretch: Stretch, settings: Settings): Node {
   const sources = sourcePositions(stretch, settings);
   if (from === to && sources.every((position, at) => position === at)) return x;
   if (from === 0) throw misfit("elements to resize", x);
-  const within = (index: number) => Math.min(from - 1, Math.max(0, index));
-  if (settings.mode === "nearest" || to === 0) {
-    const indices = sources.map(NEAREST[settings.nearest_mode]).map(within);
-    const isRepeating = to % from === 0 && indices.every((index, at) => index === Math.floor((at * from) / to));
-    return isRepeating ? repeatEach(x, axis, to / from) : g.gather(x, listOf(indices, "int32"), axis);
-  }
-  const taps = sources.flatMap((position) => tapsAt(position, stretch, settings));
-  const table = [to, taps.length / to];
-  const indices = listOf(
-    taps.map(({ index }) => within(index)),
-    "int32",
-    table,
+  if (settings.mode === "nearest" || to === 0) return pickAlong(x, axis, sources.map(NEAREST[settings.nearest_mode]));
+  return blendAlong(
+    x,
+    axis,
+    sources.map((position) => tapsAt(position, stretch, settings)),
   );
-  const weights = listOf(
-    taps.map(({ weight }) => weight),
-    x.dtype,
-    [...table, ...x.shape.slice(axis + 1).map(() => 1)],
-  );
-  return g.reduce("sum", g.mul(g.gather(x, indices, axis), weights), [axis + 1], false);
 }
 
 function fillOutside(x: Node, stretch: Stretch, settings: Settings): Node {

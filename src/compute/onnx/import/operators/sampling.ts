@@ -2,10 +2,12 @@ import * as v from "valibot";
 import { isFloat } from "../../../array/dtype.js";
 import { widened } from "../../../array/scalar.js";
 import { parseShape, type Shape } from "../../../array/shape.js";
+import { along, dim, misfit, moveAxis, positions, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
+import { takeAt } from "../../../graph/indexing.js";
 import type { Node } from "../../../graph/node.js";
 import { type Attributes, type Call, type Definitions, define, number, oneOf } from "../definition.js";
-import { along, dim, inRange, misfit, moveAxis, positions, splitEvenly, stack, takeAt, wide } from "./common.js";
+import { inRange, splitEvenly, stack } from "./common.js";
 import { matmul } from "./matrices.js";
 
 // Reads images at positions that are themselves computed.

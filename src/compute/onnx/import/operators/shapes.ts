@@ -2,9 +2,11 @@ import * as v from "valibot";
 import { product, range, sum } from "../../../../common/collections.js";
 import { formatShape } from "../../../array/describe.js";
 import { broadcastShapes, parseShape, sameShape } from "../../../array/shape.js";
+import { axisOf, diagonals, dim, misfit, positions, tile, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import { leafOf, listOf } from "../../../graph/fold.js";
 import type { Node, Padding } from "../../../graph/node.js";
+import { crop, padByRepeating, padOrCrop } from "../../../graph/padding.js";
 import * as structure from "../../../operators/structure.js";
 import {
   ARRAY,
@@ -24,7 +26,7 @@ import {
 } from "../definition.js";
 import { fromStored, storedSpec } from "../narrow.js";
 import { type AnyArray, bitsOrNode, mapNodes, type Value } from "../values.js";
-import { apply, axisOf, dim, misfit, padOrCrop, positions, scalar, wide } from "./common.js";
+import { apply, scalar } from "./common.js";
 
 // The operators that give elements another shape or order, and those that make arrays from shapes.
 
@@ -113,40 +115,6 @@ export function runsOf(length: number, each: number, count = Math.ceil(length / 
   return range(count).map((index) => Math.max(0, Math.min(each, length - index * each)));
 }
 
-function tile(x: Node, repeats: number[]): Node {
-  if (repeats.length !== x.shape.length) throw misfit(`${repeats.length} axes to repeat`, x);
-  return parseShape(repeats).reduce((rest, times, axis) => {
-    const copies = g.broadcast(g.reshape(rest, rest.shape.toSpliced(axis, 0, 1)), rest.shape.toSpliced(axis, 0, times));
-    return g.reshape(copies, rest.shape.with(axis, times * dim(rest, axis)));
-  }, x);
-}
-
-const modulo = (value: number, divisor: number) => ((value % divisor) + divisor) % divisor;
-
-/** Which element a position beyond the ends repeats. */
-const REPEATED = {
-  edge: (index: number, length: number) => Math.min(length - 1, Math.max(0, index)),
-  wrap: modulo,
-  reflect: (index: number, length: number) =>
-    length - 1 - Math.abs(modulo(index, Math.max(1, 2 * length - 2)) - (length - 1)),
-};
-
-function padByRepeating(x: Node, padding: Padding[], mode: keyof typeof REPEATED): Node {
-  const cropped = padOrCrop(
-    x,
-    padding.map(([before, after]) => [Math.min(0, before), Math.min(0, after)]),
-  );
-  return padding.reduce((rest, [before, after], axis) => {
-    const length = dim(rest, axis);
-    const border = (start: number, count: number) => {
-      const indices = range(Math.max(0, count)).map((offset) => REPEATED[mode](start + offset, length));
-      if (length === 0 && count > 0) throw misfit("elements to repeat", x);
-      return g.gather(rest, listOf(indices, "int32"), axis);
-    };
-    return g.concat([border(-before, before), rest, border(length, after)], axis);
-  }, cropped);
-}
-
 /** @param given Those at the start of each of the axes, and then those at the end. */
 function paddingOf(rank: number, given: number[], axes = range(rank)): Padding[] {
   if (given.length !== 2 * axes.length) throw new Error(`expected ${2 * axes.length} pads, but got ${given.length}`);
@@ -162,11 +130,6 @@ function arange(inputs: Node[], call: Call): Node {
   const [count] = parseShape([Math.max(0, Math.ceil((limit - start) / step))]) as [number];
   const [first, , delta] = inputs.map((input) => wide(scalar(input))) as [Node, Node, Node];
   return g.cast(g.add(g.mul(positions([count], 0, first.dtype), delta), first), (inputs[0] as Node).dtype);
-}
-
-/** A column's index less its row's, in the last two axes. */
-function diagonals({ shape }: Node): Node {
-  return g.cast(g.sub(positions(shape.slice(-2), 1), positions(shape.slice(-2), 0)), "int64");
 }
 
 const BLOCKS = { blocksize: NUMBER, mode: oneOf("DCR", "CRD") };
@@ -226,7 +189,7 @@ export const SHAPES: Definitions = {
       const padding = paddingOf(x.shape.length, listFrom(given, pads, call) ?? [], axes && call.numbers(axes));
       return mode === "constant"
         ? padOrCrop(x, padding, filler ? scalar(filler) : value)
-        : padByRepeating(x, padding, mode);
+        : padByRepeating(crop(x, padding), padding, mode);
     },
   ),
   CenterCropPad: define({ axes: MAYBE_NUMBERS }, ([x, shape], { axes = range(x.shape.length) }, call) => {

@@ -2,12 +2,13 @@ import { product, range, sum } from "../../../../common/collections.js";
 import { ChipmuxError } from "../../../../common/errors.js";
 import type { DType } from "../../../array/dtype.js";
 import { parseShape, type Shape } from "../../../array/shape.js";
+import { axisOf, dim, misfit, moveAxis, positions, swapLastAxes, wide } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
 import { listOf } from "../../../graph/fold.js";
 import type { Node } from "../../../graph/node.js";
 import { type Definition, type Definitions, define, MAYBE_DTYPE, MAYBE_NUMBER, number } from "../definition.js";
-import { axisOf, dim, misfit, moveAxis, positions, splitEvenly, stack, wide, withRowLength } from "./common.js";
-import { matmul, swapLastAxes } from "./matrices.js";
+import { splitEvenly, stack, withRowLength } from "./common.js";
+import { matmul } from "./matrices.js";
 
 /** Up to this length, a transform is one product with a matrix, which is what a TPU does best. */
 const LONGEST_DIRECT = 512;

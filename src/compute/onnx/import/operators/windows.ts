@@ -1,17 +1,27 @@
 import { product, range } from "../../../../common/collections.js";
-import type { DType } from "../../../array/dtype.js";
-import { lowestOf } from "../../../array/scalar.js";
 import { parseShape, type Shape } from "../../../array/shape.js";
 import { contiguousLayout } from "../../../array/strides.js";
+import { dim, expectShape, misfit, positions } from "../../../graph/axes.js";
 import * as g from "../../../graph/build.js";
-import { listOf } from "../../../graph/fold.js";
 import { isNaNValue } from "../../../graph/identities.js";
-import type { Node, Padding, Sliding } from "../../../graph/node.js";
+import { flatIndex } from "../../../graph/indexing.js";
+import type { Node, Padding } from "../../../graph/node.js";
+import { padOrCrop } from "../../../graph/padding.js";
+import {
+  convolveAlong,
+  convolveTransposedAlong,
+  inSpace,
+  Pool,
+  reachOf,
+  spaceAxes,
+  type Track,
+} from "../../../graph/windows.js";
 import * as binary from "../../../operators/binary.js";
+import { withBias } from "../../../operators/convolution.js";
 import * as reductions from "../../../operators/reductions.js";
 import * as unary from "../../../operators/unary.js";
 import { type Attributes, type Definitions, define, MAYBE_NUMBERS, NUMBERS, number, oneOf } from "../definition.js";
-import { along, apply, dim, expectShape, flatIndex, misfit, moveAxis, padOrCrop, positions } from "./common.js";
+import { apply } from "./common.js";
 import { mapping } from "./elementwise.js";
 import { mean } from "./reductions.js";
 
@@ -27,17 +37,6 @@ const SLIDING = {
 export const CONVOLUTION = { ...SLIDING, group: number(1) };
 const POOLING = { ...SLIDING, kernel_shape: NUMBERS, ceil_mode: number(0) };
 
-/** How a window moves along one axis of space. */
-interface Track {
-  length: number;
-  size: number;
-  stride: number;
-  dilation: number;
-  /** From the window's first element to its last. */
-  reach: number;
-  padding: Padding;
-}
-
 type Placing = Partial<Attributes<typeof SLIDING>>;
 
 function tracksOf(space: Shape, sizes: Shape, { auto_pad, pads = [], strides = [], dilations = [] }: Placing): Track[] {
@@ -46,7 +45,7 @@ function tracksOf(space: Shape, sizes: Shape, { auto_pad, pads = [], strides = [
     throw new Error("a size, stride or dilation is below 1");
   return sizes.map((size, axis) => {
     const [length, stride, dilation] = [space[axis] as number, strides[axis] ?? 1, dilations[axis] ?? 1];
-    const reach = (size - 1) * dilation + 1;
+    const reach = reachOf(size, dilation);
     const padding: Padding = auto_pad?.startsWith("SAME")
       ? halved(Math.max(0, (Math.ceil(length / stride) - 1) * stride + reach - length), auto_pad)
       : auto_pad === "VALID"
@@ -61,108 +60,28 @@ function halved(total: number, mode: string | undefined): Padding {
   return mode === "SAME_UPPER" ? [less, total - less] : [total - less, less];
 }
 
-function inSpace(padding: readonly Padding[]): Padding[] {
-  return [[0, 0], [0, 0], ...padding];
-}
-
-function slidingOf(tracks: Track[]): Sliding {
-  return { strides: tracks.map(({ stride }) => stride), dilations: tracks.map(({ dilation }) => dilation) };
-}
-
-export function withBias(x: Node, bias: Node | undefined): Node {
-  return bias ? apply(binary.add, [x, along(expectShape(bias, [dim(x, 1)], "a bias"), 1, x.shape.length)]) : x;
-}
-
 export function convolve(x: Node, filters: Node, { group, ...placing }: Placing & { group: number }): Node {
-  if (dim(x, 1) !== dim(filters, 1) * group)
-    throw misfit(`channels that fit the filters in ${group} groups`, x, filters);
-  const tracks = tracksOf(x.shape.slice(2), filters.shape.slice(2), placing);
-  if (tracks.some(({ length, padding, reach }) => g.paddedSize(length, padding) < reach))
-    throw misfit("an input at least as large as the filters", x, filters);
-  return g.convolve(x, filters, { ...slidingOf(tracks), padding: tracks.map(({ padding }) => padding), groups: group });
+  return convolveAlong(x, filters, tracksOf(x.shape.slice(2), filters.shape.slice(2), placing), group);
 }
 
 const TRANSPOSED = { ...CONVOLUTION, output_padding: MAYBE_NUMBERS, output_shape: MAYBE_NUMBERS };
 
-/** A convolution of the input, spread out by the strides, with the filters mirrored. */
 function convolveTransposed(x: Node, filters: Node, attributes: Attributes<typeof TRANSPOSED>): Node {
   const { group, auto_pad, output_padding = [], output_shape } = attributes;
-  const [channels, each, ...sizes] = filters.shape as [number, number, ...number[]];
-  if (dim(x, 1) !== channels || channels % group !== 0)
-    throw misfit(`channels that fit the filters in ${group} groups`, x, filters);
-  const tracks = tracksOf(x.shape.slice(2), sizes, attributes);
-  const trims = tracks.map(({ length, stride, reach, padding }, axis): Padding => {
+  const sizes = filters.shape.slice(2);
+  const tracks = tracksOf(x.shape.slice(2), sizes, attributes).map((track, axis): Track => {
+    const { length, stride, reach, padding } = track;
     const extra = output_padding[axis] ?? 0;
     const wanted = output_shape?.at(axis - sizes.length) ?? (auto_pad.startsWith("SAME") ? length * stride : undefined);
     const excess = (length - 1) * stride + reach + extra - (wanted ?? 0);
     const [before, after] = wanted === undefined ? padding : excess < 0 ? [0, excess] : halved(excess, auto_pad);
-    return [-before, extra - after];
+    return { ...track, padding: [before, after - extra] };
   });
-  const byGroup = g.reshape(filters, [group, channels / group, each, ...sizes]);
-  const mirrored = g.reverse(
-    g.reshape(moveAxis(byGroup, 1, 2), [group * each, channels / group, ...sizes]),
-    spaceAxes(x),
-  );
-  const whole = g.convolve(x, mirrored, {
-    ...slidingOf(tracks),
-    strides: sizes.map(() => 1),
-    padding: tracks.map(({ reach, stride }) => [reach - 1, reach - 1, stride - 1]),
-    groups: group,
-  });
-  return padOrCrop(whole, inSpace(trims));
+  return convolveTransposedAlong(x, filters, tracks, group);
 }
 
-/** The windows of a pooling. With `ceil_mode`, the last may run past the padding, as long as it starts before it. */
-class Pool {
-  readonly #tracks: Track[];
-  readonly #counts: number[];
-  readonly #padding: Padding[];
-
-  constructor(x: Node, attributes: Attributes<typeof POOLING>) {
-    this.#tracks = tracksOf(x.shape.slice(2), attributes.kernel_shape, attributes);
-    this.#counts = this.#tracks.map(({ length, padding, reach, stride }) => {
-      const room = (g.paddedSize(length, padding) - reach) / stride;
-      const steps =
-        attributes.ceil_mode && Math.ceil(room) * stride < length + padding[0] ? Math.ceil(room) : Math.floor(room);
-      if (steps < 0) throw misfit("an input at least as large as the window", x);
-      return steps + 1;
-    });
-    this.#padding = this.#tracks.map(({ length, padding: [before], reach, stride }, axis) => [
-      before,
-      ((this.#counts[axis] as number) - 1) * stride + reach - length - before,
-    ]);
-  }
-
-  reduce(fn: "sum" | "max", x: Node): Node {
-    const { strides, dilations } = slidingOf(this.#tracks);
-    const padded = padOrCrop(x, inSpace(this.#padding), g.constant(fn === "max" ? lowestOf(x.dtype) : 0, x.dtype));
-    const sizes = this.#tracks.map(({ size }) => size);
-    return g.window(fn, padded, [1, 1, ...sizes], { strides: [1, 1, ...strides], dilations: [1, 1, ...dilations] });
-  }
-
-  /** How many elements each window has. */
-  populations(dtype: DType, countsPadding: boolean): Node {
-    const byAxis = this.#tracks.map(({ length, size, stride, dilation, padding: [before, after] }, axis) => {
-      const [low, high] = countsPadding ? [0, before + length + after] : [before, before + length];
-      const isCounted = (position: number) => position >= low && position < high;
-      const counts = range(this.#counts[axis] as number).map(
-        (at) => range(size).filter((tap) => isCounted(at * stride + tap * dilation)).length,
-      );
-      return along(listOf(new Set(counts).size === 1 ? counts.slice(0, 1) : counts, dtype), axis, this.#tracks.length);
-    });
-    return byAxis.reduce((a, b) => g.mul(a, b));
-  }
-
-  /** For each element of the window, what it meets at every position. */
-  taps(x: Node, filler: number): Node[] {
-    return this.#tracks.reduce(
-      (parts, { size, stride, dilation }, axis) =>
-        parts.flatMap((part) =>
-          range(size).map((tap) => g.slice(part, axis + 2, tap * dilation, this.#counts[axis] as number, stride)),
-        ),
-      [padOrCrop(x, inSpace(this.#padding), filler)],
-    );
-  }
+function poolOf(x: Node, attributes: Attributes<typeof POOLING>): Pool {
+  return new Pool(x, tracksOf(x.shape.slice(2), attributes.kernel_shape, attributes), attributes.ceil_mode !== 0);
 }
 
 /** The index in the whole of `x` of each window's first largest element. */
@@ -181,10 +100,6 @@ function indicesOfLargest(x: Node, largest: Node, pool: Pool, isColumnMajor: boo
 
 function lpNorm(x: Node, p: number, add: (powers: Node) => Node): Node {
   return g.binary("pow", add(g.binary("pow", g.unary("abs", x), p)), 1 / p);
-}
-
-function spaceAxes({ shape }: Node): number[] {
-  return range(shape.length).slice(2);
 }
 
 /** Adds each column of blocks back into the image that it would have been cut from. */
@@ -235,18 +150,18 @@ export const WINDOWS: Definitions = {
   ),
 
   MaxPool: define({ ...POOLING, storage_order: oneOf(0, 1) }, ([x], attributes, { outputCount }) => {
-    const pool = new Pool(x, attributes);
+    const pool = poolOf(x, attributes);
     const largest = pool.reduce("max", x);
     return outputCount === 1
       ? largest
       : [largest, g.cast(indicesOfLargest(x, largest, pool, attributes.storage_order === 1), "int64")];
   }),
   AveragePool: mapping({ ...POOLING, count_include_pad: number(0) }, (x, attributes) => {
-    const pool = new Pool(x, attributes);
+    const pool = poolOf(x, attributes);
     return g.div(pool.reduce("sum", x), pool.populations(x.dtype, attributes.count_include_pad !== 0));
   }),
   LpPool: mapping({ ...POOLING, p: number(2) }, (x, attributes) =>
-    lpNorm(x, attributes.p, (powers) => new Pool(x, attributes).reduce("sum", powers)),
+    lpNorm(x, attributes.p, (powers) => poolOf(x, attributes).reduce("sum", powers)),
   ),
   GlobalAveragePool: mapping({}, (x) => mean(x, spaceAxes(x), true)),
   GlobalMaxPool: mapping({}, (x) => apply(reductions.amax, [x], [spaceAxes(x), true])),

@@ -1,9 +1,15 @@
-import { product, range } from "../../../../common/collections.js";
-import { broadcastShapes } from "../../../array/shape.js";
-import * as g from "../../../graph/build.js";
-import type { Node } from "../../../graph/node.js";
-import * as matrix from "../../../operators/matrix.js";
-import { apply, expectShape, misfit, positions, takeAt, wide } from "./common.js";
+import { product, range } from "../../common/collections.js";
+import { type ChipmuxError, usageError } from "../../common/errors.js";
+import { plural } from "../../common/text.js";
+import { describe } from "../array/describe.js";
+import { broadcastShapes } from "../array/shape.js";
+import { expectShape, misfit, positions, wide } from "../graph/axes.js";
+import * as g from "../graph/build.js";
+import { takeAt } from "../graph/indexing.js";
+import type { Node } from "../graph/node.js";
+import { multiply } from "./matrix.js";
+import { NUMBERS, promoteAll, within } from "./operand.js";
+import { operator } from "./operator.js";
 
 /** An array with a label for each axis. Those that an ellipsis stands for are numbers, counted from its end. */
 interface Term {
@@ -13,18 +19,38 @@ interface Term {
 
 type Label = string | number;
 
+const SUBSCRIPTS = /^[a-z]*(\.{3}[a-z]*)?$/i;
+
+export const einsum = operator("einsum", "t", (operands: Node[], equation: string) => {
+  const dtype = within(NUMBERS, promoteAll(operands));
+  return evaluateEquation(
+    equation,
+    operands.map((each) => g.cast(each, dtype)),
+  );
+});
+
+function badEquation(expected: string, equation: string): ChipmuxError {
+  return usageError(
+    `expected an equation with ${expected}, but got ${describe(equation)}`,
+    'Write it as in "ij,jk->ik".',
+  );
+}
+
 /** Multiplies the operands from left to right, each pair as one batch of matrices. */
-export function einsum(equation: string, operands: Node[]): Node {
-  const [left = "", right] = equation.replaceAll(" ", "").split("->");
+export function evaluateEquation(equation: string, operands: Node[]): Node {
+  const [left = "", right, ...surplus] = equation.replaceAll(" ", "").split("->");
   const texts = left.split(",");
-  if (texts.length !== operands.length) throw new Error(`its equation is not one of ${operands.length} operands`);
+  if (surplus.length > 0 || ![...texts, right ?? ""].every((text) => SUBSCRIPTS.test(text)))
+    throw badEquation("letters, with at most one ... in each term", equation);
+  if (texts.length !== operands.length)
+    throw badEquation(`a term for each of ${plural(operands.length, "operand")}`, equation);
   const terms = operands.map((node, index) => ({ node, labels: labelsOf(texts[index] as string, node) }));
   const all = terms.flatMap(({ labels }) => labels);
   const spread = [...new Set(all.filter((label) => typeof label === "number"))].sort((a, b) => b - a);
   const once = all.filter((label) => typeof label === "string" && all.indexOf(label) === all.lastIndexOf(label)).sort();
   const wanted = right === undefined ? [...spread, ...once] : withEllipsisAs(right, spread);
   if (wanted.some((label, at) => !all.includes(label) || wanted.indexOf(label) !== at))
-    throw new Error("its equation makes no sense");
+    throw badEquation("a result whose letters differ, and come from the operands", equation);
 
   const result = terms.map(diagonalOf).reduce((a, b, index) => {
     const later = terms.slice(index + 1).flatMap(({ labels }) => labels);
@@ -99,6 +125,6 @@ function contract(first: Term, second: Term, kept: Label[]): Term {
       groups.map((group) => product(sizesOf(group))),
     );
   const labels = [...batch, ...rows, ...columns];
-  const result = apply(matrix.matmul, [asMatrices(a, batch, rows, inner), asMatrices(b, batch, inner, columns)]);
+  const result = multiply(asMatrices(a, batch, rows, inner), asMatrices(b, batch, inner, columns));
   return { node: g.reshape(result, sizesOf(labels)), labels };
 }

@@ -21,6 +21,9 @@ const BY_EXTENSION: Record<string, ModelFormat> = {
   ".mxq": "mxq",
 };
 const HEAD_BYTES = 64;
+export const GIT_LFS_POINTER = /^version https:\/\/git-lfs/;
+/** The length of a header in 64 bits, and the start of its JSON. */
+const SAFETENSORS = /^.{4}\0{4}\s*\{\s*["}]/s;
 /** More top-level fields than any exporter writes. The rest of the check is left to the runtime. */
 const MOST_FIELDS_CHECKED = 200;
 
@@ -36,8 +39,8 @@ export async function readSource(given: unknown, format: ModelFormat | undefined
       format: await checkFormat("the model", contentOf(bytes), format),
     };
   }
-  const name = given instanceof URL ? orUndefined(() => fileURLToPath(given)) : given;
-  if (typeof name !== "string") {
+  const name = pathFrom(given);
+  if (name === undefined) {
     throw usageError(`expected a model's path or bytes, but got ${describe(given)}`, "Download a remote model first.");
   }
   try {
@@ -49,10 +52,20 @@ export async function readSource(given: unknown, format: ModelFormat | undefined
       format: await checkFormat(name, content, named),
     }));
   } catch (error) {
-    if (error instanceof ChipmuxError) throw error;
-    const reason = errnoOf(error) === "ENOENT" ? "there is no such file" : messageOf(error);
-    throw new ChipmuxError("BAD_FILE", `cannot read the model ${name}: ${reason}`, "Check the path.", { cause: error });
+    throw unreadable(`the model ${name}`, error);
   }
+}
+
+/** Undefined unless it is a string or a file URL. */
+export function pathFrom(given: unknown): string | undefined {
+  if (given instanceof URL) return orUndefined(() => fileURLToPath(given));
+  return typeof given === "string" ? given : undefined;
+}
+
+export function unreadable(what: string, error: unknown): ChipmuxError {
+  if (error instanceof ChipmuxError) return error;
+  const reason = errnoOf(error) === "ENOENT" ? "there is no such file" : messageOf(error);
+  return new ChipmuxError("BAD_FILE", `cannot read ${what}: ${reason}`, "Check the path.", { cause: error });
 }
 
 /** Nothing may read the source from then on. */
@@ -66,14 +79,18 @@ async function checkFormat(name: string, content: Content, named: ModelFormat | 
   const refuse = (given: string, fix: string) =>
     new ChipmuxError("BAD_MODEL", `expected ${format === "onnx" ? "an ONNX" : "a"} model, but ${name} ${given}`, fix);
   if (content.size === 0) throw refuse("is empty", "Download or export it again.");
-  if (head.startsWith("version https://git-lfs")) throw refuse("is a Git LFS pointer", "Fetch it with `git lfs pull`.");
+  if (GIT_LFS_POINTER.test(head)) throw refuse("is a Git LFS pointer", "Fetch it with `git lfs pull`.");
+  if (SAFETENSORS.test(head) || name.endsWith(".safetensors.index.json")) {
+    const fix = "Read its tensors with `loadSafetensors`, or export the model to ONNX.";
+    throw refuse("is a safetensors checkpoint, which has weights but no program", fix);
+  }
   if (format !== "onnx" || (await isWholeOnnx(content))) return format;
   const hint = named ? "" : ' For a model of Mobilint\'s, end its name in .mxq or pass { format: "mxq" }.';
   throw refuse("is cut short, damaged or something else", `Download it again, or export it to ONNX.${hint}`);
 }
 
 /** A few bytes, of a model that may be gigabytes long. */
-async function headAt(content: Content, position: number): Promise<Buffer> {
+export async function headAt(content: Content, position: number): Promise<Buffer> {
   const head = Buffer.alloc(Math.min(HEAD_BYTES, content.size - position));
   await content.copyTo(head, position);
   return head;

@@ -1,0 +1,135 @@
+import { ChipmuxError } from "../../common/errors.js";
+import { checkOptionNames } from "../../common/options.js";
+import { discardArray } from "../../host/free-memory.js";
+import { describe } from "../array/describe.js";
+import { arrayTypeOf, type DType, isFloat, parseDType, type TypedArray } from "../array/dtype.js";
+import { isHalf } from "../array/halves.js";
+import { newArray } from "../array/memory.js";
+import { type Spec, specOf, withinLimits } from "../array/shape.js";
+import { widenHalves } from "../array/widen.js";
+import { holding } from "../async/lifetime.js";
+import { Context } from "../device/context.js";
+import type { Content } from "../onnx/content.js";
+import { fromData } from "../tensor/create.js";
+import { Tensor } from "../tensor/tensor.js";
+import type { AcceleratorLike } from "../tensor/types.js";
+import type { View } from "../tensor/view.js";
+import { findShards, parsePath, type Shard, withShard } from "./checkpoint.js";
+import { type Metadata, partsOf, STORED_TYPES } from "./format.js";
+import type { Entry } from "./header.js";
+
+export interface LoadSafetensorsOptions {
+  /** Converts the float tensors to this float dtype. The others keep theirs. */
+  dtype?: DType;
+}
+
+/** Where the tensors go, and what the floats among them become. */
+interface Destination {
+  context: Context;
+  floats?: DType;
+}
+
+interface Plan extends Entry {
+  stored: Spec;
+  dtype: DType;
+}
+
+/**
+ * Puts the tensors of a checkpoint on a device, by name.
+ * @param path A safetensors file, an index of shards, or a folder with either.
+ * @param target An Accelerator, or the id of a device that one is open on.
+ */
+export async function loadSafetensors(
+  path: string | URL,
+  target: AcceleratorLike | string,
+  options: LoadSafetensorsOptions = {},
+): Promise<Record<string, Tensor>> {
+  const destination = parseDestination(target, options);
+  const shards = await findShards(parsePath(path));
+  // A fault in the last shard must not show only after minutes of loading the others.
+  for (const shard of shards) await withShard(shard, ({ entries }) => planFor(shard, entries, destination));
+
+  const views = new Map<string, View>();
+  try {
+    for (const shard of shards) {
+      await withShard(shard, ({ entries }, content) =>
+        uploadEach(planFor(shard, entries, destination), content, destination.context, views),
+      );
+    }
+    return Object.fromEntries(Array.from(views, ([name, view]) => [name, new Tensor(view.live())]));
+  } catch (error) {
+    for (const view of views.values()) view.dispose();
+    throw error;
+  }
+}
+
+/** The `__metadata__` of a checkpoint, without reading its tensors. Where shards disagree, the last one counts. */
+export async function readSafetensorsMetadata(path: string | URL): Promise<Metadata> {
+  let all: Metadata = {};
+  for (const shard of await findShards(parsePath(path))) {
+    all = { ...all, ...(await withShard(shard, ({ metadata }) => metadata)) };
+  }
+  return all;
+}
+
+function parseDestination(target: unknown, options: LoadSafetensorsOptions): Destination {
+  checkOptionNames(options, ["dtype"]);
+  const context = Context.of(target);
+  const { id, tensors } = context.device;
+  if (options.dtype == null) return { context };
+  return { context, floats: parseDType(options.dtype, tensors.dtypes.filter(isFloat), `float tensors on ${id}`) };
+}
+
+function planFor({ path }: Shard, entries: readonly Entry[], { context, floats }: Destination): Plan[] {
+  const { id, tensors } = context.device;
+  return entries.map((entry) => {
+    const refuse = (problem: string, fix: string) =>
+      new ChipmuxError("UNSUPPORTED", `the tensor ${describe(entry.name)} in ${path} ${problem}`, fix);
+    const stored = STORED_TYPES.get(entry.type)?.dtype;
+    if (!stored) {
+      throw refuse(`has the dtype ${describe(entry.type)}, which tensors lack`, "Convert it in Python first.");
+    }
+    const dtype = isFloat(stored) ? (floats ?? stored) : stored;
+    if (!tensors.dtypes.includes(dtype)) {
+      const fix = isFloat(dtype) ? 'Pass { dtype: "float32" }.' : "Load it on another device, and convert it there.";
+      throw refuse(`is ${dtype}, which ${id} lacks`, fix);
+    }
+    return { ...entry, stored: specOf(stored, withinLimits(entry.shape)), dtype };
+  });
+}
+
+/** Adds each tensor to `views` as soon as it is made. All pass through one buffer, as fresh pages cost more than a read. */
+async function uploadEach(plans: Plan[], content: Content, context: Context, views: Map<string, View>): Promise<void> {
+  if (plans.length === 0) return;
+  const { stored: largest } = plans.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
+  const staging = newArray(largest);
+  try {
+    for (const { name, start, stored, dtype } of plans) {
+      const data = new (arrayTypeOf(stored.dtype))(staging.buffer, 0, stored.size);
+      await fill(data, content, start);
+      views.set(name, uploadAs(context, stored, data, dtype));
+      // A device that works in the background would otherwise fall behind the disk, with a copy of each in its queue.
+      await holding([context.device.uses], () => context.device.tensors.synchronize());
+    }
+  } finally {
+    discard(staging);
+  }
+}
+
+function uploadAs(context: Context, { dtype, shape }: Spec, data: TypedArray, wanted: DType): View {
+  if (!isHalf(dtype) || context.device.tensors.dtypes.includes(dtype)) {
+    return fromData(context, { data, dtype, shape }, { dtype: wanted });
+  }
+  const widened = widenHalves(data as Uint16Array, dtype);
+  const view = fromData(context, widened, { shape, dtype: wanted });
+  discard(widened);
+  return view;
+}
+
+function discard(array: TypedArray): void {
+  for (const part of partsOf(array)) discardArray(part);
+}
+
+async function fill(array: TypedArray, content: Content, start: number): Promise<void> {
+  for (const part of partsOf(array)) await content.copyTo(part, start + part.byteOffset);
+}

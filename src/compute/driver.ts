@@ -199,7 +199,11 @@ export interface Tensors<Buffer extends DeviceBuffer = DeviceBuffer> {
    */
   retain?(buffer: Buffer): void;
   free(buffer: Buffer): void;
-  /** Throws `UNSUPPORTED` for a node that the device cannot compute. */
+  /**
+   * Throws `UNSUPPORTED` for a node that the device cannot compute. A run may write over a buffer of the graph's `state`
+   * that nothing else holds, so the caller must `supersede` it. If the run fails, the buffer has at most the writes that
+   * were made before the node that failed.
+   */
   compile(graph: Graph): Executable<Buffer>;
   synchronize(): Promise<void>;
 }

@@ -299,8 +299,8 @@ describe("jit", () => {
       const leaked: Tensor[] = [];
       const sum = jit((y) => y.add(leaked[leaked.push(own.neg()) - 1] as Tensor).add(device.tensor(10)))(x);
       same(own).zero_();
-      expect(() => jit((y) => y.zero_())(own)).toThrow(/change its arguments/);
-      expect(() => jit((y) => own.add_(y))(x)).toThrow(/from outside it/);
+      expect(() => jit((y) => y.unsqueeze_(0))(own)).toThrow(/change the shape or storage of its arguments/);
+      expect(() => jit((y) => own.set_(y))(x)).toThrow(/from outside it/);
       expect(leaked[0]?.disposed).toBe(true);
       return own.add_(sum);
     });
@@ -348,7 +348,7 @@ describe("jit", () => {
   test("refuses what a graph cannot do, and stays usable", async () => {
     const leaked: Tensor[] = [];
     await expectError(() => jit((x) => x.mul(x.sum().item()))(matrix()), "NOT_TRACEABLE", /read/);
-    await expectError(() => jit((x) => x.add_(1))(matrix()), "NOT_TRACEABLE", /change its arguments/);
+    await expectError(() => jit((x) => x.resize_(9))(matrix()), "NOT_TRACEABLE", /shape or storage of its/);
     await expectError(() => jit(async (x) => x)(matrix()), "BAD_USAGE", /got a Promise/);
     await expectError(() => jit((x) => leaked.push(x.neg()))(matrix()), "BAD_USAGE", /returned none/);
     await expectError(() => leaked[0]?.neg(), "DISPOSED");

@@ -5,7 +5,7 @@ import { type Operands, SAMPLES, sampleOperands, UNTRACEABLE } from "../../src/c
 import { WRITE, windowOf } from "../../src/compute/drivers/pjrt/helpers.js";
 import * as g from "../../src/compute/graph/build.js";
 import type { Node } from "../../src/compute/graph/node.js";
-import { record } from "../../src/compute/tensor/compiled.js";
+import { record } from "../../src/compute/tensor/recording.js";
 import { Accelerator } from "../../src/index.js";
 import { casesOf, Dice, PRIMITIVES } from "./primitives.js";
 

@@ -1,7 +1,7 @@
 import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { describe } from "../array/describe.js";
-import { disposedError } from "../async/lifetime.js";
+import { disposedError, Uses } from "../async/lifetime.js";
 import type { Device } from "./device.js";
 import type { Owned } from "./holdings.js";
 
@@ -20,6 +20,11 @@ if (!isMainThread) {
 export class Context {
   readonly device: Device;
   closed = false;
+  /** A call that holds one keeps the memory of its tensors, even once it is closed. */
+  readonly uses = new Uses(() => {
+    this.device.holdings.disposeOf(this);
+    this.device.uses.release();
+  });
 
   constructor(device: Device, accelerator: object) {
     this.device = device;
@@ -61,8 +66,7 @@ export class Context {
     if (this.closed) return;
     this.closed = true;
     open.delete(this);
-    this.device.holdings.disposeOf(this);
-    this.device.uses.release();
+    this.uses.release();
   }
 }
 

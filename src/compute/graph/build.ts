@@ -7,6 +7,7 @@ import type {
   BinaryFunction,
   Comparison,
   Convolution,
+  Name,
   Node,
   NodeOf,
   Padding,
@@ -174,6 +175,14 @@ export function maskedScatter(target: Node, mask: Node, source: Node): Node {
 
 export function requiring(requirement: Requirement, holds: Node, value: Node): Node {
   return make({ op: "require", requirement }, [value, holds], value.dtype, value.shape);
+}
+
+export function named(name: Name, value: Node, ...operands: Node[]): Node {
+  return sizeOf(value) === 0 ? value : make({ op: "named", name }, [value, ...operands], value.dtype, value.shape);
+}
+
+export function detach(x: Node): Node {
+  return named("detached", x);
 }
 
 export function unary(fn: UnaryFunction, x: Node): Node {

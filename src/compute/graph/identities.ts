@@ -1,5 +1,5 @@
 import { product, range } from "../../common/collections.js";
-import { onlyAlong } from "../array/shape.js";
+import { onlyAlong, sameShape } from "../array/shape.js";
 import * as g from "./build.js";
 import type { Node, NodeOf, Padding, Reduction } from "./node.js";
 
@@ -7,6 +7,15 @@ import type { Node, NodeOf, Padding, Reduction } from "./node.js";
 
 export function isNaNValue(x: Node): Node {
   return g.ne(x, x);
+}
+
+export function signum(x: Node): Node {
+  return g.named("step", g.sub(g.cast(g.lt(0, x), x.dtype), g.cast(g.lt(x, 0), x.dtype)), x);
+}
+
+/** Unlike the sigmoid kernels of some runtimes, it keeps its relative precision far below 0. */
+export function logistic(x: Node): Node {
+  return g.named("sigmoid", g.div(1, g.add(g.unary("exp", g.unary("neg", x)), 1)), x);
 }
 
 /** The rounding error of 1 + x is the same above and below the line, and so cancels. */
@@ -103,6 +112,19 @@ export function maskedScatter(target: Node, mask: Node, source: Node): Node {
   return g.where(mask, g.gather(source, indices), target);
 }
 
+function lastAxesSwapped(rank: number): number[] {
+  return [...range(rank - 2), rank - 1, rank - 2];
+}
+
+/** Each matrix of a batch. */
+export function transposed(x: Node): Node {
+  return g.transpose(x, lastAxesSwapped(x.shape.length));
+}
+
+export function swapsLastAxes(node: Node): boolean {
+  return node.op === "transpose" && sameShape(node.axes, lastAxesSwapped(node.shape.length));
+}
+
 export function matmulBySumming(a: Node, b: Node): Node {
   const products = g.mul(g.reshape(a, [...a.shape, 1]), g.reshape(b, b.shape.toSpliced(-2, 0, 1)));
   return g.reduce("sum", products, [products.shape.length - 2], false);
@@ -160,12 +182,15 @@ export function padByJoining(x: Node, padding: readonly Padding[], filler: Node)
   }, x);
 }
 
-/** One axis after another, since a box is a product of ranges. */
-export function windowBySlicing({ fn, sizes, strides, dilations, shape, inputs }: NodeOf<"window">): Node {
-  return sizes.reduce((rest, size, axis) => {
+/** One axis after another, since a box is a product of ranges. `combine` gets the elements in row-major order. */
+export function windowBySlicing(
+  { fn, sizes, strides, dilations, shape, inputs }: NodeOf<"window">,
+  combine = (earlier: Node, later: Node) => g.binary(PAIRWISE[fn], earlier, later),
+): Node {
+  return sizes.reduceRight((rest, size, axis) => {
     const [count, stride, dilation] = [shape[axis], strides[axis], dilations[axis]] as [number, number, number];
     const taps = range(size).map((index) => g.slice(rest, axis, index * dilation, count, stride));
-    return taps.reduce((a, b) => g.binary(PAIRWISE[fn], a, b));
+    return taps.reduce((a, b) => combine(a, b));
   }, inputs[0] as Node);
 }
 

@@ -38,6 +38,26 @@ export type Reduction = "sum" | "prod" | "min" | "max";
 
 export type Requirement = "nonZeroDivisor" | "longEnoughSource" | "indexInRange";
 
+/** What a value is, where its derivative is not that of the primitives that compute it. */
+export type Name =
+  /** What a derivative is taken with respect to. */
+  | "variable"
+  /** No derivative flows through it. */
+  | "detached"
+  /** A function that only jumps, of any number of operands. */
+  | "step"
+  | "sigmoid"
+  | "silu"
+  /** (x, bound): on the bound, it is x. */
+  | "atLeast"
+  | "atMost"
+  /** (x, lower bound, upper bound): on a bound, it is the bound. */
+  | "between"
+  /** (x, exponent): a power that counts as level at 0. */
+  | "cusp"
+  /** (x): a `reduce` along one axis to its `min` or `max`, which is the first such element. */
+  | "first";
+
 /** How many elements go at each end of an axis, and between any two. None is negative. */
 export type Padding = readonly [before: number, after: number, between?: number];
 
@@ -95,6 +115,8 @@ export type Primitive =
   | { op: "maskedScatter" }
   /** (value, 0-d bool): the value. The run fails unless the bool is true. */
   | { op: "require"; requirement: Requirement }
+  /** (value, ...what it is a function of): the value. */
+  | { op: "named"; name: Name }
   | { op: "unary"; fn: UnaryFunction }
   /** The operands of these three broadcast. Those of `where` are (condition, if true, if false). */
   | { op: "binary"; fn: BinaryFunction }
@@ -147,6 +169,8 @@ export interface Graph {
   nodes: Node[];
   /** For an input, the position of an output of its dtype and shape that may take its memory when it is donated. */
   heirs?: ReadonlyMap<Node, number>;
+  /** For an input, the position of the output that is going to replace it. */
+  state?: ReadonlyMap<Node, number>;
 }
 
 /** The graph of everything that `outputs` depend on. */

@@ -1,7 +1,7 @@
 import type { Graph, Node, NodeOf, Region } from "./node.js";
 
 /** The nodes that have one value, and that a runtime has to say in its own way. */
-export type Computation = Exclude<Node, { op: "parameter" | "branch" | "loop" | "result" }>;
+export type Computation = Exclude<Node, { op: "parameter" | "named" | "branch" | "loop" | "result" }>;
 
 /** Turns each node of a graph, once, into a value of a runtime's own language. */
 export abstract class Translator<Value> {
@@ -41,6 +41,7 @@ export abstract class Translator<Value> {
   }
 
   #translate(node: Node): Value[] {
+    if (node.op === "named") return this.#valuesOf(node.inputs[0] as Node);
     if (node.op === "result") return [this.#valuesOf(node.inputs[0] as Node)[node.index] as Value];
     if (node.op !== "branch" && node.op !== "loop") return [this.compute(node as Computation)];
     return this.control(

@@ -79,7 +79,7 @@ function flooredQuotient(a: Node, b: Node): Node {
   if (!isFloat(a.dtype)) return quotient;
   const plain = g.div(a, b);
   const signed = g.where(g.eq(quotient, 0), g.mul(plain, 0), g.unary("round", quotient));
-  return g.where(g.eq(b, 0), plain, signed);
+  return g.named("step", g.where(g.eq(b, 0), plain, signed), a, b);
 }
 
 /** By squaring, because a runtime's own power goes through doubles and loses the low bits. */
@@ -150,9 +150,12 @@ export const wholePower = operator("pow(n)", "t", ([x]: [Node], exponent: number
   inDType(x.dtype === "bool" ? "int64" : x.dtype, [x], (base) => powerByMultiplying(base, exponent)),
 );
 
-export const clampMin = promoting("clampMin", ANY, apply("max"), true);
-export const clampMax = promoting("clampMax", ANY, apply("min"), true);
-export const clamp = promoting("clamp", NUMBERS, (x, low, high) => g.min(g.max(x, low), high), true);
+const atLeast = (x: Node, low: Node) => g.named("atLeast", apply("max")(x, low), x, low);
+const atMost = (x: Node, high: Node) => g.named("atMost", apply("min")(x, high), x, high);
+
+export const clampMin = promoting("clampMin", ANY, atLeast, true);
+export const clampMax = promoting("clampMax", ANY, atMost, true);
+export const clamp = promoting("clamp", NUMBERS, (x, low, high) => atMost(atLeast(x, low), high), true);
 
 /** For a float tensor and scalar bounds that are not NaN, which one pass can do. */
 export const clampFloats = promoting("clamp(scalars)", FLOATS, g.clamp);

@@ -9,6 +9,8 @@ export interface Operator<Settings = undefined> {
   readonly name: string;
   /** For each operand, whether it may be a scalar. The last entry stands for any further ones. */
   readonly takesScalar: readonly boolean[];
+  /** Its result is going to replace its first operand, whose memory it may take. */
+  readonly isInPlace?: true;
   /** Runs once for each mix of dtypes, shapes and settings, and throws for one that PyTorch refuses. */
   lower(operands: Operand[], settings: Settings): Node | Node[];
 }
@@ -23,4 +25,8 @@ export function operator<Operands extends (Operand | undefined)[], Settings = un
 ): Operator<Settings> {
   const takesScalar = [...kinds].map((kind) => kind === "s");
   return { name, takesScalar, lower: lower as Lowering<unknown, Settings> };
+}
+
+export function inPlace<Settings>(original: Operator<Settings>): Operator<Settings> {
+  return { ...original, name: `${original.name}_`, isInPlace: true };
 }

@@ -29,6 +29,8 @@ export const copy = operator("copy", "t", ([source]: [Node], [dtype, shape]: Tar
   spread(g.cast(source, dtype), shape),
 );
 
+export const detach = operator("detach", "t", ([x]: [Node]) => g.detach(x));
+
 export const fill = operator("fill", "s", ([value]: [Operand], [dtype, shape]: Target) =>
   g.broadcast(fillValue(value, dtype), shape),
 );

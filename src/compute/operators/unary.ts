@@ -1,12 +1,14 @@
 import { isFloat } from "../array/dtype.js";
 import { widened } from "../array/scalar.js";
 import * as g from "../graph/build.js";
-import { isNaNValue } from "../graph/identities.js";
+import { isNaNValue, logistic, signum } from "../graph/identities.js";
 import type { Node, UnaryFunction } from "../graph/node.js";
 import { ANY, BITS, convert, type Domain, FLOATS, NUMBERS, type Operand, orFloat32, within } from "./operand.js";
 import { operator } from "./operator.js";
 
 const INFINITY = Number.POSITIVE_INFINITY;
+/** From here on, even as a double, mish(x) is x. */
+const MISH_LINEAR_FROM = 40;
 
 /** Keeps the dtype. Further operands are parameters, such as a slope. */
 function elementwise(name: string, domain: Domain, compute: (x: Node, ...parameters: Node[]) => Node) {
@@ -37,16 +39,17 @@ export function truncate(x: Node): Node {
 }
 
 function signOf(x: Node): Node {
-  return x.dtype === "bool" ? x : g.sub(g.cast(g.lt(0, x), x.dtype), g.cast(g.lt(x, 0), x.dtype));
+  return x.dtype === "bool" ? x : signum(x);
 }
 
 function between(x: Node, low: number, high: number): Node {
-  return isFloat(x.dtype) ? g.clamp(x, low, high) : g.min(g.max(x, low), high);
+  const bounds = [low, high].map((bound) => g.constant(bound, x.dtype)) as [Node, Node];
+  return isFloat(x.dtype) ? g.named("between", g.clamp(x, ...bounds), x, ...bounds) : g.min(g.max(x, low), high);
 }
 
-/** Unlike the sigmoid kernels of some runtimes, it keeps its relative precision far below 0. */
-function logistic(numerator: Node | number, x: Node): Node {
-  return g.div(numerator, g.add(g.unary("exp", g.unary("neg", x)), 1));
+/** An overflow makes a derivative NaN, even in a value that is not used. */
+function tamed(x: Node, most: number): Node {
+  return g.clamp(x, -INFINITY, most);
 }
 
 function softplusOf(x: Node): Node {
@@ -84,7 +87,7 @@ export const cos = real("cos");
 export const tan = real("tan");
 export const tanh = real("tanh");
 export const erf = real("erf");
-export const sigmoid = real("sigmoid", (x) => logistic(1, x));
+export const sigmoid = real("sigmoid", logistic);
 
 export const isnan = floatTest("isnan", false, isNaNValue);
 export const isinf = floatTest("isinf", false, (x) => g.eq(g.unary("abs", x), INFINITY));
@@ -93,15 +96,22 @@ export const isfinite = floatTest("isfinite", true, (x) => g.lt(g.unary("abs", x
 export const relu = elementwise("relu", NUMBERS, (x) => g.unary("relu", x));
 export const relu6 = elementwise("relu6", NUMBERS, (x) => between(x, 0, 6));
 export const leakyRelu = elementwise("leakyRelu", FLOATS, (x, slope) => g.where(g.lt(0, x), x, g.mul(x, slope)));
-export const elu = elementwise("elu", FLOATS, (x, alpha) => g.where(g.lt(0, x), x, g.mul(g.unary("expm1", x), alpha)));
-export const silu = elementwise("silu", FLOATS, (x) => logistic(x, x));
-export const mish = elementwise("mish", FLOATS, (x) => g.mul(x, g.unary("tanh", softplusOf(x))));
+export const elu = elementwise("elu", FLOATS, (x, alpha) =>
+  g.where(g.lt(0, x), x, g.mul(g.unary("expm1", tamed(x, 0)), alpha)),
+);
+export const silu = elementwise("silu", FLOATS, (x) =>
+  g.named("silu", g.div(x, g.add(g.unary("exp", g.unary("neg", x)), 1)), x),
+);
+export const mish = elementwise("mish", FLOATS, (x) =>
+  g.mul(x, g.unary("tanh", softplusOf(tamed(x, MISH_LINEAR_FROM)))),
+);
 export const hardsigmoid = elementwise("hardsigmoid", FLOATS, (x) => g.div(between(g.add(x, 3), 0, 6), 6));
 export const hardswish = elementwise("hardswish", FLOATS, (x) => g.div(g.mul(x, between(g.add(x, 3), 0, 6)), 6));
 
 export const softplus = elementwise("softplus", FLOATS, (x, beta, threshold) => {
   const scaled = g.mul(x, beta);
-  return g.where(g.lt(threshold, scaled), x, g.div(softplusOf(scaled), beta));
+  const isLinear = g.lt(threshold, scaled);
+  return g.where(isLinear, x, g.div(softplusOf(g.where(isLinear, 0, scaled)), beta));
 });
 
 export const gelu = elementwise("gelu", FLOATS, (x) =>

@@ -1,81 +1,150 @@
-import { usageError } from "../../common/errors.js";
+import { groupBy, range } from "../../common/collections.js";
+import { extentOf } from "../array/strides.js";
+import { disposedError, holding, Uses } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
-import type { Node } from "../graph/node.js";
-import type { Captures } from "./captures.js";
-import { mapLeaves, Slot } from "./nested.js";
+import type { Write } from "./captures.js";
+import { asClaimant, claiming, requireNoClaim } from "./claims.js";
+import { overwrite } from "./mutate.js";
 import { Plan } from "./plan.js";
-import { scope } from "./scope.js";
-import { Tensor } from "./tensor.js";
-import { Trace } from "./trace.js";
+import { filledIn, type Recording } from "./recording.js";
+import type { DeviceStorage } from "./storage.js";
 import { View } from "./view.js";
 
-/** What one call of a function on stand-ins has shown. It leads back to neither the function nor its arguments. */
-export interface Recording {
-  captures: Captures;
-  results: Node[];
-  /** The returned value, with a slot for each tensor. */
-  skeleton: unknown;
-}
-
-export function record<Args extends unknown[]>(fn: (...args: Args) => unknown, args: Args): Recording {
-  const trace = new Trace();
-  const { captures } = trace;
-  const results: Node[] = [];
-  let argumentCount = 0;
-  const toStandIn = (leaf: unknown) =>
-    leaf instanceof View ? new Tensor(trace.argument(leaf, argumentCount++)) : leaf;
-  const toSlot = (leaf: unknown) => (leaf instanceof View ? new Slot(results.push(trace.read(leaf)) - 1) : leaf);
-  try {
-    const skeleton = scope(() => trace.run(() => mapLeaves(fn(...(mapLeaves(args, toStandIn) as Args)), toSlot)));
-    if (captures.context?.assertOpen() && results.length > 0) return { captures, results, skeleton };
-    throw usageError("expected the jit function to return a Tensor, but it returned none", "Return what it computes.");
-  } catch (error) {
-    if (!trace.outer) captures.dispose();
-    throw error;
-  }
-}
-
-/** What the function has returned, as tensors of the trace that it was recorded within. */
-export function inlined({ captures, results, skeleton }: Recording, outer: Trace): unknown {
-  return filledIn(
-    skeleton,
-    results.map((node) => outer.result(captures.context as Context, node)),
-  );
-}
-
-function filledIn(skeleton: unknown, views: readonly View[]): unknown {
-  return mapLeaves(skeleton, (leaf) => (leaf instanceof Slot ? new Tensor(views[leaf.index] as View) : leaf));
-}
-
-/** A recording, compiled for its device. */
+/** A recording on its device. It is compiled when it first runs. */
 export class Compiled {
   readonly context: Context;
-  readonly #captures: Captures;
-  readonly #plan: Plan;
-  readonly #skeleton: unknown;
+  readonly uses = new Uses(() => {
+    this.#plan?.free();
+    this.#recording.captures.dispose();
+  });
+  readonly #recording: Recording;
+  #plan?: Plan;
 
-  constructor({ captures, results, skeleton }: Recording) {
-    this.context = captures.context as Context;
-    this.#captures = captures;
-    this.#skeleton = skeleton;
-    try {
-      this.#plan = new Plan(this.context.device, captures.feeds, results);
-    } catch (error) {
-      captures.dispose();
-      throw error;
-    }
+  constructor(recording: Recording) {
+    this.context = recording.captures.context as Context;
+    this.#recording = recording;
   }
 
   get isStale(): boolean {
-    return this.#captures.isStale;
+    return this.#recording.captures.isStale;
   }
 
-  run(views: View[]): unknown {
-    return filledIn(this.#skeleton, this.#plan.run(views[0]?.storage.context ?? this.context, views));
+  /** The positions of the arguments that the function can reach by another way too, in a storage that it changes. */
+  entangledAmong(args: readonly View[]): number[] {
+    const { writes, captures } = this.#recording;
+    if (writes.length === 0) return [];
+    const changed = new Set(this.#storagesWrittenIn(args));
+    const at = (index: number) => args[index] as View;
+    const suspects = range(args.length).filter((index) => changed.has(storageOf(at(index))));
+    return [...groupBy(suspects, (index) => storageOf(at(index)))].flatMap(([storage, group]) =>
+      captures.has(storage)
+        ? group
+        : group.filter((index) => group.some((other) => other !== index && mayOverlap(at(index), at(other)))),
+    );
   }
 
-  free(): void {
-    this.#plan.free();
-    this.#captures.dispose();
+  run(args: readonly View[]): unknown {
+    const plan = this.#planned();
+    using call = new Call(args, this.#recording.writes);
+    for (const target of call.targets) requireNoClaim(storageOf(target));
+    return this.#finish(call, plan.run(this.#contextOf(args), call.operands));
   }
+
+  async runLater(given: readonly View[]): Promise<unknown> {
+    const plan = this.#planned();
+    const context = this.#contextOf(given);
+    const captured = this.#recording.captures.storages.filter(isLive);
+    // Views of its own keep the storages, whatever becomes of the caller's tensors.
+    const args = given.map((view) => view.with());
+    const held = [...args, ...captured.map((storage) => new View(storage))];
+    const [reads, writes] = [held.map(storageOf), this.#storagesWrittenIn(args)];
+    const work = async () => {
+      using call = new Call(args, this.#recording.writes);
+      const outputs = await asClaimant(() => plan.runLater(context.assertOpen(), call.operands));
+      return asClaimant(() => this.#finish(call, outputs));
+    };
+    const uses = [this.uses, ...new Set([context, ...reads.map((storage) => storage.context)].map(({ uses }) => uses))];
+    return holding(uses, async () => {
+      try {
+        return await claiming(reads, writes, () => context.device.queue.submit(work, { reads, writes }));
+      } finally {
+        for (const view of held) view.dispose();
+      }
+    });
+  }
+
+  /** In place of releasing it, where the same graph is likely to be recorded again. */
+  retire(): void {
+    this.#plan?.retire(this.context.device);
+    this.#plan = undefined;
+    this.uses.release();
+  }
+
+  #planned(): Plan {
+    const { captures, writes, results } = this.#recording;
+    this.#plan ??= new Plan(
+      this.context.device,
+      captures.feeds,
+      [...writes.map(({ after }) => after), ...results],
+      writes.map(({ before }) => before),
+    );
+    return this.#plan;
+  }
+
+  #contextOf(args: readonly View[]): Context {
+    return args[0]?.storage.context ?? this.context;
+  }
+
+  #storagesWrittenIn(args: readonly View[]): DeviceStorage[] {
+    return this.#recording.writes.map(({ target }) =>
+      typeof target === "number" ? storageOf(args[target] as View) : target,
+    );
+  }
+
+  /** Stores the first outputs in the tensors that the function has changed, and gives what it has returned. */
+  #finish({ targets }: Call, outputs: readonly View[]): unknown {
+    try {
+      this.#contextOf(outputs).assertOpen();
+      for (const [index, target] of targets.entries()) overwrite(target, outputs[index] as View);
+    } catch (error) {
+      for (const output of outputs) output.dispose();
+      throw error;
+    }
+    return filledIn(this.#recording.skeleton, ({ index, isWritten }) =>
+      isWritten ? (targets[index] as View).with() : (outputs[targets.length + index] as View),
+    );
+  }
+}
+
+/** A run may write over the window of a view, so it gets views of its own on what it changes. */
+class Call implements Disposable {
+  readonly operands: View[];
+  readonly targets: View[];
+
+  constructor(args: readonly View[], writes: readonly Write[]) {
+    if (writes.some(({ target }) => typeof target !== "number" && !isLive(target)))
+      throw disposedError("Tensor inside the jit function");
+    this.operands = [...args];
+    this.targets = writes.map(({ target }) => {
+      if (typeof target !== "number") return new View(target);
+      this.operands[target] = (args[target] as View).with();
+      return this.operands[target];
+    });
+  }
+
+  [Symbol.dispose](): void {
+    for (const target of this.targets) target.dispose();
+  }
+}
+
+function isLive({ freed, context }: DeviceStorage): boolean {
+  return !freed && !context.closed;
+}
+
+function storageOf(view: View): DeviceStorage {
+  return view.storage as DeviceStorage;
+}
+
+function mayOverlap({ layout: a }: View, { layout: b }: View): boolean {
+  return a.offset < extentOf(b) && b.offset < extentOf(a);
 }

@@ -97,7 +97,12 @@ function compile<S>(
       ? feeds.operand(operand, index)
       : scalarOperand(operand, (dtype, exact) => feeds.scalar(dtype, exact, index)),
   );
-  const plan = new Plan(device, feeds, lower(operator, symbolic, settings));
+  const plan = new Plan(
+    device,
+    feeds,
+    lower(operator, symbolic, settings),
+    operator.isInPlace && [symbolic[0] as Node],
+  );
   plansOf(device).set(key, plan);
   return plan;
 }

@@ -7,7 +7,8 @@ import type { ScalarValue } from "../array/scalar.js";
 import { parseIndex, shapeMismatch } from "../array/shape.js";
 import { formatTensor, nest } from "./format.js";
 import { joinScope, leaveScopes } from "./scope.js";
-import { notTraceable, requireWritable, TracedStorage } from "./trace.js";
+import { TracedStorage } from "./storage.js";
+import { notTraceable, requireReshapable } from "./trace.js";
 import { download, downloadSync, elementsOf } from "./transfer.js";
 import type { Nested } from "./types.js";
 import { View } from "./view.js";
@@ -39,7 +40,7 @@ export class TensorHandle implements Disposable {
   static repoint<T extends TensorHandle>(tensor: T, view: View): T {
     const { storage } = tensor.#view;
     using offered = view;
-    requireWritable(tensor.#view);
+    requireReshapable(tensor.#view);
     storage.reshapes++;
     tensor.#view.dispose();
     tensor.#view = offered.with();

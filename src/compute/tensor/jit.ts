@@ -5,10 +5,12 @@ import { checkOptionNames } from "../../common/options.js";
 import { parseWhole } from "../array/arguments.js";
 import { describe } from "../array/describe.js";
 import { disposedError } from "../async/lifetime.js";
-import { Compiled, inlined, record } from "./compiled.js";
+import { Compiled } from "./compiled.js";
 import { signatureOf } from "./nested.js";
+import { inlined, record } from "./recording.js";
+import type { Storage } from "./storage.js";
 import type { Tensor } from "./tensor.js";
-import { Trace } from "./trace.js";
+import { notTraceable, Trace } from "./trace.js";
 import type { View } from "./view.js";
 
 /** About what a runtime keeps for a small compiled program. */
@@ -21,6 +23,8 @@ export interface JitOptions {
 
 export type Jitted<Args extends unknown[], Result> = ((...args: Args) => Result) &
   Disposable & {
+    /** The same call, off the event loop. Until it settles, only other such calls may use a tensor that it writes. */
+    async(...args: Args): Promise<Result>;
     /** How many compiled graphs it holds. */
     readonly cached: number;
     /** Frees the graphs. Harmless to call again. */
@@ -29,7 +33,8 @@ export type Jitted<Args extends unknown[], Result> = ((...args: Args) => Result)
 
 /**
  * Compiles a function of tensors into one program. The function runs only when its arguments have new shapes, dtypes or
- * plain values, and then on stand-ins that have no values. Tensors from outside it are read afresh at every call.
+ * plain values, and then on stand-ins that have no values. Tensors from outside it are read afresh at every call, and it
+ * may change them and its arguments in place.
  */
 export function jit<Args extends unknown[] = Tensor[], Result = Tensor>(
   fn: (...args: Args) => Result,
@@ -39,17 +44,70 @@ export function jit<Args extends unknown[] = Tensor[], Result = Tensor>(
     throw usageError(`expected a function, but got ${describe(fn)}`, "Write jit((x) => …).");
   checkOptionNames(options, ["cacheSize"]);
   const cache = new GraphCache(parseWhole(options.cacheSize ?? 32, "cacheSize", 1));
+  const compiledFor = (args: Args, views: View[]) =>
+    disentangled(
+      signatureOf(args, views),
+      views,
+      (key, bound) => cache.get(key) ?? cache.add(key, new Compiled(record(fn, args, bound)), jitted),
+    );
   const jitted = (...args: Args): Result => {
     if (cache.disposed) throw disposedError("jit function");
     const outer = Trace.current;
     if (outer) return inlined(record(fn, args), outer) as Result;
     const views: View[] = [];
-    const key = signatureOf(args, views);
-    return (cache.get(key) ?? cache.add(key, new Compiled(record(fn, args)), jitted)).run(views) as Result;
+    return compiledFor(args, views).run(views) as Result;
+  };
+  const callLater = async (args: Args): Promise<Result> => {
+    if (cache.disposed) throw disposedError("jit function");
+    const views: View[] = [];
+    return compiledFor(args, views).runLater(views) as Promise<Result>;
+  };
+  const async = (...args: Args): Promise<Result> => {
+    if (Trace.current) throw notTraceable("make an asynchronous call");
+    return callLater(args);
   };
   const dispose = () => cache.dispose();
   Object.defineProperty(jitted, "cached", { get: () => cache.size });
-  return Object.assign(jitted, { dispose, [Symbol.dispose]: dispose }) as Jitted<Args, Result>;
+  return Object.assign(jitted, { async, dispose, [Symbol.dispose]: dispose }) as Jitted<Args, Result>;
+}
+
+/** As one program, like a jit function, but `fn` runs at every call, and so sees what its variables are now. */
+export function callTraced<Args extends unknown[], Result>(fn: (...args: Args) => Result, args: Args): Result {
+  const outer = Trace.current;
+  if (outer) return inlined(record(fn, args), outer) as Result;
+  const views: View[] = [];
+  const made: Compiled[] = [];
+  const make = (_: string, bound: ReadonlySet<number>) => made[made.push(new Compiled(record(fn, args, bound))) - 1];
+  try {
+    return disentangled(signatureOf(args, views), views, make as Obtain).run(views) as Result;
+  } finally {
+    for (const compiled of made) compiled.retire();
+  }
+}
+
+type Obtain = (key: string, bound: ReadonlySet<number>) => Compiled;
+
+/** Stand-ins would not see each other's writes, so arguments that share a storage get a graph for that very storage. */
+function disentangled(signature: string, views: readonly View[], obtain: Obtain): Compiled {
+  const bound = new Set<number>();
+  for (let key = signature; ; ) {
+    const compiled = obtain(key, bound);
+    const entangled = compiled.entangledAmong(views).filter((index) => !bound.has(index));
+    if (entangled.length === 0) return compiled;
+    for (const index of entangled) {
+      bound.add(index);
+      key += ` ${index}=${identityOf(views[index] as View)}`;
+    }
+  }
+}
+
+const storageNumbers = new WeakMap<Storage, number>();
+let storagesNumbered = 0;
+
+/** Equal for views of the same elements. */
+function identityOf({ storage, layout }: View): string {
+  if (!storageNumbers.has(storage)) storageNumbers.set(storage, storagesNumbered++);
+  return `${storageNumbers.get(storage)} at ${layout.offset}`;
 }
 
 class GraphCache {
@@ -63,7 +121,7 @@ class GraphCache {
       sizeCalculation: () => 1,
       dispose(entry) {
         entry.disown();
-        entry.compiled.free();
+        entry.compiled.uses.release();
       },
     });
   }

@@ -3,10 +3,12 @@ import { formatShape } from "../array/describe.js";
 import { parseShape, sameShape, shapeMismatch } from "../array/shape.js";
 import { contiguousLayout, extentOf } from "../array/strides.js";
 import { categoryOf } from "../operators/operand.js";
+import { inPlace, type Operator } from "../operators/operator.js";
 import * as structure from "../operators/structure.js";
+import { requireNoClaim } from "./claims.js";
 import { apply } from "./dispatch.js";
 import { DeviceStorage } from "./storage.js";
-import { requireWritable } from "./trace.js";
+import { requireReshapable, Trace } from "./trace.js";
 import { downloadSync, movedTo } from "./transfer.js";
 import { View } from "./view.js";
 
@@ -14,23 +16,38 @@ import { View } from "./view.js";
 // and a device whose buffers are immutable can do them too.
 
 /** @param values A new tensor of the target's dtype and shape, which is used up. */
-function overwrite(target: View, values: View): void {
+export function overwrite(target: View, values: View): void {
   using source = values;
-  const { storage, spec, layout } = target;
-  requireWritable(target);
-  if (spec.size === 0) return;
-  if (target.contiguous && spec.key === storage.spec.key) {
-    storage.take(source.storage);
-  } else if (target.contiguous && storage instanceof DeviceStorage) {
+  if (target.spec.size === 0) return;
+  const trace = Trace.current;
+  if (trace) trace.write(target, source);
+  else writeOnDevice(target, source);
+}
+
+function writeOnDevice(target: View, source: View): void {
+  const { layout } = target;
+  const storage = target.storage as DeviceStorage;
+  requireNoClaim(storage);
+  if (target.isWhole) {
+    storage.take(source.storage as DeviceStorage);
+  } else if (target.contiguous) {
     storage.write(layout.offset, source.buffer());
   } else {
     using whole = new View(storage);
     const { shape, strides, offset } = layout;
-    using updated = storage.context.device.tensors.slicesAtOperands
-      ? apply(structure.overwrite, [whole, source, offset], [shape, strides, 0])
-      : apply(structure.overwrite, [whole, source], [shape, strides, offset]);
-    storage.take(updated.storage);
+    if (storage.context.device.tensors.slicesAtOperands)
+      patch(structure.overwrite, [whole, source, offset], [shape, strides, 0]);
+    else patch(structure.overwrite, [whole, source], [shape, strides, offset]);
   }
+}
+
+/** Stores the result of an operator that changes a few elements of its first operand, without copying the others. */
+export function patch<S>(operator: Operator<S>, operands: readonly [View, ...unknown[]], settings: S): void {
+  const [target, ...others] = operands;
+  const isReadAgain = others.some((other) => other instanceof View && other.storage === target.storage);
+  const isInPlace = !Trace.current && target.live().isWhole && !isReadAgain;
+  if (isInPlace) requireNoClaim(target.storage as DeviceStorage);
+  storeResult(target, apply(isInPlace ? inPlace(operator) : operator, operands, settings));
 }
 
 function requireDistinctElements({ layout: { shape, strides }, spec }: View): void {
@@ -80,7 +97,8 @@ export function resized(view: View, sizes: unknown): View {
   if (sameShape(shape, spec.shape)) return view.with();
   const target = contiguousLayout(shape, layout.offset);
   if (extentOf(target) > storage.spec.size) {
-    requireWritable(view);
+    requireReshapable(view);
+    if (storage instanceof DeviceStorage) requireNoClaim(storage);
     using whole = new View(storage);
     using grown = apply(structure.grow, [whole], extentOf(target));
     // The old elements could not stand in for a larger storage that has failed, so that has to be known now.

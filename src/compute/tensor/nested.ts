@@ -10,10 +10,13 @@ const DEEPEST_NESTING = 32;
 
 /** Marks the place of a tensor in what the function has returned. */
 export class Slot {
+  /** Among the results, or among the tensors that it has written to. */
   readonly index: number;
+  readonly isWritten: boolean;
 
-  constructor(index: number) {
+  constructor(index: number, isWritten = false) {
     this.index = index;
+    this.isWritten = isWritten;
   }
 }
 
@@ -27,6 +30,16 @@ export function mapLeaves(given: unknown, replace: (leaf: unknown) => unknown, d
   const copy = Object.fromEntries(Object.entries(container).map(([name, item]) => [name, map(item)]));
   // The result of `max(dim)` can be unpacked as a list too.
   return Symbol.iterator in container ? Object.assign(copy, { [Symbol.iterator]: container[Symbol.iterator] }) : copy;
+}
+
+/** The tensors within a value, in the order of `mapLeaves`, each with the names that lead to it, joined by dots. */
+export function tensorsWithin(given: unknown, path = "", depth = 0): [path: string, view: View][] {
+  const value = Tensor.unwrap(given);
+  if (value instanceof View) return [[path, value.live()]];
+  if (isPrimitive(value)) return [];
+  return Object.entries(requireContainer(value, depth)).flatMap(([name, item]) =>
+    tensorsWithin(item, depth === 0 ? name : `${path}.${name}`, depth + 1),
+  );
 }
 
 /** Text that is equal for values that one graph can serve. Their tensors are added to `views`, in order. */
@@ -52,6 +65,6 @@ function isPrimitive(value: unknown): boolean {
 function requireContainer(value: unknown, depth: number): unknown[] | Record<string, unknown> {
   if (depth < DEEPEST_NESTING && (Array.isArray(value) || isPlainObject(value))) return value;
   const given = depth < DEEPEST_NESTING ? describe(value) : `more than ${DEEPEST_NESTING} levels`;
-  const message = `expected a jit function to take and return tensors and plain values, in lists and objects, but got ${given}`;
-  throw usageError(message, "Make data a Tensor first. The function cannot be async.");
+  const message = `expected tensors and plain values, in lists and objects, but got ${given}`;
+  throw usageError(message, "Make data a Tensor first. A function under jit or grad cannot be async.");
 }

@@ -6,13 +6,20 @@ import { disposedError } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { Device } from "../device/device.js";
 import type { DeviceBuffer, Executable, Tensors } from "../driver.js";
-import { graphOf, type Node } from "../graph/node.js";
+import { type Graph, graphOf, type Node } from "../graph/node.js";
+import { simplified } from "../graph/simplify.js";
+import { requireNoWriter } from "./claims.js";
 import { type Feed, type Feeds, START } from "./feeds.js";
 import { DeviceStorage } from "./storage.js";
 import { View } from "./view.js";
 
 /** Reused, because handing a new small typed array to C makes V8 move it out of its heap first. */
 const startScratch = new BigInt64Array(1);
+
+const MOST_RETIRED = 8;
+const retiredByDevice = new WeakMap<Device, Executable[]>();
+
+type StartFeed = Extract<Feed, { from: "start" }>;
 
 /** A compiled graph, ready to run on operands like those that it was made for. */
 export class Plan {
@@ -24,8 +31,9 @@ export class Plan {
   /** A view is often used again, and then needs no upload. */
   readonly #latestStarts = new Map<Feed, { start: number; buffer: DeviceBuffer }>();
 
-  constructor(device: Device, feeds: Feeds, results: Node[]) {
-    const graph = graphOf(results.filter(({ shape }) => product(shape) > 0));
+  /** @param replaced What each of the first results is going to replace. */
+  constructor(device: Device, feeds: Feeds, results: Node[], replaced: readonly Node[] = []) {
+    const graph = withState(graphOf(simplified(results.filter(hasElements))), replaced.filter(hasElements));
     this.#tensors = device.tensors;
     this.#feeds = graph.inputs.map((input) => feeds.byInput.get(input) as Feed);
     this.#results = results.map(({ dtype, shape }) => specOf(dtype, shape));
@@ -37,11 +45,7 @@ export class Plan {
     const inputs: DeviceBuffer[] = [];
     try {
       for (const feed of this.#feeds) inputs.push(this.#bufferOf(feed, operands));
-      const buffers = (this.#executable?.runSync(inputs) ?? []) as DeviceBuffer[];
-      let next = 0;
-      return this.#results.map(
-        (spec) => new View(new DeviceStorage(context, spec, spec.size > 0 ? buffers[next++] : undefined)),
-      );
+      return this.#viewsOf(context, (this.#executable?.runSync(inputs) ?? []) as DeviceBuffer[]);
     } finally {
       for (let index = 0; index < inputs.length; index++) {
         if (this.#feeds[index]?.from === "scalar") this.#tensors.free(inputs[index] as DeviceBuffer);
@@ -49,19 +53,54 @@ export class Plan {
     }
   }
 
+  /** Off the event loop. The caller keeps this plan and every tensor as they are until it has settled. */
+  async runLater(context: Context, operands: readonly View[]): Promise<View[]> {
+    context.makeRoom();
+    // Another run may replace the latest starts meanwhile.
+    const starts: DeviceBuffer[] = [];
+    const ownStart = (feed: StartFeed) => starts[starts.push(this.#uploadStart(startIn(feed, operands))) - 1];
+    try {
+      const inputs = this.#feeds.map((feed) =>
+        feed.from === "start" ? ownStart(feed) : this.#bufferOf(feed, operands),
+      );
+      const outputs = await this.#executable?.run(inputs as DeviceBuffer[], {});
+      return this.#viewsOf(context, (outputs ?? []) as DeviceBuffer[]);
+    } finally {
+      for (const start of starts) this.#tensors.free(start);
+    }
+  }
+
   free(): void {
     this.#executable?.free();
+    this.#freeStarts();
+  }
+
+  /** In place of `free`. A driver does not compile what it still has, so the latest few executables are kept. */
+  retire(device: Device): void {
+    const retired = retiredOn(device);
+    if (this.#executable && retired.push(this.#executable) > MOST_RETIRED) retired.shift()?.free();
+    this.#freeStarts();
+  }
+
+  #freeStarts(): void {
     for (const { buffer } of this.#latestStarts.values()) this.#tensors.free(buffer);
+  }
+
+  #viewsOf(context: Context, buffers: readonly DeviceBuffer[]): View[] {
+    let next = 0;
+    return this.#results.map(
+      (spec) => new View(new DeviceStorage(context, spec, spec.size > 0 ? buffers[next++] : undefined)),
+    );
   }
 
   #bufferOf(feed: Feed, operands: readonly unknown[]): DeviceBuffer {
     if (feed.from === "operand") return (operands[feed.index] as View).buffer();
     if (feed.from === "storage") {
       if (feed.storage.freed || feed.storage.context.closed) throw disposedError("Tensor inside the jit function");
+      requireNoWriter(feed.storage);
       return feed.storage.buffer as DeviceBuffer;
     }
-    if (feed.from === "start")
-      return this.#startBuffer(feed, (operands[feed.index] as View).starts?.[feed.depth] as number);
+    if (feed.from === "start") return this.#startBuffer(feed, startIn(feed, operands));
     const value = operands[feed.index] as ScalarValue;
     if (feed.exact) requireFit(value, feed.spec.dtype);
     feed.scratch[0] = toElement(value, feed.spec.dtype);
@@ -71,10 +110,39 @@ export class Plan {
   #startBuffer(feed: Feed, start: number): DeviceBuffer {
     const latest = this.#latestStarts.get(feed);
     if (latest?.start === start) return latest.buffer;
-    startScratch[0] = BigInt(start);
-    const buffer = this.#tensors.upload(START, startScratch);
+    const buffer = this.#uploadStart(start);
     if (latest) this.#tensors.free(latest.buffer);
     this.#latestStarts.set(feed, { start, buffer });
     return buffer;
   }
+
+  #uploadStart(start: number): DeviceBuffer {
+    startScratch[0] = BigInt(start);
+    return this.#tensors.upload(START, startScratch);
+  }
+}
+
+function retiredOn(device: Device): Executable[] {
+  const known = retiredByDevice.get(device);
+  if (known) return known;
+  const retired: Executable[] = [];
+  retiredByDevice.set(device, retired);
+  device.beforeClosing(() => {
+    for (const executable of retired) executable.free();
+  });
+  return retired;
+}
+
+function startIn({ index, depth }: StartFeed, operands: readonly unknown[]): number {
+  return (operands[index] as View).starts?.[depth] as number;
+}
+
+function hasElements({ shape }: Node): boolean {
+  return product(shape) > 0;
+}
+
+/** An input that is replaced without being read is fed all the same, so that it can stay if the run fails. */
+function withState(graph: Graph, replaced: readonly Node[]): Graph {
+  const state = new Map(replaced.flatMap((node, position) => (node.op === "input" ? [[node, position]] : [])));
+  return state.size === 0 ? graph : { ...graph, inputs: [...new Set([...graph.inputs, ...state.keys()])], state };
 }

@@ -1,6 +1,7 @@
-import type { Spec } from "../array/shape.js";
+import { type Spec, specOf } from "../array/shape.js";
 import type { Context } from "../device/context.js";
 import type { DeviceBuffer } from "../driver.js";
+import type { Node } from "../graph/node.js";
 import { Allocation } from "./allocation.js";
 
 /** The elements that some tensors share. */
@@ -29,6 +30,9 @@ export abstract class Storage {
 export class DeviceStorage extends Storage {
   /** Counts the writes, after each of which a window on it is stale. */
   version = 0;
+  /** How many asynchronous calls have a claim on it. */
+  readers = 0;
+  writers = 0;
   #allocation?: Allocation;
 
   constructor(context: Context, spec: Spec, buffer?: DeviceBuffer) {
@@ -67,5 +71,25 @@ export class DeviceStorage extends Storage {
 
   #hold(buffer: DeviceBuffer | undefined): void {
     this.#allocation = buffer && new Allocation(this.context, this, buffer);
+  }
+}
+
+/** Elements that a graph is going to compute. */
+export class TracedStorage extends Storage {
+  node: Node;
+  /** The one trace that may give it another shape. An argument has none. */
+  readonly maker?: object;
+  /** A derivative is being taken with respect to it, so it must stay as it is. */
+  isVariable = false;
+
+  constructor(context: Context, node: Node, maker?: object) {
+    super(context, specOf(node.dtype, node.shape));
+    this.node = node;
+    this.maker = maker;
+  }
+
+  take({ node, spec }: this): void {
+    this.node = node;
+    this.spec = spec;
   }
 }

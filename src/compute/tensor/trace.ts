@@ -1,38 +1,19 @@
 import { ChipmuxError } from "../../common/errors.js";
 import { requireFit } from "../array/elements.js";
 import type { ScalarValue } from "../array/scalar.js";
-import { specOf } from "../array/shape.js";
 import type { Context } from "../device/context.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
-import { readStrided } from "../graph/strided.js";
+import { readStrided, writeStrided } from "../graph/strided.js";
 import type { Operand } from "../operators/operand.js";
-import { Captures } from "./captures.js";
+import { Captures, type Contents } from "./captures.js";
 import { scalarOperand } from "./scalars.js";
-import { type DeviceStorage, Storage } from "./storage.js";
+import { type DeviceStorage, type Storage, TracedStorage } from "./storage.js";
 import { View } from "./view.js";
-
-/** Elements that a graph is going to compute. */
-export class TracedStorage extends Storage {
-  node: Node;
-  /** The one trace that may change it. An argument has none. */
-  readonly maker?: Trace;
-
-  constructor(context: Context, node: Node, maker?: Trace) {
-    super(context, specOf(node.dtype, node.shape));
-    this.node = node;
-    this.maker = maker;
-  }
-
-  take({ node, spec }: this): void {
-    this.node = node;
-    this.spec = spec;
-  }
-}
 
 /**
  * One call of a function on stand-ins, during which operators add to a graph instead of running. A trace that starts within
- * another adds to the same graph and can read that one's tensors, but has arguments and tensors of its own.
+ * another adds to the same graph and can use that one's tensors, but has tensors of its own.
  */
 export class Trace {
   static #innermost?: Trace;
@@ -43,6 +24,17 @@ export class Trace {
 
   static get current(): Trace | undefined {
     return Trace.#innermost;
+  }
+
+  /** Runs `body` on the device itself, even during a trace. */
+  static outside<T>(body: () => T): T {
+    const current = Trace.#innermost;
+    Trace.#innermost = undefined;
+    try {
+      return body();
+    } finally {
+      Trace.#innermost = current;
+    }
   }
 
   /** Its tensors are dead afterwards, wherever they have been put. */
@@ -56,9 +48,18 @@ export class Trace {
     }
   }
 
-  /** A stand-in for an argument of the function. */
+  /** A stand-in for an argument of the outermost function. */
   argument(view: View, index: number): View {
-    return this.#viewOf(view.storage.context, this.outer?.read(view) ?? this.captures.feeds.operand(view, index));
+    const standIn = this.#viewOf(view.storage.context, this.captures.feeds.operand(view, index));
+    this.captures.addArgument(index, standIn.storage as TracedStorage);
+    return standIn;
+  }
+
+  /** A stand-in that derivatives can be taken with respect to. */
+  variable(view: View): View {
+    const standIn = this.#viewOf(view.storage.context, g.named("variable", this.read(view)));
+    (standIn.storage as TracedStorage).isVariable = true;
+    return standIn;
   }
 
   /** Takes over a view that has just been uploaded. */
@@ -81,9 +82,23 @@ export class Trace {
 
   read(view: View): Node {
     const { storage, layout, spec } = view.live();
+    const { node } = this.#contentsOf(storage);
+    return spec.size === 0 ? g.filled(0, spec.dtype, spec.shape) : readStrided(node, layout);
+  }
+
+  write({ storage, layout }: View, values: View): void {
+    const traced = storage instanceof TracedStorage ? storage : undefined;
+    if (traced?.isVariable) throw notTraceable("change a tensor that its gradient is taken for");
+    // A position that is part of the graph would have the storage joined from pieces, rather than written in place.
+    const wantsOperand = !traced?.maker && storage.context.device.tensors.slicesAtOperands;
+    const start = wantsOperand ? g.literal(BigInt64Array.of(BigInt(layout.offset)), "int64", [1]) : undefined;
+    const contents = this.#contentsOf(storage);
+    contents.node = writeStrided(contents.node, layout, this.read(values), start);
+  }
+
+  #contentsOf(storage: Storage): Contents {
     this.captures.enter(storage.context);
-    const whole = storage instanceof TracedStorage ? storage.node : this.captures.inputFor(storage as DeviceStorage);
-    return spec.size === 0 ? g.filled(0, spec.dtype, spec.shape) : readStrided(whole, layout);
+    return storage instanceof TracedStorage ? storage : this.captures.contentsOf(storage as DeviceStorage);
   }
 
   #viewOf(context: Context, node: Node, maker?: Trace): View {
@@ -94,12 +109,16 @@ export class Trace {
   }
 }
 
-export function requireWritable({ storage }: View): void {
+export function requireReshapable({ storage }: View): void {
   const trace = Trace.current;
   if (trace && !(storage instanceof TracedStorage && storage.maker === trace))
-    throw notTraceable("change its arguments or tensors from outside it");
+    throw notTraceable("change the shape or storage of its arguments, or of tensors from outside it");
 }
 
 export function notTraceable(what: string): ChipmuxError {
-  return new ChipmuxError("NOT_TRACEABLE", `a jit function cannot ${what}`, "Return the tensor, and do that outside.");
+  return new ChipmuxError(
+    "NOT_TRACEABLE",
+    `a function under jit or grad cannot ${what}`,
+    "Return the tensor, and do that outside.",
+  );
 }

@@ -4,6 +4,7 @@ import { disposedError } from "../async/lifetime.js";
 import type { DeviceBuffer } from "../driver.js";
 import { startsOf } from "../graph/strided.js";
 import { Allocation } from "./allocation.js";
+import { requireNoWriter } from "./claims.js";
 import type { DeviceStorage, Storage } from "./storage.js";
 
 /** What a Tensor is inside: a layout over a storage. The storage lasts until its last view is disposed of. */
@@ -32,6 +33,11 @@ export class View implements Disposable {
 
   get disposed(): boolean {
     return this.#disposed || this.storage.freed || this.storage.context.closed;
+  }
+
+  /** It is all of its storage, in the shape of that. */
+  get isWhole(): boolean {
+    return this.spec === this.storage.spec || (this.contiguous && this.spec.key === this.storage.spec.key);
   }
 
   live(): this {
@@ -68,8 +74,9 @@ export class View implements Disposable {
   buffer(): DeviceBuffer {
     const { spec } = this;
     const storage = this.storage as DeviceStorage;
+    requireNoWriter(storage);
     const whole = storage.buffer as DeviceBuffer;
-    if (spec === storage.spec || !this.contiguous || spec.key === storage.spec.key) return whole;
+    if (this.isWhole || !this.contiguous) return whole;
     if (this.#window?.version !== storage.version) {
       this.#closeWindow();
       const buffer = storage.context.device.tensors.window(whole, this.layout.offset, spec);

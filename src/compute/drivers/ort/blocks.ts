@@ -89,10 +89,15 @@ export class Blocks {
     }
   }
 
-  /** Frees `block`, and gives one that nothing else holds. */
-  replaceByCopy(block: Block): Block {
+  copyOf(block: Block): Block {
     const copy = this.take(block.spec);
     libc(MEMCPY)(copy.address, block.address, block.byteLength);
+    return copy;
+  }
+
+  /** Frees `block`, and gives one that nothing else holds. */
+  replaceByCopy(block: Block): Block {
+    const copy = this.copyOf(block);
     this.free(block);
     return copy;
   }

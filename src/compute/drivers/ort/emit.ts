@@ -1,7 +1,7 @@
-import { product, range } from "../../../common/collections.js";
+import { product } from "../../../common/collections.js";
 import { byteLengthOf, type DType, isFloat } from "../../array/dtype.js";
 import { type ScalarValue, scalarArray, widened } from "../../array/scalar.js";
-import { onlyAlong, sameShape, specOf } from "../../array/shape.js";
+import { onlyAlong, type Shape, specOf } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
 import * as g from "../../graph/build.js";
 import {
@@ -17,6 +17,7 @@ import {
   padByJoining,
   reduceByHalves,
   sumInStages,
+  swapsLastAxes,
   tan,
   windowBySlicing,
 } from "../../graph/identities.js";
@@ -30,8 +31,15 @@ const MOST_FED_PARAMETERS = 8;
 
 const COMPARISONS = { eq: "Equal", lt: "Less", le: "LessOrEqual" };
 
-/** The model takes the graph's inputs and then `parameters`. */
-export function emitOnnx(graph: Graph): { model: OnnxGraph; parameters: HostArray[] } {
+export interface Emitted {
+  /** It takes the graph's inputs and then `parameters`. */
+  model: OnnxGraph;
+  parameters: HostArray[];
+  /** Of the values that stand for a node, by name. */
+  shapes: ReadonlyMap<string, Shape>;
+}
+
+export function emitOnnx(graph: Graph): Emitted {
   const emitter = new Emitter();
   const { writer } = emitter;
   const inputs = graph.inputs.map((node) => emitter.emit(node));
@@ -54,15 +62,18 @@ export function emitOnnx(graph: Graph): { model: OnnxGraph; parameters: HostArra
     nodes: writer.nodes,
     weights: { ...writer.weights, ...(!feeds && writer.parameters) },
   };
-  return { model, parameters: fed.map(([, array]) => array) };
+  return { model, parameters: fed.map(([, array]) => array), shapes: emitter.shapes };
 }
 
 /** Says each primitive in ONNX, and makes up for where ONNX Runtime's kernels fall short of its definition. */
 class Emitter extends Translator<Wire> {
   readonly writer = new Writer();
+  readonly shapes = new Map<string, Shape>();
 
   protected compute(node: Computation): Wire {
-    return this.writer.cast(this.#translate(node), node.dtype);
+    const wire = this.writer.cast(this.#translate(node), node.dtype);
+    this.shapes.set(wire.name, node.shape);
+    return wire;
   }
 
   protected control(node: NodeOf<"branch" | "loop">, inputs: Wire[]): Wire[] {
@@ -298,11 +309,6 @@ class Emitter extends Translator<Wire> {
 function sumFitsDouble(node: Node): boolean {
   const { dtype } = node.op === "cast" ? (node.inputs[0] as Node) : node;
   return !isFloat(dtype) && g.sizeOf(node) * 256 ** byteLengthOf(dtype, 1) < Number.MAX_SAFE_INTEGER;
-}
-
-function swapsLastAxes(node: Node): boolean {
-  const rank = node.shape.length;
-  return node.op === "transpose" && sameShape(node.axes, [...range(rank - 2), rank - 1, rank - 2]);
 }
 
 function capitalize(name: string): string {

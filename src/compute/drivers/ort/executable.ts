@@ -31,6 +31,11 @@ export interface Session {
   close(): void;
 }
 
+export interface SessionRunOptions extends RunOptions {
+  /** The blocks that some outputs are written into, by those outputs' positions. Each gets another holder. */
+  into?: Map<number, Block>;
+}
+
 /** A session, made from a graph or from a model's file. */
 export class OrtExecutable implements Executable<Block> {
   protected readonly ort: Ort;
@@ -64,11 +69,11 @@ export class OrtExecutable implements Executable<Block> {
     this.#outputSpecs = session.outputSpecs;
   }
 
-  run(inputs: readonly Value<Block>[], options: RunOptions): Promise<Value<Block>[]> {
+  run(inputs: readonly Value<Block>[], options: SessionRunOptions): Promise<Value<Block>[]> {
     return runLater(this.#call(inputs, options));
   }
 
-  runSync(inputs: readonly Value<Block>[], options?: RunOptions): Value<Block>[] {
+  runSync(inputs: readonly Value<Block>[], options?: SessionRunOptions): Value<Block>[] {
     const specs = this.#outputSpecs;
     return specs && !options ? this.#runOnBlocks(inputs as Block[], specs) : runNow(this.#call(inputs, options ?? {}));
   }
@@ -105,7 +110,7 @@ export class OrtExecutable implements Executable<Block> {
     throw this.ort.errorOf(status);
   }
 
-  *#call(inputs: readonly Value<Block>[], options: RunOptions): Steps<Value<Block>[]> {
+  *#call(inputs: readonly Value<Block>[], options: SessionRunOptions): Steps<Value<Block>[]> {
     const owned = new Owned(this.ort);
     const outputs: Value<Block>[] = [];
     const specs = this.#outputSpecs;
@@ -118,7 +123,7 @@ export class OrtExecutable implements Executable<Block> {
         if (isBuffer(input)) return input.value;
         return input ? wrapValue(this.ort, input, this.session.inputs[index]?.dtype as DType, owned) : 0n;
       });
-      const call = { feeds, wanted, inherited, options, owned, outputs };
+      const call = { feeds, wanted, inherited: options.into ?? inherited, options, owned, outputs };
       yield* specs ? this.#intoOurMemory(call, specs) : this.#intoItsMemory(call);
       return outputs;
     } catch (error) {

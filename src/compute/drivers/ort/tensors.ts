@@ -1,17 +1,19 @@
 import { libc, type NativeFunction } from "../../../host/native.js";
 import { TENSOR_DTYPES, type TypedArray } from "../../array/dtype.js";
 import { newArray, requireHostMemory } from "../../array/memory.js";
-import { type Spec, specOf } from "../../array/shape.js";
+import { type Shape, type Spec, specOf } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
 import { Uses } from "../../async/lifetime.js";
 import { type Executable, isBuffer, type RunOptions, type Tensors, type Value } from "../../driver.js";
-import type { Graph } from "../../graph/node.js";
+import type { Graph, Node } from "../../graph/node.js";
 import { throwIfFault, withFaultCode } from "../../graph/requirements.js";
+import { successionsOf, withGuardedState } from "../../graph/state.js";
 import { encodeOnnx } from "../../onnx/encode.js";
 import type { Ort, Pointer } from "./api.js";
 import { type Block, type Blocks, retained } from "./blocks.js";
 import { emitOnnx } from "./emit.js";
 import { OrtExecutable } from "./executable.js";
+import { findPatches, Patching } from "./patches.js";
 import { createPlainSession } from "./session.js";
 
 /** Tensors in host memory. Every operation is done by the time it returns. */
@@ -69,8 +71,9 @@ export class OrtTensors implements Tensors<Block> {
   }
 
   compile(graph: Graph): Executable<Block> {
-    const checked = withFaultCode(graph);
-    if (!checked) return this.#executableOf(graph);
+    const guarded = withGuardedState(graph, { guardsWholes: false });
+    const checked = withFaultCode(guarded);
+    if (!checked) return this.#executableOf(guarded);
     const executable = this.#executableOf(checked);
     const withCode = (options: RunOptions) => ({ ...options, outputs: options.outputs?.concat(graph.outputs.length) });
     return {
@@ -90,19 +93,32 @@ export class OrtTensors implements Tensors<Block> {
     return outputs;
   }
 
-  #executableOf(graph: Graph): OrtExecutable {
+  #executableOf(graph: Graph): Executable<Block> {
     // It stores every intermediate, even one that only repeats a value.
     for (const node of graph.nodes) if (node.op !== "input") requireHostMemory(node);
-    const { model, parameters } = emitOnnx(graph);
+    const { model: plain, parameters, shapes } = emitOnnx(graph);
+    const patches = findPatches(plain, successionsOf(graph) ?? []);
+    const steps = patches.flatMap(({ input, steps }) =>
+      steps.map((name) => ({ name, spec: specOf((graph.inputs[input] as Node).dtype, shapes.get(name) as Shape) })),
+    );
+    const model = {
+      ...plain,
+      outputs: [...plain.outputs, ...steps.map(({ name, spec }) => ({ name, dtype: spec.dtype }))],
+    };
+    const outputSpecs = [
+      ...graph.outputs.map(({ dtype, shape }) => specOf(dtype, shape)),
+      ...steps.map(({ spec }) => spec),
+    ];
     const { session, uses } = this.#sessionFor(encodeOnnx(model));
-    return new OrtExecutable(this.#ort, this.#blocks, {
+    const executable = new OrtExecutable(this.#ort, this.#blocks, {
       handle: session,
       inputs: model.inputs,
       fixedInputs: parameters.map(({ dtype, shape, data }) => this.upload(specOf(dtype, shape), data)),
       outputs: model.outputs,
-      outputSpecs: graph.outputs.map(({ dtype, shape }) => specOf(dtype, shape)),
+      outputSpecs,
       close: () => uses.release(),
     });
+    return patches.length === 0 ? executable : new Patching(executable, this.#blocks, patches, outputSpecs);
   }
 
   #sessionFor(model: Uint8Array): { session: Pointer; uses: Uses } {

@@ -13,6 +13,7 @@ import {
   type Value,
 } from "../../driver.js";
 import { throwIfFault } from "../../graph/requirements.js";
+import type { Succession } from "../../graph/state.js";
 import type { Field, Pointer } from "./api/struct.js";
 import { Cell } from "./cell.js";
 import { HOST_USE } from "./device.js";
@@ -26,6 +27,7 @@ export interface Ports {
   inputs: readonly Transfer[];
   outputs: readonly Transfer[];
   endsInFaultCode?: boolean;
+  state?: readonly Succession[];
 }
 
 /** The host's side of one run. An input that has none is in the launch already, and such an output stays on the device. */
@@ -46,9 +48,9 @@ export class PjrtExecutable implements Executable<Cell> {
 
   /** @param program Comes with one of its uses. */
   constructor(runner: Runner, program: Program, ports: Ports) {
-    const { inputs, outputs, endsInFaultCode } = ports;
+    const { inputs, outputs, endsInFaultCode, state } = ports;
     this.#runner = runner;
-    this.#operation = { program, results: outputs.map(({ spec }) => spec), endsInFaultCode };
+    this.#operation = { program, results: outputs.map(({ spec }) => spec), endsInFaultCode, state };
     this.#ports = ports;
     this.#allOutputs = range(outputs.length - (endsInFaultCode ? 1 : 0));
     this.#takesCells = [...inputs, ...outputs].every(({ layout }) => !layout);
@@ -93,8 +95,8 @@ export class PjrtExecutable implements Executable<Cell> {
   }
 
   *#runToEnd(inputs: readonly Value<Cell>[], options: RunOptions): Steps<Value<Cell>[]> {
-    const { toHost, outputs: wanted = this.#allOutputs, donated } = options;
-    const { program, endsInFaultCode } = this.#operation;
+    const { program, endsInFaultCode, state = [] } = this.#operation;
+    const { toHost, outputs: wanted = this.#allOutputs, donated = state.map(({ input }) => input) } = options;
     const ports = this.#ports;
     if (!program.isReady || inputs.some(isBuffer)) yield* this.#runner.stream.catchUp(program);
     const launch = this.#newLaunch(donated?.filter((index) => !(inputs[index] as Cell).isShared));
@@ -115,6 +117,10 @@ export class PjrtExecutable implements Executable<Cell> {
         cells[index]?.uses.retain();
         return cells[index] as Cell;
       });
+    } catch (error) {
+      for (const { input, output } of state)
+        if (cells[output] && launch.donated.includes(input)) (inputs[input] as Cell).takeBackFrom(cells[output]);
+      throw error;
     } finally {
       for (const cell of cells) cell?.uses.release();
     }

@@ -7,6 +7,8 @@ import type { Node } from "../../graph/node.js";
 /** Computes one result from inputs with the specs of the operands. */
 export interface Helper {
   name: string;
+  /** The result is going to replace the first operand. */
+  isInPlace?: true;
   compute(...inputs: Node[]): Node;
 }
 
@@ -23,6 +25,7 @@ export function windowOf({ key, shape, size }: Spec): Helper {
 /** (target, source, offset) */
 export const WRITE: Helper = {
   name: "write",
+  isInPlace: true,
   compute: (target, source, offset) =>
     g.reshape(g.updateAt(g.flatten(target), 0, offset, g.flatten(source)), target.shape),
 };

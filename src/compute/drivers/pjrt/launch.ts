@@ -21,6 +21,7 @@ export class Launch {
   /** Receives the event for the end of the run, if that was asked for. */
   readonly completion: BigUint64Array;
   readonly execute: Step<void>;
+  readonly donated: readonly number[];
   /** Keeps alive what its structure points at. */
   readonly memory: [lists: BigUint64Array, options: Struct];
 
@@ -40,6 +41,7 @@ export class Launch {
     this.inputs = lists.subarray(firstInput, firstInput + inputCount);
     this.outputs = lists.subarray(firstOutput, -1);
     this.completion = lists.subarray(-1);
+    this.donated = donated;
     const kept = range(inputCount).filter((index) => !donated.includes(index));
     const options = Struct.of(STRUCTS.ExecuteOptions, {
       non_donatable_input_indices: BigInt64Array.from(kept, BigInt),

@@ -3,10 +3,11 @@ import { toChipmuxError } from "../../../common/errors.js";
 import type { TypedArray } from "../../array/dtype.js";
 import { newArray } from "../../array/memory.js";
 import { type Spec, specOf } from "../../array/shape.js";
-import type { Steps } from "../../async/steps.js";
+import { runNow, type Steps } from "../../async/steps.js";
 import * as g from "../../graph/build.js";
-import { graphOf } from "../../graph/node.js";
+import { graphOf, type Node } from "../../graph/node.js";
 import { throwIfFault } from "../../graph/requirements.js";
+import { type Succession, successionsOf } from "../../graph/state.js";
 import { MissedWrites } from "../missed-writes.js";
 import type { Pointer } from "./api/struct.js";
 import { Cell } from "./cell.js";
@@ -27,7 +28,8 @@ export interface Operation {
   readonly results: readonly Spec[];
   /** The last of the results says whether the others mean anything, and is not given out. */
   readonly endsInFaultCode?: boolean;
-  /** Made at the first run. */
+  readonly state?: readonly Succession[];
+  /** Made at the first run, and again if other inputs are donated. */
   launch?: Launch;
 }
 
@@ -59,10 +61,12 @@ export class Runner {
 
   /** Returns at once. A failure shows when a result is read. */
   enqueue(operation: Operation, inputs: readonly Cell[]): Cell[] {
+    if (operation.state) for (const input of inputs) this.dispelDoubtNow(input);
     const all = operation.results.map((spec) => new Cell(this.device.plugin, spec));
     this.stream.submit(() => this.#issue(operation, inputs, all), operation.program);
     const [outputs, faultCode] = operation.endsInFaultCode ? [all.slice(0, -1), all.at(-1)] : [all];
     this.#passOnDoubts(inputs, outputs, faultCode);
+    for (const { output } of operation.state ?? []) outputs[output]?.doubtBy(outputs[output].doubt, true);
     return outputs;
   }
 
@@ -94,8 +98,17 @@ export class Runner {
 
   *dispelDoubt({ doubt }: Cell): Steps<void> {
     if (!doubt) return;
-    throwIfFault((yield* this.read(doubt))[0] as number);
-    doubt.isCleared = true;
+    const faultCode = (yield* this.read(doubt))[0] as number;
+    doubt.isCleared = faultCode === 0;
+    doubt.isReported = faultCode !== 0;
+    throwIfFault(faultCode);
+  }
+
+  /** Elements that mean nothing must not take the place of some that do, and only waiting tells. */
+  dispelDoubtNow(cell: Cell): void {
+    if (!cell.doubt) return;
+    this.stream.drainNow();
+    runNow(this.dispelDoubt(cell));
   }
 
   /** After the operations that use it. */
@@ -116,10 +129,7 @@ export class Runner {
   #issue(operation: Operation, inputs: readonly Cell[], outputs: readonly Cell[]): void {
     const { device } = this;
     try {
-      operation.launch ??= new Launch(device, operation.program.loaded, inputs.length, outputs.length, {
-        wantsCompletion: true,
-      });
-      const { launch } = operation;
+      const launch = this.#launchOf(operation, inputs);
       for (let index = 0; index < inputs.length; index++) launch.inputs[index] = (inputs[index] as Cell).buffer;
       launch.execute.now();
       if (this.#latestRun) device.plugin.call("Event_Destroy", { event: this.#latestRun });
@@ -130,11 +140,24 @@ export class Runner {
     }
   }
 
-  #compileHelper({ compute }: Helper, operands: readonly Cell[]): Operation {
+  #launchOf(operation: Operation, inputs: readonly Cell[]): Launch {
+    const { program, results, state, launch } = operation;
+    if (launch && !state) return launch;
+    // A run on a failed input would fail too, and take the donated elements with it.
+    const replaced = inputs.some(({ hasFailed }) => hasFailed) ? [] : (state ?? []).map(({ input }) => input);
+    const donated = replaced.filter((index) => !inputs[index]?.isShared);
+    if (launch?.donated.join() === donated.join()) return launch;
+    const options = { wantsCompletion: true, donated };
+    operation.launch = new Launch(this.device, program.loaded, inputs.length, results.length, options);
+    return operation.launch;
+  }
+
+  #compileHelper({ compute, isInPlace }: Helper, operands: readonly Cell[]): Operation {
     const inputs = operands.map(({ spec }) => g.input(spec.dtype, spec.shape));
     const result = compute(...inputs);
-    const program = this.#compiler.programOf(emitStableHlo({ ...graphOf([result]), inputs }));
-    return { program, results: [specOf(result.dtype, result.shape)] };
+    const graph = { ...graphOf([result]), inputs, state: isInPlace && new Map([[inputs[0] as Node, 0]]) };
+    const program = this.#compiler.programOf(emitStableHlo(graph));
+    return { program, results: [specOf(result.dtype, result.shape)], state: successionsOf(graph) };
   }
 
   /** Several are merged on the device, so that a loop of any length leaves its result with one. */

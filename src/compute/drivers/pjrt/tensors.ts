@@ -8,6 +8,7 @@ import { runLater, runNow, type Steps } from "../../async/steps.js";
 import type { Executable, Tensors } from "../../driver.js";
 import type { Graph, Node } from "../../graph/node.js";
 import { withFaultCode } from "../../graph/requirements.js";
+import { successionsOf, withGuardedState } from "../../graph/state.js";
 import type { Cell } from "./cell.js";
 import type { Compiler } from "./compiler.js";
 import { PjrtExecutable } from "./executable.js";
@@ -51,14 +52,13 @@ export class PjrtTensors implements Tensors<Cell> {
   }
 
   write(target: Cell, offset: number, source: Cell): Cell {
-    this.#dispelDoubtNow(source);
     const updated = this.#runAt(offset, WRITE, [target, source]);
     this.#replace(target, updated);
     return updated;
   }
 
   supersede(old: Cell, next: Cell): void {
-    this.#dispelDoubtNow(next);
+    if (!next.isGuarded) this.#runner.dispelDoubtNow(next);
     this.#replace(old, next);
   }
 
@@ -71,7 +71,7 @@ export class PjrtTensors implements Tensors<Cell> {
   }
 
   compile(graph: Graph): Executable<Cell> {
-    const checked = withFaultCode(graph, { checksDivisors: true });
+    const checked = withFaultCode(withGuardedState(graph, { guardsWholes: true }), { checksDivisors: true });
     const { inputs, outputs } = checked ?? graph;
     const isForCpu = this.#runner.device.client.isHost;
     if (isForCpu) for (const output of outputs) requireHostMemory(output);
@@ -80,6 +80,7 @@ export class PjrtTensors implements Tensors<Cell> {
       inputs: inputs.map(transferOf),
       outputs: outputs.map(transferOf),
       endsInFaultCode: checked !== undefined,
+      state: successionsOf(graph),
     });
   }
 
@@ -99,13 +100,6 @@ export class PjrtTensors implements Tensors<Cell> {
     else finish();
   }
 
-  /** Elements that mean nothing must not take the place of some that do, and only waiting tells. */
-  #dispelDoubtNow(cell: Cell): void {
-    if (!cell.doubt) return;
-    this.#stream.drainNow();
-    runNow(this.#runner.dispelDoubt(cell));
-  }
-
   #replace(old: Cell, next: Cell): void {
     this.#stream.submit(() => next.fallBackOn(old, this.#runner.missedWrites));
     this.free(old);
@@ -122,8 +116,10 @@ export class PjrtTensors implements Tensors<Cell> {
   /** The offset is an operand, so that one program serves every row of a matrix. */
   #runAt(offset: number, helper: Helper, operands: Cell[]): Cell {
     const start = this.upload(OFFSET, BigInt64Array.of(BigInt(offset)));
-    const output = this.#runner.runHelper(helper, [...operands, start]);
-    this.free(start);
-    return output;
+    try {
+      return this.#runner.runHelper(helper, [...operands, start]);
+    } finally {
+      this.free(start);
+    }
   }
 }

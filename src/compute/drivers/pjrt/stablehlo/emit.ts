@@ -38,7 +38,10 @@ const LANES = 32;
 export function emitStableHlo(graph: Graph, { isForCpu = false } = {}): string {
   const emitter = new Emitter(isForCpu);
   const results = emitter.emitGraph(graph);
-  const heirs = Array.from(graph.heirs ?? [], ([input, position]) => [emitter.emit(input), position] as const);
+  const heirs = Array.from(
+    graph.state ?? graph.heirs ?? [],
+    ([input, position]) => [emitter.emit(input), position] as const,
+  );
   return emitter.writer.finish(results, new Map(heirs));
 }
 

@@ -1,0 +1,146 @@
+import { groupBy } from "../../../common/collections.js";
+import type { Spec } from "../../array/shape.js";
+import { runLater, runNow, type Steps, step } from "../../async/steps.js";
+import type { Executable, Value } from "../../driver.js";
+import type { Succession } from "../../graph/state.js";
+import type { OnnxGraph, OnnxNode } from "../../onnx/encode.js";
+import { type Block, type Blocks, isUnshared, retained } from "./blocks.js";
+import type { OrtExecutable } from "./executable.js";
+
+// `ScatterElements` and `Reshape` copy nothing if their result lies where their operand does. The runtime never arranges
+// that for an input, so each such result is made an output of the model, and is given the input's memory.
+
+/** An output that is an input with some elements changed. */
+export interface Patch extends Succession {
+  /** The values in between that `ScatterElements` makes. */
+  steps: string[];
+}
+
+/** The runtime may give their result the memory of their first operand. */
+const ALIASING = ["Reshape", "Identity", "BitCast"];
+
+/** Those of the successions that are safe in place, in whatever order the runtime takes the nodes. */
+export function findPatches(model: OnnxGraph, successions: readonly Succession[]): Patch[] {
+  if (successions.length === 0) return [];
+  const wiring = new Wiring(model);
+  return successions.flatMap(({ input, output }) => {
+    const last = model.outputs[output]?.name as string;
+    const scatters = wiring.scattersBetween(model.inputs[input]?.name as string, last);
+    const steps = scatters.map(resultOf).filter((name) => name !== last);
+    const isSafe = scatters.length > 0 && scatters.every((scatter) => wiring.isLastReader(scatter));
+    return isSafe ? { input, output, steps } : [];
+  });
+}
+
+class Wiring {
+  readonly #makers: Map<string, OnnxNode>;
+  readonly #readers: Map<string, { node: OnnxNode; position: number }[]>;
+  readonly #outputs: Set<string>;
+
+  constructor({ nodes, outputs }: OnnxGraph) {
+    this.#makers = new Map(nodes.flatMap((node) => [node.output].flat().map((name) => [name, node])));
+    const reads = nodes.flatMap((node) => node.inputs.map((name, position) => ({ name, node, position })));
+    this.#readers = groupBy(reads, ({ name }) => name);
+    this.#outputs = new Set(outputs.map(({ name }) => name));
+  }
+
+  /** Empty unless nothing else lies between the two but reshapes. */
+  scattersBetween(first: string, last: string): OnnxNode[] {
+    const scatters: OnnxNode[] = [];
+    for (let name = last; name !== first; ) {
+      const maker = this.#makers.get(name);
+      if (maker?.op === "ScatterElements") scatters.push(maker);
+      else if (maker?.op !== "Reshape") return [];
+      name = maker.inputs[0] as string;
+    }
+    return scatters;
+  }
+
+  /** Whether everything else that reads the memory of its first operand is sure to have finished before it starts. */
+  isLastReader(scatter: OnnxNode): boolean {
+    const aliases = new Set([this.#originOf(scatter.inputs[0] as string)]);
+    const others = new Set<OnnxNode>();
+    for (const name of aliases) {
+      if (this.#outputs.has(name)) return false;
+      for (const { node, position } of this.#readers.get(name) ?? []) {
+        if (position === 0 && ALIASING.includes(node.op)) aliases.add(resultOf(node));
+        else if (position > 0 || node !== scatter) others.add(node);
+      }
+    }
+    return this.#allPrecede(others, scatter);
+  }
+
+  #originOf(name: string): string {
+    const maker = this.#makers.get(name);
+    return maker?.op === "Reshape" ? this.#originOf(maker.inputs[0] as string) : name;
+  }
+
+  #allPrecede(nodes: ReadonlySet<OnnxNode>, later: OnnxNode): boolean {
+    const makersFor = ({ inputs }: OnnxNode) => inputs.flatMap((name) => this.#makers.get(name) ?? []);
+    const earlier = new Set(makersFor(later));
+    let missing = nodes.size;
+    for (const node of earlier) {
+      if (nodes.has(node)) missing--;
+      if (missing === 0) break;
+      for (const maker of makersFor(node)) earlier.add(maker);
+    }
+    return missing === 0;
+  }
+}
+
+function resultOf({ output }: OnnxNode): string {
+  return output as string;
+}
+
+/** Runs a session whose last outputs are the steps of its patches. */
+export class Patching implements Executable<Block> {
+  readonly #executable: OrtExecutable;
+  readonly #blocks: Blocks;
+  readonly #patches: readonly Patch[];
+  readonly #specs: readonly Spec[];
+  readonly #firstStep: number;
+
+  constructor(executable: OrtExecutable, blocks: Blocks, patches: readonly Patch[], outputSpecs: readonly Spec[]) {
+    this.#executable = executable;
+    this.#blocks = blocks;
+    this.#patches = patches;
+    this.#specs = outputSpecs;
+    this.#firstStep = outputSpecs.length - patches.flatMap(({ steps }) => steps).length;
+  }
+
+  run(inputs: readonly Value<Block>[]): Promise<Value<Block>[]> {
+    return runLater(this.#run(inputs as Block[]));
+  }
+
+  runSync(inputs: readonly Value<Block>[]): Value<Block>[] {
+    return runNow(this.#run(inputs as Block[]));
+  }
+
+  free(): void {
+    this.#executable.free();
+  }
+
+  *#run(given: readonly Block[]): Steps<Value<Block>[]> {
+    const blocks = this.#blocks;
+    const inputs = [...given];
+    const into = new Map<number, Block>();
+    try {
+      let position = this.#firstStep;
+      for (const { input, output, steps } of this.#patches) {
+        const old = given[input] as Block;
+        const target = isUnshared(old) ? retained(old) : blocks.copyOf(old);
+        inputs[input] = target;
+        into.set(output, target);
+        for (const _ of steps) into.set(position, blocks.window(target, 0, this.#specs[position++] as Spec));
+      }
+      const outputs = yield* step(
+        () => this.#executable.runSync(inputs, { into }),
+        () => this.#executable.run(inputs, { into }),
+      );
+      for (const window of outputs.splice(this.#firstStep)) blocks.free(window as Block);
+      return outputs;
+    } finally {
+      for (const block of into.values()) blocks.free(block);
+    }
+  }
+}

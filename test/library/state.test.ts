@@ -1,0 +1,21 @@
+import { expect, test } from "vitest";
+import type { Block } from "../../src/compute/drivers/ort/blocks.js";
+import { Accelerator, jit } from "../../src/index.js";
+import { testState } from "../support/state.js";
+
+const open = () => new Accelerator("cpu:0");
+const device = open();
+
+testState({ device, open, addressOf: (buffer) => (buffer as Block).address, programs: 100 });
+
+test("the event loop goes on while an asynchronous call computes", async () => {
+  const x = device.ones([600, 600]);
+  const cube = jit((m) => m.matmul(m).matmul(m).amax());
+  let turns = 0;
+  let isRunning = true;
+  const turn = () => isRunning && setImmediate(turn, turns++);
+  turn();
+  const result = await cube.async(x);
+  isRunning = false;
+  expect([result.item(), turns > 2]).toEqual([360_000, true]);
+});

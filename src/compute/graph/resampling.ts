@@ -1,4 +1,5 @@
-import { dim, repeatEach } from "./axes.js";
+import { range } from "../../common/collections.js";
+import { along, dim, repeatEach } from "./axes.js";
 import * as g from "./build.js";
 import { listOf } from "./fold.js";
 import type { Node } from "./node.js";
@@ -31,17 +32,17 @@ export function pickAlong(x: Node, axis: number, sources: readonly number[]): No
 
 /** @param sources Equally many taps for each result. */
 export function blendAlong(x: Node, axis: number, sources: readonly Tap[][]): Node {
-  const taps = sources.flat();
-  const table = [sources.length, taps.length / sources.length];
-  const indices = listOf(
-    taps.map(({ index }) => within(dim(x, axis), index)),
-    "int32",
-    table,
-  );
-  const weights = listOf(
-    taps.map(({ weight }) => weight),
-    x.dtype,
-    [...table, ...x.shape.slice(axis + 1).map(() => 1)],
-  );
-  return g.reduce("sum", g.mul(g.gather(x, indices, axis), weights), [axis + 1], false);
+  const terms = range(sources[0]?.length ?? 0).map((which) => {
+    const taps = sources.map((each) => each[which] as Tap);
+    const indices = listOf(
+      taps.map(({ index }) => within(dim(x, axis), index)),
+      "int32",
+    );
+    const weights = listOf(
+      taps.map(({ weight }) => weight),
+      x.dtype,
+    );
+    return g.mul(g.gather(x, indices, axis), along(weights, axis, x.shape.length));
+  });
+  return terms.reduce((a, b) => g.add(a, b));
 }

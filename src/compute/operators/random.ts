@@ -71,7 +71,8 @@ export class RandomStream {
     const count = product(shape);
     const columns = Math.min(count, ROW_LENGTH);
     const rows = Math.ceil(count / ROW_LENGTH);
-    const keys = g.cast(this.words([2, rows + columns]), "int32");
+    // Running sums are as random as the words. They keep a compiler from working the words out anew for every cell.
+    const keys = g.alongAxis("cumsum", g.cast(this.words([2, rows + columns]), "int32"), 0);
     const ofRows = (which: number) => g.reshape(g.slice(g.slice(keys, 0, which, 1), 1, 0, rows), [rows, 1]);
     const ofColumns = (which: number) => g.slice(g.slice(keys, 0, which, 1), 1, rows, columns);
     const odd = g.binary("xor", g.or(ofRows(1), 1), g.and(ofColumns(1), -2));

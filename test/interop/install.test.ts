@@ -8,6 +8,7 @@ import { MODELS } from "../support/models.js";
 const CONSUMER = `
 import { Accelerator, ChipmuxError, type Device, jit, lease, listDevices, Model, run, type Vendor } from "chipmux";
 import { checkVendor } from "chipmux/conformance";
+import * as nn from "chipmux/nn";
 
 const first: Device | undefined = (await listDevices()).devices[0];
 {
@@ -26,7 +27,7 @@ using y = device.allocatePinnedMemory([4], "float32");
 const pages: Float32Array = x.data;
 pages.set([1, 2, 3, 4]);
 await model.inferPinnedMemory([x], [y]);
-const step = jit((w, v) => w.matmul(v).add(1));
+const step = jit((w, v) => nn.linear(w, v).add(1));
 console.log(step(device.tensor(y), device.tensor(x)).item());
 export const check: (vendor: Vendor) => Promise<unknown> = checkVendor;
 `;

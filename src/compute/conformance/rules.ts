@@ -1,4 +1,5 @@
 import { deepStrictEqual, ok, strictEqual, throws } from "node:assert";
+import { range } from "../../common/collections.js";
 import { type ConformanceResult, checkRules } from "../../common/conformance.js";
 import { koffi } from "../../host/native.js";
 import { Accelerator } from "../accelerator.js";
@@ -111,6 +112,20 @@ function tensorRules(device: Accelerator, reference: Accelerator): Rules {
       }),
     "a tensor too large for any device is refused": () =>
       throws(() => device.ones([2 ** 20, 2 ** 20]).dataSync(), { code: "OUT_OF_MEMORY" }),
+    "a seed gives the reference's random numbers, eager and traced": () =>
+      scope(() => {
+        const earlier = device.getRngState();
+        const drawOn = (on: Accelerator) => [on.rand([700]), on.randn([5]), on.randint(-5, 1000, [5])];
+        using traced = jit(() => drawOn(device));
+        for (const each of [device, reference]) each.manualSeed(7);
+        const [actual, expected] = [
+          [...drawOn(device), ...traced(), ...traced()],
+          range(3).flatMap(() => drawOn(reference)),
+        ];
+        device.setRngState(earlier);
+        for (const [index, drawn] of actual.entries())
+          assertClose(valuesOf(drawn), valuesOf(expected[index] as Tensor));
+      }),
     ...edgeRules(device),
   };
   for (const dtype of device.capabilities.tensorDTypes) {

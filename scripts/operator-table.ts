@@ -17,10 +17,10 @@ const rows = groups.map(([dtypes, operators]) => {
 
 const page = `# Operators
 
-The dtypes in which \`${device.id}\` computes each [tensor](tensors.md) operator, when all its operands but indices have that dtype. Those
-that start with \`nn.\` are [layers and losses](nn.md), and one that ends in \`2d\` stands for its 1d and 3d forms too. An
-empty cell is an \`UNSUPPORTED\` error. Views work in every dtype, and a form with an underscore in those of its operator.
-A Vector Engine [lacks some](vector-engine.md#operators).
+The dtypes in which \`${device.id}\` computes each [tensor](tensors.md) operator, when all its operands but indices have that
+dtype. An empty cell is an \`UNSUPPORTED\` error. Views work in every dtype, and a form with an underscore in those of its
+operator. The names with \`nn.\` are [layers and losses](nn.md). One that ends in \`2d\` stands for its 1d and 3d forms too,
+and the nearest modes of \`nn.interpolate\` take any dtype. A Vector Engine [lacks some](vector-engine.md#operators).
 
 ${row(["Operators", ...tensorDTypes])}
 ${row(["---", ...tensorDTypes.map(() => ":-:")])}

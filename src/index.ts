@@ -15,6 +15,9 @@ export {
 } from "./compute/model/model.js";
 export type { CoreMode, NpuOptions, Placement } from "./compute/npu-options.js";
 export { PinnedMemory } from "./compute/pinned/memory.js";
+export { type LoadSafetensorsOptions, loadSafetensors, readSafetensorsMetadata } from "./compute/safetensors/load.js";
+export { type SaveSafetensorsOptions, saveSafetensors } from "./compute/safetensors/save.js";
+export { grad, valueAndGrad } from "./compute/tensor/grad.js";
 export { type JitOptions, type Jitted, jit } from "./compute/tensor/jit.js";
 export { scope } from "./compute/tensor/scope.js";
 export { cat, type Extremes, einsum, stack, Tensor, where } from "./compute/tensor/tensor.js";

@@ -25,7 +25,7 @@ export function sampleOperands(device: Accelerator, dtype: DType): Operands {
 
 const PLAIN = `abs neg sign ceil floor round trunc exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal sin cos tan erf square
   isnan isinf isfinite logicalNot bitwiseNot relu relu6 sigmoid tanh silu mish hardsigmoid hardswish gelu leakyRelu elu
-  softplus clone`;
+  softplus clone detach`;
 const PAIRED = `add sub mul div floorDivide remainder fmod pow minimum maximum clampMin clampMax eq ne lt le gt ge logicalAnd
   logicalOr logicalXor bitwiseAnd bitwiseOr bitwiseXor`;
 const REDUCING = "sum prod mean amin amax argmin argmax all any var std";

@@ -86,8 +86,3 @@ export function tableOf<Entry>(length: number, entryAt: (position: number) => En
   const message = `expected at most ${LONGEST_TABLE} positions along an axis, but got ${length}`;
   throw new ChipmuxError("INVALID_SIZE", message, "Work in smaller parts.");
 }
-
-/** Marks what PyTorch does not differentiate. */
-export function detached(x: Node): Node {
-  return x;
-}

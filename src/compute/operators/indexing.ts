@@ -1,6 +1,6 @@
 import { highestOf } from "../array/scalar.js";
 import { outOfRange, parseIndex } from "../array/shape.js";
-import { detached, dim, expectShape, misfit, positions, wide } from "../graph/axes.js";
+import { dim, expectShape, misfit, positions, wide } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import { elementPositions, putAt, requiringAll, takeAt } from "../graph/indexing.js";
 import type { Node, Reduction } from "../graph/node.js";
@@ -106,7 +106,7 @@ export const embedding = layer(
     const rows = g.gather(table, places);
     if (paddingIdx === undefined) return rows;
     const isPadding = g.eq(places, parseIndex(paddingIdx, dim(table, 0), "a paddingIdx"));
-    return g.where(g.reshape(isPadding, [...places.shape, 1]), detached(rows), rows);
+    return g.where(g.reshape(isPadding, [...places.shape, 1]), g.detach(rows), rows);
   },
 );
 

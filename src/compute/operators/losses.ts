@@ -3,7 +3,7 @@ import { usageError } from "../../common/errors.js";
 import { isFloat } from "../array/dtype.js";
 import { widened } from "../array/scalar.js";
 import { broadcastShapes, sameShape } from "../array/shape.js";
-import { along, detached, dim, expectShape, misfit, wide } from "../graph/axes.js";
+import { along, dim, expectShape, misfit, wide } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import { takeAlong } from "../graph/indexing.js";
 import type { Node } from "../graph/node.js";
@@ -56,7 +56,7 @@ function overClasses(terms: Node, classWeights: Node | undefined): Node {
 function lossOfLabels(logs: Node, target: Node, weight: Node | undefined, settings: Classifying): Node {
   const { ignoreIndex, labelSmoothing, reduction } = settings;
   within(INDICES, target.dtype);
-  const classWeights = weight && detached(weight);
+  const classWeights = weight && g.detach(weight);
   const counts = g.ne(g.cast(target, "int64"), ignoreIndex);
   const labels = checkedIndices(g.where(counts, target, 0), dim(logs, 1));
   const { losses, weights } = labelLosses(logs, labels, counts, classWeights);
@@ -142,7 +142,7 @@ const LEAST_VARIANCE = Math.fround(1e-12);
 
 export const binaryCrossEntropy = pairwise("binaryCrossEntropy", ([x, target, weight]) => {
   expectShape(target, x.shape, "a target");
-  const fixed = detached(x);
+  const fixed = g.detach(x);
   const isSaturated = g.lt(g.mul(fixed, g.sub(1, fixed)), LEAST_VARIANCE);
   const p = g.where(isSaturated, fixed, x);
   const [ofOne, ofZero] = [g.unary("log", p), g.unary("log1p", g.unary("neg", p))].map((log) =>

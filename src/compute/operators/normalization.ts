@@ -4,7 +4,7 @@ import { formatShape } from "../array/describe.js";
 import type { DType } from "../array/dtype.js";
 import { widened } from "../array/scalar.js";
 import { broadcastShapes, parseAxis, type Shape, sameShape } from "../array/shape.js";
-import { along, detached, dim, expectShape, misfit, wide } from "../graph/axes.js";
+import { along, dim, expectShape, misfit, wide } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
 import { spaceAxes } from "../graph/windows.js";
@@ -101,7 +101,7 @@ export interface Tracking {
 /** A step of a running statistic towards the mean of those of the batch. */
 function movedTowards(running: Node, seen: Node, momentum: number): Node {
   const target = g.flatten(average(seen, [0], false));
-  return detached(g.cast(g.add(g.mul(wide(running), 1 - momentum), g.mul(target, momentum)), running.dtype));
+  return g.detach(g.cast(g.add(g.mul(wide(running), 1 - momentum), g.mul(target, momentum)), running.dtype));
 }
 
 /** After the result, it gives the new running statistics, if it has any to update. */
@@ -120,8 +120,8 @@ function perChannel(name: string, axesOf: (x: Node) => number[]) {
       const factorOf = (variance: Node) => affine(inverseRoot(variance, eps), scale, undefined, x.dtype);
       if (!usesInputStats) {
         // The mean goes into the bias, which saves a pass over the input.
-        const factor = factorOf(detached(spread as Node));
-        return affine(x, factor, affine(g.unary("neg", detached(mean as Node)), factor, shift, x.dtype), input.dtype);
+        const factor = factorOf(g.detach(spread as Node));
+        return affine(x, factor, affine(g.unary("neg", g.detach(mean as Node)), factor, shift, x.dtype), input.dtype);
       }
 
       const count = countOver(x, axesOf(x));
@@ -161,7 +161,7 @@ export const cosineSimilarity = layer(
       const x = g.broadcast(g.cast(each, widened(dtype)), shape);
       const norm = pNorm(x, axes, true, 2);
       // PyTorch differentiates a norm below `eps` as if it had not been raised.
-      return g.div(x, g.where(g.lt(norm, eps), g.add(g.sub(norm, detached(norm)), eps), norm));
+      return g.div(x, g.where(g.lt(norm, eps), g.add(g.sub(norm, g.detach(norm)), eps), norm));
     }) as [Node, Node];
     return g.cast(g.reduce("sum", g.mul(a, b), axes, false), dtype);
   },

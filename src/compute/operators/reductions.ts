@@ -3,7 +3,6 @@ import { formatShape } from "../array/describe.js";
 import { type DType, isFloat } from "../array/dtype.js";
 import { widened } from "../array/scalar.js";
 import { shapeMismatch } from "../array/shape.js";
-import { detached } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
 import { FLOATS, NUMBERS, orFloat32, within } from "./operand.js";
@@ -45,7 +44,7 @@ export function average(x: Node, axes: readonly number[], keepDims: boolean): No
 export function logSumExp(x: Node, axes: readonly number[], keepDims: boolean): Node {
   const shape = g.reducedShape(x.shape, axes, keepDims);
   if (g.sizeOf(x) === 0) return g.filled(Number.NEGATIVE_INFINITY, x.dtype, shape);
-  const largest = g.reduce("max", detached(x), axes, true);
+  const largest = g.reduce("max", g.detach(x), axes, true);
   const shift = g.where(g.lt(g.unary("abs", largest), Number.POSITIVE_INFINITY), largest, 0);
   return g.reshape(g.add(g.unary("log", g.reduce("sum", g.unary("exp", g.sub(x, shift)), axes, true)), shift), shape);
 }

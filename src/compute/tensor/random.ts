@@ -10,6 +10,7 @@ import { requireTensor } from "./composites.js";
 import { dtypeFrom } from "./create.js";
 import { applyAll } from "./dispatch.js";
 import { copyInto, fill, storeResult } from "./mutate.js";
+import { Trace } from "./trace.js";
 import { parseTensorDType, upload } from "./transfer.js";
 import type { DTypeOption } from "./types.js";
 import type { View } from "./view.js";
@@ -19,7 +20,7 @@ import type { View } from "./view.js";
 const states = new WeakMap<Context, View>();
 
 export function generatorOf(context: Context): View {
-  const state = states.get(context.assertOpen()) ?? unseeded(context);
+  const state = states.get(context.assertOpen()) ?? Trace.outside(() => unseeded(context));
   states.set(context, state);
   return state;
 }

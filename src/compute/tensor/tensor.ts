@@ -69,6 +69,11 @@ export class Tensor extends TensorHandle {
     return new Tensor(cloned(own(this)));
   }
 
+  /** A copy that gradients do not flow through. */
+  detach(): Tensor {
+    return run(structure.detach, this);
+  }
+
   contiguous(): Tensor {
     return new Tensor(contiguousAs(own(this)));
   }

@@ -1,10 +1,12 @@
 export type { Duration } from "./common/duration.js";
 export { ChipmuxError, type ErrorCode } from "./common/errors.js";
-export { Accelerator, type AcceleratorOptions, type Capabilities } from "./compute/accelerator.js";
+export { Accelerator, type AcceleratorOptions } from "./compute/accelerator.js";
 export type { DType, TypedArray } from "./compute/array/dtype.js";
 export type { HostArray, ModelMetadata, ModelValue, Quantization, ValueInfo } from "./compute/array/values.js";
-export type { MemoryAccess, MemoryFigures, ModelFormat, ParameterType } from "./compute/driver.js";
+export type { Capabilities } from "./compute/device-handle.js";
+export type { MemoryAccess, MemoryFigures, ModelFormat, ModelSplit, ParameterType } from "./compute/driver.js";
 export type { DeviceKernel, KernelModule } from "./compute/kernels/module.js";
+export { Mesh } from "./compute/mesh.js";
 export {
   type ForwardOptions,
   type InferOptions,
@@ -21,7 +23,7 @@ export { grad, valueAndGrad } from "./compute/tensor/grad.js";
 export { type JitOptions, type Jitted, jit } from "./compute/tensor/jit.js";
 export { scope } from "./compute/tensor/scope.js";
 export { cat, type Extremes, einsum, stack, Tensor, where } from "./compute/tensor/tensor.js";
-export type { TensorData, TensorOptions } from "./compute/tensor/types.js";
+export type { Sharding, TensorData, TensorOptions, ToOptions } from "./compute/tensor/types.js";
 export { diagnose } from "./doctor/diagnose.js";
 export type { CheckResult, DiagnoseOptions, Diagnosis, Verdict } from "./doctor/types.js";
 export { listJobs } from "./history/list-jobs.js";

@@ -1,25 +1,13 @@
-/// <reference lib="esnext.disposable" preserve="true" />
-
 import { ChipmuxError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import type { Environment } from "../host/host.js";
 import { kindOf } from "../inventory/discovery.js";
-import { type DType, parseDType } from "./array/dtype.js";
-import type { ScalarValue } from "./array/scalar.js";
-import { parseShape, specOf } from "./array/shape.js";
 import { holding } from "./async/lifetime.js";
 import { Context } from "./device/context.js";
 import { Device } from "./device/device.js";
-import type { MemoryAccess, MemoryFigures, ModelFormat } from "./driver.js";
+import { DeviceHandle } from "./device-handle.js";
+import type { MemoryFigures } from "./driver.js";
 import { KernelModule } from "./kernels/module.js";
-import { rand, randn } from "./operators/random.js";
-import { PinnedMemory } from "./pinned/memory.js";
-import { PinnedRegion } from "./pinned/region.js";
-import * as create from "./tensor/create.js";
-import * as random from "./tensor/random.js";
-import { Tensor } from "./tensor/tensor.js";
-import { cloned } from "./tensor/transfer.js";
-import type { DTypeOption, Index, TensorData, TensorOptions } from "./tensor/types.js";
 
 export interface AcceleratorOptions {
   /** Where chipmux's settings and the enclosing lease are read from. The default is `process.env`. */
@@ -28,27 +16,9 @@ export interface AcceleratorOptions {
   plugin?: string;
 }
 
-export interface Capabilities {
-  /** What computes on it, such as `ONNX Runtime 1.31.1`. */
-  runtime: string;
-  /** Empty if it runs no models. */
-  modelFormats: ModelFormat[];
-  /** Empty if it has no tensors. */
-  tensorDTypes: DType[];
-  pinnedDTypes: DType[];
-  /** How it reaches pinned memory that is a model's input, and that is its output. */
-  pinnedAccess: MemoryAccess;
-  pinnedOutputAccess: MemoryAccess;
-  /** How many asynchronous calls run at once. Further ones wait their turn. */
-  concurrency: number;
-}
-
 /** A device to compute on. What it has made ends with it. */
-export class Accelerator implements Disposable {
-  /** Such as `cpu:0`. */
-  readonly id: string;
+export class Accelerator extends DeviceHandle {
   readonly kind: string;
-  readonly capabilities: Capabilities;
   readonly #context: Context;
 
   /**
@@ -57,99 +27,9 @@ export class Accelerator implements Disposable {
    */
   constructor(device: string | number = 0, options: AcceleratorOptions = {}) {
     checkOptionNames(options, ["env", "plugin"]);
-    this.#context = new Context(Device.open(device, options), this);
-    const { id, backend } = this.#context.device;
-    this.id = id;
-    this.kind = kindOf(id);
-    this.capabilities = {
-      runtime: backend.runtime,
-      modelFormats: [...(backend.models?.formats ?? [])],
-      tensorDTypes: [...(backend.tensors?.dtypes ?? [])],
-      pinnedDTypes: [...backend.pinned.dtypes],
-      pinnedAccess: backend.pinned.access,
-      pinnedOutputAccess: backend.pinned.outputAccess,
-      concurrency: backend.concurrency,
-    };
-  }
-
-  /** The memory starts as zeros. */
-  allocatePinnedMemory<D extends DType = "float32">(shape: readonly Index[], dtype?: D): PinnedMemory<D> {
-    const context = this.#context.assertOpen();
-    const checked = parseDType(dtype ?? "float32", context.device.backend.pinned.dtypes, `pinned memory on ${this.id}`);
-    return new PinnedMemory(...PinnedRegion.allocate(context, specOf(checked, parseShape(shape))));
-  }
-
-  /** Copies `data` to the device. Numbers become float32, bigints int64, and a typed array keeps its own type. */
-  tensor(data: TensorData, options: TensorOptions = {}): Tensor {
-    return new Tensor(create.fromData(this.#context, data, options));
-  }
-
-  /** float32 unless `value` is a bigint or a boolean. */
-  full(shape: readonly Index[], value: ScalarValue, options: DTypeOption = {}): Tensor {
-    return new Tensor(create.full(this.#context, shape, value, options));
-  }
-
-  zeros(shape: readonly Index[], options?: DTypeOption): Tensor {
-    return this.full(shape, 0, options);
-  }
-
-  ones(shape: readonly Index[], options?: DTypeOption): Tensor {
-    return this.full(shape, 1, options);
-  }
-
-  /** Holds zeros, rather than what an earlier tensor has left. With no elements, it has no storage. */
-  empty(shape: readonly Index[], options?: DTypeOption): Tensor {
-    return this.zeros(shape, options);
-  }
-
-  emptyStrided(shape: readonly Index[], strides: readonly Index[], options: DTypeOption = {}): Tensor {
-    return new Tensor(create.emptyStrided(this.#context, shape, strides, options));
-  }
-
-  /** int64 if the bounds and the step are whole numbers, and otherwise float32. */
-  arange(end: Index, options?: DTypeOption): Tensor;
-  arange(start: Index, end: Index, options?: DTypeOption): Tensor;
-  arange(start: Index, end: Index, step: Index, options?: DTypeOption): Tensor;
-  arange(...args: unknown[]): Tensor {
-    return new Tensor(create.arange(this.#context, args));
-  }
-
-  /** Uniform, from 0 and below 1. */
-  rand(shape: readonly Index[], options: DTypeOption = {}): Tensor {
-    return new Tensor(random.floats(rand, this.#context, shape, options));
-  }
-
-  /** Normal, with mean 0 and variance 1. */
-  randn(shape: readonly Index[], options: DTypeOption = {}): Tensor {
-    return new Tensor(random.floats(randn, this.#context, shape, options));
-  }
-
-  /** Whole numbers from `low` and below `high`, as int64 by default. */
-  randint(high: Index, shape: readonly Index[], options?: DTypeOption): Tensor;
-  randint(low: Index, high: Index, shape: readonly Index[], options?: DTypeOption): Tensor;
-  randint(...args: unknown[]): Tensor {
-    return new Tensor(random.integers(this.#context, args));
-  }
-
-  /** Makes this Accelerator's random numbers repeatable. A seed gives the same ones on every device. */
-  manualSeed(seed: number | bigint): void {
-    random.seed(this.#context, seed);
-  }
-
-  /** A copy of the generator's state, for a checkpoint. */
-  getRngState(): Tensor {
-    return new Tensor(cloned(random.generatorOf(this.#context)));
-  }
-
-  /** Goes on from a state that `getRngState` gave, on this device or another. */
-  setRngState(state: Tensor): void {
-    random.restore(this.#context, Tensor.unwrap(state));
-  }
-
-  /** Resolves once every tensor operation so far has finished. */
-  async synchronize(): Promise<void> {
-    const { uses, backend } = this.#context.assertOpen().device;
-    await holding([uses], async () => backend.tensors?.synchronize());
+    super(Device.open(device, options));
+    this.kind = kindOf(this.id);
+    this.#context = Context.of(this);
   }
 
   /** The device's own memory, once the tensor operations so far have run. */
@@ -167,18 +47,5 @@ export class Accelerator implements Disposable {
   /** Loads a library of your own kernels, compiled for this device. */
   loadModule(path: string | URL): Promise<KernelModule> {
     return KernelModule.load(this.#context, path);
-  }
-
-  get disposed(): boolean {
-    return this.#context.closed;
-  }
-
-  /** Calls under way still finish. The lease ends with the last Accelerator for the device. Harmless to call again. */
-  dispose(): void {
-    this.#context.dispose();
-  }
-
-  [Symbol.dispose](): void {
-    this.dispose();
   }
 }

@@ -59,10 +59,27 @@ export interface Backend {
   models?: Models;
   tensors?: Tensors;
   modules?: Modules;
+  /** Opens a mesh of devices that all have this function, of which it is the first. They outlast the mesh. */
+  join?(members: readonly Member[]): Backend;
+  /** A mesh must have this. */
+  shards?: Shards;
   /** As of the operations so far. */
   memory?(): Promise<MemoryFigures>;
   /** @param onClosed Called once the device has been let go of, which may take a moment. */
   close(onClosed: () => void): void;
+}
+
+export interface Member {
+  id: string;
+  backend: Backend;
+}
+
+/** The tensors of a mesh, of which `upload` replicates. Each is split along the axis over all devices, or else replicated. */
+export interface Shards<Buffer extends DeviceBuffer = DeviceBuffer> {
+  uploadAlong(spec: Spec, data: TypedArray, axis: number | undefined): Buffer;
+  copyAlong(buffer: Buffer, axis: number | undefined): Buffer;
+  /** Into how many parts each axis is cut. It blocks until the operation that makes the buffer has started. */
+  partsOf(buffer: Buffer): readonly number[];
 }
 
 export interface MemoryFigures {
@@ -135,9 +152,12 @@ export interface Executable<Buffer extends DeviceBuffer = DeviceBuffer> {
   free(): void;
 }
 
+/** What a mesh splits of an ONNX model. */
+export type ModelSplit = "batch" | "weights";
+
 export interface Models {
   formats: readonly ModelFormat[];
-  load(source: ModelSource, options: NpuOptions & { threads?: number }): Promise<LoadedModel>;
+  load(source: ModelSource, options: NpuOptions & { threads?: number; shard?: ModelSplit }): Promise<LoadedModel>;
 }
 
 export interface LoadedModel<Buffer extends DeviceBuffer = DeviceBuffer> extends Executable<Buffer> {

@@ -8,6 +8,7 @@ test("the exports are exactly those that we mean to keep", () => {
   expect(Object.keys(chipmux).sort()).toEqual([
     "Accelerator",
     "ChipmuxError",
+    "Mesh",
     "Model",
     "PinnedMemory",
     "Tensor",

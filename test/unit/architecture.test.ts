@@ -22,6 +22,7 @@ const COMPUTE_FROM_THE_TOP = [
   "conformance",
   "accelerator",
   "mesh",
+  "device-handle",
   "safetensors",
   "model",
   "kernels",

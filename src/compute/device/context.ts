@@ -44,7 +44,7 @@ export class Context {
   }
 
   assertOpen(): this {
-    if (this.closed) throw disposedError("Accelerator");
+    if (this.closed) throw disposedError(this.device.members ? "Mesh" : "Accelerator");
     return this;
   }
 

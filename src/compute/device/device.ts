@@ -15,7 +15,7 @@ export interface OpenOptions {
   plugin?: string;
 }
 
-/** An open device, shared by all of this thread's Accelerators for it. */
+/** An open device, shared by all of this thread's Accelerators for it. A mesh of them is one too. */
 export class Device {
   static readonly #open = new Map<string, Device>();
 
@@ -24,10 +24,15 @@ export class Device {
   readonly queue: CallQueue;
   readonly uses: Uses;
   readonly holdings = new Holdings();
+  /** Those of a mesh. */
+  readonly members?: readonly Device[];
+  readonly #key: string;
   readonly #cleanUps: (() => void)[] = [];
 
-  private constructor(id: string, backend: Backend, key: string, onClosed: () => void) {
+  private constructor(id: string, backend: Backend, key: string, onClosed: () => void, members?: readonly Device[]) {
     this.id = id;
+    this.members = members;
+    this.#key = key;
     this.backend = backend;
     this.queue = new CallQueue(backend.concurrency);
     this.uses = new Uses(() => {
@@ -63,6 +68,21 @@ export class Device {
       release();
       throw error;
     }
+  }
+
+  /** A mesh, which keeps its members open. The caller gets one of its `uses`. */
+  static join(members: readonly Device[]): Device {
+    const key = JSON.stringify(members.map((member) => member.#key));
+    const known = Device.#open.get(key);
+    known?.uses.retain();
+    if (known) return known;
+    const [join] = members.map(({ id, backend }) => backend.join ?? refuseMember(id));
+    const backend = join?.(members) as Backend;
+    for (const { uses } of members) uses.retain();
+    const releaseMembers = () => {
+      for (const { uses } of members) uses.release();
+    };
+    return new Device(`mesh(${members.map(({ id }) => id)})`, backend, key, releaseMembers, members);
   }
 
   /** For what a layer above keeps for as long as the device is open. */
@@ -123,4 +143,9 @@ function findDriver(id: string): Driver | undefined {
 function refuseKind(id: string): never {
   const fix = `Compute on "${HOST_DEVICE}", or run the vendor's own framework under \`chipmux run\`.`;
   throw new ChipmuxError("NO_DRIVER", `chipmux can lease ${id}, but has no driver to compute on it`, fix);
+}
+
+function refuseMember(id: string): never {
+  const fix = "Make it of TPUs, GPUs or other devices of a PJRT plugin: tpu:N, cuda:N or pjrt:N.";
+  throw new ChipmuxError("UNSUPPORTED", `${id} cannot be part of a Mesh`, fix);
 }

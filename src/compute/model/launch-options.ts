@@ -3,7 +3,7 @@ import { usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { listChoices } from "../../common/text.js";
 import { describe } from "../array/describe.js";
-import type { ModelFormat } from "../driver.js";
+import type { ModelFormat, ModelSplit } from "../driver.js";
 import { CORE_MODES, type NpuOptions } from "../npu-options.js";
 import { parseBuckets } from "./buckets.js";
 
@@ -22,19 +22,22 @@ export interface LaunchOptions extends NpuOptions {
    * so that a device compiles few shapes. Outputs with that dimension are cut back.
    */
   buckets?: Readonly<Record<string, readonly number[]>>;
+  /** For an ONNX model on a Mesh: what is split over the devices. The default is `batch`. */
+  shard?: ModelSplit;
 }
 
 /** A checked copy. */
 export function parseLaunchOptions(options: LaunchOptions, format: ModelFormat): LaunchOptions {
-  checkOptionNames(options, ["threads", "maxPending", "buckets", ...NPU_OPTIONS]);
-  const misplaced = (format === "mxq" ? (["threads"] as const) : NPU_OPTIONS).find(
-    (name) => options[name] !== undefined,
-  );
+  checkOptionNames(options, ["threads", "maxPending", "buckets", "shard", ...NPU_OPTIONS]);
+  const foreign: (keyof LaunchOptions)[] = format === "mxq" ? ["threads"] : [...NPU_OPTIONS];
+  if (format !== "onnx") foreign.push("shard");
+  const misplaced = foreign.find((name) => options[name] !== undefined);
   if (misplaced) throw usageError(`a model in ${format} has no option "${misplaced}"`, "Leave it out.");
   return withoutUndefined({
     threads: parseLimit(options.threads, "threads", MOST_THREADS),
     maxPending: parseLimit(options.maxPending, "maxPending", Number.MAX_SAFE_INTEGER),
     buckets: parseBuckets(options.buckets),
+    shard: parseChoice(options.shard, "shard", ["batch", "weights"]),
     ...parseNpuOptions(options),
   });
 }

@@ -66,7 +66,7 @@ export class Model implements Disposable {
     return new Model(await readSource(source, format));
   }
 
-  /** Compiles the model for a device, off the event loop. Harmless to call again with the same Accelerator. */
+  /** Compiles the model for an Accelerator or a Mesh, off the event loop. Harmless to call again with the same one. */
   async launch(accelerator: AcceleratorLike, options: LaunchOptions = {}): Promise<void> {
     const checked = parseLaunchOptions(options, this.format);
     const context = Context.of(accelerator);
@@ -103,6 +103,8 @@ export class Model implements Disposable {
         "Export the model for this device, or open the one that it is for.",
       );
     }
+    if (options.shard && !device.members)
+      throw usageError(`${device.id} is one device, and has no shards`, "Launch it on a Mesh, or leave out `shard`.");
     context.makeRoom();
     await holding([device.uses], async () => {
       const loaded = await device.queue.submit(() => models.load(source, options));

@@ -7,10 +7,11 @@ import type { ScalarValue } from "../array/scalar.js";
 import { parseIndex, shapeMismatch } from "../array/shape.js";
 import { formatTensor, nest } from "./format.js";
 import { joinScope, leaveScopes } from "./scope.js";
+import { shardingOf } from "./sharding.js";
 import { TracedStorage } from "./storage.js";
 import { notTraceable, requireReshapable } from "./trace.js";
 import { download, downloadSync, elementsOf } from "./transfer.js";
-import type { Nested } from "./types.js";
+import type { Nested, Sharding } from "./types.js";
 import { View } from "./view.js";
 
 /** V8 ends the process, rather than throw, when lists outgrow its heap. */
@@ -58,6 +59,11 @@ export class TensorHandle implements Disposable {
   /** The id of its device, such as `cpu:0`. */
   get device(): string {
     return this.#view.storage.context.device.id;
+  }
+
+  /** Undefined unless it is on a Mesh. It blocks until the operation that makes the tensor has started. */
+  get sharding(): Sharding | undefined {
+    return shardingOf(this.#view);
   }
 
   get ndim(): number {

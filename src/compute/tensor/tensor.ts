@@ -14,6 +14,7 @@ import * as reductions from "../operators/reductions.js";
 import * as structure from "../operators/structure.js";
 import * as unary from "../operators/unary.js";
 import * as composites from "./composites.js";
+import { converted } from "./convert.js";
 import { apply } from "./dispatch.js";
 import { TensorHandle } from "./handle.js";
 import * as layouts from "./layout.js";
@@ -21,7 +22,7 @@ import { copyInto, fill, resized, storeResult } from "./mutate.js";
 import { multinomial } from "./random.js";
 import * as rearrange from "./rearrange.js";
 import { accumulate, choose, norm, reduce, scan, spread } from "./reduce.js";
-import { cloned, contiguousAs, converted } from "./transfer.js";
+import { cloned, contiguousAs } from "./transfer.js";
 import type {
   AcceleratorLike,
   DTypeOption,
@@ -33,6 +34,7 @@ import type {
   Sizes,
   SortArguments,
   SpreadArguments,
+  ToOptions,
   TopkArguments,
 } from "./types.js";
 import type { View } from "./view.js";
@@ -55,14 +57,15 @@ export class Tensor extends TensorHandle {
   // Copies and conversions
 
   /**
-   * In another dtype, on another Accelerator, or both. If nothing changes, it is a view.
-   * @param target A dtype, an Accelerator, or the id of a device that one is open on.
+   * In another dtype, on another Accelerator, or both. On a Mesh it is replicated, or split along `shard`. If nothing
+   * changes, it is a view.
+   * @param target A dtype, an Accelerator, a Mesh, or the id of one that is open.
    */
   to(
-    target: AcceleratorLike | DType | (string & {}) | ({ device?: AcceleratorLike | string } & DTypeOption),
-    dtype?: DType,
+    target: AcceleratorLike | DType | (string & {}) | ({ device?: AcceleratorLike | string } & ToOptions),
+    options?: DType | ToOptions,
   ): Tensor {
-    return new Tensor(converted(own(this), target, dtype));
+    return new Tensor(converted(own(this), target, options));
   }
 
   clone(): Tensor {

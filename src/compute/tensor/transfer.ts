@@ -1,13 +1,10 @@
-import { kindOf } from "../../inventory/discovery.js";
-import { byName, isPlainObject } from "../array/arguments.js";
 import { type DType, parseDType, type TypedArray } from "../array/dtype.js";
 import { newArray } from "../array/memory.js";
 import { type ScalarValue, widened } from "../array/scalar.js";
 import { asNumber, type Spec } from "../array/shape.js";
 import { holding } from "../async/lifetime.js";
-import { Context } from "../device/context.js";
+import type { Context } from "../device/context.js";
 import type { DeviceBuffer } from "../driver.js";
-import { HOST_DEVICE } from "../drivers/host-device.js";
 import { copy } from "../operators/structure.js";
 import { apply } from "./dispatch.js";
 import { DeviceStorage } from "./storage.js";
@@ -63,25 +60,16 @@ export function elementsOf(view: View): ScalarValue[] {
   );
 }
 
-/** @param target An Accelerator, the id of a device that one is open on, or a dtype. */
-export function converted(view: View, target: unknown, dtype: unknown): View {
-  const { context: own } = view.storage;
-  if (isPlainObject(target)) {
-    const [device, wanted] = byName([target], ["device", "dtype"]);
-    return converted(view, device ?? own.device.id, wanted);
-  }
-  if (target === kindOf(HOST_DEVICE)) return converted(view, HOST_DEVICE, dtype);
-  if (typeof target === "string" && !target.includes(":")) return movedTo(view, own, parseTensorDType(own, target));
-  const context = target === own.device.id ? own : Context.of(target);
-  return movedTo(view, context, parseTensorDType(context, dtype ?? view.spec.dtype));
-}
-
 /** Between two Accelerators it is always a copy, so that each can be disposed of by itself. */
 export function movedTo(view: View, context: Context, dtype: DType): View {
   if (context === view.live().storage.context) return dtype === view.spec.dtype ? view.with() : cloned(view, dtype);
   if (context.device === view.storage.context.device) return apply(copy, [view], [dtype, view.spec.shape], context);
-  // It is converted on its own device, unless that lacks the dtype.
-  using packed = contiguousAs(view, view.storage.context.device.tensors.dtypes.includes(dtype) ? dtype : undefined);
+  using packed = packedFor(view, dtype);
   using arrived = upload(context, packed.spec, downloadSync(packed));
   return contiguousAs(arrived, dtype);
+}
+
+/** Ready to go to another device. It is converted on its own, unless that lacks the dtype. */
+export function packedFor(view: View, dtype: DType): View {
+  return contiguousAs(view, view.storage.context.device.tensors.dtypes.includes(dtype) ? dtype : undefined);
 }

@@ -10,7 +10,7 @@ export type TensorData = Nested<ScalarValue | NumericArray> | DescribedArray<Num
 /** A position along a dimension, or a size. Token ids, for one, are bigints. */
 export type Index = number | bigint;
 
-/** An Accelerator, as far as a tensor knows one. */
+/** An Accelerator or a Mesh, as far as a tensor knows one. */
 export interface AcceleratorLike {
   readonly id: string;
   readonly capabilities: object;
@@ -18,6 +18,19 @@ export interface AcceleratorLike {
 
 export interface DTypeOption {
   dtype?: DType;
+}
+
+export interface ToOptions extends DTypeOption {
+  /** The dimension to split over the devices of a Mesh. Without one, each device gets the whole tensor. */
+  shard?: number | null;
+}
+
+/** How a tensor lies on the devices of a Mesh. */
+export interface Sharding {
+  /** The dimension that is split, or the first of them. Null if each device has the whole tensor. */
+  shard: number | null;
+  /** Into how many parts each dimension is split. */
+  parts: number[];
 }
 
 export interface TensorOptions extends DTypeOption {

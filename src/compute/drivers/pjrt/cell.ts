@@ -3,8 +3,9 @@ import { Uses } from "../../async/lifetime.js";
 import type { MissedWrites } from "../missed-writes.js";
 import type { Plugin } from "./api/plugin.js";
 import type { Pointer } from "./api/struct.js";
+import type { Sharding } from "./mesh/sharding.js";
 
-/** A buffer on the device, once the stream has got to it. An operation that fails passes its error on instead. */
+/** An array's buffer on each device, once the stream has got to it. An operation that fails passes its error on instead. */
 export class Cell {
   readonly spec: Spec;
   readonly uses = new Uses(() => this.#destroy());
@@ -12,9 +13,11 @@ export class Cell {
   isCleared = false;
   /** For a fault code: it is not 0, and the caller has heard of that. */
   isReported = false;
+  /** Known once the stream has got to it. */
+  sharding?: Sharding;
   readonly #plugin: Plugin;
-  #content?: Pointer | Error;
-  #destroyBuffer?: () => void;
+  #content?: readonly Pointer[] | Error;
+  #destroyers?: (() => void)[];
   #doubt?: Cell;
   #isGuarded = false;
   #isComputed = false;
@@ -26,10 +29,15 @@ export class Cell {
     this.spec = spec;
   }
 
-  /** Throws the error of the operation that has made it, or of a write that it has missed. */
+  /** That on the first device. */
   get buffer(): Pointer {
+    return this.buffers[0] as Pointer;
+  }
+
+  /** Throws the error of the operation that has made it, or of a write that it has missed. */
+  get buffers(): readonly Pointer[] {
     this.#fallback?.missedWrites.check(this);
-    if (typeof this.#content === "bigint") return this.#content;
+    if (this.#content && !(this.#content instanceof Error)) return this.#content;
     throw this.#content;
   }
 
@@ -54,16 +62,26 @@ export class Cell {
     return this.#knownFailure() !== undefined;
   }
 
-  settle(content: Pointer | Error): this {
+  /** Throws the failure that is known so far, on any device. */
+  requireSound(): void {
+    const failure = this.#knownFailure();
+    if (failure) throw failure;
+  }
+
+  settle(content: readonly Pointer[] | Error, sharding?: Sharding): this {
     this.#content = content;
-    if (typeof content === "bigint") this.#destroyBuffer = this.#plugin.owe("Buffer_Destroy", { buffer: content });
+    this.sharding = sharding;
+    if (!(content instanceof Error))
+      this.#destroyers = content.map((buffer) => this.#plugin.owe("Buffer_Destroy", { buffer }));
     return this;
   }
 
-  /** Swaps buffers with a cell that has been given the memory of this one. */
+  /** Swaps buffers with a cell that has been given the memory or the elements of this one. */
   takeBackFrom(heir: Cell): void {
     [this.#content, heir.#content] = [heir.#content, this.#content];
-    [this.#destroyBuffer, heir.#destroyBuffer] = [heir.#destroyBuffer, this.#destroyBuffer];
+    [this.#destroyers, heir.#destroyers] = [heir.#destroyers, this.#destroyers];
+    [this.sharding, heir.sharding] = [heir.sharding, this.sharding];
+    this.#isComputed = heir.#isComputed = false;
   }
 
   doubtBy(faultCode: Cell | undefined, isGuarded = false): void {
@@ -78,9 +96,9 @@ export class Cell {
     const failure = this.#knownFailure();
     if (!failure || old.#knownFailure()) return;
     missedWrites.add(this, failure);
-    this.#destroyBuffer?.();
-    this.#destroyBuffer = undefined;
+    this.#destroyBuffers();
     this.#content = old.#content;
+    this.sharding = old.sharding;
     this.#fallback = { lender: old.#fallback?.lender ?? old, missedWrites };
     this.#fallback.lender.uses.retain();
     this.doubtBy(old.doubt, old.#isGuarded);
@@ -88,26 +106,38 @@ export class Cell {
 
   /** A GPU that is out of memory starts the run without an error, and gives a buffer that holds one. */
   #knownFailure(): Error | undefined {
-    const plugin = this.#plugin;
-    if (typeof this.#content !== "bigint") return this.#content;
-    if (this.#isComputed) return undefined;
-    const event = plugin.call("Buffer_ReadyEvent", { buffer: this.#content }).pointer("event");
+    const content = this.#content;
+    if (!content || content instanceof Error) return content;
     try {
-      if (!plugin.call("Event_IsReady", { event }).number("is_ready")) return undefined;
-      plugin.call("Event_Await", { event });
-      this.#isComputed = true;
+      this.#isComputed ||= content.map((buffer) => this.#isReady(buffer)).every(Boolean);
       return undefined;
     } catch (error) {
       return error as Error;
+    }
+  }
+
+  /** Throws the buffer's error. */
+  #isReady(buffer: Pointer): boolean {
+    const plugin = this.#plugin;
+    const event = plugin.call("Buffer_ReadyEvent", { buffer }).pointer("event");
+    try {
+      if (!plugin.isReady(event)) return false;
+      plugin.call("Event_Await", { event });
+      return true;
     } finally {
       plugin.call("Event_Destroy", { event });
     }
+  }
+
+  #destroyBuffers(): void {
+    for (const destroy of this.#destroyers ?? []) destroy();
+    this.#destroyers = undefined;
   }
 
   #destroy(): void {
     this.doubtBy(undefined);
     this.#fallback?.missedWrites.forget(this);
     this.#fallback?.lender.uses.release();
-    this.#destroyBuffer?.();
+    this.#destroyBuffers();
   }
 }

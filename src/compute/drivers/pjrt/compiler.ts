@@ -11,22 +11,42 @@ import type { Client } from "./client.js";
 import type { DiskCache } from "./disk-cache.js";
 import { Program } from "./program.js";
 import { type CompiledProgram, formatProgramFile, parseProgramFile, sha256 } from "./program-file.js";
+import { type Interface, readInterface } from "./signature.js";
 
 /** The kind of device to compile for. */
 export interface CompilerTarget {
   kind: string;
   /** The GPU that the compiler tries kernels on. It would otherwise be the first, which may not be ours. */
   ordinal?: number;
+  /** The ids of the devices of a mesh, in its order. */
+  mesh?: readonly number[];
+}
+
+/** How a program is partitioned over a mesh. */
+export interface Partitioning {
+  /** Whether XLA may choose the sharding of each output. One entry stands for all. */
+  freeOutputs?: readonly boolean[];
+  usesShardy?: boolean;
+  /** Throws if what the compiler has made is of no use. */
+  check?(made: Interface): void;
 }
 
 /** @param switchedOff Flags of XLA's. */
-export function compileOptions(platform: string, ordinal?: number, switchedOff: readonly string[] = []): Uint8Array {
+export function compileOptions(
+  platform: string,
+  { ordinal, mesh }: Omit<CompilerTarget, "kind"> = {},
+  switchedOff: readonly string[] = [],
+  { freeOutputs, usesShardy }: Partitioning = {},
+): Uint8Array {
   // With this default, which JAX overrides too, minimum and maximum lose a NaN.
   const flags = platform === "cpu" ? ["xla_cpu_enable_fast_min_max", ...switchedOff] : switchedOff;
+  const partitions = mesh?.length ?? 1;
+  const assignment = mesh && { replicas: 1, partitions, devices: mesh.map((id) => ({ ids: [id] })) };
+  const spmd = assignment && { usesSpmd: true, assignment, freeOutputs, usesShardy };
   return XLA.encode("CompileOptions", {
     // A plugin aborts the process if the counts are left out.
-    buildOptions: { deviceOrdinal: ordinal, replicas: 1, partitions: 1 },
-    isPortable: true,
+    buildOptions: { deviceOrdinal: ordinal, replicas: 1, partitions, ...spmd },
+    isPortable: !mesh,
     flags: flags.map((name) => ({ name, override: { boolean: false } })),
   });
 }
@@ -66,8 +86,8 @@ export class Compiler {
   readonly #client: Client;
   readonly #target: CompilerTarget;
   readonly #cache: DiskCache;
-  readonly #options: Uint8Array;
-  /** Everything but the program that decides what the compiler makes. */
+  readonly #switchedOff: readonly string[];
+  /** Everything but the program and its options that decides what the compiler makes. */
   readonly #identity: string;
   readonly #programs: Map<string, Program>;
 
@@ -75,33 +95,49 @@ export class Compiler {
     this.#client = client;
     this.#target = target;
     this.#cache = cache;
-    this.#options = compileOptions(client.platform, target.ordinal, switchedOff);
-    this.#identity = `${identityOf(client, target)} ${compileOptions(client.platform, undefined, switchedOff)}`;
+    this.#switchedOff = switchedOff;
+    this.#identity = identityOf(client, target);
     this.#programs = programsByClient.get(client) ?? new Map();
     programsByClient.set(client, this.#programs);
   }
 
   /** The caller gets one of its `uses`. The chips of a host thus compile and load a program once between them. */
-  programOf(text: string): Program {
-    const key = this.#identity + text;
+  programOf(text: string, partitioning?: Partitioning): Program {
+    const key = this.#keyOf(partitioning) + text;
     const known = this.#programs.get(key);
     known?.uses.retain();
     if (known) return known;
-    const load = () => this.compile(Buffer.from(text));
-    const program = new Program(this.#client.plugin, load, () => this.#programs.delete(key));
+    const load = () => this.#compileAs(program, Buffer.from(text), partitioning);
+    const program: Program = new Program(this.#client.plugin, load, () => this.#programs.delete(key));
     this.#programs.set(key, program);
     return program;
   }
 
-  *compile(code: Uint8Array): Steps<Pointer> {
+  *#compileAs(program: Program, code: Uint8Array, partitioning: Partitioning | undefined): Steps<Pointer> {
+    const { plugin } = this.#client;
+    const loaded = yield* this.compile(code, partitioning);
+    if (!partitioning) return loaded;
+    try {
+      const made = yield* withExecutable(plugin, loaded, (executable) => readInterface(plugin, executable, true));
+      partitioning.check?.(made);
+      program.shardings = made.shardings;
+      return loaded;
+    } catch (error) {
+      plugin.call("LoadedExecutable_Destroy", { executable: loaded });
+      throw error;
+    }
+  }
+
+  *compile(code: Uint8Array, partitioning?: Partitioning): Steps<Pointer> {
     const { plugin, handle, platform } = this.#client;
-    const key = yield* sha256(Buffer.from(`${this.#identity} ${yield* sha256(code)}`));
+    const key = yield* sha256(Buffer.from(`${this.#keyOf(partitioning)} ${yield* sha256(code)}`));
     const cached = yield* this.#cache.read(key);
     // A damaged entry is replaced below.
-    const restored = cached && (yield* unlessRefused(this.#restoreFile(cached)));
+    const restored = cached && (yield* unlessRefused(this.#restoreFile(cached, partitioning)));
     if (restored) return restored;
 
-    const made = yield* plugin.slowCall("Client_Compile", { client: handle, ...compilation(code, this.#options) });
+    const options = this.#optionsFor(this.#target, partitioning);
+    const made = yield* plugin.slowCall("Client_Compile", { client: handle, ...compilation(code, options) });
     const loaded = made.pointer("executable");
     const executable = yield* unlessRefused(withExecutable(plugin, loaded, (each) => serialize(plugin, each)));
     if (executable)
@@ -109,7 +145,7 @@ export class Compiler {
     return loaded;
   }
 
-  *restore({ platform, device, executable }: CompiledProgram): Steps<Pointer> {
+  *restore({ platform, device, executable }: CompiledProgram, partitioning?: Partitioning): Steps<Pointer> {
     const client = this.#client;
     const { kind, ordinal } = this.#target;
     if (platform !== client.platform || device !== kind) {
@@ -123,13 +159,23 @@ export class Compiler {
       client: client.handle,
       ...sized("serialized_executable", executable),
       // The options that it was saved with name the GPU that it was compiled on.
-      ...(ordinal !== undefined && sized("overridden_serialized_compile_options", this.#options)),
+      ...(ordinal !== undefined &&
+        sized("overridden_serialized_compile_options", this.#optionsFor(this.#target, partitioning))),
     });
     return made.pointer("loaded_executable");
   }
 
-  *#restoreFile(bytes: Uint8Array): Steps<Pointer> {
-    return yield* this.restore(yield* parseProgramFile(bytes));
+  *#restoreFile(bytes: Uint8Array, partitioning: Partitioning | undefined): Steps<Pointer> {
+    return yield* this.restore(yield* parseProgramFile(bytes), partitioning);
+  }
+
+  #optionsFor(target: Omit<CompilerTarget, "kind">, partitioning: Partitioning | undefined): Uint8Array {
+    return compileOptions(this.#client.platform, target, this.#switchedOff, partitioning);
+  }
+
+  /** Any GPU can load what another has compiled, but a partitioned program names its devices. */
+  #keyOf(partitioning: Partitioning | undefined): string {
+    return `${this.#identity} ${this.#optionsFor({ mesh: this.#target.mesh }, partitioning)}`;
   }
 }
 
@@ -157,6 +203,6 @@ export function refusal(name: string, error: unknown): ChipmuxError {
   if (code !== "COMPUTE_FAILED") return new ChipmuxError(code, message, fix, { cause });
   const advice = /FFI handler|Custom emitter|custom call/.test(message)
     ? 'Export it for this platform, as with platforms=["tpu"], and without callbacks or jaxlib\'s own kernels.'
-    : "Export it again, for one device and with fixed shapes. A newer JAX may need a newer plugin.";
+    : "Export it again, with fixed shapes. A newer JAX may need a newer plugin.";
   return new ChipmuxError("BAD_MODEL", message, advice, { cause });
 }

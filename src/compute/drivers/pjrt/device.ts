@@ -16,7 +16,7 @@ export const HOST_USE = { duringCall: 0, untilTransferred: 1, forBufferLife: 2 }
 const SMALL_COPY_BYTES = 256 * 1024;
 
 /** The event says when the plugin is done with the host's memory. */
-type Upload = [buffer: Pointer, event: Pointer];
+export type Upload = [buffer: Pointer, event: Pointer];
 
 export function noSuchDevice({ path }: Plugin, index: number, count: number): ChipmuxError {
   return new ChipmuxError("NO_SUCH_DEVICE", `${path} has no device ${index}`, `It has ${count}, counted from 0.`);
@@ -28,6 +28,8 @@ export class PjrtDevice {
   readonly plugin: Plugin;
   readonly handle: Pointer;
   readonly kind: string;
+  /** Its place among the client's devices. */
+  readonly index: number;
   /** A GPU's number in its vendor's runtime. */
   readonly ordinal?: number;
   readonly #copy = libc("void memcpy(void *target, const void *source, size_t length)");
@@ -39,7 +41,15 @@ export class PjrtDevice {
     this.plugin = client.plugin;
     this.handle = device.handle;
     this.kind = device.kind;
+    this.index = index;
     this.ordinal = ordinal;
+  }
+
+  /** What the compiler knows it by. */
+  get id(): number {
+    const { plugin, handle } = this;
+    const description = plugin.call("Device_GetDescription", { device: handle }).pointer("device_description");
+    return plugin.call("DeviceDescription_Id", { device_description: description }).number("id");
   }
 
   /** What an upload makes unless it is told otherwise. A TPU's has tiles, and for some shapes is not row-major. */

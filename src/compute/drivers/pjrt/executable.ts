@@ -16,10 +16,14 @@ import { throwIfFault } from "../../graph/requirements.js";
 import type { Succession } from "../../graph/state.js";
 import type { Field, Pointer } from "./api/struct.js";
 import { Cell } from "./cell.js";
+import { failuresOf } from "./completion.js";
 import { HOST_USE } from "./device.js";
+import { moveTo } from "./helpers.js";
 import { Launch } from "./launch.js";
-import type { Program } from "./program.js";
+import { type Shardings, sameSharding } from "./mesh/sharding.js";
+import { Program, type Programs } from "./program.js";
 import type { Operation, Runner } from "./runner.js";
+import { lazily } from "./stream.js";
 import type { Transfer } from "./transfer.js";
 
 /** What a program takes and gives. */
@@ -28,6 +32,8 @@ export interface Ports {
   outputs: readonly Transfer[];
   endsInFaultCode?: boolean;
   state?: readonly Succession[];
+  /** How each input is sharded if it comes from the host, where the program leaves that open. */
+  fromHost?: Shardings;
 }
 
 /** The host's side of one run. An input that has none is in the launch already, and such an output stays on the device. */
@@ -35,9 +41,11 @@ interface HostMemory {
   sources: readonly (Field | undefined)[];
   targets: readonly (Field | undefined)[];
   use: number;
+  /** Those whose buffers are in the launch. */
+  fed: readonly Cell[];
 }
 
-/** A program on one device, from a graph or from a model's file. A run cannot be stopped once it has started. */
+/** A program on a device or a mesh, from a graph or from a model's file. A run cannot be stopped once it has started. */
 export class PjrtExecutable implements Executable<Cell> {
   readonly #runner: Runner;
   readonly #operation: Operation;
@@ -46,18 +54,18 @@ export class PjrtExecutable implements Executable<Cell> {
   /** Every array is in the layout that cells have. */
   readonly #takesCells: boolean;
 
-  /** @param program Comes with one of its uses. */
-  constructor(runner: Runner, program: Program, ports: Ports) {
+  /** @param programs Come with one of their uses. */
+  constructor(runner: Runner, programs: Programs, ports: Ports) {
     const { inputs, outputs, endsInFaultCode, state } = ports;
     this.#runner = runner;
-    this.#operation = { program, results: outputs.map(({ spec }) => spec), endsInFaultCode, state };
+    this.#operation = { programs, results: outputs.map(({ spec }) => spec), endsInFaultCode, state };
     this.#ports = ports;
     this.#allOutputs = range(outputs.length - (endsInFaultCode ? 1 : 0));
     this.#takesCells = [...inputs, ...outputs].every(({ layout }) => !layout);
   }
 
   run(inputs: readonly Value<Cell>[], options: RunOptions): Promise<Value<Cell>[]> {
-    return holding([this.#operation.program.uses], () => runLater(this.#runToEnd(inputs, options)));
+    return holding([this.#operation.programs.uses], () => runLater(this.#runToEnd(inputs, options)));
   }
 
   runSync(inputs: readonly Value<Cell>[], options?: RunOptions): Value<Cell>[] {
@@ -66,18 +74,20 @@ export class PjrtExecutable implements Executable<Cell> {
   }
 
   async prepare(): Promise<void> {
-    const { program } = this.#operation;
-    await runLater(this.#runner.stream.catchUp(program));
+    const { programs } = this.#operation;
+    // On a mesh, a graph's program depends on how its inputs turn out to be sharded.
+    if (!(programs instanceof Program)) return;
+    await runLater(this.#runner.stream.catchUp(programs));
     // It throws the compiler's error.
-    void program.loaded;
+    void programs.loaded;
   }
 
-  /** The program must be ready. */
+  /** There must be one program, and that must be ready. */
   bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding {
-    const launch = this.#newLaunch();
+    const launch = this.#newLaunch(this.#operation.programs as Program);
     const addressesOf = (side: readonly PinnedArgument[]) => side.map(({ block }) => block.address);
-    const use = this.#runner.device.client.isHost ? HOST_USE.forBufferLife : HOST_USE.untilTransferred;
-    const memory = { sources: addressesOf(inputs), targets: addressesOf(outputs), use };
+    const use = this.#runner.group.client.isHost ? HOST_USE.forBufferLife : HOST_USE.untilTransferred;
+    const memory = { sources: addressesOf(inputs), targets: addressesOf(outputs), use, fed: [] };
     return {
       run: () => runLater(this.#execute(launch, memory, [])),
       runSync: () => runNow(this.#execute(launch, memory, [])),
@@ -86,20 +96,46 @@ export class PjrtExecutable implements Executable<Cell> {
   }
 
   free(): void {
-    this.#runner.free(this.#operation.program);
+    this.#runner.free(this.#operation.programs);
   }
 
-  #newLaunch(donated?: readonly number[]): Launch {
+  #newLaunch(program: Program, donated?: readonly number[]): Launch {
     const { inputs, outputs } = this.#ports;
-    return new Launch(this.#runner.device, this.#operation.program.loaded, inputs.length, outputs.length, { donated });
+    return new Launch(this.#runner.group, program, inputs.length, outputs.length, { donated });
   }
 
   *#runToEnd(inputs: readonly Value<Cell>[], options: RunOptions): Steps<Value<Cell>[]> {
-    const { program, endsInFaultCode, state = [] } = this.#operation;
+    const { stream } = this.#runner;
+    const shardingOf = (input: Value<Cell>, index: number) =>
+      isBuffer(input) ? input.sharding : this.#ports.fromHost?.[index];
+    const choose = () => this.#operation.programs.programFor(inputs.map(shardingOf));
+    if (inputs.some(isBuffer) || !choose().isReady) yield* stream.catchUp(lazily(() => [choose()]));
+    const program = choose();
+
+    // An export has shardings of its own, whatever those of the caller's tensors.
+    const wanted = program.shardings?.inputs;
+    const fitting = inputs.map((input, index) =>
+      wanted && isBuffer(input) && !sameSharding(input.sharding, wanted[index])
+        ? this.#runner.runHelper(moveTo(wanted[index]), [input])
+        : input,
+    );
+    const moved = fitting.filter((input, index) => input !== inputs[index]) as Cell[];
+    try {
+      if (moved.length > 0) yield* stream.catchUp();
+      return yield* this.#runProgram(program, fitting, options);
+    } finally {
+      for (const cell of moved) this.#runner.free(cell);
+    }
+  }
+
+  *#runProgram(program: Program, inputs: readonly Value<Cell>[], options: RunOptions): Steps<Value<Cell>[]> {
+    const { endsInFaultCode, state = [] } = this.#operation;
     const { toHost, outputs: wanted = this.#allOutputs, donated = state.map(({ input }) => input) } = options;
     const ports = this.#ports;
-    if (!program.isReady || inputs.some(isBuffer)) yield* this.#runner.stream.catchUp(program);
-    const launch = this.#newLaunch(donated?.filter((index) => !(inputs[index] as Cell).isShared));
+    const launch = this.#newLaunch(
+      program,
+      donated.filter((index) => !(inputs[index] as Cell).isShared),
+    );
     const sources = yield* this.#feed(launch, inputs);
 
     // An output in a layout of the program's own becomes a cell by way of the host.
@@ -108,12 +144,16 @@ export class PjrtExecutable implements Executable<Cell> {
     );
     const cells: Cell[] = [];
     try {
-      yield* this.#execute(launch, { sources, targets, use: HOST_USE.untilTransferred }, cells);
+      yield* this.#execute(
+        launch,
+        { sources, targets, use: HOST_USE.untilTransferred, fed: inputs.filter(isBuffer) },
+        cells,
+      );
       if (endsInFaultCode) throwIfFault(targets.at(-1)?.[0] as number);
       return wanted.map((index) => {
         const [{ spec }, data] = [ports.outputs[index] as Transfer, targets[index]];
         if (data && toHost) return { data, dtype: spec.dtype, shape: spec.shape };
-        if (data) cells[index] = this.#runner.upload(spec, data);
+        if (data) cells[index] = this.#runner.upload(spec, data, program.shardings?.outputs[index]);
         cells[index]?.uses.retain();
         return cells[index] as Cell;
       });
@@ -132,7 +172,7 @@ export class PjrtExecutable implements Executable<Cell> {
     for (const [index, input] of inputs.entries()) {
       if (!isBuffer(input)) sources[index] = (input as HostArray).data;
       else if (this.#ports.inputs[index]?.layout) sources[index] = yield* this.#runner.read(input);
-      else launch.inputs[index] = yield* this.#runner.bufferOf(input);
+      else launch.setInput(index, yield* this.#runner.buffersOf(input));
     }
     return sources;
   }
@@ -141,10 +181,11 @@ export class PjrtExecutable implements Executable<Cell> {
    * Whatever fails, it ends only once the plugin is done with the host's memory, and leaves no event.
    * @param cells Receives the outputs that stay on the device, even if they have failed.
    */
-  *#execute(launch: Launch, { sources, targets, use }: HostMemory, cells: Cell[]): Steps<void> {
-    const { device } = this.#runner;
-    const { plugin } = device;
+  *#execute(launch: Launch, { sources, targets, use, fed }: HostMemory, cells: Cell[]): Steps<void> {
+    const { group } = this.#runner;
+    const { plugin } = group;
     const { inputs, outputs } = this.#ports;
+    const { shardings } = launch.program;
     const waits: Steps<void>[] = [];
     const destroyers: (() => void)[] = [];
     const errors: unknown[] = [];
@@ -152,38 +193,32 @@ export class PjrtExecutable implements Executable<Cell> {
       for (let index = 0; index < inputs.length; index++) {
         const source = sources[index];
         if (source === undefined) continue;
-        const [buffer, event] = device.upload(inputs[index] as Transfer, source, use);
-        launch.inputs[index] = buffer;
-        destroyers.push(plugin.owe("Buffer_Destroy", { buffer }));
-        // For memory that is shared, the event comes only when the buffer is destroyed.
-        if (use === HOST_USE.forBufferLife) plugin.call("Event_Destroy", { event });
-        else waits.push(plugin.finish(event));
+        group.upload(inputs[index] as Transfer, source, use, shardings?.inputs[index], ([buffer, event], position) => {
+          launch.setInputOn(position, index, buffer);
+          destroyers.push(plugin.owe("Buffer_Destroy", { buffer }));
+          // For memory that is shared, the event comes only when the buffer is destroyed.
+          if (use === HOST_USE.forBufferLife) plugin.call("Event_Destroy", { event });
+          else waits.push(plugin.finish(event));
+        });
       }
-      yield launch.execute;
-      for (let index = 0; index < outputs.length; index++) {
-        const buffer = launch.outputs[index] as Pointer;
+      const run = yield* launch.start(fed);
+      if (run) waits.push(run.finish());
+      const made = outputs.map((_, index) => launch.output(index));
+      for (const [index, buffers] of made.entries()) {
         if (targets[index] === undefined)
-          cells[index] = new Cell(plugin, (outputs[index] as Transfer).spec).settle(buffer);
-        else destroyers.push(plugin.owe("Buffer_Destroy", { buffer }));
+          cells[index] = new Cell(plugin, (outputs[index] as Transfer).spec).settle(buffers, shardings?.outputs[index]);
+        else for (const buffer of buffers) destroyers.push(plugin.owe("Buffer_Destroy", { buffer }));
       }
-      for (let index = 0; index < outputs.length; index++) {
-        const [buffer, target] = [launch.outputs[index] as Pointer, targets[index]];
-        waits.push(
-          target === undefined
-            ? device.untilReady(buffer)
-            : device.download(buffer, outputs[index] as Transfer, target),
-        );
+      for (const [index, buffers] of made.entries()) {
+        const target = targets[index];
+        if (target !== undefined)
+          waits.push(group.download(buffers, outputs[index] as Transfer, target, shardings?.outputs[index]));
+        else if (!run) waits.push(group.first.untilReady(buffers[0] as Pointer));
       }
     } catch (error) {
       errors.push(error);
     }
-    for (const wait of waits) {
-      try {
-        yield* wait;
-      } catch (error) {
-        errors.push(error);
-      }
-    }
+    errors.push(...(yield* failuresOf(waits)));
     for (const destroy of destroyers) destroy();
     if (errors.length > 0) throw errors[0];
   }

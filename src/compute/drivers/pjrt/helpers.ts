@@ -1,6 +1,8 @@
 import { type Spec, specOf } from "../../array/shape.js";
 import * as g from "../../graph/build.js";
 import type { Node } from "../../graph/node.js";
+import { formatSharding, type Sharding } from "./mesh/sharding.js";
+import type { Pinned } from "./mesh/variants.js";
 
 // The driver's own small programs. PJRT's buffers cannot be pointed into or changed, so even reading a range takes one.
 
@@ -9,6 +11,7 @@ export interface Helper {
   name: string;
   /** The result is going to replace the first operand. */
   isInPlace?: true;
+  pinned?: Pinned;
   compute(...inputs: Node[]): Node;
 }
 
@@ -31,3 +34,8 @@ export const WRITE: Helper = {
 };
 
 export const LARGER: Helper = { name: "larger", compute: g.max };
+
+/** (source): a copy that is sharded so. */
+export function moveTo(sharding: Sharding | undefined): Helper {
+  return { name: `move ${formatSharding(sharding)}`, pinned: new Map([[0, sharding]]), compute: (source) => source };
+}

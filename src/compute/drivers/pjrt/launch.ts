@@ -1,10 +1,13 @@
 import { isMainThread } from "node:worker_threads";
 import { range } from "../../../common/collections.js";
-import type { Step } from "../../async/steps.js";
+import type { Step, Steps } from "../../async/steps.js";
 import { FUNCTIONS, STRUCTS } from "./api/abi.js";
 import type { Plugin } from "./api/plugin.js";
 import { addressOf, type Pointer, Struct } from "./api/struct.js";
-import type { PjrtDevice } from "./device.js";
+import type { Cell } from "./cell.js";
+import { Completion } from "./completion.js";
+import type { DeviceGroup } from "./group.js";
+import type { Program } from "./program.js";
 
 const DESTROY = FUNCTIONS.Buffer_Destroy;
 
@@ -16,31 +19,40 @@ export interface LaunchOptions {
 
 /** The arguments of `LoadedExecutable_Execute`, made once and used for one call at a time. */
 export class Launch {
-  readonly inputs: BigUint64Array;
-  readonly outputs: BigUint64Array;
-  /** Receives the event for the end of the run, if that was asked for. */
-  readonly completion: BigUint64Array;
-  readonly execute: Step<void>;
+  readonly program: Program;
   readonly donated: readonly number[];
   /** Keeps alive what its structure points at. */
   readonly memory: [lists: BigUint64Array, options: Struct];
+  readonly #group: DeviceGroup;
+  /** A list for each device. */
+  readonly #inputs: BigUint64Array[];
+  readonly #outputs: BigUint64Array[];
+  readonly #events?: BigUint64Array;
+  readonly #execute: Step<void>;
 
   constructor(
-    device: PjrtDevice,
-    loaded: Pointer,
+    group: DeviceGroup,
+    program: Program,
     inputCount: number,
     outputCount: number,
     { wantsCompletion, donated = [] }: LaunchOptions = {},
   ) {
-    // Each list is reached through a list with one entry for each device.
-    const firstInput = 2;
-    const firstOutput = firstInput + inputCount + DESTROY.words.buffer;
-    const lists = new BigUint64Array(firstOutput + outputCount + 1);
+    const { devices, first, plugin, isPartitioned } = group;
+    const count = devices.length;
+    // The lists of inputs and outputs are reached through two lists with an entry for each device.
+    const firstInput = 2 * count;
+    const endOfInputs = firstInput + count * inputCount;
+    const firstOutput = endOfInputs + DESTROY.words.buffer;
+    const lists = new BigUint64Array(firstOutput + count * outputCount + count);
     const start = addressOf(lists);
-    lists.set([start + BigInt(8 * firstInput), start + BigInt(8 * firstOutput)]);
-    this.inputs = lists.subarray(firstInput, firstInput + inputCount);
-    this.outputs = lists.subarray(firstOutput, -1);
-    this.completion = lists.subarray(-1);
+    const listsAt = (offset: number, length: number) =>
+      devices.map((_, at) => lists.subarray(offset + at * length, offset + (at + 1) * length));
+    this.#inputs = listsAt(firstInput, inputCount);
+    this.#outputs = listsAt(firstOutput, outputCount);
+    lists.set([...this.#inputs, ...this.#outputs].map(({ byteOffset }) => start + BigInt(byteOffset)));
+    this.#events = wantsCompletion || isPartitioned ? lists.subarray(-count) : undefined;
+    this.#group = group;
+    this.program = program;
     this.donated = donated;
     const kept = range(inputCount).filter((index) => !donated.includes(index));
     const options = Struct.of(STRUCTS.ExecuteOptions, {
@@ -48,19 +60,50 @@ export class Launch {
       num_non_donatable_input_indices: kept.length,
     });
     this.memory = [lists, options];
-    const call = device.plugin.prepare("LoadedExecutable_Execute", {
-      executable: loaded,
+    const call = plugin.prepare("LoadedExecutable_Execute", {
+      executable: program.loaded,
       options: addressOf(options),
       argument_lists: start,
-      num_devices: 1,
+      num_devices: count,
       num_args: inputCount,
-      output_lists: start + 8n,
-      device_complete_events: wantsCompletion ? addressOf(this.completion) : 0,
-      execute_device: device.handle,
+      output_lists: start + BigInt(8 * count),
+      device_complete_events: this.#events ?? 0,
+      execute_device: isPartitioned ? 0 : first.handle,
     });
-    this.execute = isMainThread
-      ? call
-      : owningOutputs(call, device.plugin, lists.subarray(firstInput + inputCount, -1));
+    this.#execute = isMainThread ? call : owningOutputs(call, plugin, lists.subarray(endOfInputs, -count));
+  }
+
+  setInput(index: number, buffers: readonly Pointer[]): void {
+    for (let at = 0; at < buffers.length; at++) this.setInputOn(at, index, buffers[at] as Pointer);
+  }
+
+  setInputOn(position: number, index: number, buffer: Pointer): void {
+    (this.#inputs[position] as BigUint64Array)[index] = buffer;
+  }
+
+  output(index: number): Pointer[] {
+    return this.#outputs.map((list) => list[index] as Pointer);
+  }
+
+  /**
+   * On a mesh, it must be its turn. The completion is there if it was asked for, and on a mesh.
+   * @param cells Those whose buffers are among the inputs.
+   */
+  startNow(cells: readonly Cell[]): Completion | undefined {
+    const { plugin, turns } = this.#group;
+    if (turns) for (const cell of cells) cell.requireSound();
+    this.#execute.now();
+    const completion = this.#events && new Completion(plugin, [...this.#events]);
+    turns?.take(completion as Completion);
+    return completion;
+  }
+
+  /** A mesh waits for its turn, and then starts on this thread, so that no other run can come between. */
+  *start(cells: readonly Cell[]): Steps<Completion | undefined> {
+    const { turns } = this.#group;
+    if (!turns) return void (yield this.#execute);
+    while (!turns.isReady) yield* turns.prepare();
+    return this.startNow(cells);
   }
 }
 

@@ -1,9 +1,9 @@
 import { koffi } from "../../../host/native.js";
-import { arrayTypeOf, byteLengthOf } from "../../array/dtype.js";
+import { arrayTypeOf, byteLengthOf, type TypedArray } from "../../array/dtype.js";
 import { reorder, rowMajorOrder } from "../../array/reorder.js";
 import type { Spec } from "../../array/shape.js";
 import { STRUCTS } from "./api/abi.js";
-import { addressOf, type Field, Struct } from "./api/struct.js";
+import { type Field, Struct } from "./api/struct.js";
 
 /** How an array's elements are arranged in memory. */
 export interface Layout {
@@ -39,10 +39,12 @@ export function encodeLayout({ minorToMajor, tiles }: Layout): Struct {
 }
 
 /** Copies an array that is not empty from one untiled layout into another, in host memory. */
-export function rearrange({ dtype, shape, size }: Spec, source: Field, from: Layout, target: Field, to: Layout): void {
-  const elementsAt = (memory: Field) =>
-    new (arrayTypeOf(dtype))(
-      koffi().view(typeof memory === "object" ? addressOf(memory) : memory, byteLengthOf(dtype, size)),
-    );
-  reorder(shape, elementsAt(source), from.minorToMajor, elementsAt(target), to.minorToMajor);
+export function rearrange(spec: Spec, source: Field, from: Layout, target: Field, to: Layout): void {
+  reorder(spec.shape, elementsAt(spec, source), from.minorToMajor, elementsAt(spec, target), to.minorToMajor);
+}
+
+/** An array over host memory. */
+export function elementsAt({ dtype, size }: Spec, memory: Field): TypedArray {
+  if (ArrayBuffer.isView(memory)) return memory as TypedArray;
+  return new (arrayTypeOf(dtype))(size > 0 ? koffi().view(memory, byteLengthOf(dtype, size)) : new ArrayBuffer(0));
 }

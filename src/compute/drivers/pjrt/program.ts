@@ -3,10 +3,21 @@ import { Uses } from "../../async/lifetime.js";
 import type { Steps } from "../../async/steps.js";
 import type { Plugin } from "./api/plugin.js";
 import type { Pointer } from "./api/struct.js";
+import type { Shardings } from "./mesh/sharding.js";
+import type { ProgramShardings } from "./signature.js";
+import type { Prerequisite } from "./stream.js";
+
+/** The programs for one computation. Only on a mesh can there be more than one. */
+export interface Programs {
+  readonly uses: Uses;
+  programFor(inputs: Shardings): Program;
+}
 
 /** One of a client's loaded executables, or the way to one. Any of its devices of that kind can run it. */
-export class Program {
+export class Program implements Programs, Prerequisite {
   readonly uses: Uses;
+  /** Of a partitioned one, once it is ready. That runs only on the devices that it was compiled for. */
+  shardings?: ProgramShardings;
   readonly #plugin: Plugin;
   #load?: () => Steps<Pointer>;
   #outcome?: Pointer | Error;
@@ -19,6 +30,10 @@ export class Program {
       this.#destroy?.();
       onFreed?.();
     });
+  }
+
+  programFor(): this {
+    return this;
   }
 
   get isReady(): boolean {

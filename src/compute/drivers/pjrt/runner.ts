@@ -5,65 +5,84 @@ import { newArray } from "../../array/memory.js";
 import { type Spec, specOf } from "../../array/shape.js";
 import { runNow, type Steps } from "../../async/steps.js";
 import * as g from "../../graph/build.js";
-import { graphOf, type Node } from "../../graph/node.js";
+import { type Graph, graphOf, type Node } from "../../graph/node.js";
 import { throwIfFault } from "../../graph/requirements.js";
 import { type Succession, successionsOf } from "../../graph/state.js";
 import { MissedWrites } from "../missed-writes.js";
 import type { Pointer } from "./api/struct.js";
 import { Cell } from "./cell.js";
 import type { Compiler } from "./compiler.js";
-import { HOST_USE, type PjrtDevice } from "./device.js";
-import { type Helper, LARGER } from "./helpers.js";
+import type { Completion } from "./completion.js";
+import { HOST_USE } from "./device.js";
+import type { DeviceGroup } from "./group.js";
+import { type Helper, LARGER, moveTo } from "./helpers.js";
 import { Launch } from "./launch.js";
-import type { Program } from "./program.js";
+import { type Sharding, sameSharding } from "./mesh/sharding.js";
+import { type Pinned, Variants } from "./mesh/variants.js";
+import { Program, type Programs } from "./program.js";
 import { emitStableHlo } from "./stablehlo/emit.js";
-import type { Stream } from "./stream.js";
+import { lazily, type Prerequisite, type Stream } from "./stream.js";
 import { Transfer } from "./transfer.js";
 
 const MOST_HELPERS = 256;
 
-/** A program as one device runs it. */
+/** A computation as one device or mesh runs it. */
 export interface Operation {
-  readonly program: Program;
+  readonly programs: Programs;
   readonly results: readonly Spec[];
   /** The last of the results says whether the others mean anything, and is not given out. */
   readonly endsInFaultCode?: boolean;
   readonly state?: readonly Succession[];
-  /** Made at the first run, and again if other inputs are donated. */
+  /** Made at the first run, and again if other inputs are donated or it takes another program. */
   launch?: Launch;
 }
 
-/** Makes and reads one device's cells, in the order of its client's stream. Results inherit every doubt about operands. */
+/** Makes and reads the cells of a device or a mesh, in the order of its stream. Results inherit every doubt about operands. */
 export class Runner {
-  readonly device: PjrtDevice;
+  readonly group: DeviceGroup;
   readonly stream: Stream;
   readonly missedWrites = new MissedWrites<Cell>();
   readonly #compiler: Compiler;
   readonly #helpers = new LRUCache<string, Operation>({
     max: MOST_HELPERS,
-    dispose: ({ program }) => this.free(program),
+    dispose: ({ programs }) => this.free(programs),
   });
-  /** The event for the end of the latest run. A device does them in order. */
-  #latestRun?: Pointer;
+  /** A device does its runs in order. */
+  #latestRun?: Completion;
 
-  constructor(device: PjrtDevice, compiler: Compiler) {
-    this.device = device;
-    this.stream = device.client.stream;
+  constructor(group: DeviceGroup, compiler: Compiler) {
+    this.group = group;
+    this.stream = group.stream;
     this.#compiler = compiler;
   }
 
-  upload(spec: Spec, data: TypedArray): Cell {
-    const { plugin } = this.device;
-    const [buffer, event] = this.device.upload(Transfer.of(spec), data, HOST_USE.duringCall);
-    plugin.call("Event_Destroy", { event });
-    return new Cell(plugin, spec).settle(buffer);
+  /** The caller gets one of their `uses`. */
+  compile(graph: Graph, { isForCpu = false, pinned }: { isForCpu?: boolean; pinned?: Pinned }): Programs {
+    return this.group.isPartitioned
+      ? new Variants(this.#compiler, graph, isForCpu, pinned)
+      : this.#compiler.programOf(emitStableHlo(graph, { isForCpu }));
+  }
+
+  upload(spec: Spec, data: TypedArray, sharding?: Sharding): Cell {
+    const { plugin } = this.group;
+    const buffers: Pointer[] = [];
+    try {
+      this.group.upload(Transfer.of(spec), data, HOST_USE.duringCall, sharding, ([buffer, event], position) => {
+        buffers[position] = buffer;
+        plugin.call("Event_Destroy", { event });
+      });
+    } catch (error) {
+      for (const buffer of buffers.filter(Boolean)) plugin.call("Buffer_Destroy", { buffer });
+      throw error;
+    }
+    return new Cell(plugin, spec).settle(buffers, sharding);
   }
 
   /** Returns at once. A failure shows when a result is read. */
   enqueue(operation: Operation, inputs: readonly Cell[]): Cell[] {
     if (operation.state) for (const input of inputs) this.dispelDoubtNow(input);
-    const all = operation.results.map((spec) => new Cell(this.device.plugin, spec));
-    this.stream.submit(() => this.#issue(operation, inputs, all), operation.program);
+    const all = operation.results.map((spec) => new Cell(this.group.plugin, spec));
+    this.stream.submit(() => this.#issue(operation, inputs, all), this.#prerequisiteOf(operation, inputs));
     const [outputs, faultCode] = operation.endsInFaultCode ? [all.slice(0, -1), all.at(-1)] : [all];
     this.#passOnDoubts(inputs, outputs, faultCode);
     for (const { output } of operation.state ?? []) outputs[output]?.doubtBy(outputs[output].doubt, true);
@@ -71,18 +90,36 @@ export class Runner {
   }
 
   runHelper(helper: Helper, operands: readonly Cell[]): Cell {
-    const key = `${helper.name} ${operands.map(({ spec }) => spec.key)}`;
-    const operation = this.#helpers.get(key) ?? this.#compileHelper(helper, operands);
-    this.#helpers.set(key, operation);
-    return this.enqueue(operation, operands)[0] as Cell;
+    return this.enqueue(this.#operationOf(helper, operands), operands)[0] as Cell;
+  }
+
+  /** Gives a cell that nothing has used yet the sharding of `model`. Usually it has that already, and nothing runs. */
+  shardLike(cell: Cell, model: Cell): void {
+    const moveIfNeeded = () =>
+      sameSharding(cell.sharding, model.sharding) || model.hasFailed
+        ? undefined
+        : this.#operationOf(moveTo(model.sharding), [cell]);
+    const move = () => {
+      const operation = moveIfNeeded();
+      if (!operation) return;
+      const moved = new Cell(this.group.plugin, cell.spec);
+      this.#issue(operation, [cell], [moved]);
+      cell.takeBackFrom(moved);
+      moved.uses.release();
+    };
+    const needs = lazily(() => {
+      const operation = moveIfNeeded();
+      return operation ? [this.#prerequisiteOf(operation, [cell])] : [];
+    });
+    this.stream.submit(move, needs);
   }
 
   /** The stream must have reached the cell. Throws unless its elements are the right ones. */
-  *bufferOf(cell: Cell): Steps<Pointer> {
+  *buffersOf(cell: Cell): Steps<readonly Pointer[]> {
     try {
-      const { buffer } = cell;
+      const { buffers } = cell;
       yield* this.dispelDoubt(cell);
-      return buffer;
+      return buffers;
     } catch (error) {
       this.missedWrites.reported(error);
       throw error;
@@ -90,9 +127,9 @@ export class Runner {
   }
 
   *read(cell: Cell): Steps<TypedArray> {
-    const buffer = yield* this.bufferOf(cell);
+    const buffers = yield* this.buffersOf(cell);
     const data = newArray(cell.spec);
-    yield* this.device.download(buffer, Transfer.of(cell.spec), data);
+    yield* this.group.download(buffers, Transfer.of(cell.spec), data, cell.sharding);
     return data;
   }
 
@@ -112,52 +149,67 @@ export class Runner {
   }
 
   /** After the operations that use it. */
-  free({ uses }: Cell | Program): void {
+  free({ uses }: Cell | Programs): void {
     this.stream.submit(() => uses.release());
   }
 
   *finishRuns(): Steps<void> {
-    const event = this.#latestRun;
+    const run = this.#latestRun;
     this.#latestRun = undefined;
-    if (event) yield* this.device.plugin.finish(event);
+    if (run) yield* run.finish();
   }
 
   close(): void {
     this.#helpers.clear();
   }
 
+  #prerequisiteOf({ programs }: Operation, inputs: readonly Cell[]): Prerequisite {
+    const { turns } = this.group;
+    if (!turns && programs instanceof Program) return programs;
+    return lazily(() => [programFor(programs, inputs), turns]);
+  }
+
   #issue(operation: Operation, inputs: readonly Cell[], outputs: readonly Cell[]): void {
-    const { device } = this;
     try {
       const launch = this.#launchOf(operation, inputs);
-      for (let index = 0; index < inputs.length; index++) launch.inputs[index] = (inputs[index] as Cell).buffer;
-      launch.execute.now();
-      if (this.#latestRun) device.plugin.call("Event_Destroy", { event: this.#latestRun });
-      this.#latestRun = launch.completion[0];
-      for (const [index, cell] of outputs.entries()) cell.settle(launch.outputs[index] as Pointer);
+      for (let index = 0; index < inputs.length; index++) launch.setInput(index, (inputs[index] as Cell).buffers);
+      const run = launch.startNow(inputs);
+      this.#latestRun?.uses.release();
+      this.#latestRun = run;
+      const { shardings } = launch.program;
+      for (const [index, cell] of outputs.entries()) cell.settle(launch.output(index), shardings?.outputs[index]);
     } catch (error) {
       for (const cell of outputs) cell.settle(toChipmuxError(error));
     }
   }
 
   #launchOf(operation: Operation, inputs: readonly Cell[]): Launch {
-    const { program, results, state, launch } = operation;
+    const { programs, results, state } = operation;
+    const program = programFor(programs, inputs);
+    const launch = operation.launch?.program === program ? operation.launch : undefined;
     if (launch && !state) return launch;
     // A run on a failed input would fail too, and take the donated elements with it.
     const replaced = inputs.some(({ hasFailed }) => hasFailed) ? [] : (state ?? []).map(({ input }) => input);
     const donated = replaced.filter((index) => !inputs[index]?.isShared);
     if (launch?.donated.join() === donated.join()) return launch;
     const options = { wantsCompletion: true, donated };
-    operation.launch = new Launch(this.device, program.loaded, inputs.length, results.length, options);
+    operation.launch = new Launch(this.group, program, inputs.length, results.length, options);
     return operation.launch;
   }
 
-  #compileHelper({ compute, isInPlace }: Helper, operands: readonly Cell[]): Operation {
+  #operationOf(helper: Helper, operands: readonly Cell[]): Operation {
+    const key = `${helper.name} ${operands.map(({ spec }) => spec.key)}`;
+    const operation = this.#helpers.get(key) ?? this.#compileHelper(helper, operands);
+    this.#helpers.set(key, operation);
+    return operation;
+  }
+
+  #compileHelper({ compute, isInPlace, pinned }: Helper, operands: readonly Cell[]): Operation {
     const inputs = operands.map(({ spec }) => g.input(spec.dtype, spec.shape));
     const result = compute(...inputs);
     const graph = { ...graphOf([result]), inputs, state: isInPlace && new Map([[inputs[0] as Node, 0]]) };
-    const program = this.#compiler.programOf(emitStableHlo(graph));
-    return { program, results: [specOf(result.dtype, result.shape)], state: successionsOf(graph) };
+    const results = [specOf(result.dtype, result.shape)];
+    return { programs: this.compile(graph, { pinned }), results, state: successionsOf(graph) };
   }
 
   /** Several are merged on the device, so that a loop of any length leaves its result with one. */
@@ -173,4 +225,9 @@ export class Runner {
     for (const cell of outputs) cell.doubtBy(merged);
     for (const cell of made) this.free(cell);
   }
+}
+
+/** The stream must have reached the cells. */
+function programFor(programs: Programs, inputs: readonly Cell[]): Program {
+  return programs instanceof Program ? programs : programs.programFor(inputs.map(({ sharding }) => sharding));
 }

@@ -1,34 +1,58 @@
 import { ChipmuxError } from "../../../common/errors.js";
+import { plural } from "../../../common/text.js";
+import { isBytecode, moduleInteger } from "./stablehlo/attributes.js";
 
 // XLA ends the process, or waits for ever, on a few programs that its parser accepts. They are refused before it sees them.
 
-const NEED_A_PEER = [
+const COLLECTIVES = [
   "all_gather",
   "all_reduce",
   "all_to_all",
   "collective_broadcast",
   "collective_permute",
   "reduce_scatter",
-  "infeed",
-  "outfeed",
-  "send",
-  "recv",
 ];
-const BYTECODE_START = "ML\xefR";
+const NEED_THE_HOST = ["infeed", "outfeed", "send", "recv"];
+/** What `shard_map` becomes, for Shardy and for GSPMD. */
+const MANUAL_PARTS = ["manual_computation", "SPMDFullToShardShape"];
 /** The faults in structure are those of programs written by hand, which are small. */
 const LARGEST_TEXT_EXAMINED = 4 * 1024 * 1024;
 
-export function screenProgram(code: Uint8Array): void {
+export function screenProgram(code: Uint8Array, deviceCount = 1): void {
   const bytes = Buffer.from(code.buffer, code.byteOffset, code.length);
-  const isBytecode = bytes.toString("latin1", 0, BYTECODE_START.length) === BYTECODE_START;
-  // Bytecode lists its operations by name, with a version.
-  const spellings = (name: string) => (isBytecode ? [1, 2, 3].map((n) => `\0${name}_v${n}\0`) : [`hlo.${name}`]);
-  const lonely = NEED_A_PEER.find((name) => spellings(name).some((spelling) => bytes.includes(spelling)));
-  if (lonely) {
-    const message = `it has ${lonely}, which needs another device or the host to take part`;
-    throw new ChipmuxError("UNSUPPORTED", message, "Export it for one device, without pmap, shard_map or callbacks.");
+  const forHost = NEED_THE_HOST.find((name) => hasOperation(bytes, name));
+  if (forHost) {
+    const message = `it has ${forHost}, which needs another device or the host to take part`;
+    throw new ChipmuxError("UNSUPPORTED", message, "Export it without callbacks.");
   }
-  if (!isBytecode && bytes.length <= LARGEST_TEXT_EXAMINED) screenFunctions(bytes.toString("latin1"));
+  screenDevices(bytes, deviceCount);
+  if (!isBytecode(bytes) && bytes.length <= LARGEST_TEXT_EXAMINED) screenFunctions(bytes.toString("latin1"));
+}
+
+function hasOperation(bytes: Buffer, name: string): boolean {
+  // Bytecode lists its operations by name, with a version.
+  const spellings = isBytecode(bytes) ? [1, 2, 3].map((n) => `\0${name}_v${n}\0`) : [`hlo.${name}`];
+  return spellings.some((spelling) => bytes.includes(spelling));
+}
+
+/** One device can run a program for several as long as that has only shardings, which XLA then ignores. */
+function screenDevices(bytes: Buffer, deviceCount: number): void {
+  const partitions = moduleInteger(bytes, "mhlo.num_partitions") ?? 1;
+  const forOne = "export it for one device, without pmap or shard_map";
+  const fix = partitions > 1 ? `Launch it on a Mesh of ${partitions}, or ${forOne}.` : undefined;
+  if (deviceCount > 1) {
+    if (partitions === deviceCount && (moduleInteger(bytes, "mhlo.num_replicas") ?? 1) === 1) return;
+    throw new ChipmuxError(
+      "UNSUPPORTED",
+      `it is partitioned for ${plural(partitions, "device")}, but the Mesh has ${deviceCount}`,
+      fix ?? `Launch it on an Accelerator, or export it with in_shardings over ${deviceCount} devices.`,
+    );
+  }
+  const isManual = partitions > 1 && MANUAL_PARTS.some((mark) => bytes.includes(mark));
+  const lonely = COLLECTIVES.find((name) => hasOperation(bytes, name)) ?? (isManual ? "shard_map" : undefined);
+  if (!lonely) return;
+  const message = `it has ${lonely}, which needs another device to take part`;
+  throw new ChipmuxError("UNSUPPORTED", message, fix ?? `Use a Mesh, or ${forOne}.`);
 }
 
 function screenFunctions(text: string): void {

@@ -5,8 +5,9 @@ import type { Steps } from "../../async/steps.js";
 import { PRIMITIVE_TYPES, STRUCTS } from "./api/abi.js";
 import type { Plugin } from "./api/plugin.js";
 import { type Pointer, Struct } from "./api/struct.js";
-import { TUPLE, XLA, type XlaShape } from "./api/xla-schema.js";
+import { SHARDING_TYPES, TUPLE, XLA, type XlaShape } from "./api/xla-schema.js";
 import { type Layout, rowMajor } from "./layout.js";
+import { decodeSharding, type Shardings } from "./mesh/sharding.js";
 
 // PJRT has no call for an executable's inputs, but gives its compiled HLO, which starts with their shapes. That works
 // alike for text, bytecode and serialized executables.
@@ -20,6 +21,13 @@ export interface Signature {
 export interface Interface extends Signature {
   inputLayouts: Layout[];
   outputLayouts: Layout[];
+  /** Of a partitioned one, whose inputs and outputs are then those of one device. */
+  shardings?: ProgramShardings;
+}
+
+export interface ProgramShardings {
+  inputs: Shardings;
+  outputs: Shardings;
 }
 
 export function* readSignature(plugin: Plugin, executable: Pointer): Steps<Signature> {
@@ -27,7 +35,7 @@ export function* readSignature(plugin: Plugin, executable: Pointer): Steps<Signa
   return { inputs, outputs };
 }
 
-export function* readInterface(plugin: Plugin, executable: Pointer): Steps<Interface> {
+export function* readInterface(plugin: Plugin, executable: Pointer, isPartitioned = false): Steps<Interface> {
   const sizing = Struct.of(STRUCTS.Program, {});
   yield* plugin.slowCall("Executable_OptimizedProgram", { executable, program: sizing });
   const code = new Uint8Array(sizing.number("code_size"));
@@ -39,11 +47,20 @@ export function* readInterface(plugin: Plugin, executable: Pointer): Steps<Inter
   const { parameters = [], result } = module?.programShape ?? {};
   if (!result) throw unsupported("the plugin does not tell its inputs and outputs");
   const results = result.elementType === TUPLE ? result.tupleShapes : [result];
+  const { parameterShardings = [], outputSharding } = module ?? {};
+  const shardingOfResult = (index: number) =>
+    outputSharding?.type === SHARDING_TYPES.tuple ? outputSharding.tupleShardings[index] : outputSharding;
   return {
     inputs: parameters.map((parameter, index) => describeValue(`input${index}`, parameter)),
     outputs: results.map((each, index) => describeValue(`output${index}`, each)),
     inputLayouts: parameters.map(layoutOf),
     outputLayouts: results.map(layoutOf),
+    shardings: isPartitioned
+      ? {
+          inputs: parameters.map((_, index) => decodeSharding(parameterShardings[index])),
+          outputs: results.map((_, index) => decodeSharding(shardingOfResult(index))),
+        }
+      : undefined,
   };
 }
 

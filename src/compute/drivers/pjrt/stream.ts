@@ -1,12 +1,31 @@
 import { deferred } from "../../../common/async.js";
 import { runLater, runNow, type Steps, step } from "../../async/steps.js";
-import type { Program } from "./program.js";
 
 /** A loop that never yields would otherwise pile up work, and the memory that it is going to free. */
 const LONGEST_BACKLOG = 1024;
 
+/** Such as a program that has yet to be compiled. It is asked only once the tasks before it have run. */
+export interface Prerequisite {
+  readonly isReady: boolean;
+  /** Brings it closer to being ready. Must not throw. */
+  prepare(): Steps<void>;
+}
+
+/** For what is not known until the tasks before it have run. */
+export function lazily(list: () => readonly (Prerequisite | undefined)[]): Prerequisite {
+  const lacking = () => list().find((each) => each && !each.isReady);
+  return {
+    get isReady() {
+      return !lacking();
+    },
+    *prepare() {
+      yield* lacking()?.prepare() ?? [];
+    },
+  };
+}
+
 interface Task {
-  needs?: Program;
+  needs?: Prerequisite;
   /** Must not throw. */
   run(): void;
 }
@@ -17,17 +36,33 @@ interface Task {
  */
 export class Stream {
   readonly #backlog: Task[] = [];
+  readonly #mostWaiting: number;
+  /** How many tasks of the backlog have a prerequisite. */
+  #waiting = 0;
+  #isAdvancing = false;
   /** Settles when the backlog is empty and nothing is being compiled. */
   draining?: Promise<void>;
 
-  submit(run: () => void, needs?: Program): void {
-    if (this.#backlog.length === 0 && (!needs || needs.isReady)) run();
-    else if (this.#backlog.push({ run, needs }) > LONGEST_BACKLOG) this.drainNow();
+  constructor(mostWaiting = LONGEST_BACKLOG) {
+    this.#mostWaiting = mostWaiting;
+  }
+
+  submit(run: () => void, needs?: Prerequisite): void {
+    if (this.#backlog.length === 0 && (!needs || needs.isReady)) {
+      run();
+      return;
+    }
+    this.#backlog.push({ run, needs });
+    if (needs) this.#waiting++;
+    if (this.#isAdvancing) return;
+    // A loop that never yields must keep a mesh busy too.
+    if (needs) this.#advance();
+    if (this.#backlog.length > LONGEST_BACKLOG || this.#waiting > this.#mostWaiting) this.drainNow();
     else this.draining ??= this.#drainLater();
   }
 
   /** Waits until every operation so far has been issued. */
-  catchUp(needs?: Program): Steps<void> {
+  catchUp(needs?: Prerequisite): Steps<void> {
     const { promise, resolve } = deferred();
     this.submit(resolve, needs);
     return step(
@@ -48,12 +83,18 @@ export class Stream {
   }
 
   /** Runs what can be run, and gives what the next task is waiting for. */
-  #advance(): Program | undefined {
-    for (let task = this.#backlog[0]; task; task = this.#backlog[0]) {
-      if (task.needs && !task.needs.isReady) return task.needs;
-      this.#backlog.shift();
-      task.run();
+  #advance(): Prerequisite | undefined {
+    this.#isAdvancing = true;
+    try {
+      for (let task = this.#backlog[0]; task; task = this.#backlog[0]) {
+        if (task.needs && !task.needs.isReady) return task.needs;
+        this.#backlog.shift();
+        if (task.needs) this.#waiting--;
+        task.run();
+      }
+      return undefined;
+    } finally {
+      this.#isAdvancing = false;
     }
-    return undefined;
   }
 }

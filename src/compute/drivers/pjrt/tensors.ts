@@ -1,41 +1,56 @@
 import { orUndefined } from "../../../common/errors.js";
 import { TENSOR_DTYPES, type TypedArray } from "../../array/dtype.js";
 import { requireHostMemory } from "../../array/memory.js";
-import { type Spec, specOf } from "../../array/shape.js";
+import { type Shape, type Spec, specOf } from "../../array/shape.js";
 import { CallQueue } from "../../async/call-queue.js";
 import { holding, type Uses } from "../../async/lifetime.js";
 import { runLater, runNow, type Steps } from "../../async/steps.js";
-import type { Executable, Tensors } from "../../driver.js";
+import type { Executable, Shards, Tensors } from "../../driver.js";
 import type { Graph, Node } from "../../graph/node.js";
 import { withFaultCode } from "../../graph/requirements.js";
 import { successionsOf, withGuardedState } from "../../graph/state.js";
 import type { Cell } from "./cell.js";
-import type { Compiler } from "./compiler.js";
 import { PjrtExecutable } from "./executable.js";
-import { type Helper, OFFSET, WRITE, windowOf } from "./helpers.js";
+import { type Helper, moveTo, OFFSET, WRITE, windowOf } from "./helpers.js";
+import { type Sharding, splitAlong } from "./mesh/sharding.js";
+import type { Splitting } from "./mesh/splitting.js";
 import type { Runner } from "./runner.js";
-import { emitStableHlo } from "./stablehlo/emit.js";
 import type { Stream } from "./stream.js";
 import { Transfer } from "./transfer.js";
 
 /** Tensors that stay on the device. An operation returns at once, and a failure shows when its result is read. */
-export class PjrtTensors implements Tensors<Cell> {
+export class PjrtTensors implements Tensors<Cell>, Shards<Cell> {
   readonly dtypes = TENSOR_DTYPES;
   readonly slicesAtOperands = true;
   readonly #runner: Runner;
   readonly #stream: Stream;
-  readonly #compiler: Compiler;
+  readonly #splitting: Splitting;
   /** Each wait takes a thread. */
   readonly #waits = new CallQueue(1);
 
-  constructor(runner: Runner, compiler: Compiler) {
+  /** @param splitting For a model on a mesh, whose weights are all that it uploads. */
+  constructor(runner: Runner, splitting: Splitting = {}) {
     this.#runner = runner;
     this.#stream = runner.stream;
-    this.#compiler = compiler;
+    this.#splitting = splitting;
   }
 
   upload(spec: Spec, data: TypedArray): Cell {
-    return this.#runner.upload(spec, data);
+    return this.#runner.upload(spec, data, this.#shardingBy("weights", spec.shape));
+  }
+
+  uploadAlong(spec: Spec, data: TypedArray, axis: number | undefined): Cell {
+    return this.#runner.upload(spec, data, this.#along(axis, spec.shape));
+  }
+
+  copyAlong(cell: Cell, axis: number | undefined): Cell {
+    return this.#runner.runHelper(moveTo(this.#along(axis, cell.spec.shape)), [cell]);
+  }
+
+  partsOf(cell: Cell): readonly number[] {
+    this.#stream.drainNow();
+    cell.requireSound();
+    return cell.sharding?.parts ?? cell.spec.shape.map(() => 1);
   }
 
   download(cell: Cell): Promise<TypedArray> {
@@ -59,6 +74,7 @@ export class PjrtTensors implements Tensors<Cell> {
 
   supersede(old: Cell, next: Cell): void {
     if (!next.isGuarded) this.#runner.dispelDoubtNow(next);
+    if (this.#runner.group.isPartitioned) this.#runner.shardLike(next, old);
     this.#replace(old, next);
   }
 
@@ -73,14 +89,15 @@ export class PjrtTensors implements Tensors<Cell> {
   compile(graph: Graph): Executable<Cell> {
     const checked = withFaultCode(withGuardedState(graph, { guardsWholes: true }), { checksDivisors: true });
     const { inputs, outputs } = checked ?? graph;
-    const isForCpu = this.#runner.device.client.isHost;
+    const isForCpu = this.#runner.group.client.isHost;
     if (isForCpu) for (const output of outputs) requireHostMemory(output);
     const transferOf = ({ dtype, shape }: Node) => Transfer.of(specOf(dtype, shape));
-    return new PjrtExecutable(this.#runner, this.#compiler.programOf(emitStableHlo(checked ?? graph, { isForCpu })), {
+    return new PjrtExecutable(this.#runner, this.#runner.compile(checked ?? graph, { isForCpu }), {
       inputs: inputs.map(transferOf),
       outputs: outputs.map(transferOf),
       endsInFaultCode: checked !== undefined,
       state: successionsOf(graph),
+      fromHost: inputs.map(({ shape }) => this.#shardingBy("inputs", shape)),
     });
   }
 
@@ -94,10 +111,20 @@ export class PjrtTensors implements Tensors<Cell> {
     const finish = () => {
       // Nobody is left to hear of a failure.
       orUndefined(() => runNow(this.#runner.finishRuns()));
+      this.#runner.group.turns?.forgetEndedRuns();
       onIdle();
     };
     if (this.#stream.draining) void this.#stream.draining.then(finish);
     else finish();
+  }
+
+  #along(axis: number | undefined, shape: Shape): Sharding | undefined {
+    return splitAlong(axis, shape.length, this.#runner.group.devices.length);
+  }
+
+  #shardingBy(rule: keyof Splitting, shape: Shape): Sharding | undefined {
+    if (shape.includes(0)) return undefined;
+    return this.#along(this.#splitting[rule]?.(shape, this.#runner.group.devices.length), shape);
   }
 
   #replace(old: Cell, next: Cell): void {

@@ -49,6 +49,7 @@ export const FUNCTIONS = {
     "done_with_host_buffer",
     "buffer",
   ),
+  DeviceDescription_Id: entry(23, 28, "device_description", "id"),
   DeviceDescription_ProcessIndex: entry(24, 28, "device_description", "process_index"),
   DeviceDescription_Attributes: entry(25, 40, "device_description", "num_attributes", "attributes"),
   DeviceDescription_Kind: entry(26, 40, "device_description", "device_kind", "device_kind_size"),

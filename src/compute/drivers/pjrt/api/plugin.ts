@@ -124,14 +124,21 @@ export class Plugin {
     };
   }
 
+  isReady(event: Pointer): boolean {
+    return this.call("Event_IsReady", { event }).number("is_ready") !== 0;
+  }
+
+  /** Waits for an event, and throws its failure. */
+  *await(event: Pointer): Steps<void> {
+    const wait = () => this.call("Event_Await", { event });
+    // Asking first saves the hop to another thread.
+    yield* step(wait, async () => (this.isReady(event) ? wait() : this.#callLater("Event_Await", { event })));
+  }
+
   /** Waits for an event, and destroys it. */
   *finish(event: Pointer): Steps<void> {
     try {
-      const wait = () => this.call("Event_Await", { event });
-      // Asking first saves the hop to another thread.
-      yield* step(wait, async () =>
-        this.call("Event_IsReady", { event }).number("is_ready") ? wait() : this.#callLater("Event_Await", { event }),
-      );
+      yield* this.await(event);
     } finally {
       this.call("Event_Destroy", { event });
     }

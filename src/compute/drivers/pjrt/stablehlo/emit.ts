@@ -7,7 +7,7 @@ import * as identities from "../../../graph/identities.js";
 import type { BinaryFunction, Graph, Node, NodeOf, Region, UnaryFunction } from "../../../graph/node.js";
 import { mayDivideByZero } from "../../../graph/requirements.js";
 import { type Computation, Translator } from "../../../graph/translator.js";
-import type { Value } from "./mlir.js";
+import type { ShardingTexts, Value } from "./mlir.js";
 import { lists, Operations } from "./operations.js";
 
 /** Where StableHLO's name differs from ours. */
@@ -35,14 +35,22 @@ const MERGED_BY_ALGEBRA: readonly string[] = ["exp", "sqrt", "pow", "div"];
 /** The longest axis that XLA reduces on a CPU as it is. It turns a longer one into windows, which use no vectors. */
 const LANES = 32;
 
-export function emitStableHlo(graph: Graph, { isForCpu = false } = {}): string {
+export function emitStableHlo(graph: Graph, options?: { isForCpu?: boolean }): string {
+  return emitAnnotatable(graph, options)();
+}
+
+/** Gives the text of a program, with the shardings of a partitioned one. */
+export type Annotate = (shardings?: ShardingTexts) => string;
+
+export function emitAnnotatable(graph: Graph, { isForCpu = false } = {}): Annotate {
   const emitter = new Emitter(isForCpu);
   const results = emitter.emitGraph(graph);
   const heirs = Array.from(
     graph.state ?? graph.heirs ?? [],
     ([input, position]) => [emitter.emit(input), position] as const,
   );
-  return emitter.writer.finish(results, new Map(heirs));
+  const { writer } = emitter;
+  return (shardings) => writer.finish(results, new Map(heirs), shardings);
 }
 
 /** Says each primitive in StableHLO, and makes up for where XLA falls short of its definition. */

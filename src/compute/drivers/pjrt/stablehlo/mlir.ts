@@ -20,6 +20,12 @@ export function integers(values: readonly number[]): string {
   return values.length > 0 ? `array<i64: ${values.join(", ")}>` : "array<i64>";
 }
 
+/** In XLA's notation, for each parameter and for any of the results. */
+export interface ShardingTexts {
+  inputs: readonly string[];
+  outputs: readonly (string | undefined)[];
+}
+
 interface Extras {
   attributes?: string;
   /** From `region`. */
@@ -74,14 +80,14 @@ export class FunctionWriter {
   }
 
   /** @param heirs For a parameter, the position of the result that may take its memory. */
-  finish(results: readonly Value[], heirs: ReadonlyMap<Value, number>): string {
+  finish(results: readonly Value[], heirs: ReadonlyMap<Value, number>, shardings?: ShardingTexts): string {
     const parameters = this.#parameters.map(
-      (value) =>
-        declarationsOf([value]) + (heirs.has(value) ? ` {tf.aliasing_output = ${heirs.get(value)} : i32}` : ""),
+      (value, index) => declarationsOf([value]) + portAttributes(shardings?.inputs[index], heirs.get(value)),
     );
+    const resultTypes = results.map((value, index) => tensorType(value) + portAttributes(shardings?.outputs[index]));
     return [
       "module @chipmux {",
-      `func.func public @main(${parameters.join(", ")}) -> (${typesOf(results)}) {`,
+      `func.func public @main(${parameters.join(", ")}) -> (${resultTypes.join(", ")}) {`,
       ...this.#lines,
       `return ${namesOf(results)} : ${typesOf(results)}`,
       "}",
@@ -93,6 +99,14 @@ export class FunctionWriter {
   #value({ dtype, shape }: Typed): Value {
     return { name: `%v${this.#count++}`, dtype, shape };
   }
+}
+
+function portAttributes(sharding: string | undefined, heir?: number): string {
+  const attributes = [
+    sharding && `mhlo.sharding = "${sharding}"`,
+    heir !== undefined && `tf.aliasing_output = ${heir} : i32`,
+  ].filter(Boolean);
+  return attributes.length > 0 ? ` {${attributes.join(", ")}}` : "";
 }
 
 function namesOf(values: readonly Value[]): string {

@@ -1,7 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { describe, expect, test } from "vitest";
 import { range, sum } from "../../src/common/collections.js";
-import { Accelerator, type ErrorCode, einsum, jit, type Tensor } from "../../src/index.js";
+import type { Block } from "../../src/compute/drivers/ort/blocks.js";
+import { Accelerator, type ErrorCode, einsum, jit, Tensor } from "../../src/index.js";
 import * as nn from "../../src/nn.js";
 import { expectError } from "../support/errors.js";
 import { installation } from "../support/host.js";
@@ -218,4 +219,22 @@ test("batchNorm updates running statistics from outside a jit function at each c
   const step = jit((x) => nn.batchNorm(x, mean, variance, { training: true, momentum: 0.5 }));
   for (const _ of range(2)) step(device.tensor([[2], [6]]));
   expect([mean.item(), variance.item()]).toEqual([3, 6.25]);
+});
+
+test("a write by indices leaves the other elements where they are, and changes none if it fails", async () => {
+  const [x, row] = [device.zeros([3, 2]), ones(1, 2)];
+  const placeOf = () => (Tensor.unwrap(x).buffer() as Block).address;
+  const writes = [
+    (at: number) => x.indexCopy_(0, ids(at), row),
+    (at: number) => x.indexAdd_(0, ids(at), row, { alpha: 2 }),
+    (at: number) => x.scatter_(0, ids(0, at).view(1, 2), 5),
+    (at: number) => x.scatterAdd_(0, ids(0, at).view(1, 2), row),
+  ];
+  const place = placeOf();
+  for (const write of writes) {
+    write(1);
+    await expectError(() => write(3), "COMPUTE_FAILED");
+    expect(placeOf()).toBe(place);
+  }
+  expect(numbersOf(x)).toEqual([6, 0, 3, 6, 0, 0]);
 });

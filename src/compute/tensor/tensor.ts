@@ -18,7 +18,7 @@ import { converted } from "./convert.js";
 import { apply } from "./dispatch.js";
 import { TensorHandle } from "./handle.js";
 import * as layouts from "./layout.js";
-import { copyInto, fill, resized, storeResult } from "./mutate.js";
+import { copyInto, fill, patch, resized, storeResult } from "./mutate.js";
 import { multinomial } from "./random.js";
 import * as rearrange from "./rearrange.js";
 import { accumulate, choose, norm, reduce, scan, spread } from "./reduce.js";
@@ -210,19 +210,19 @@ export class Tensor extends TensorHandle {
   }
 
   indexCopy_(dim: number, index: Tensor, source: Tensor): this {
-    return store(this, this.indexCopy(dim, index, source));
+    return patchAlong(indexing.indexCopy, this, dim, index, source);
   }
 
   indexAdd_(dim: number, index: Tensor, source: Tensor, named?: { alpha?: ScalarValue }): this {
-    return store(this, this.indexAdd(dim, index, source, named));
+    return patchAlong(indexing.indexAdd, this, dim, index, source, ...alphaIn(named));
   }
 
   scatter_(dim: number, index: Tensor, source: Operand): this {
-    return store(this, this.scatter(dim, index, source));
+    return patchAlong(indexing.scatter, this, dim, index, source);
   }
 
   scatterAdd_(dim: number, index: Tensor, source: Tensor): this {
-    return store(this, this.scatterAdd(dim, index, source));
+    return patchAlong(indexing.scatterAdd, this, dim, index, source);
   }
 
   add_(other: Operand, named?: { alpha?: ScalarValue }): this {
@@ -646,8 +646,7 @@ export class Tensor extends TensorHandle {
   }
 
   indexAdd(dim: number, index: Tensor, source: Tensor, named?: { alpha?: ScalarValue }): Tensor {
-    const alpha = option(named, "alpha");
-    return runAlong(indexing.indexAdd, this, dim, index, source, ...(alpha === undefined ? [] : [alpha]));
+    return runAlong(indexing.indexAdd, this, dim, index, source, ...alphaIn(named));
   }
 
   gather(dim: number, index: Tensor): Tensor {
@@ -842,6 +841,15 @@ function run(operator: Operator, ...operands: unknown[]): Tensor {
 
 function runAlong(operator: Operator<number>, tensor: Tensor, dim: unknown, ...operands: unknown[]): Tensor {
   return new Tensor(apply(operator, [tensor, ...operands].map(Tensor.unwrap), parseAxis(dim, tensor.ndim)));
+}
+
+function patchAlong<T extends Tensor>(operator: Operator<number>, target: T, dim: unknown, ...operands: unknown[]): T {
+  patch(operator, [own(target), ...operands.map(Tensor.unwrap)], parseAxis(dim, target.ndim));
+  return target;
+}
+
+function alphaIn(named: object | undefined): unknown[] {
+  return [option(named, "alpha")].filter((alpha) => alpha !== undefined);
 }
 
 function scaled(operator: Operator, tensor: Tensor, other: Operand, alpha: unknown): Tensor {

@@ -83,6 +83,12 @@ test("far from 0, where a step of an activation overflows, its gradient is still
   expect(slopes).toEqual([[0, 0], ...Array(4).fill([0, 1])]);
 });
 
+test("the gradient of a 16-bit row that is read many times does not stop growing", () => {
+  const indices = device.zeros([1024], { dtype: "int64" });
+  const gradient = grad((table) => table.indexSelect(0, indices).sum())(device.ones([2], { dtype: "bfloat16" }));
+  expect(gradient.tolist()).toEqual([1024, 0]);
+});
+
 test("what has no derivative is an error, and never a zero", async () => {
   const weights = { a: doubles([1, 2]), b: [doubles([3, 4])] };
   const through = (fn: (b: Tensor) => Tensor) => () =>

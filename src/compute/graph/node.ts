@@ -53,8 +53,8 @@ export type Name =
   | "atMost"
   /** (x, lower bound, upper bound): on a bound, it is the bound. */
   | "between"
-  /** (x, exponent): a power that counts as level at 0. */
-  | "cusp"
+  /** (x, lower bound, upper bound): on a bound, it is x. */
+  | "clamped"
   /** (x): a `reduce` along one axis to its `min` or `max`, which is the first such element. */
   | "first";
 

@@ -152,10 +152,11 @@ export const wholePower = operator("pow(n)", "t", ([x]: [Node], exponent: number
 
 const atLeast = (x: Node, low: Node) => g.named("atLeast", apply("max")(x, low), x, low);
 const atMost = (x: Node, high: Node) => g.named("atMost", apply("min")(x, high), x, high);
+const clamped = (x: Node, low: Node, high: Node) => g.named("clamped", g.min(g.max(x, low), high), x, low, high);
 
 export const clampMin = promoting("clampMin", ANY, atLeast, true);
 export const clampMax = promoting("clampMax", ANY, atMost, true);
-export const clamp = promoting("clamp", NUMBERS, (x, low, high) => atMost(atLeast(x, low), high), true);
+export const clamp = promoting("clamp", NUMBERS, clamped, true);
 
 /** For a float tensor and scalar bounds that are not NaN, which one pass can do. */
 export const clampFloats = promoting("clamp(scalars)", FLOATS, g.clamp);

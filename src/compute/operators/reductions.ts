@@ -73,7 +73,7 @@ const variance: Reducer = (x, axes, keepDims, correction) => {
 export const pNorm: Reducer = (x, axes, keepDims, p) => {
   const add = (terms: Node) => g.reduce("sum", terms, axes, keepDims);
   if (p === 2) return root(add(g.mul(x, x)));
-  if (p === 0) return add(g.cast(g.ne(x, 0), x.dtype));
+  if (p === 0) return add(g.named("step", g.cast(g.ne(x, 0), x.dtype), x));
   const magnitude = g.unary("abs", x);
   if (p === 1) return add(magnitude);
   if (p < 0 || !Number.isFinite(p)) requireElements(x, axes);
@@ -89,7 +89,7 @@ function extreme(name: string, fn: "min" | "max") {
 
 function extremeWithIndex(fn: "min" | "max") {
   return operator(`${fn}(dim)`, "t", ([x]: [Node], [axes, keepDims]: Over) => [
-    g.reduce(fn, requireElements(x, axes), axes, keepDims),
+    g.named("first", g.reduce(fn, requireElements(x, axes), axes, keepDims), x),
     g.argReduce(fn, x, axes[0] as number, keepDims),
   ]);
 }

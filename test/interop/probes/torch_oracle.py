@@ -75,21 +75,54 @@ def row_major_if_new(tensor: torch.Tensor, registers: list[torch.Tensor]) -> tor
     return tensor if is_view else tensor.contiguous()
 
 
-def run(program: dict[str, Any]) -> dict[str, Any]:
-    registers = [load(**given) for given in program["inputs"]]
-    for step in program["steps"]:
+def registers_after(steps: list[dict[str, Any]], inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    registers = [tensor.clone() for tensor in inputs]
+    for step in steps:
         named = {
             snake_case(key): argument(value, registers)
             for key, value in step.get("named", {}).items()
         }
-        try:
-            result = call(snake_case(step["method"]), argument(step["args"], registers), named)
-        except REFUSALS as error:
-            return {"error": str(error).splitlines()[0]}
+        result = call(snake_case(step["method"]), argument(step["args"], registers), named)
         if not step["method"].endswith("_"):
             results = result if isinstance(result, tuple) else [result]
             registers.extend(row_major_if_new(each, registers) for each in results)
-    return {"registers": [dump(tensor) for tensor in registers]}
+    return registers
+
+
+def gradients(
+    steps: list[dict[str, Any]], inputs: list[torch.Tensor], derivative: dict[str, Any]
+) -> list[torch.Tensor]:
+    cotangent = torch.tensor(derivative["cotangent"], dtype=torch.float64)
+    variables = [inputs[index].requires_grad_() for index in derivative["variables"]]
+
+    def weighted(index: int, tensor: torch.Tensor) -> torch.Tensor:
+        weights = cotangent[(index + torch.arange(tensor.numel())) % len(cotangent)]
+        return (tensor.double() * weights.reshape(tensor.shape)).sum()
+
+    def of_total(tensors: list[torch.Tensor], again: bool = False) -> list[torch.Tensor]:
+        total = torch.stack([weighted(*each) for each in enumerate(tensors)]).sum()
+        return list(
+            torch.autograd.grad(total, variables, create_graph=again, materialize_grads=True)
+        )
+
+    # Autograd keeps copies, so that a later step may change what an earlier one has read.
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        results = registers_after(steps, inputs)[derivative["from"] :]
+    if derivative["order"] == 1:
+        return of_total(results)
+    return of_total(of_total([result.square() for result in results], again=True))
+
+
+def run(program: dict[str, Any]) -> dict[str, Any]:
+    inputs = [load(**given) for given in program["inputs"]]
+    steps, derivative = program["steps"], program.get("derivative")
+    try:
+        results = (
+            gradients(steps, inputs, derivative) if derivative else registers_after(steps, inputs)
+        )
+    except REFUSALS as error:
+        return {"error": str(error).splitlines()[0]}
+    return {"registers": [dump(tensor) for tensor in results]}
 
 
 for line in sys.stdin:

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { expect } from "vitest";
 import type { Accelerator } from "../../../src/index.js";
 import { offline, probe } from "../peers.js";
-import { definesSignOfZero, differenceOf, type Mode, type Outcome, type Program, runProgram } from "./program.js";
+import { differenceOf, type Mode, type Outcome, type Program, runProgram } from "./program.js";
 
 /** Of each suite's programs, since each takes a compilation there. */
 const PROGRAMS_ON_XLA = Number(process.env.PROGRAMS_ON_XLA ?? 80);
@@ -33,7 +33,7 @@ function disagreement(program: Program, ours: Outcome, theirs: Outcome): string 
   }
   if ("error" in ours) return `we refuse: ${ours.error}`;
   const differences = ours.registers.map((ours, index) =>
-    differenceOf(ours, theirs.registers[index] as typeof ours, definesSignOfZero(program), program.slack),
+    differenceOf(ours, theirs.registers[index] as typeof ours, program),
   );
   return ours.registers.length === theirs.registers.length
     ? differences.find(Boolean)
@@ -52,12 +52,15 @@ function isMootWithoutElements({ inputs }: Program, ours: Outcome, theirs: Outco
 
 /** Empty if the device gives what PyTorch gave. */
 export function problemsOn(device: Accelerator, program: Program, theirs: Outcome, mode: Mode): string[] {
-  const ours = runProgram(device, program, mode);
+  return problemsIn(runProgram(device, program, mode), program, theirs, `${device.id}/${mode}`);
+}
+
+export function problemsIn(ours: Outcome, program: Program, theirs: Outcome, where: string): string[] {
   const problem = isMootWithoutElements(program, ours, theirs) ? undefined : disagreement(program, ours, theirs);
   if (!problem) return [];
   const inputs = program.inputs.map(({ dtype, shape }) => `${dtype}[${shape}]`).join(" ");
   const steps = JSON.stringify(program.steps).replaceAll('"', "");
-  return [`${problem} <- ${device.id}/${mode} ${inputs} ${steps}`];
+  return [`${problem} <- ${where} ${inputs} ${steps}`];
 }
 
 /** It runs an even sample of the programs, and the modes take turns. */

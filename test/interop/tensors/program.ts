@@ -4,6 +4,7 @@ import {
   cat,
   type DType,
   einsum,
+  grad,
   jit,
   scope,
   stack,
@@ -33,6 +34,21 @@ export interface Program {
   steps: Step[];
   /** Widens the tolerance by this factor, for results that are made of many rounded terms. */
   slack?: number;
+  /** Floats are held to the tolerance of this dtype, in place of their own. */
+  precision?: DType;
+  /** With it, the outcome is the gradients in place of the registers. */
+  derivative?: Derivative;
+}
+
+/** That of a weighted sum of the results. For the second order, of a weighted sum of the gradients of their squares. */
+export interface Derivative {
+  order: 1 | 2;
+  /** The inputs that it is taken for. */
+  variables: number[];
+  /** The weights, which repeat. Those of each tensor start one further along. */
+  cotangent: number[];
+  /** The first register that counts as a result. */
+  from: number;
 }
 
 export type Outcome = { registers: Literal[] } | { error: string };
@@ -69,24 +85,56 @@ export function runStep(device: Accelerator, { method, args, named }: Step, regi
   if (!method.endsWith("_")) registers.push(...(result instanceof Tensor ? [result] : result));
 }
 
-/** Anything but a ChipmuxError is thrown. */
-export function runProgram(device: Accelerator, { inputs, steps }: Program, mode: Mode): Outcome {
-  const body = (...given: Tensor[]) => {
-    // A jit function may change only tensors of its own.
-    const registers = given.map((tensor) => tensor.clone());
-    for (const step of steps) runStep(device, step, registers);
-    return registers;
+function registersAfter(device: Accelerator, steps: Step[], inputs: Tensor[]): Tensor[] {
+  // A tensor that a gradient is taken for cannot be changed.
+  const registers = inputs.map((tensor) => tensor.clone());
+  for (const step of steps) runStep(device, step, registers);
+  return registers;
+}
+
+function gradientsOf(device: Accelerator, steps: Step[], inputs: Tensor[], derivative: Derivative): Tensor[] {
+  const { order, variables, cotangent, from } = derivative;
+  const weighted = (tensor: Tensor, index: number) => {
+    const weights = Float64Array.from(
+      { length: tensor.numel() },
+      (_, at) => cotangent[(index + at) % cotangent.length],
+    );
+    return tensor
+      .to("float64")
+      .mul(device.tensor(weights, { shape: tensor.shape }))
+      .sum();
   };
+  const total = (tensors: Tensor[]) => stack(tensors.map(weighted)).sum();
+  const first = grad((varied: Tensor[]) => {
+    const given = inputs.map((input, index) => varied[variables.indexOf(index)] ?? input);
+    const results = registersAfter(device, steps, given).slice(from);
+    return total(order === 1 ? results : results.map((result) => result.square()));
+  });
+  const last = order === 1 ? first : grad((varied: Tensor[]) => total(first(varied)));
+  return last(variables.map((index) => inputs[index] as Tensor));
+}
+
+/** Under jit they become one program. Anything but a ChipmuxError is thrown. */
+export function runTogether(device: Accelerator, programs: Program[], mode: Mode): Outcome[] {
+  const body = (given: Tensor[][]) =>
+    programs.map(({ steps, derivative }, index) => {
+      const inputs = given[index] as Tensor[];
+      return derivative ? gradientsOf(device, steps, inputs, derivative) : registersAfter(device, steps, inputs);
+    });
   try {
     using compiled = jit(body);
     return scope(() => {
-      const registers = (mode === "jit" ? compiled : body)(...inputs.map((input) => load(device, input)));
-      return { registers: registers.map(dump) };
+      const loaded = programs.map(({ inputs }) => inputs.map((input) => load(device, input)));
+      return (mode === "jit" ? compiled : body)(loaded).map((results) => ({ registers: results.map(dump) }));
     });
   } catch (error) {
-    if (error instanceof ChipmuxError) return { error: `${error.code}: ${error.message}` };
+    if (error instanceof ChipmuxError) return programs.map(() => ({ error: `${error.code}: ${error.message}` }));
     throw error;
   }
+}
+
+export function runProgram(device: Accelerator, program: Program, mode: Mode): Outcome {
+  return runTogether(device, [program], mode)[0] as Outcome;
 }
 
 /** Relative, and absolute for results near 0 that come from cancellation. */
@@ -100,15 +148,17 @@ const TOLERANCES: Partial<Record<DType, [number, number]>> = {
 /** Which zero these give depends on the order of their terms, or on the instruction that picks between two. */
 const SIGN_OF_ZERO_IS_OPEN = /sum|mean|min|max|clamp|relu|hard|mm$|matmul|dot|addc|indexAdd|scatterAdd|^nn\./i;
 
-export function definesSignOfZero({ steps }: Program): boolean {
-  return !steps.some(({ method }) => SIGN_OF_ZERO_IS_OPEN.test(method));
+function definesSignOfZero({ steps, derivative }: Program): boolean {
+  return !derivative && !steps.some(({ method }) => SIGN_OF_ZERO_IS_OPEN.test(method));
 }
 
 /** Undefined if they agree. */
-export function differenceOf(ours: Literal, theirs: Literal, signsZeros = false, slack = 1): string | undefined {
+export function differenceOf(ours: Literal, theirs: Literal, program?: Program): string | undefined {
+  const { slack = 1, precision = ours.dtype } = program ?? {};
+  const signsZeros = program && definesSignOfZero(program);
   const [kind, wanted] = [ours, theirs].map(({ dtype, shape }) => `${dtype}[${shape}]`);
   if (kind !== wanted) return `${kind} instead of ${wanted}`;
-  const [relative, absolute] = TOLERANCES[ours.dtype] ?? [];
+  const [relative, absolute] = TOLERANCES[precision] ?? [];
   const index = ours.values.findIndex((text, position) => {
     if (relative === undefined || absolute === undefined) return text !== theirs.values[position];
     const [a, b] = [Number(text), Number(theirs.values[position])];

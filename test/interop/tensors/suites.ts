@@ -5,7 +5,7 @@ import { IndexingPrograms } from "./indexing.js";
 import { LayerPrograms } from "./layers.js";
 import type { Mode, Program } from "./program.js";
 
-const SEED = Number(process.env.TENSOR_SEED ?? 20261225);
+export const SEED = Number(process.env.TENSOR_SEED ?? 20261225);
 const ALL = [...DTYPES, ...HALVES];
 const BOTH_MODES: Mode[] = ["eager", "jit"];
 

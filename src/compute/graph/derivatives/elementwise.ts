@@ -59,10 +59,10 @@ export const where: Rule = (_, gradient, [condition]) => [
   () => exceptWhere(condition, gradient),
 ];
 
-export const clamp: Rule = (y, gradient, [x, low, high]) => [
+export const clamp: Rule = (_, gradient, [x, low, high]) => [
   () => onlyWhere(g.and(g.le(low, x), g.le(x, high)), gradient),
-  () => onlyWhere(g.lt(x, y), gradient),
-  () => onlyWhere(g.lt(y, x), gradient),
+  () => onlyWhere(g.and(g.lt(x, low), g.lt(low, high)), gradient),
+  () => onlyWhere(g.or(g.lt(high, x), g.lt(high, low)), gradient),
 ];
 
 export const NAMED: Record<Exclude<Name, "first">, Rule> = {
@@ -83,8 +83,5 @@ export const NAMED: Record<Exclude<Name, "first">, Rule> = {
     () => onlyWhere(g.lt(high, x), gradient),
   ],
   between: (_, gradient, [x, low, high]) => [() => exceptWhere(g.or(g.le(x, low), g.le(high, x)), gradient)],
-  cusp: (y, gradient, [x, exponent]) => {
-    const isZero = g.eq(x, 0);
-    return [() => g.mul(gradient, g.div(g.mul(exceptWhere(isZero, y), exponent), g.where(isZero, 1, x)))];
-  },
+  clamped: clamp,
 };

@@ -1,4 +1,5 @@
 import { sum } from "../../../common/collections.js";
+import { wide } from "../axes.js";
 import * as g from "../build.js";
 import { swapsLastAxes, transposed } from "../identities.js";
 import type { Node, NodeOf, Padding } from "../node.js";
@@ -43,9 +44,11 @@ export const pad: Rule<NodeOf<"pad">> = ({ padding }, gradient, [x]) => [
   () => g.where(g.pad(g.filled(false, "bool", x.shape), padding, g.constant(true, "bool")), gradient, 0),
 ];
 
-export const gather: Rule<NodeOf<"gather">> = ({ axis }, gradient, [source, indices]) => {
-  const values = g.reshape(gradient, source.shape.with(axis, g.sizeOf(indices)));
-  return [() => g.scatter(zerosLike(source), g.flatten(indices), values, { axis, combine: "sum" })];
+/** An index may repeat so often that a 16-bit total would stop growing. */
+export const gather: Rule<NodeOf<"gather">> = ({ axis }, gradient, [{ dtype, shape }, indices]) => {
+  const values = wide(g.reshape(gradient, shape.with(axis, g.sizeOf(indices))));
+  const zeros = g.filled(0, values.dtype, shape);
+  return [() => g.cast(g.scatter(zeros, g.flatten(indices), values, { axis, combine: "sum" }), dtype)];
 };
 
 /** For one that replaces or adds. */

@@ -74,9 +74,10 @@ export interface Member {
   backend: Backend;
 }
 
-/** The tensors of a mesh, of which `upload` replicates. Each is split along the axis over all devices, or else replicated. */
+/** The tensors of a mesh, of which `upload` replicates. An axis is split over all the devices. */
 export interface Shards<Buffer extends DeviceBuffer = DeviceBuffer> {
-  uploadAlong(spec: Spec, data: TypedArray, axis: number | undefined): Buffer;
+  uploadAlong(spec: Spec, data: TypedArray, axis: number): Buffer;
+  /** Without an axis, the copy is replicated. */
   copyAlong(buffer: Buffer, axis: number | undefined): Buffer;
   /** Into how many parts each axis is cut. It blocks until the operation that makes the buffer has started. */
   partsOf(buffer: Buffer): readonly number[];

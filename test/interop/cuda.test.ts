@@ -13,7 +13,7 @@ const [A0, A1, A2] = ["0000:a0:00.0", "0000:a1:00.0", "0000:a2:00.0"];
 
 /** For each thread of a script. It names a GPU by the last digit of its bus, which is its number in `cuda:N`. */
 const PRELUDE = `
-const { Accelerator, lease, Model } = await import("file://${installation}/dist/index.js");
+const { Accelerator, lease, Mesh, Model } = await import("file://${installation}/dist/index.js");
 const { execSync } = process.getBuiltinModule("child_process");
 const { readdirSync, writeSync } = process.getBuiltinModule("fs");
 const koffi = process.getBuiltinModule("module").createRequire("${installation}/")("koffi");
@@ -146,6 +146,17 @@ describe.each(["old", "new"])("the %s plugin", (age) => {
       for (const minor of [3, 2]) rmSync(`${host.root}/dev/nvidia${minor}`);
       expect(await linesOf("await compute()", { host, env: { CUDA_ORDER: A2 } })).toEqual([ranOn(2)]);
     });
+  });
+
+  test("a mesh of a lease's GPUs puts each shard on its own GPU, and gives the memory back", async () => {
+    const script = `await lease({ devices: ["cuda:0,2"] });
+      const gpus = [new Accelerator("cuda:2"), new Accelerator("cuda:0")];
+      const mesh = new Mesh(gpus);
+      const x = mesh.tensor([1, 2, 3, 4, 5], { shard: 0 });
+      const copy = x.clone();
+      say(await copy.data(), "in", copy.sharding.parts); memory(); contexts();
+      mesh.dispose(); memory();`;
+    expect(await linesOf(script)).toEqual(["1,2,3,4,5 in 2", "memory on 0,2", "contexts on 0,2", "memory on none"]);
   });
 
   describe("a GPU that is disposed of", () => {

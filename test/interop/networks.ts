@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync } from "node:fs";
 import { expect } from "vitest";
-import type { Accelerator, HostArray, Model } from "../../src/index.js";
+import type { Accelerator, HostArray, Mesh, Model } from "../../src/index.js";
 import { installation } from "../support/host.js";
 import { parseNpy } from "../support/npy.js";
 import { offline, peer, probe } from "./peers.js";
@@ -34,7 +34,7 @@ export function arraysOf(folder: string, network: string, side: "input" | "outpu
 /** Holds a launched network against JAX's outputs, from arrays and from pinned memory. */
 export async function expectSameAsJax(
   model: Model,
-  device: Accelerator,
+  device: Accelerator | Mesh,
   folder: string,
   network: string,
   tolerance: number,

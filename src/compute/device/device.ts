@@ -4,7 +4,7 @@ import { kindOf, parseDeviceIds } from "../../inventory/discovery.js";
 import { describe } from "../array/describe.js";
 import { CallQueue } from "../async/call-queue.js";
 import { Uses } from "../async/lifetime.js";
-import type { Backend, Driver, Tensors } from "../driver.js";
+import type { Backend, Driver, Shards, Tensors } from "../driver.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import { DRIVERS } from "../drivers/index.js";
 import { claimDevice } from "./claim.js";
@@ -88,6 +88,16 @@ export class Device {
   /** For what a layer above keeps for as long as the device is open. */
   beforeClosing(cleanUp: () => void): void {
     this.#cleanUps.push(cleanUp);
+  }
+
+  requireMesh(): void {
+    if (!this.members)
+      throw usageError(`${this.id} is one device, and has no shards`, "Use a Mesh, or leave out `shard`.");
+  }
+
+  /** Of a mesh. */
+  get shards(): Shards {
+    return this.backend.shards as Shards;
   }
 
   get tensors(): Tensors {

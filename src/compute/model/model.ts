@@ -103,8 +103,7 @@ export class Model implements Disposable {
         "Export the model for this device, or open the one that it is for.",
       );
     }
-    if (options.shard && !device.members)
-      throw usageError(`${device.id} is one device, and has no shards`, "Launch it on a Mesh, or leave out `shard`.");
+    if (options.shard) device.requireMesh();
     context.makeRoom();
     await holding([device.uses], async () => {
       const loaded = await device.queue.submit(() => models.load(source, options));

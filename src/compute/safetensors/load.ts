@@ -1,4 +1,4 @@
-import { ChipmuxError } from "../../common/errors.js";
+import { ChipmuxError, usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { discardArray } from "../../host/free-memory.js";
 import { describe } from "../array/describe.js";
@@ -11,6 +11,7 @@ import { holding } from "../async/lifetime.js";
 import { Context } from "../device/context.js";
 import type { Content } from "../onnx/content.js";
 import { fromData } from "../tensor/create.js";
+import { parseShard } from "../tensor/sharding.js";
 import { Tensor } from "../tensor/tensor.js";
 import type { AcceleratorLike } from "../tensor/types.js";
 import type { View } from "../tensor/view.js";
@@ -21,23 +22,29 @@ import type { Entry } from "./header.js";
 export interface LoadSafetensorsOptions {
   /** Converts the float tensors to this float dtype. The others keep theirs. */
   dtype?: DType;
+  /** On a Mesh: gives the dimension to split a tensor along, or nothing to replicate it. */
+  shard?: ShardChooser;
 }
+
+type ShardChooser = (name: string, shape: readonly number[]) => number | null | undefined;
 
 /** Where the tensors go, and what the floats among them become. */
 interface Destination {
   context: Context;
   floats?: DType;
+  shard?: ShardChooser;
 }
 
 interface Plan extends Entry {
   stored: Spec;
   dtype: DType;
+  axis?: number;
 }
 
 /**
  * Puts the tensors of a checkpoint on a device, by name.
  * @param path A safetensors file, an index of shards, or a folder with either.
- * @param target An Accelerator, or the id of a device that one is open on.
+ * @param target An Accelerator, a Mesh, or the id of one that is open.
  */
 export async function loadSafetensors(
   path: string | URL,
@@ -73,14 +80,22 @@ export async function readSafetensorsMetadata(path: string | URL): Promise<Metad
 }
 
 function parseDestination(target: unknown, options: LoadSafetensorsOptions): Destination {
-  checkOptionNames(options, ["dtype"]);
+  checkOptionNames(options, ["dtype", "shard"]);
   const context = Context.of(target);
   const { id, tensors } = context.device;
-  if (options.dtype == null) return { context };
-  return { context, floats: parseDType(options.dtype, tensors.dtypes.filter(isFloat), `float tensors on ${id}`) };
+  const shard = options.shard ?? undefined;
+  if (shard !== undefined && typeof shard !== "function")
+    throw usageError(`expected shard to be a function, but got ${describe(shard)}`, "Write (name, shape) => 0.");
+  if (shard) context.device.requireMesh();
+  if (options.dtype == null) return { context, shard };
+  return {
+    context,
+    shard,
+    floats: parseDType(options.dtype, tensors.dtypes.filter(isFloat), `float tensors on ${id}`),
+  };
 }
 
-function planFor({ path }: Shard, entries: readonly Entry[], { context, floats }: Destination): Plan[] {
+function planFor({ path }: Shard, entries: readonly Entry[], { context, floats, shard }: Destination): Plan[] {
   const { id, tensors } = context.device;
   return entries.map((entry) => {
     const refuse = (problem: string, fix: string) =>
@@ -94,7 +109,13 @@ function planFor({ path }: Shard, entries: readonly Entry[], { context, floats }
       const fix = isFloat(dtype) ? 'Pass { dtype: "float32" }.' : "Load it on another device, and convert it there.";
       throw refuse(`is ${dtype}, which ${id} lacks`, fix);
     }
-    return { ...entry, stored: specOf(stored, withinLimits(entry.shape)), dtype };
+    const spec = specOf(stored, withinLimits(entry.shape));
+    return {
+      ...entry,
+      stored: spec,
+      dtype,
+      axis: parseShard(context, shard?.(entry.name, spec.shape), spec.shape.length),
+    };
   });
 }
 
@@ -104,10 +125,11 @@ async function uploadEach(plans: Plan[], content: Content, context: Context, vie
   const { stored: largest } = plans.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
   const staging = newArray(largest);
   try {
-    for (const { name, start, stored, dtype } of plans) {
+    for (const plan of plans) {
+      const { name, start, stored } = plan;
       const data = new (arrayTypeOf(stored.dtype))(staging.buffer, 0, stored.size);
       await fill(data, content, start);
-      views.set(name, uploadAs(context, stored, data, dtype));
+      views.set(name, uploadAs(context, plan, data));
       // A device that works in the background would otherwise fall behind the disk, with a copy of each in its queue.
       await holding([context.device.uses], () => context.device.tensors.synchronize());
     }
@@ -116,12 +138,12 @@ async function uploadEach(plans: Plan[], content: Content, context: Context, vie
   }
 }
 
-function uploadAs(context: Context, { dtype, shape }: Spec, data: TypedArray, wanted: DType): View {
+function uploadAs(context: Context, { stored: { dtype, shape }, dtype: wanted, axis }: Plan, data: TypedArray): View {
   if (!isHalf(dtype) || context.device.tensors.dtypes.includes(dtype)) {
-    return fromData(context, { data, dtype, shape }, { dtype: wanted });
+    return fromData(context, { data, dtype, shape }, { dtype: wanted, shard: axis });
   }
   const widened = widenHalves(data as Uint16Array, dtype);
-  const view = fromData(context, widened, { shape, dtype: wanted });
+  const view = fromData(context, widened, { shape, dtype: wanted, shard: axis });
   discard(widened);
   return view;
 }

@@ -21,6 +21,7 @@ import type { Context } from "../device/context.js";
 import * as structure from "../operators/structure.js";
 import { apply } from "./dispatch.js";
 import { resolveShape, strided } from "./layout.js";
+import { parseShard } from "./sharding.js";
 import { contiguousAs, parseTensorDType, upload } from "./transfer.js";
 import type { DTypeOption, TensorOptions } from "./types.js";
 import type { View } from "./view.js";
@@ -98,8 +99,8 @@ function pack({ data, shape }: Source, dtype: DType): TypedArray {
 }
 
 export function fromData(context: Context, given: unknown, options: TensorOptions): View {
-  checkOptionNames(options, ["shape", "dtype"]);
-  const { shape: wantedShape, dtype: named } = options;
+  checkOptionNames(options, ["shape", "dtype", "shard"]);
+  const { shape: wantedShape, dtype: named, shard } = options;
   const wanted = named == null ? undefined : parseTensorDType(context.assertOpen(), named);
   const source = inspect(given, wanted);
   const dtype = wanted ?? parseTensorDType(context.assertOpen(), source.dtype);
@@ -113,6 +114,7 @@ export function fromData(context: Context, given: unknown, options: TensorOption
     context,
     spec,
     isDirect ? ownView(source.data as TypedArray, spec) : pack(decoded(source, dtype), dtype),
+    parseShard(context, shard, shape.length),
   );
   return contiguousAs(uploaded, dtype);
 }

@@ -17,10 +17,13 @@ export function parseTensorDType({ device }: Context, given: unknown): DType {
   return parseDType(given, device.tensors.dtypes, `a tensor on ${device.id}`);
 }
 
-export function upload(context: Context, spec: Spec, data: TypedArray): View {
-  const { tensors } = context.assertOpen().device;
+/** @param axis On a mesh, the one to split it along. */
+export function upload(context: Context, spec: Spec, data: TypedArray, axis?: number): View {
+  const { device } = context.assertOpen();
+  const { tensors } = device;
   context.makeRoom();
-  const view = new View(new DeviceStorage(context, spec, spec.size > 0 ? tensors.upload(spec, data) : undefined));
+  const send = () => (axis === undefined ? tensors.upload(spec, data) : device.shards.uploadAlong(spec, data, axis));
+  const view = new View(new DeviceStorage(context, spec, spec.size > 0 ? send() : undefined));
   return Trace.current?.constant(view) ?? view;
 }
 
@@ -64,12 +67,12 @@ export function elementsOf(view: View): ScalarValue[] {
 export function movedTo(view: View, context: Context, dtype: DType): View {
   if (context === view.live().storage.context) return dtype === view.spec.dtype ? view.with() : cloned(view, dtype);
   if (context.device === view.storage.context.device) return apply(copy, [view], [dtype, view.spec.shape], context);
-  using packed = packedFor(view, dtype);
-  using arrived = upload(context, packed.spec, downloadSync(packed));
-  return contiguousAs(arrived, dtype);
+  return sentTo(view, context, dtype);
 }
 
-/** Ready to go to another device. It is converted on its own, unless that lacks the dtype. */
-export function packedFor(view: View, dtype: DType): View {
-  return contiguousAs(view, view.storage.context.device.tensors.dtypes.includes(dtype) ? dtype : undefined);
+/** By way of the host. It is converted on its own device, unless that lacks the dtype. */
+export function sentTo(view: View, context: Context, dtype: DType, axis?: number): View {
+  using packed = contiguousAs(view, view.storage.context.device.tensors.dtypes.includes(dtype) ? dtype : undefined);
+  using arrived = upload(context, packed.spec, downloadSync(packed), axis);
+  return contiguousAs(arrived, dtype);
 }

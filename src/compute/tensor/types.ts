@@ -33,7 +33,7 @@ export interface Sharding {
   parts: number[];
 }
 
-export interface TensorOptions extends DTypeOption {
+export interface TensorOptions extends ToOptions {
   /** Arranges the elements in this shape. */
   shape?: readonly Index[];
 }

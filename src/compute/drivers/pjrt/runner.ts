@@ -96,7 +96,7 @@ export class Runner {
   /** Gives a cell that nothing has used yet the sharding of `model`. Usually it has that already, and nothing runs. */
   shardLike(cell: Cell, model: Cell): void {
     const moveIfNeeded = () =>
-      sameSharding(cell.sharding, model.sharding) || model.hasFailed
+      sameSharding(cell.sharding, model.sharding) || cell.hasFailed || model.hasFailed
         ? undefined
         : this.#operationOf(moveTo(model.sharding), [cell]);
     const move = () => {

@@ -39,7 +39,7 @@ export class PjrtTensors implements Tensors<Cell>, Shards<Cell> {
     return this.#runner.upload(spec, data, this.#shardingBy("weights", spec.shape));
   }
 
-  uploadAlong(spec: Spec, data: TypedArray, axis: number | undefined): Cell {
+  uploadAlong(spec: Spec, data: TypedArray, axis: number): Cell {
     return this.#runner.upload(spec, data, this.#along(axis, spec.shape));
   }
 

@@ -1,6 +1,7 @@
 """Writes pretrained models into a folder: NAME/model.onnx, and NAME/BATCH/INPUT.npy for each batch.
 
-Each but the last must give PyTorch's outputs on each batch before its inputs are saved.
+Each but the last must give PyTorch's outputs on each batch before its inputs are saved. Those that
+are also written in tensors get their published NAME/model.safetensors.
 """
 
 from __future__ import annotations
@@ -62,6 +63,10 @@ def check_and_save(reference: Callable[..., Sequence[Any]], inputs: Inputs, fold
             np.save(folder / str(batch) / f"{name}.npy", array)
 
 
+def copy_checkpoint(repository: str, folder: Path) -> None:
+    shutil.copyfile(hf_hub_download(repository, "model.safetensors"), folder / "model.safetensors")
+
+
 def minilm(folder: Path) -> None:
     original = "sentence-transformers/all-MiniLM-L6-v2"
     published = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
@@ -83,6 +88,7 @@ def resnet18(folder: Path) -> None:
     inputs = {"pixels": torch.stack([prepare(crop) for crop in ten_crop(photograph, 256)])}
     export(model, inputs, [{0: "batch"}], ["logits"], folder)
     check_and_save(lambda pixels: [model(pixels)], inputs, folder)
+    copy_checkpoint("timm/resnet18.a1_in1k", folder)
 
 
 def flatten(cache: Any) -> list[Any]:
@@ -121,6 +127,7 @@ def distilgpt2(folder: Path) -> None:
     step = DecoderStep(model)
     export(step, inputs, axes, ["logits", *(f"present.{part}" for part in parts)], folder)
     check_and_save(step, inputs, folder)
+    copy_checkpoint(repository, folder)
 
 
 def smollm2(folder: Path) -> None:

@@ -29,6 +29,8 @@ const SUITES: Record<string, string[]> = {
   models: [...offline, ...tsx("models")],
   generation: [...offline, ...tsx("generation")],
   imported: [...offline, ...tsx("imported")],
+  networks: [...offline, ...tsx("networks")],
+  training: [...offline, ...tsx("training")],
   inference: [...offline, ...tsx("inference")],
   pjrt: [...offline, ...tsx("pjrt")],
   mblt: [...offline, ...tsx("mblt")],
@@ -36,7 +38,7 @@ const SUITES: Record<string, string[]> = {
   ve: tsx("ve"),
 };
 
-const WITH_REAL_MODELS = ["models", "generation", "imported"];
+const WITH_REAL_MODELS = ["models", "generation", "imported", "networks", "training"];
 
 // It makes every Node start slowly, which would flatter each ratio to `node -e 0`.
 const { NODE_EXTRA_CA_CERTS: _, ...inherited } = process.env;

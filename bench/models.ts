@@ -10,6 +10,7 @@ import {
   mapValues,
   type Named,
   type Outputs,
+  onHost,
   reportRatio,
   savedInputs,
 } from "./outputs.js";
@@ -64,11 +65,7 @@ async function compare({ name, folder, targets }: (typeof MODELS)[number], batch
     assertSameOutputs(`${name}'s ${form}`, ((await call()) ?? pinnedOutputs) as Outputs, expected);
   }
 
-  const forwarded = mapValues(await model.forward(tensors), (tensor) => ({
-    data: tensor.dataSync(),
-    shape: tensor.shape,
-  }));
-  assertSameOutputs(`${name}'s forward`, forwarded, expected);
+  assertSameOutputs(`${name}'s forward`, onHost(await model.forward(tensors)), expected);
   const forward = async () => mapValues(await model.forward(tensors), (tensor) => tensor.dispose());
 
   const peer = () => session.run(feeds);

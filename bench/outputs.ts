@@ -1,7 +1,7 @@
 import { deepStrictEqual, ok } from "node:assert/strict";
 import { Tensor } from "onnxruntime-node";
 import { readArray } from "../src/cli/infer/files.js";
-import type { HostArray, Model } from "../src/index.js";
+import type { HostArray, Model, Tensor as Ours } from "../src/index.js";
 import { report } from "./measure.js";
 import type { Ratio } from "./paired.js";
 import { PRETRAINED } from "./pretrained.js";
@@ -14,11 +14,15 @@ const TOLERANCE = 1e-5;
 export type Named<T> = Record<string, T>;
 export type Outputs = Named<Pick<HostArray, "data" | "shape">>;
 
-export function mapValues<T, U>(named: Named<T>, change: (value: T) => U): Named<U> {
-  return Object.fromEntries(Object.entries(named).map(([name, value]) => [name, change(value)]));
+export function mapValues<Name extends string, T, U>(named: Record<Name, T>, change: (value: T) => U): Record<Name, U> {
+  return Object.fromEntries(Object.entries<T>(named).map(([name, value]) => [name, change(value)])) as Record<Name, U>;
 }
 
-export function assertSameOutputs(what: string, actual: Outputs, expected: Outputs): void {
+export function onHost(tensors: Named<Ours>): Outputs {
+  return mapValues(tensors, (tensor) => ({ data: tensor.dataSync(), shape: tensor.shape }));
+}
+
+export function assertSameOutputs(what: string, actual: Outputs, expected: Outputs, tolerance = TOLERANCE): void {
   deepStrictEqual(Object.keys(actual).sort(), Object.keys(expected).sort(), `${what} gives other outputs`);
   for (const [name, { data, shape }] of Object.entries(expected)) {
     deepStrictEqual(actual[name]?.shape, shape, `${what} gives ${name} another shape`);
@@ -28,7 +32,7 @@ export function assertSameOutputs(what: string, actual: Outputs, expected: Outpu
       largest = Math.max(largest, Math.abs(theirs[index] as number));
       furthest = Math.max(furthest, Math.abs((ours[index] as number) - (theirs[index] as number)));
     }
-    ok(furthest < TOLERANCE * largest, `${what} is off by ${furthest} in ${name}, whose values reach ${largest}`);
+    ok(furthest < tolerance * largest, `${what} is off by ${furthest} in ${name}, whose values reach ${largest}`);
   }
 }
 

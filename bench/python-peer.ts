@@ -25,6 +25,11 @@ export class PythonPeer implements Disposable {
     };
   }
 
+  /** Calls the step that a function of `torch_networks.py` gives. */
+  calling(maker: string): Contender {
+    return this.contender(`import torch_networks; step = torch_networks.${maker}`, "step()");
+  }
+
   [Symbol.dispose](): void {
     this.#child.stdin.end();
   }

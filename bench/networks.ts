@@ -43,7 +43,12 @@ async function compareResNet(batch: number): Promise<void> {
     const weights = await chipmux.loadSafetensors(`${PRETRAINED}/resnet18`, device);
     const pixels = device.tensor(inputs.pixels as never);
     const classify = chipmux.jit(resnet18);
-    assertSameOutputs("ResNet-18", onHost({ logits: classify(weights, pixels) }), model.inferSync(inputs) as Outputs, TOLERANCE);
+    assertSameOutputs(
+      "ResNet-18",
+      onHost({ logits: classify(weights, pixels) }),
+      model.inferSync(inputs) as Outputs,
+      TOLERANCE,
+    );
     calls.push(finishing(() => classify(weights, pixels)));
   }
   const { peerMilliseconds, ratios } = await compareInRounds(() => model.inferSync(inputs), calls, SECONDS_FOR_EACH);

@@ -29,6 +29,17 @@ test("an Accelerator frees its tensors at once, while they are still held and th
   expect([Number(taken) > 350, Number(kept) < 60]).toEqual([true, true]);
 });
 
+test("the memory that operators work in goes back once the work has stopped", async () => {
+  const [peak, kept] = await figuresOf(`
+    const x = new Accelerator("cpu:0").ones([25e6]);
+    const before = mib("VmRSS");
+    x.sigmoid().dispose();
+    const [peak, deadline] = [mib("VmRSS") - before, Date.now() + 20_000];
+    while (mib("VmRSS") - before >= 50 && Date.now() < deadline) await new Promise((resolve) => setTimeout(resolve, 100));
+    console.log(peak, mib("VmRSS") - before, x.numel());`);
+  expect([Number(peak) > 200, Number(kept) < 50]).toEqual([true, true]);
+});
+
 test.each([
   ["pinned memory", "device.allocatePinnedMemory([1 << 20]).data.fill(1)"],
   ["tensors of an Accelerator each", 'new Accelerator("cpu:0").ones([1 << 20])'],

@@ -40,7 +40,7 @@ function hasElements(node: Node): boolean {
   return g.sizeOf(node) > 0;
 }
 
-function parameterLike({ dtype, shape }: Node): Node {
+export function parameterLike({ dtype, shape }: Node): Node {
   return g.make({ op: "parameter" }, [], dtype, shape);
 }
 

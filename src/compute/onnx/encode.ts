@@ -15,7 +15,7 @@ import {
 // Writes a plain graph as an ONNX model.
 
 const IR_VERSION = 10;
-const OPSETS = { "": 26, "com.microsoft": 1 };
+const OPSETS = { "": 26, "com.microsoft": 1, "com.microsoft.nchwc": 1 };
 
 export type Attributes = Record<string, number | string | readonly number[] | HostArray | OnnxGraph>;
 

@@ -4,11 +4,14 @@ import { arrayTypeOf, byteLengthOf } from "../../array/dtype.js";
 import { allocateOnHost } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
 import type { Ort, Pointer } from "./api.js";
+import type { Arena } from "./arena.js";
 import { MEMCPY, wrapMemory } from "./values.js";
 
 const CACHE_LINE = 64;
-const MOST_SPARE_BYTES = 128 * 1024 * 1024;
+/** Beyond this, no more is kept than is in use, which is enough to replace every weight at each step. */
+const SPARE_BYTES_ALLOWED = 128 * 1024 * 1024;
 const MOST_SPARE_BLOCKS = 2048;
+const IDLE_MILLISECONDS = 2000;
 
 /** A tensor's memory. */
 export interface Block {
@@ -29,6 +32,8 @@ export interface Block {
   windows?: Set<Block>;
   /** The set that it is in for as long as it lasts. */
   group?: Set<Block>;
+  /** Its elements in the order that a kernel wants. */
+  prepared?: Block;
   releaseValue(): void;
 }
 
@@ -42,25 +47,45 @@ export function retained(block: Block): Block {
   return block;
 }
 
-/** Hands out blocks and keeps some freed ones, since fresh pages and a new OrtValue cost more than most operators. */
+/**
+ * Hands out blocks and keeps some freed ones, since fresh pages and a new OrtValue cost more than most operators. When
+ * the work stops, it gives those back, and the arena's memory too.
+ */
 export class Blocks {
   readonly #ort: Ort;
+  readonly #arena: Arena;
   readonly #spare = new Map<string, Block[]>();
   #spareBytes = 0;
   #spareCount = 0;
+  /** In use and spare. */
+  #ownBytes = 0;
+  #isBusy = false;
+  #idleCheck?: NodeJS.Timeout;
 
-  constructor(ort: Ort) {
+  constructor(ort: Ort, arena: Arena) {
     this.#ort = ort;
+    this.#arena = arena;
   }
 
   /** Its contents are arbitrary. */
   take(spec: Spec): Block {
+    this.#isBusy = true;
+    this.#idleCheck ??= setInterval(() => this.#restIfIdle(), IDLE_MILLISECONDS).unref();
     const block = this.#spare.get(spec.key)?.pop();
     if (!block) return this.#allocate(spec);
-    this.#spareBytes -= block.byteLength;
-    this.#spareCount--;
+    this.#countOut(block);
     block.holders = 1;
     return block;
+  }
+
+  /** Memory that is only kept for speed must never be why something does not fit. */
+  withRoom<T>(attempt: () => T): T {
+    try {
+      return attempt();
+    } catch {
+      this.rest();
+      return attempt();
+    }
   }
 
   window({ address, windows }: Block, offset: number, spec: Spec): Block {
@@ -85,7 +110,12 @@ export class Blocks {
       const moved = each === block ? fresh : this.#wrap(each.spec, fresh.address + (each.address - old));
       each.group?.delete(each);
       each.releaseValue();
-      Object.assign(each, moved, { holders: each.holders, group: undefined, windows: undefined });
+      Object.assign(each, moved, {
+        holders: each.holders,
+        prepared: each.prepared,
+        group: undefined,
+        windows: undefined,
+      });
     }
   }
 
@@ -102,30 +132,70 @@ export class Blocks {
     return copy;
   }
 
+  /** Before its elements change. */
+  forgetPrepared(block: Block): void {
+    if (block.prepared) this.free(block.prepared);
+    block.prepared = undefined;
+  }
+
   free(block: Block): void {
     if (--block.holders > 0) return;
-    if (!block.buffer || block.byteLength > MOST_SPARE_BYTES) {
+    this.forgetPrepared(block);
+    if (!block.buffer) {
       this.#destroy(block);
       return;
     }
-    const isFull = this.#spareCount === MOST_SPARE_BLOCKS || this.#spare.size === MOST_SPARE_BLOCKS;
-    if (isFull || this.#spareBytes + block.byteLength > MOST_SPARE_BYTES) this.clear();
+    if (this.#spareCount === MOST_SPARE_BLOCKS || this.#spare.size === MOST_SPARE_BLOCKS) this.#dropSpare();
     const alike = this.#spare.get(block.spec.key);
     if (alike) alike.push(block);
     else this.#spare.set(block.spec.key, [block]);
     this.#spareBytes += block.byteLength;
     this.#spareCount++;
+    if (this.#spareBytes > SPARE_BYTES_ALLOWED + (this.#ownBytes - this.#spareBytes)) this.#dropSpare();
   }
 
-  clear(): void {
+  /** Gives back all that is only kept for speed. */
+  rest(): void {
+    clearInterval(this.#idleCheck);
+    this.#idleCheck = undefined;
+    this.#dropSpare();
+    this.#arena.shrink();
+  }
+
+  #restIfIdle(): void {
+    if (!this.#isBusy) this.rest();
+    this.#isBusy = false;
+  }
+
+  #dropSpare(): void {
     for (const block of [...this.#spare.values()].flat()) this.#destroy(block);
     this.#spare.clear();
     this.#spareBytes = 0;
     this.#spareCount = 0;
   }
 
+  #countOut({ byteLength }: Block): void {
+    this.#spareBytes -= byteLength;
+    this.#spareCount--;
+  }
+
+  /** So that what is kept beyond the allowance never raises the peak. */
+  #giveWayTo(byteLength: number): void {
+    const most = Math.max(SPARE_BYTES_ALLOWED, this.#spareBytes - byteLength);
+    for (const alike of this.#spare.values()) {
+      if (this.#spareBytes <= most) return;
+      while (alike.length > 0 && this.#spareBytes > most) {
+        const block = alike.pop() as Block;
+        this.#countOut(block);
+        this.#destroy(block);
+      }
+    }
+  }
+
   #allocate(spec: Spec): Block {
-    const buffer = allocateOnHost(spec, (byteLength) => new ArrayBuffer(byteLength + CACHE_LINE));
+    this.#giveWayTo(byteLengthOf(spec.dtype, spec.size));
+    const buffer = this.withRoom(() => allocateOnHost(spec, (byteLength) => new ArrayBuffer(byteLength + CACHE_LINE)));
+    this.#ownBytes += buffer.byteLength - CACHE_LINE;
     const start = koffi().address(buffer);
     const padding = CACHE_LINE - Number(start % BigInt(CACHE_LINE));
     return this.#wrap(spec, start + BigInt(padding), buffer);
@@ -152,8 +222,10 @@ export class Blocks {
   #destroy(block: Block): void {
     block.group?.delete(block);
     block.releaseValue();
+    if (!block.buffer) return;
+    this.#ownBytes -= block.byteLength;
     // The ArrayBuffer itself goes only at the next collection.
-    if (block.buffer) discardPages(block.address, block.byteLength);
+    discardPages(block.address, block.byteLength);
   }
 }
 

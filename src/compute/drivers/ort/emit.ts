@@ -1,9 +1,10 @@
 import { product } from "../../../common/collections.js";
 import { byteLengthOf, type DType, isFloat } from "../../array/dtype.js";
 import { type ScalarValue, scalarArray, widened } from "../../array/scalar.js";
-import { onlyAlong, type Shape, specOf } from "../../array/shape.js";
+import { broadcastShapes, onlyAlong, type Shape, sameShape, specOf } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
 import * as g from "../../graph/build.js";
+import { parameterLike } from "../../graph/control.js";
 import {
   convolveByMatmul,
   erf,
@@ -21,57 +22,90 @@ import {
   tan,
   windowBySlicing,
 } from "../../graph/identities.js";
-import type { BinaryFunction, Graph, Node, NodeOf, Region, UnaryFunction } from "../../graph/node.js";
+import {
+  type BinaryFunction,
+  type Graph,
+  graphOf,
+  type Node,
+  type NodeOf,
+  type Region,
+  type UnaryFunction,
+} from "../../graph/node.js";
 import { type Computation, Translator } from "../../graph/translator.js";
 import type { OnnxGraph } from "../../onnx/encode.js";
-import { BITS_OF, type Wire, Writer } from "./writer.js";
+import { BlockedLayout } from "./blocked.js";
+import { maxPoolOf } from "./pooling.js";
+import type { Preparation } from "./prepared.js";
+import { matmulByTiles, sumByMatmul } from "./products.js";
+import { inFrugalOrder, neededFor } from "./schedule.js";
+import { BITS_OF, type Emitting, type Wire, Writer } from "./writer.js";
 
 /** Feeding a parameter costs a little on every run, and compiling it in costs a session for every shape. */
 const MOST_FED_PARAMETERS = 8;
 
+/** From this size on, a pass over the elements costs more than an `If`. */
+const WORTH_A_BRANCH = 2 ** 18;
+
 const COMPARISONS = { eq: "Equal", lt: "Less", le: "LessOrEqual" };
 
 export interface Emitted {
-  /** It takes the graph's inputs and then `parameters`. */
+  /** It takes the graph's inputs, what `preparations` make of them, and then `parameters`. */
   model: OnnxGraph;
+  preparations: Preparation<Graph>[];
   parameters: HostArray[];
   /** Of the values that stand for a node, by name. */
   shapes: ReadonlyMap<string, Shape>;
 }
 
-export function emitOnnx(graph: Graph): Emitted {
-  const emitter = new Emitter();
+/** @param blockWidth That of the blocked layout, if it is to be used. */
+export function emitOnnx(graph: Graph, blockWidth?: number): Emitted {
+  const emitter = new Emitter(graph, blockWidth);
   const { writer } = emitter;
   const inputs = graph.inputs.map((node) => emitter.emit(node));
-  // In order, so that the recursion stays shallow. A transpose may vanish into its matmul.
-  for (const node of graph.nodes) if (node.op !== "transpose") emitter.emit(node);
 
   const outputs: Wire[] = [];
-  for (const node of graph.outputs) {
-    const wire = emitter.emit(node);
+  for (const wire of emitter.emitGraph(graph)) {
     // ONNX Runtime writes into our memory only what a node has computed for that output alone.
     const needsCopy = inputs.includes(wire) || outputs.includes(wire) || wire.name in writer.weights;
     outputs.push(needsCopy ? writer.node("Identity", [wire]) : wire);
   }
 
-  const feeds = Object.keys(writer.parameters).length <= MOST_FED_PARAMETERS;
-  const fed = feeds ? Object.entries(writer.parameters) : [];
+  const { nodes, names } = neededFor(
+    outputs.map(({ name }) => name),
+    writer.nodes,
+  );
+  const needed = (arrays: Record<string, HostArray>) => Object.entries(arrays).filter(([name]) => names.has(name));
+  const [weights, parameters] = [needed(writer.weights), needed(writer.parameters)];
+  const [fed, builtIn] = parameters.length <= MOST_FED_PARAMETERS ? [parameters, []] : [[], parameters];
+  const preparations = emitter.blocked?.prepared ?? [];
   const model = {
-    inputs: [...inputs, ...fed.map(([name, { dtype }]) => ({ name, dtype }))],
+    inputs: [...inputs, ...preparations.map(({ wire }) => wire), ...fed.map(([name, { dtype }]) => ({ name, dtype }))],
     outputs,
-    nodes: writer.nodes,
-    weights: { ...writer.weights, ...(!feeds && writer.parameters) },
+    nodes: inFrugalOrder(nodes),
+    weights: Object.fromEntries([...weights, ...builtIn]),
   };
-  return { model, parameters: fed.map(([, array]) => array), shapes: emitter.shapes };
+  return { model, preparations, parameters: fed.map(([, array]) => array), shapes: emitter.shapes };
 }
 
 /** Says each primitive in ONNX, and makes up for where ONNX Runtime's kernels fall short of its definition. */
-class Emitter extends Translator<Wire> {
+class Emitter extends Translator<Wire> implements Emitting {
   readonly writer = new Writer();
   readonly shapes = new Map<string, Shape>();
+  readonly blocked?: BlockedLayout;
+
+  constructor(graph: Graph, blockWidth: number | undefined) {
+    super();
+    if (blockWidth) this.blocked = new BlockedLayout(this, graph, blockWidth);
+  }
+
+  emitOver(given: readonly (readonly [Node, Wire])[], build: (standIns: Node[]) => Node): Wire {
+    const inputs = given.map(([like]) => parameterLike(like));
+    const wires = given.map(([, wire]) => wire);
+    return this.emitRegion({ ...graphOf([build(inputs)]), inputs }, wires)[0] as Wire;
+  }
 
   protected compute(node: Computation): Wire {
-    const wire = this.writer.cast(this.#translate(node), node.dtype);
+    const wire = this.blocked?.take(node) ?? this.writer.cast(this.#translate(node), node.dtype);
     this.shapes.set(wire.name, node.shape);
     return wire;
   }
@@ -80,8 +114,8 @@ class Emitter extends Translator<Wire> {
     const w = this.writer;
     const dtypesOf = ({ outputs }: Region) => outputs.map(({ dtype }) => dtype);
     if (node.op === "branch") {
-      const graphOf = (region: Region) => w.subgraph([], () => this.emitRegion(region, []));
-      const branches = { then_branch: graphOf(node.ifTrue), else_branch: graphOf(node.ifFalse) };
+      const branch = (region: Region) => w.subgraph([], () => this.emitRegion(region, []));
+      const branches = { then_branch: branch(node.ifTrue), else_branch: branch(node.ifFalse) };
       return w.nodeWithResults("If", inputs.slice(0, 1), branches, dtypesOf(node.ifTrue));
     }
     // ONNX's body gets the count of rounds and the condition first, and gives the next condition.
@@ -96,7 +130,6 @@ class Emitter extends Translator<Wire> {
   /** The result may be of a wider dtype than the node. */
   #translate(node: Computation): Wire {
     const w = this.writer;
-    if (node.op === "matmul") return this.#matmul(node);
     const inputs = node.inputs.map((input) => this.emit(input));
     const [x, y, z] = inputs as [Wire, Wire, Wire];
     switch (node.op) {
@@ -140,11 +173,13 @@ class Emitter extends Translator<Wire> {
       case "pad":
         return this.emit(padByJoining(node.inputs[0] as Node, node.padding, node.inputs[1] as Node));
       case "window":
-        return this.emit(windowBySlicing(node));
+        return this.#window(node);
       case "convolve":
         return this.#convolve(node);
       case "argSort":
         return this.#argSort(node);
+      case "matmul":
+        return this.#matmul(node);
       case "concat":
         return w.node("Concat", inputs, { axis: node.axis });
       case "gather":
@@ -158,7 +193,7 @@ class Emitter extends Translator<Wire> {
       case "unary":
         return this.#unary(node.fn, node.inputs[0] as Node);
       case "binary":
-        return this.#binary(node.fn, ...(node.inputs as [Node, Node]));
+        return this.#binary(node.fn, ...unexpanded(node));
       case "compare":
         return w.compute(COMPARISONS[node.fn], inputs, [], undefined, "bool");
       case "where":
@@ -191,7 +226,8 @@ class Emitter extends Translator<Wire> {
   #unary(fn: UnaryFunction, x: Node): Wire {
     if (fn === "log1p" || fn === "expm1") return this.emit({ log1p, expm1 }[fn](x));
     if ((fn === "tan" || fn === "erf") && x.dtype === "float64") return this.emit({ tan, erf }[fn](x));
-    // Clip is split over threads at a smaller size than Relu is.
+    // Mul and Clip are split over threads at a smaller size than Neg and Relu are.
+    if (fn === "neg" && isFloat(x.dtype)) return this.emit(g.mul(x, -1));
     if (fn === "relu") return this.emit(isFloat(x.dtype) ? g.clamp(x, 0, Number.POSITIVE_INFINITY) : g.max(x, 0));
     return this.writer.compute(fn === "not" && x.dtype !== "bool" ? "BitwiseNot" : capitalize(fn), [this.emit(x)]);
   }
@@ -216,7 +252,8 @@ class Emitter extends Translator<Wire> {
     return w.compute((isBitwise ? "Bitwise" : "") + capitalize(fn), operands);
   }
 
-  #reduce({ fn, axes, keepDims, inputs, shape }: NodeOf<"reduce">, x: Wire): Wire {
+  #reduce(node: NodeOf<"reduce">, x: Wire): Wire {
+    const { fn, axes, keepDims, inputs, shape } = node;
     const w = this.writer;
     const [source] = inputs as [Node];
     // Its int64 reductions go through doubles, or through that same vector code.
@@ -226,12 +263,19 @@ class Emitter extends Translator<Wire> {
     if (fn === "sum" && widened(x.dtype) === "float32" && g.sizeOf(source) > LONGEST_RUN * product(shape)) {
       return this.emit(g.reshape(sumInStages(source, axes), shape));
     }
+    const asProduct = fn === "sum" && sumByMatmul(node);
+    if (asProduct) return this.emit(asProduct);
     const over = w.integers(axes);
     const attributes = { keepdims: Number(keepDims) };
     const result = w.compute(`Reduce${capitalize(fn)}`, [x], [over], attributes);
     if (!isFloat(x.dtype) || fn === "sum" || fn === "prod") return result;
     // ReduceMin and ReduceMax lose a NaN. Clamping to 0 leaves nothing else, and subtracting brings it back.
-    return w.node("Sub", [result, w.compute("ReduceSum", [this.emit(g.clamp(source, 0, 0))], [over], attributes)]);
+    const withNaN = () => {
+      const nans = this.emitOver([[source, x]], ([each]) => g.clamp(each as Node, 0, 0));
+      return w.node("Sub", [result, w.compute("ReduceSum", [nans], [over], attributes)]);
+    };
+    const sums = sumByMatmul({ ...node, fn: "sum" });
+    return sums && g.sizeOf(source) >= WORTH_A_BRANCH ? w.ifFinite(this.emit(sums), () => result, withNaN) : withNaN();
   }
 
   #argReduce({ fn, axis, keepDims }: NodeOf<"argReduce">, x: Wire): Wire {
@@ -266,6 +310,17 @@ class Emitter extends Translator<Wire> {
     return w.node("Sub", [result, scattered(g.clamp(target, 0, 0), g.clamp(values, 0, 0), "add")]);
   }
 
+  #window(node: NodeOf<"window">): Wire {
+    const pooling = maxPoolOf(node);
+    if (!pooling) return this.emit(windowBySlicing(node));
+    const x = this.emit(pooling.source);
+    return this.writer.ifFinite(
+      x,
+      () => this.writer.node("MaxPool", [x], pooling.attributes),
+      () => this.emitOver([[pooling.source, x]], pooling.exactly),
+    );
+  }
+
   #convolve(node: NodeOf<"convolve">): Wire {
     const { strides, dilations, padding, groups, dtype } = node;
     const [x, filters] = node.inputs as [Node, Node];
@@ -298,12 +353,21 @@ class Emitter extends Translator<Wire> {
     return w.where(this.emit(g.lt(x, 0)), w.node("Neg", [bits]), bits);
   }
 
-  #matmul({ inputs, dtype }: Node): Wire {
+  #matmul(node: Node): Wire {
+    const { inputs, dtype } = node;
+    const tiled = matmulByTiles(node);
+    if (tiled) return this.emit(tiled);
     const [transA, transB] = inputs.map((input) => Number(isFloat(dtype) && swapsLastAxes(input))) as [number, number];
     const operands = inputs.map((input, side) => this.emit([transA, transB][side] ? (input.inputs[0] as Node) : input));
     if (!transA && !transB) return this.writer.compute("MatMul", operands);
-    return this.writer.compute("FusedMatMul", operands, [], { transA, transB });
+    return this.writer.compute("ms:FusedMatMul", operands, [], { transA, transB });
   }
+}
+
+/** The operands of a kernel that broadcasts by itself. */
+function unexpanded({ inputs, shape }: Node): [Node, Node] {
+  const bare = inputs.map((input) => (input.op === "broadcast" ? (input.inputs[0] as Node) : input));
+  return (sameShape(broadcastShapes(...bare.map((each) => each.shape)), shape) ? bare : inputs) as [Node, Node];
 }
 
 function sumFitsDouble(node: Node): boolean {

@@ -117,6 +117,7 @@ export class OrtExecutable implements Executable<Block> {
     const read = inputs.filter(isBuffer);
     const wanted = options.outputs ?? this.#allOutputs;
     const inherited = this.#inheritedBlocks(inputs, wanted, options);
+    for (const block of (options.into ?? inherited)?.values() ?? []) this.#blocks.forgetPrepared(block);
     for (const block of read) block.runs++;
     try {
       const feeds = [...inputs, ...(this.session.fixedInputs ?? [])].map((input, index) => {

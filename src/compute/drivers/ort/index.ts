@@ -10,21 +10,22 @@ import { NUMERIC_DTYPES } from "../../array/dtype.js";
 import { allocateOnHost } from "../../array/memory.js";
 import type { Driver } from "../../driver.js";
 import { Ort } from "./api.js";
+import { Arena } from "./arena.js";
 import { Blocks } from "./blocks.js";
 import { ortLibraryPath } from "./library.js";
 import { loadModel } from "./model.js";
 import { OrtTensors } from "./tensors.js";
 
-let loaded: Ort | undefined;
+let loaded: { ort: Ort; arena: Arena } | undefined;
 
 /** The CPU, through the ONNX Runtime that ships in this package. */
 export const ortDriver: Driver = {
   kind: cpu.kind,
   needsNoLease: true,
   open({ env }) {
-    loaded ??= new Ort(packagePath(ortLibraryPath(process.arch)), threadCount(env));
-    const ort = loaded;
-    const blocks = new Blocks(ort);
+    loaded ??= load(env);
+    const { ort, arena } = loaded;
+    const blocks = new Blocks(ort, arena);
     return {
       runtime: `ONNX Runtime ${ort.version}`,
       // One of libuv's threads is left for files and DNS.
@@ -39,12 +40,17 @@ export const ortDriver: Driver = {
       models: { formats: ["onnx"], load: (source, { threads }) => loadModel(ort, blocks, source, threads) },
       tensors: new OrtTensors(ort, blocks),
       close(onClosed) {
-        blocks.clear();
+        blocks.rest();
         onClosed();
       },
     };
   },
 };
+
+function load(env: Environment): { ort: Ort; arena: Arena } {
+  const ort = new Ort(packagePath(ortLibraryPath(process.arch)), threadCount(env));
+  return { ort, arena: new Arena(ort) };
+}
 
 /** Left to itself, ONNX Runtime binds a thread to every core of the host, those of other people's leases too. */
 export function threadCount(env: Environment, realHost: Host = new Machine({})): number {

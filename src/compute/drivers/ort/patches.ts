@@ -6,6 +6,7 @@ import type { Succession } from "../../graph/state.js";
 import type { OnnxGraph, OnnxNode } from "../../onnx/encode.js";
 import { type Block, type Blocks, isUnshared, retained } from "./blocks.js";
 import type { OrtExecutable } from "./executable.js";
+import { readsOf } from "./schedule.js";
 
 // `ScatterElements` and `Reshape` copy nothing if their result lies where their operand does. The runtime never arranges
 // that for an input, so each such result is made an output of the model, and is given the input's memory.
@@ -39,7 +40,7 @@ class Wiring {
 
   constructor({ nodes, outputs }: OnnxGraph) {
     this.#makers = new Map(nodes.flatMap((node) => [node.output].flat().map((name) => [name, node])));
-    const reads = nodes.flatMap((node) => node.inputs.map((name, position) => ({ name, node, position })));
+    const reads = nodes.flatMap((node) => readsOf(node).map((name, position) => ({ name, node, position })));
     this.#readers = groupBy(reads, ({ name }) => name);
     this.#outputs = new Set(outputs.map(({ name }) => name));
   }
@@ -76,7 +77,7 @@ class Wiring {
   }
 
   #allPrecede(nodes: ReadonlySet<OnnxNode>, later: OnnxNode): boolean {
-    const makersFor = ({ inputs }: OnnxNode) => inputs.flatMap((name) => this.#makers.get(name) ?? []);
+    const makersFor = (node: OnnxNode) => readsOf(node).flatMap((name) => this.#makers.get(name) ?? []);
     const earlier = new Set(makersFor(later));
     let missing = nodes.size;
     for (const node of earlier) {
@@ -89,7 +90,7 @@ class Wiring {
 }
 
 function resultOf({ output }: OnnxNode): string {
-  return output as string;
+  return [output].flat()[0] as string;
 }
 
 /** Runs a session whose last outputs are the steps of its patches. */

@@ -25,13 +25,20 @@ export function createPlainSession(ort: Ort, model: Uint8Array): Pointer {
     ort.check(api.DisablePerSessionThreads(options));
     // The rewrites assume real numbers, so they could change a cast, a rounding or a NaN.
     ort.check(api.SetSessionGraphOptimizationLevel(options, NO_OPTIMIZATIONS));
-    // Each of hundreds of sessions would keep its largest intermediates for good.
+    // The `Arena`, which could not shrink around a session's constants.
+    ort.check(api.AddSessionConfigEntry(options, "session.use_env_allocators", "1"));
+    ort.check(api.AddSessionConfigEntry(options, "session.use_device_allocator_for_initializers", "1"));
     ort.check(api.DisableCpuMemArena(options));
     ort.check(api.DisableMemPattern(options));
     return ort.get(api.CreateSessionFromArray, ort.env, model, model.length, options);
   } finally {
     api.ReleaseSessionOptions(options);
   }
+}
+
+/** Gives an OrtValue, which the caller must release. */
+export function runWithoutInputs(ort: Ort, session: Pointer, output: string, options: Pointer | null = null): Pointer {
+  return ort.get(ort.api.Run, session, options, null, null, 0, encodeNames([output]), 1);
 }
 
 /** How to stop each of the calls that are running off this thread. */

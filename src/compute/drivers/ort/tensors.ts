@@ -10,10 +10,12 @@ import { throwIfFault, withFaultCode } from "../../graph/requirements.js";
 import { successionsOf, withGuardedState } from "../../graph/state.js";
 import { encodeOnnx } from "../../onnx/encode.js";
 import type { Ort, Pointer } from "./api.js";
+import { blockWidthOf } from "./blocked.js";
 import { type Block, type Blocks, retained } from "./blocks.js";
 import { emitOnnx } from "./emit.js";
 import { OrtExecutable } from "./executable.js";
 import { findPatches, Patching } from "./patches.js";
+import { Preparing } from "./prepared.js";
 import { createPlainSession } from "./session.js";
 
 /** Tensors in host memory. Every operation is done by the time it returns. */
@@ -25,6 +27,7 @@ export class OrtTensors implements Tensors<Block> {
   readonly #move: NativeFunction = libc("void *memmove(void *target, const void *source, size_t length)");
   /** By encoded model. Graphs that differ only in their shapes share one, since each takes half a millisecond to make. */
   readonly #sessions = new Map<string, { session: Pointer; uses: Uses }>();
+  #blockWidth?: number;
 
   constructor(ort: Ort, blocks: Blocks) {
     this.#ort = ort;
@@ -53,6 +56,7 @@ export class OrtTensors implements Tensors<Block> {
 
   write(target: Block, offset: number, source: Block): Block {
     const own = target.holders > 1 ? this.#blocks.replaceByCopy(target) : target;
+    this.#blocks.forgetPrepared(own);
     const skipped = offset * (own.byteLength / own.spec.size);
     this.#move(own.address + BigInt(skipped), source.address, source.byteLength);
     return own;
@@ -95,8 +99,8 @@ export class OrtTensors implements Tensors<Block> {
 
   #executableOf(graph: Graph): Executable<Block> {
     // It stores every intermediate, even one that only repeats a value.
-    for (const node of graph.nodes) if (node.op !== "input") requireHostMemory(node);
-    const { model: plain, parameters, shapes } = emitOnnx(graph);
+    for (const node of graph.nodes) if (node.op !== "input") this.#blocks.withRoom(() => requireHostMemory(node));
+    const { model: plain, parameters, preparations, shapes } = emitOnnx(graph, this.#blockWidthFor(graph));
     const patches = findPatches(plain, successionsOf(graph) ?? []);
     const steps = patches.flatMap(({ input, steps }) =>
       steps.map((name) => ({ name, spec: specOf((graph.inputs[input] as Node).dtype, shapes.get(name) as Shape) })),
@@ -118,7 +122,15 @@ export class OrtTensors implements Tensors<Block> {
       outputSpecs,
       close: () => uses.release(),
     });
-    return patches.length === 0 ? executable : new Patching(executable, this.#blocks, patches, outputSpecs);
+    const patching = patches.length === 0 ? executable : new Patching(executable, this.#blocks, patches, outputSpecs);
+    const compiled = preparations.map(({ input, how }) => ({ input, how: this.#executableOf(how) }));
+    return compiled.length === 0 ? patching : new Preparing(patching, this.#blocks, compiled);
+  }
+
+  #blockWidthFor({ nodes }: Graph): number | undefined {
+    if (!nodes.some(({ op }) => op === "convolve")) return undefined;
+    this.#blockWidth ??= blockWidthOf(this.#ort);
+    return this.#blockWidth;
   }
 
   #sessionFor(model: Uint8Array): { session: Pointer; uses: Uses } {

@@ -1,6 +1,7 @@
 import type { DType } from "../../array/dtype.js";
 import type { Spec } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
+import type { Node } from "../../graph/node.js";
 import type { Attributes, OnnxGraph, OnnxNode } from "../../onnx/encode.js";
 import { ELEMENT_TYPES } from "../../onnx/schema.js";
 
@@ -8,6 +9,14 @@ import { ELEMENT_TYPES } from "../../onnx/schema.js";
 export interface Wire {
   name: string;
   dtype: DType;
+}
+
+/** What the parts of an emitter use of it. */
+export interface Emitting {
+  readonly writer: Writer;
+  emit(node: Node): Wire;
+  /** What `build` makes of stand-ins, each of which has the dtype and shape of a node and the value of a wire. */
+  emitOver(given: readonly (readonly [Node, Wire])[], build: (standIns: Node[]) => Node): Wire;
 }
 
 const FLOATS: DType[] = ["float32", "float64"];
@@ -51,6 +60,9 @@ const WIDER: Partial<Record<DType, DType>> = {
   bfloat16: "float32",
 };
 
+/** An operator outside the standard is written as `ms:FusedMatMul`. */
+const DOMAINS: Record<string, OnnxNode["domain"]> = { ms: "com.microsoft", nchwc: "com.microsoft.nchwc" };
+
 export const BITS_OF: Partial<Record<DType, DType>> = { float32: "int32", float64: "int64" };
 
 /** Collects the nodes of an ONNX graph. */
@@ -81,17 +93,21 @@ export class Writer {
 
   /** One node, exactly as given. Its result has the dtype of its first input unless told otherwise. */
   node(op: string, inputs: Wire[], attributes?: Attributes, dtype = (inputs[0] as Wire).dtype): Wire {
-    const output = this.wire(dtype);
-    const domain = op === "FusedMatMul" ? "com.microsoft" : undefined;
-    this.nodes.push({ op, domain, inputs: inputs.map(({ name }) => name), output: output.name, attributes });
-    return output;
+    return this.nodeWithResults(op, inputs, attributes, [dtype])[0] as Wire;
   }
 
   /** A node with any number of results. An input that is left out is undefined. */
-  nodeWithResults(op: string, inputs: (Wire | undefined)[], attributes: Attributes, dtypes: readonly DType[]): Wire[] {
+  nodeWithResults(
+    op: string,
+    inputs: (Wire | undefined)[],
+    attributes: Attributes | undefined,
+    dtypes: readonly DType[],
+  ): Wire[] {
     const outputs = dtypes.map((dtype) => this.wire(dtype));
+    const [name, prefix = ""] = op.split(":").reverse() as [string, string?];
     this.nodes.push({
-      op,
+      op: name,
+      domain: DOMAINS[prefix],
       inputs: inputs.map((wire) => wire?.name ?? ""),
       output: outputs.map(({ name }) => name),
       attributes,
@@ -109,6 +125,17 @@ export class Writer {
     const graph = { inputs, outputs, nodes: this.nodes };
     this.nodes = outer;
     return graph;
+  }
+
+  /** For a float32 kernel that is right as long as `x` has no NaN or infinity. Looking is cheaper than making up for them. */
+  ifFinite(x: Wire, fast: () => Wire, exact: () => Wire): Wire {
+    const limit = this.weight({ dtype: "float32", shape: [], data: Float32Array.of(Number.POSITIVE_INFINITY) });
+    const holds = this.node("Less", [this.node("ReduceL1", [x], { keepdims: 0 }), limit], undefined, "bool");
+    const branches = {
+      then_branch: this.subgraph([], () => [fast()]),
+      else_branch: this.subgraph([], () => [exact()]),
+    };
+    return this.node("If", [holds], branches, x.dtype);
   }
 
   cast(wire: Wire, dtype: DType): Wire {

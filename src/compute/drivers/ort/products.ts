@@ -1,0 +1,51 @@
+import { product, range } from "../../../common/collections.js";
+import { widened } from "../../array/scalar.js";
+import { dim, wide } from "../../graph/axes.js";
+import * as g from "../../graph/build.js";
+import { swapsLastAxes, transposed } from "../../graph/identities.js";
+import type { Node, NodeOf } from "../../graph/node.js";
+
+// Matrix products are the runtime's best kernels. Each function here gives undefined where it would gain nothing.
+
+/** Below these sizes, the further steps cost more than they save. Its reduction is far slower down columns than along rows. */
+const FEWEST_FOR_COLUMNS = 2 ** 13;
+const FEWEST_FOR_ROWS = 2 ** 18;
+/** A shorter row leaves most of a vector register empty. */
+const SHORTEST_ROW = 16;
+
+/** A sum over the first axes or the last, as a product with a row of ones. */
+export function sumByMatmul({ axes, shape, inputs }: NodeOf<"reduce">): Node | undefined {
+  const [x] = inputs as [Node];
+  const [size, kept] = [g.sizeOf(x), product(shape)];
+  const count = size / kept;
+  const isSummed = x.shape.flatMap((length, axis) => (length > 1 ? axes.includes(axis) : []));
+  const times = (matrix: Node) => g.reshape(g.matmul(g.filled(1, x.dtype, [1, count]), matrix), shape);
+  if (x.dtype !== "float32" || kept === 1 || count === 1) return undefined;
+  if (isSummed.lastIndexOf(true) < isSummed.indexOf(false) && size >= FEWEST_FOR_COLUMNS && kept >= SHORTEST_ROW)
+    return times(g.reshape(x, [count, kept]));
+  if (isSummed.lastIndexOf(false) < isSummed.indexOf(true) && size >= FEWEST_FOR_ROWS && count >= SHORTEST_ROW)
+    return times(transposed(g.reshape(x, [kept, count])));
+  return undefined;
+}
+
+/** As float32, this many elements are still in the processor's cache when they are multiplied. */
+const TILE = 2 ** 20;
+/** Up to here, cutting a matrix up costs more than it saves. */
+const LARGEST_WHOLE = 4 * TILE;
+
+/** It has no 16-bit kernel, and a large matrix that is widened all at once goes out to memory and back. */
+export function matmulByTiles({ inputs }: Node): Node | undefined {
+  const [a, b] = inputs as [Node, Node];
+  if (widened(b.dtype) === b.dtype || b.shape.length !== 2 || g.sizeOf(b) <= LARGEST_WHOLE) return undefined;
+  const [depth, columns] = [dim(b, 0), dim(b, 1)];
+  const width = Math.ceil(TILE / depth);
+  const tileOf = (start: number, count: number) =>
+    swapsLastAxes(b)
+      ? transposed(wide(g.slice(b.inputs[0] as Node, 0, start, count)))
+      : wide(g.slice(b, 1, start, count));
+  const left = wide(a);
+  const parts = range(Math.ceil(columns / width)).map((index) =>
+    g.matmul(left, tileOf(index * width, Math.min(width, columns - index * width))),
+  );
+  return g.concat(parts, a.shape.length - 1);
+}

@@ -3,35 +3,34 @@ import { describe, expect, test } from "vitest";
 import { CHIPMUX, installation } from "../support/host.js";
 import { KERNELS, like, OTHER_USER, onCard, outputOf, run, type Setup, STAND_IN, shown } from "./veda-scripts.js";
 
+/** veda-tensors has no kernel that multiplies matrices, convolves, sorts, reverses, or reads or writes at indices. */
+const LACKING = `matmul mm bmm einsum indexSelect indexCopy indexAdd gather scatter scatterAdd sort argsort topk flip
+  multinomial nn.linear nn.embedding nn.conv2d nn.convTranspose2d nn.adaptiveMaxPool2d nn.adaptiveAvgPool2d
+  nn.interpolate nn.scaledDotProductAttention nn.crossEntropy nn.nllLoss`.split(/\s+/);
+
 describe("results", () => {
   test("it passes the conformance suite, by the command for it", async () => {
     const { code, stdout } = await run([...CHIPMUX, "conform", "ve:1", "--json"]);
     const { results, capabilities, refusals } = JSON.parse(stdout);
     const onFloats = results.find(({ rule }: { rule: string }) => rule.includes("operators on float32"));
-    expect([onFloats.refused, refusals]).toEqual([["floorDivide", "remainder", "fmod", "matmul", "mm", "bmm"], 32]);
+    expect([onFloats.refused, refusals]).toEqual([["floorDivide", "remainder", "fmod", ...LACKING], 161]);
     expect(results.filter((result: object) => "problem" in result)).toEqual([]);
     expect([code, results.length > 15, capabilities.runtime]).toEqual([0, true, "VEDA 2.3.1"]);
   });
 
-  test("it has every operator of the CPU but matrix products and the remainders of floats", async () => {
+  test("it has every other operator of the CPU, but not the remainders of floats", async () => {
     const script = `const { supportedOperators } = await import("${installation}/dist/conformance.js");
       const [ours, cpu] = [ve, new Accelerator("cpu:0")].map(supportedOperators);
       const lacking = (name) => cpu[name].filter((dtype) => !dtype.includes("float16") && !ours[name].includes(dtype));
       show(Object.fromEntries(Object.keys(cpu).map((name) => [name, lacking(name)]).filter(([, { length }]) => length)));`;
-    const [integers, floats] = [
-      ["uint8", "int8", "int16", "int32", "int64"],
-      ["float32", "float64"],
-    ];
-    const numbers = [...integers, ...floats];
+    const floats = ["float32", "float64"];
     expect(await onCard(script)).toEqual([
       {
+        ...Object.fromEntries(LACKING.map((name) => [name, expect.arrayContaining(floats)])),
         floorDivide: floats,
         remainder: floats,
         fmod: floats,
-        matmul: numbers,
-        mm: numbers,
-        bmm: numbers,
-        dot: integers,
+        dot: ["uint8", "int8", "int16", "int32", "int64"],
       },
     ]);
   });
@@ -43,8 +42,19 @@ describe("results", () => {
     ];
     expect(rest).toEqual({
       problems: [],
-      refusals: ['"bfloat16"', '"float16"', expect.stringContaining("the remainder of floats")],
-      allocatedBytes: 0,
+      refusals: [
+        '"bfloat16"',
+        '"float16"',
+        "argSort",
+        "convolve",
+        "gather",
+        like(/^matmul/),
+        "reverse",
+        "scatter",
+        like(/^the remainder of floats/),
+      ],
+      // The state of the generator of random numbers.
+      allocatedBytes: 8,
     });
     expect(agreed).toBeGreaterThan(5000);
   });

@@ -1,12 +1,16 @@
 import { range } from "../../../src/common/collections.js";
 import { Accelerator } from "../../../src/index.js";
 import { DTYPES, Programs } from "../tensors/generate.js";
+import { GRADIENT_SUITES } from "../tensors/gradients.js";
+import { IndexingPrograms } from "../tensors/indexing.js";
+import { LayerPrograms } from "../tensors/layers.js";
 import { differenceOf, type Outcome, type Program, register, runProgram } from "../tensors/program.js";
+import { SEED } from "../tensors/suites.js";
 
 // Runs seeded tensor programs on a Vector Engine and on the CPU, and prints where they differ.
 
 const [cpu, card] = [new Accelerator("cpu:0"), new Accelerator("ve:0")];
-const programs = new Programs(Number(process.env.TENSOR_SEED ?? 20261225));
+const programs = new Programs(SEED);
 
 /** Permutations and views of every kind, in more dimensions than the other programs have. */
 function rearrangement(): Program {
@@ -39,13 +43,16 @@ const all = [
     ...programs.longReductions(dtype),
   ]),
   ...range(400).flatMap(() => [programs.chain(cpu, DTYPES), rearrangement()]),
+  ...DTYPES.flatMap((dtype) => [...new IndexingPrograms(SEED).all(dtype)]),
+  ...range(6).flatMap((round) => [...new LayerPrograms(SEED + round).all("float32")]),
+  ...GRADIENT_SUITES.flatMap(({ generate }) => generate()).filter((_, index) => index % 12 === 0),
 ];
 
-function disagreement(ours: Outcome, reference: Outcome): string | undefined {
+function disagreement(program: Program, ours: Outcome, reference: Outcome): string | undefined {
   if ("error" in reference) return "error" in ours ? undefined : `the CPU refuses: ${reference.error}`;
   if ("error" in ours) return ours.error;
   return ours.registers
-    .map((each, index) => differenceOf(each, reference.registers[index] as typeof each))
+    .map((each, index) => differenceOf(each, reference.registers[index] as typeof each, program))
     .find(Boolean);
 }
 
@@ -57,7 +64,7 @@ for (const [index, program] of all.entries()) {
   const ours = runProgram(card, program, mode);
   const refusal =
     "error" in ours && ours.error.match(/^UNSUPPORTED.*(?:has no kernel for|cannot have the dtype) (.*)/)?.[1];
-  const problem = !refusal && disagreement(ours, runProgram(cpu, program, mode));
+  const problem = !refusal && disagreement(program, ours, runProgram(cpu, program, mode));
   const inputs = program.inputs.map(({ dtype, shape }) => `${dtype}[${shape}]`);
   if (refusal) refusals.add(refusal);
   else if (problem)

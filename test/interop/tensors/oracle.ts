@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { expect } from "vitest";
 import type { Accelerator } from "../../../src/index.js";
 import { offline, probe } from "../peers.js";
-import { differenceOf, type Mode, type Outcome, type Program, runProgram } from "./program.js";
+import { definesSignOfZero, differenceOf, type Mode, type Outcome, type Program, runProgram } from "./program.js";
 
 /** Of each suite's programs, since each takes a compilation there. */
 const PROGRAMS_ON_XLA = Number(process.env.PROGRAMS_ON_XLA ?? 80);
@@ -33,7 +33,7 @@ function disagreement(program: Program, ours: Outcome, theirs: Outcome): string 
   }
   if ("error" in ours) return `we refuse: ${ours.error}`;
   const differences = ours.registers.map((ours, index) =>
-    differenceOf(ours, theirs.registers[index] as typeof ours, program),
+    differenceOf(ours, theirs.registers[index] as typeof ours, { ...program, signsZeros: definesSignOfZero(program) }),
   );
   return ours.registers.length === theirs.registers.length
     ? differences.find(Boolean)

@@ -148,14 +148,15 @@ const TOLERANCES: Partial<Record<DType, [number, number]>> = {
 /** Which zero these give depends on the order of their terms, or on the instruction that picks between two. */
 const SIGN_OF_ZERO_IS_OPEN = /sum|mean|min|max|clamp|relu|hard|mm$|matmul|dot|addc|indexAdd|scatterAdd|^nn\./i;
 
-function definesSignOfZero({ steps, derivative }: Program): boolean {
+export function definesSignOfZero({ steps, derivative }: Program): boolean {
   return !derivative && !steps.some(({ method }) => SIGN_OF_ZERO_IS_OPEN.test(method));
 }
 
+type Standard = Pick<Program, "slack" | "precision"> & { signsZeros?: boolean };
+
 /** Undefined if they agree. */
-export function differenceOf(ours: Literal, theirs: Literal, program?: Program): string | undefined {
-  const { slack = 1, precision = ours.dtype } = program ?? {};
-  const signsZeros = program && definesSignOfZero(program);
+export function differenceOf(ours: Literal, theirs: Literal, standard: Standard = {}): string | undefined {
+  const { slack = 1, precision = ours.dtype, signsZeros } = standard;
   const [kind, wanted] = [ours, theirs].map(({ dtype, shape }) => `${dtype}[${shape}]`);
   if (kind !== wanted) return `${kind} instead of ${wanted}`;
   const [relative, absolute] = TOLERANCES[precision] ?? [];

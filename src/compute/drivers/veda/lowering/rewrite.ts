@@ -9,11 +9,13 @@ import {
   LONGEST_RUN,
   log1p,
   logSoftmax,
+  padByJoining,
   reduceByHalves,
   round,
   softmax,
   sumInStages,
   tanh,
+  windowBySlicing,
 } from "../../../graph/identities.js";
 import type { Node, NodeOf } from "../../../graph/node.js";
 import { scatterByPadding } from "./scatter.js";
@@ -46,6 +48,14 @@ export function rewrite(node: Node): Node | undefined {
       if (shortfall <= 0) return undefined;
       return g.maskedScatter(x, y, g.concat([z, g.broadcast(g.slice(z, 0, length - 1, 1), [shortfall])], 0));
     }
+    case "literal": {
+      const elements = [...node.data].map((value) => g.filled(value, node.dtype, [1]));
+      return g.reshape(g.concat(elements, 0), node.shape);
+    }
+    case "pad":
+      return padByJoining(x, node.padding, y);
+    case "window":
+      return windowBySlicing(node);
     case "unary":
       return unary(node, x);
     case "binary":

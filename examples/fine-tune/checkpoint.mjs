@@ -1,6 +1,6 @@
 // One safetensors file with all that a run needs to go on exactly where it stopped.
 
-import { accessSync, constants, existsSync } from "node:fs";
+import { accessSync, constants, existsSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { loadSafetensors, readSafetensorsMetadata, saveSafetensors, scope } from "chipmux";
 
@@ -27,6 +27,7 @@ export class Checkpoint {
       throw new Error(`The folder of ${this.path} is missing or read-only. Choose another --checkpoint.`);
     }
     if (!existsSync(this.path)) return 0;
+    if (statSync(this.path).isDirectory()) throw new Error(`${this.path} is a folder. Give --checkpoint a file.`);
     const fix = "Choose another --checkpoint, or delete it to start over.";
     const saved = await readSafetensorsMetadata(this.path);
     if (!/^[1-9]\d*$/.test(saved.step ?? "")) throw new Error(`${this.path} is no checkpoint. ${fix}`);

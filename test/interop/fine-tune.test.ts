@@ -120,6 +120,7 @@ test("a terminal gets a bar, and bad input gets a clear message and leaves the c
     "word.txt --length 8": /has 1 of the 9 tokens/,
     "other.txt --length 4": /from a run with another text and --length 8/,
     [`text.txt --length 8 --checkpoint ${TINY}/model.safetensors`]: /is no checkpoint/,
+    "text.txt --length 8 --checkpoint .": /is a folder/,
     "text.txt --length 8 --checkpoint no/such.safetensors": /missing or read-only/,
     "text.txt --length 8 --lr 1e30 --checkpoint wild.safetensors": /diverged at step 2/,
   };

@@ -94,7 +94,7 @@ test.each(Object.keys(CONTROL_MODELS))("%s", (name) => expectControl(device, nam
 test("attention adds to a donated cache in place", () =>
   expectCacheInPlace(device, (tensor) => {
     tensor.dataSync();
-    const { buffer } = (Tensor.unwrap(tensor) as View).buffer() as Cell;
+    const [buffer] = ((Tensor.unwrap(tensor) as View).buffer() as Cell).buffers;
     return Plugin.start(xlaCpu()).call("Buffer_UnsafePointer", { buffer }).pointer("buffer_pointer");
   }));
 

@@ -11,7 +11,7 @@ testState({
   open,
   addressOf: (cell) =>
     Plugin.start(xlaCpu())
-      .call("Buffer_UnsafePointer", { buffer: (cell as Cell).buffer })
+      .call("Buffer_UnsafePointer", { buffer: (cell as Cell).buffers[0] })
       .pointer("buffer_pointer"),
   programs: 30,
 });

@@ -103,7 +103,7 @@ describe("models", () => {
   test("forward reuses the memory of a donated tensor, unless another tensor still has its elements", async () => {
     using model = await launch("donating.mlir");
     const addressOf = (tensor: Tensor) => {
-      const { buffer } = Tensor.unwrap(tensor).buffer() as Cell;
+      const [buffer] = (Tensor.unwrap(tensor).buffer() as Cell).buffers;
       return Plugin.start(realpathSync(xlaCpu())).call("Buffer_UnsafePointer", { buffer }).pointer("buffer_pointer");
     };
     const once = async (x: Tensor, donate: boolean) => {

@@ -15,7 +15,7 @@ const PLUGIN = `${installation}/libtpu.so`;
 const TPU = { TPU_LIBRARY_PATH: PLUGIN };
 
 const PRELUDE = `
-const { Accelerator, lease, listDevices, Model } = await import("${installation}/dist/index.js");
+const { Accelerator, lease, listDevices, Mesh, Model } = await import("${installation}/dist/index.js");
 const say = (...words) => process.getBuiltinModule("fs").writeSync(1, words.join(" ") + "\\n");
 const states = async () => say((await listDevices()).devices.map(({ state }) => state));
 const open = (...args) => {
@@ -138,6 +138,16 @@ describe("a TPU", () => {
     const own =
       'const held = await lease({ devices: ["tpu:2,3"] }); open(1); open(0); await held.release(); await states()';
     expect(await linesOf(host, own, TPU)).toEqual([...expected, "free,free,leased,leased"]);
+  });
+
+  test("a mesh of a lease's chips is on the client that they have already", async () => {
+    const script = `const mesh = new Mesh([open(1), open(0)]); say(mesh.id, mesh.capabilities.runtime.split(" for ")[1])`;
+    expect(await linesOf(simulate("v5e-4"), script, TPU, "--chips 2")).toEqual([
+      expect.stringMatching(/^start chips=\d,\d$/),
+      "tpu:1 chip 1",
+      "tpu:0 chip 0",
+      "mesh(tpu:1,tpu:0) 2 × chip 1",
+    ]);
   });
 
   test("that is open in another process names the holder, and libtpu is not started", async () => {

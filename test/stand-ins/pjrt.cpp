@@ -85,6 +85,7 @@ extern "C" void *GetPjrtApi() {
   f[12] = [](Args args) { return give_text(args, setting("PLUGIN_PLATFORM", "tpu")); };
   f[14] = [](Args args) { return give_text(args, "1"); };
   f[16] = [](Args args) -> void * { return args[3] = word(devices), args[4] = 8, nullptr; };
+  f[23] = [](Args args) -> void * { return args[3] = args[2] - 1, nullptr; };
   f[24] = f[25] = succeed;
   f[26] = [](Args args) {
     static char kind[16];

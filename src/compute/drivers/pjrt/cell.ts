@@ -29,11 +29,6 @@ export class Cell {
     this.spec = spec;
   }
 
-  /** That on the first device. */
-  get buffer(): Pointer {
-    return this.buffers[0] as Pointer;
-  }
-
   /** Throws the error of the operation that has made it, or of a write that it has missed. */
   get buffers(): readonly Pointer[] {
     this.#fallback?.missedWrites.check(this);

@@ -81,13 +81,18 @@ function meshOf(members: readonly Member[], target: Target): Backend {
   for (const [position, device] of devices.entries()) {
     const twin = devices.findIndex((other) => isSameDevice(device, other));
     const pairWith = (other: number) => `${members[other]?.id} and ${members[position]?.id}`;
-    if (device.plugin !== first.plugin || device.kind !== first.kind) {
+    if (!isAlike(device, first)) {
       const message = `a Mesh needs devices of one kind and one plugin, but ${pairWith(0)} differ`;
       throw new ChipmuxError("DEVICE_MISMATCH", message, "Make a Mesh of each kind.");
     }
     if (twin < position) throw usageError(`${pairWith(twin)} are the same device`, "Give a Mesh each device once.");
   }
   return backendOfAll(joined(devices), target);
+}
+
+/** Each GPU has a client of its own, and one host may have several models of them. */
+function isAlike(a: PjrtDevice, b: PjrtDevice): boolean {
+  return a.ordinal === undefined ? a.client === b.client : a.plugin === b.plugin && a.kind === b.kind;
 }
 
 function isSameDevice(a: PjrtDevice, b: PjrtDevice): boolean {

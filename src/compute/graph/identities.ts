@@ -18,6 +18,15 @@ export function logistic(x: Node): Node {
   return g.named("sigmoid", g.div(1, g.add(g.unary("exp", g.unary("neg", x)), 1)), x);
 }
 
+/** GELU's approximation takes the tanh of x times (linear + cubic x²). */
+export const GELU = { linear: Math.sqrt(2 / Math.PI), cubic: 0.044715 * Math.sqrt(2 / Math.PI) };
+
+/** What that approximation multiplies x by. */
+export function geluGate(x: Node): Node {
+  const inner = g.mul(x, g.add(g.mul(g.mul(x, x), GELU.cubic), GELU.linear));
+  return g.add(g.mul(g.unary("tanh", inner), 0.5), 0.5);
+}
+
 /** The rounding error of 1 + x is the same above and below the line, and so cancels. */
 export function log1p(x: Node): Node {
   const u = g.add(x, 1);

@@ -48,6 +48,7 @@ export type Name =
   | "step"
   | "sigmoid"
   | "silu"
+  | "geluTanh"
   /** (x, bound): on the bound, it is x. */
   | "atLeast"
   | "atMost"

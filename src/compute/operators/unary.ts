@@ -1,7 +1,7 @@
 import { isFloat } from "../array/dtype.js";
 import { widened } from "../array/scalar.js";
 import * as g from "../graph/build.js";
-import { isNaNValue, logistic, signum } from "../graph/identities.js";
+import { geluGate, isNaNValue, logistic, signum } from "../graph/identities.js";
 import type { Node, UnaryFunction } from "../graph/node.js";
 import { ANY, BITS, convert, type Domain, FLOATS, NUMBERS, type Operand, orFloat32, within } from "./operand.js";
 import { operator } from "./operator.js";
@@ -118,7 +118,4 @@ export const gelu = elementwise("gelu", FLOATS, (x) =>
   g.mul(g.mul(x, 0.5), g.add(g.unary("erf", g.mul(x, Math.SQRT1_2)), 1)),
 );
 
-export const geluTanh = elementwise("gelu(tanh)", FLOATS, (x) => {
-  const inner = g.mul(g.add(x, g.mul(g.mul(g.mul(x, x), x), 0.044715)), Math.sqrt(2 / Math.PI));
-  return g.mul(g.mul(x, 0.5), g.add(g.unary("tanh", inner), 1));
-});
+export const geluTanh = elementwise("gelu(tanh)", FLOATS, (x) => g.named("geluTanh", g.mul(x, geluGate(x)), x));

@@ -167,3 +167,8 @@ export class Writer {
     return wire.dtype === dtype ? wire : this.node("BitCast", [wire], { to: ELEMENT_TYPES[dtype] }, dtype);
   }
 }
+
+/** The name of the operator for one of our functions. */
+export function capitalize(name: string): string {
+  return name.charAt(0).toUpperCase() + name.slice(1);
+}

@@ -1,5 +1,5 @@
 import * as g from "../build.js";
-import { logistic, signum } from "../identities.js";
+import { GELU, geluGate, logistic, signum } from "../identities.js";
 import type { BinaryFunction, Name, Node, NodeOf, UnaryFunction } from "../node.js";
 import type { Rule, Share } from "./rule.js";
 
@@ -73,6 +73,12 @@ export const NAMED: Record<Exclude<Name, "first">, Rule> = {
   silu: (_, gradient, [x]) => {
     const gate = logistic(x);
     return [() => g.mul(g.mul(gradient, gate), g.add(g.mul(x, g.sub(1, gate)), 1))];
+  },
+  // It takes half the passes that the rules of its primitives would, over a transformer's widest tensors.
+  geluTanh: (y, gradient, [x]) => {
+    const gate = geluGate(x);
+    const steepness = g.add(g.mul(g.mul(x, x), 6 * GELU.cubic), 2 * GELU.linear);
+    return [() => g.mul(gradient, g.add(g.mul(g.sub(y, g.mul(y, gate)), steepness), gate))];
   },
   atLeast: (_, gradient, [x, low]) => [
     () => onlyWhere(g.le(low, x), gradient),

@@ -1,8 +1,9 @@
 import { product, range } from "../src/common/collections.js";
 import type { Tensor } from "../src/index.js";
 import { chipmux, reportGrowth } from "./library.js";
-import { duel, report, syncLoop } from "./measure.js";
+import { asyncLoop, duel, report, syncLoop } from "./measure.js";
 import { PythonPeer } from "./python-peer.js";
+import { XLA_CPU } from "./xla-cpu.js";
 
 type Work = (a: Tensor, b: Tensor) => Tensor;
 
@@ -53,6 +54,24 @@ await compare("a.matmul(b)", (a, b) => a.matmul(b), [512, 512], 1.15);
 
 const chain = chipmux.jit((a, b) => range(5).reduce((x) => x.mul(b).add(a).tanh().sub(b), a));
 await compare(`a${".mul(b).add(a).tanh().sub(b)".repeat(5)}`, chain, [16], 1, "jit of 20 operators");
+
+// One token's keys and values, 37 KB, go into a cache of 38 MB.
+const CACHE = [12, 12, 1024, 64];
+const theirWrite = torch.contender(
+  `import torch; a = torch.ones(${CACHE}); b = torch.ones(${CACHE.with(2, 1)})`,
+  "a.narrow(2, 900, 1).copy_(b)",
+);
+for (const each of [device, new chipmux.Accelerator("pjrt:0", { env: XLA_CPU })]) {
+  using cache = each.ones(CACHE);
+  const [slot, token] = [cache.narrow(2, 900, 1), each.ones(CACHE.with(2, 1))];
+  const ours = asyncLoop(() => {
+    slot.copy_(token);
+    return each.synchronize();
+  });
+  const times = await duel({ ours, theirs: theirWrite });
+  const basis = `PyTorch: ${times.theirs.toFixed(1)} µs`;
+  report({ measure: `a strided write on ${each.id}`, value: times.ours / times.theirs, unit: "×", basis });
+}
 
 const small = random([4]);
 await reportGrowth("operators", syncLoop(() => chipmux.scope(() => void small.unsqueeze(0).mul(2))).time);

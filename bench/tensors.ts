@@ -1,7 +1,8 @@
 import { product, range } from "../src/common/collections.js";
+import { encodeOnnx, type OnnxGraph } from "../src/compute/onnx/encode.js";
 import type { Tensor } from "../src/index.js";
 import { chipmux, reportGrowth } from "./library.js";
-import { asyncLoop, duel, report, syncLoop } from "./measure.js";
+import { asyncLoop, type Contender, duel, report, syncLoop } from "./measure.js";
 import { PythonPeer } from "./python-peer.js";
 import { XLA_CPU } from "./xla-cpu.js";
 
@@ -28,19 +29,40 @@ function random(shape: number[]): Tensor {
   return device.tensor(Float32Array.from({ length: product(shape) }, Math.random), { shape });
 }
 
-async function compare(python: string, work: Work, shape: number[], atMost: number, name = python): Promise<void> {
-  using a = random(shape);
-  using b = random(shape);
+async function reportBesideTorch(python: string, ours: Contender, shape: number[], name: string, atMost?: number) {
   const setup = `import torch; a = torch.rand(${shape}); b = torch.rand(${shape})`;
-  const times = await duel({ ours: syncLoop(() => work(a, b).dispose()), theirs: torch.contender(setup, python) });
-  const basis = `PyTorch: ${times.theirs.toFixed(1)} µs`;
+  const times = await duel({ ours, theirs: torch.contender(setup, python) });
   report({
     measure: `${name}, ${shape.join(" × ")}`,
     value: times.ours / times.theirs,
     unit: "×",
-    basis,
-    target: { atMost },
+    basis: `PyTorch: ${times.theirs.toFixed(1)} µs`,
+    target: atMost === undefined ? undefined : { atMost },
   });
+}
+
+async function compare(python: string, work: Work, shape: number[], atMost: number, name = python): Promise<void> {
+  using a = random(shape);
+  using b = random(shape);
+  const ours = syncLoop(() => work(a, b).dispose());
+  await reportBesideTorch(python, ours, shape, name, atMost);
+}
+
+/** The floor for an operator: the runtime's own kernel, with none of the passes that make its result PyTorch's. */
+async function compareKernel(python: string, op: string, inputs: string[], shape: number[], resultShape: number[]) {
+  const graph: OnnxGraph = {
+    inputs: [{ name: "x", dtype: "float32", shape }],
+    weights: { lastAxis: { dtype: "int64", shape: [1], data: BigInt64Array.of(-1n) } },
+    nodes: [{ op, inputs, output: "y" }],
+    outputs: [{ name: "y", dtype: "float32", shape: resultShape }],
+  };
+  using model = await chipmux.Model.load(encodeOnnx(graph));
+  await model.launch(device);
+  using x = device.allocatePinnedMemory(shape, "float32");
+  using y = device.allocatePinnedMemory(resultShape, "float32");
+  x.set(Float32Array.from({ length: product(shape) }, Math.random));
+  const bare = syncLoop(() => model.inferPinnedMemorySync([x], [y]));
+  await reportBesideTorch(python, bare, shape, `${op} alone`);
 }
 
 for (const [shape, atMost] of [
@@ -49,6 +71,10 @@ for (const [shape, atMost] of [
   [[1024, 1024], 1.5],
 ] as [number[], number][]) {
   for (const [python, work] of Object.entries(OPERATIONS)) await compare(python, work, shape, atMost);
+}
+for (const size of [256, 1024]) {
+  await compareKernel("a.sigmoid()", "Sigmoid", ["x"], [size, size], [size, size]);
+  await compareKernel("a.amax(-1)", "ReduceMax", ["x", "lastAxis"], [size, size], [size, 1]);
 }
 await compare("a.matmul(b)", (a, b) => a.matmul(b), [512, 512], 1.15);
 

@@ -61,14 +61,18 @@ def trainer(folder: str, rate: float, compared: int) -> Callable[[], Any]:
         optimizer.step()
         return loss.detach()
 
-    save_file({"losses": torch.stack([step() for _ in range(compared)])}, f"{folder}/expected.safetensors")
+    save_file(
+        {"losses": torch.stack([step() for _ in range(compared)])}, f"{folder}/expected.safetensors"
+    )
     return step
 
 
 def generator(checkpoint: str, folder: str) -> Callable[[], Any]:
     """Gives the step for the folder's token, on its cache. It leaves the logits there."""
     weights = {name: tensor.clone() for name, tensor in load_file(checkpoint).items()}
-    given = {name: tensor.clone() for name, tensor in load_file(f"{folder}/step.safetensors").items()}
+    given = {
+        name: tensor.clone() for name, tensor in load_file(f"{folder}/step.safetensors").items()
+    }
 
     def step() -> Any:
         is_visible = (given["slots"] <= given["position"]).unsqueeze(0)

@@ -1,4 +1,4 @@
-"""The GPT-2 of gpt2.ts in eager PyTorch, with its fused kernels and none of a framework's overhead."""
+"""The GPT-2 of gpt2.ts in eager PyTorch, with its fused kernels and no modules around them."""
 
 from __future__ import annotations
 

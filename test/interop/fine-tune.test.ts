@@ -88,6 +88,9 @@ test("with dropout, a run that is stopped and resumed ends with the checkpoint a
   const args = "text.txt --batch 2 --length 8 --lr 0.1";
   const first = await interrupted(start(host, TINY, `${args} --steps 1000000`), "SIGTERM");
   const steps = `--steps ${lossesIn(first).length + 3}`;
+  // The same text, as Windows may save it.
+  const windows = `\ufeff${TEXT.replaceAll("\n", "\r\n")}`;
+  writeFileSync(`${host.root}/home/text.txt`, windows, "utf16le");
   const [second, whole] = await Promise.all([
     start(host, TINY, `${args} ${steps}`).finish(),
     start(host, TINY, `${args} ${steps} --save-every 2 --checkpoint whole.safetensors`).finish(),

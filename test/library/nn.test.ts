@@ -58,6 +58,20 @@ describe("arguments", () => {
     ["three strides in 2-D", () => nn.avgPool2d(ones(1, 4, 4), 2, [1, 1, 1]), "BAD_USAGE", /list of 2/],
     ["an unknown reduction", () => nn.l1Loss(ones(2), ones(2), { reduction: "all" as never }), "BAD_USAGE", /"all"/],
     ["float labels", () => nn.crossEntropy(ones(2, 3), ones(2)), "UNSUPPORTED", /int64/],
+    [
+      "classes that are last",
+      () => nn.crossEntropy(ones(1, 2, 3), ids(0, 1).view(1, 2)),
+      "SHAPE_MISMATCH",
+      /an input of/,
+    ],
+    ["a column against a row", () => nn.mseLoss(ones(4, 1), ones(4)), "SHAPE_MISMATCH", /\[4, 1\], but got \[4\]/],
+    [
+      "fewer heads of keys",
+      () => nn.scaledDotProductAttention(ones(4, 1, 1), ones(2, 1, 1), ones(2, 1, 1)),
+      "SHAPE_MISMATCH",
+      /heads of keys/,
+    ],
+    ["sizes outside a list", () => device.randn(2 as never, 3 as never), "INVALID_SIZE", /shape/],
     ["no running statistics", () => nn.batchNorm(ones(2, 3)), "BAD_USAGE", /runningMean/],
     [
       "two masks",
@@ -162,6 +176,13 @@ describe("random numbers", () => {
     const shares = device.randn([200_000]).mul(Math.SQRT1_2).erf().add(1).div(2);
     expect(surprise(classesOf(shares.mul(100).clampMax(99)), evenly(100))).toBeLessThan(4);
     expect(surprise(classesOf(device.randint(-3, 7, [50_000]).add(3)), evenly(10))).toBeLessThan(4);
+  });
+
+  test("while an asynchronous call draws, only another such call may", async () => {
+    const draw = jit((size: number) => device.rand([size]));
+    const pending = [draw.async(1), draw.async(2)];
+    await expectError(() => device.rand([1]), "STILL_IN_USE", /random numbers/);
+    expect((await Promise.all(pending)).map(({ shape }) => shape)).toEqual([[1], [2]]);
   });
 
   test("multinomial follows the weights, and never draws one of 0", () => {

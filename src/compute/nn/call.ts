@@ -14,6 +14,8 @@ import type { View } from "../tensor/view.js";
 export type PerAxis = number | readonly number[];
 
 export function required(tensor: unknown): View {
+  if (tensor === undefined)
+    throw usageError("expected a Tensor, but got undefined", "Pass one. If you looked it up, check its name.");
   return requireTensor(Tensor.unwrap(tensor));
 }
 

@@ -1,5 +1,6 @@
 import { ChipmuxError } from "../../common/errors.js";
 import type { DType } from "../array/dtype.js";
+import { shapeMismatch } from "../array/shape.js";
 import { diagonals, dim, misfit, swapLastAxes, wide } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
@@ -34,6 +35,15 @@ function biasOf(mask: Node, scores: Node, dtype: DType): Node {
   throw new ChipmuxError("DTYPE_MISMATCH", message, "Convert it with `to`.");
 }
 
+function requireMatchingHeads(query: Node, key: Node): void {
+  const [queries = 1, keys = 1] = [query.shape.at(-3), key.shape.at(-3)];
+  if (queries === keys || queries === 1 || keys === 1) return;
+  throw shapeMismatch(
+    `expected as many heads of keys as of queries, but got ${keys} and ${queries}`,
+    "The heads come before the positions. For query heads that share keys, pass { enableGqa: true }.",
+  );
+}
+
 /** With a generator's state, it also gives the next state. */
 export const scaledDotProductAttention = layer(
   "scaledDotProductAttention",
@@ -47,6 +57,7 @@ export const scaledDotProductAttention = layer(
       dim(query, -1) === dim(key, -1) &&
       dim(key, -2) === dim(value, -2);
     if (!fits) throw misfit("shapes like [..., L, E], [..., S, E] and [..., S, V]", query, key, value);
+    if (!enableGqa) requireMatchingHeads(query, key);
     const times = enableGqa ? byGroups : multiply;
     // The queries are fewer than the scores, and scaling first keeps a score within 16 bits.
     const scaled = inWideFloats(query, (x) => g.mul(x, scale ?? 1 / Math.sqrt(dim(query, -1))));

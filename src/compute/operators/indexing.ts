@@ -101,7 +101,7 @@ export const scatterAdd = scattering("scatterAdd", "t", (x, places, values) =>
 export const embedding = layer(
   "embedding",
   ([indices, table]: [Node, Node], { paddingIdx }: { paddingIdx?: number }) => {
-    if (table.shape.length !== 2) throw misfit("a weight of 2 dimensions", table);
+    if (table.shape.length !== 2) throw misfit("the indices, and then a weight of 2 dimensions", indices, table);
     const places = checkedIndices(indices, dim(table, 0));
     const rows = g.gather(table, places);
     if (paddingIdx === undefined) return rows;

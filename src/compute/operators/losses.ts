@@ -1,8 +1,9 @@
-import { range } from "../../common/collections.js";
+import { product, range } from "../../common/collections.js";
 import { usageError } from "../../common/errors.js";
+import { formatShape } from "../array/describe.js";
 import { isFloat } from "../array/dtype.js";
 import { widened } from "../array/scalar.js";
-import { broadcastShapes, sameShape } from "../array/shape.js";
+import { broadcastShapes, type Shape, sameShape, shapeMismatch } from "../array/shape.js";
 import { along, dim, expectShape, misfit, wide } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import { takeAlong } from "../graph/indexing.js";
@@ -76,6 +77,18 @@ function lossOfProbabilities(logs: Node, target: Node, weight: Node | undefined,
   return reduced(overClasses(g.mul(logs, smoothed), weight), reduction);
 }
 
+/** One for each item of the input, in a batch. */
+function labelsFor(input: Node, given: Node): Node {
+  const isAlone = input.shape.length === 1;
+  if (isAlone && g.sizeOf(given) === 1) return g.flatten(given);
+  const shape = isAlone ? [] : input.shape.toSpliced(1, 1);
+  if (sameShape(given.shape, shape)) return given;
+  throw shapeMismatch(
+    `expected labels of the shape ${formatShape(shape)} for an input of ${formatShape(input.shape)}, but got ${formatShape(given.shape)}`,
+    "The classes come second, after the batch. If they are last, pass input.flatten(0, -2) and labels.flatten().",
+  );
+}
+
 /** @param takesLogits It then also takes the probabilities of the classes in place of labels. */
 function classification(name: string, takesLogits: boolean) {
   return layer(name, ([input, target, weight]: [Node, Node, Node?], settings: Classifying) => {
@@ -85,19 +98,26 @@ function classification(name: string, takesLogits: boolean) {
     const scores = isAlone ? g.reshape(input, [1, ...input.shape]) : input;
     if (weight) requireSameDType(input, expectShape(weight, [dim(scores, 1)], "a weight"));
     const logs = takesLogits ? g.alongAxis("logSoftmax", wide(scores), 1) : scores;
-    const itemShape = scores.shape.toSpliced(1, 1);
-    const labelsOf = (given: Node) =>
-      isAlone && g.sizeOf(given) === 1 ? g.flatten(given) : expectShape(given, isAlone ? [] : itemShape, "labels");
     const loss =
       takesLogits && isFloat(target.dtype) && sameShape(target.shape, input.shape)
         ? lossOfProbabilities(logs, g.reshape(target, scores.shape), weight, settings)
-        : lossOfLabels(logs, labelsOf(target), weight, settings);
+        : lossOfLabels(logs, labelsFor(input, target), weight, settings);
     return g.cast(isAlone ? g.reshape(loss, []) : loss, input.dtype);
   });
 }
 
 export const crossEntropy = classification("crossEntropy", true);
 export const nllLoss = classification("nllLoss", false);
+
+/** Broadcasting both, as [n, 1] with [n], would compare each prediction with every target, and a model would learn their mean. */
+function shapeOfPairs(input: Node, target: Node): Shape {
+  const shape = broadcastShapes(input.shape, target.shape);
+  if (product(shape) <= Math.max(g.sizeOf(input), g.sizeOf(target))) return shape;
+  throw shapeMismatch(
+    `expected a target of the shape ${formatShape(input.shape)}, but got ${formatShape(target.shape)}`,
+    "Match them with `squeeze` or `view`. To compare all pairs, `expand` both.",
+  );
+}
 
 /** A loss for each pair of elements. Further operands are weights. */
 function pairwise<Settings extends Reducing>(
@@ -106,7 +126,7 @@ function pairwise<Settings extends Reducing>(
 ) {
   return layer(name, ([input, target, ...weights]: [Node, Node, ...(Node | undefined)[]], settings: Settings) => {
     const dtype = within(FLOATS, resultType(input, target));
-    const shape = broadcastShapes(input.shape, target.shape);
+    const shape = shapeOfPairs(input, target);
     const working = (x: Node) => g.cast(x, widened(dtype));
     const factors = weights.map((each) => each && working(expectWithin(each, shape, "a weight")));
     return g.cast(reduced(lossOf([working(input), working(target), ...factors], settings), settings.reduction), dtype);

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { usageError } from "../../common/errors.js";
+import { ChipmuxError, usageError } from "../../common/errors.js";
 import { byName, parseFlag, parseWhole } from "../array/arguments.js";
 import { describe } from "../array/describe.js";
 import { outOfRange, parseShape } from "../array/shape.js";
@@ -10,6 +10,7 @@ import { requireTensor } from "./composites.js";
 import { dtypeFrom } from "./create.js";
 import { applyAll } from "./dispatch.js";
 import { copyInto, fill, storeResult } from "./mutate.js";
+import { DeviceStorage } from "./storage.js";
 import { Trace } from "./trace.js";
 import { parseTensorDType, upload } from "./transfer.js";
 import type { DTypeOption } from "./types.js";
@@ -22,7 +23,14 @@ const states = new WeakMap<Context, View>();
 export function generatorOf(context: Context): View {
   const state = states.get(context.assertOpen()) ?? Trace.outside(() => unseeded(context));
   states.set(context, state);
+  if (!Trace.current && state.storage instanceof DeviceStorage && state.storage.writers > 0) throw generatorInUse();
   return state;
+}
+
+/** The usual error would speak of a tensor, which the caller has never seen. */
+function generatorInUse(): ChipmuxError {
+  const fix = "Await that call first, or draw these in a jit function's `async` too.";
+  return new ChipmuxError("STILL_IN_USE", "an asynchronous call is drawing from the device's random numbers", fix);
 }
 
 function unseeded(context: Context): View {
@@ -57,7 +65,8 @@ export function restore(context: Context, given: unknown): void {
 }
 
 export function floats(operator: typeof random.rand, context: Context, shape: unknown, options: DTypeOption): View {
-  return draw(operator, context, [], [dtypeFrom(context, options, "float32"), parseShape(shape)]);
+  const sizes = parseShape(shape);
+  return draw(operator, context, [], [dtypeFrom(context, options, "float32"), sizes]);
 }
 
 /** @param args An optional lower bound, the upper bound, the shape and any options. */

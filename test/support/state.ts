@@ -151,6 +151,17 @@ export function testState({ device, open, addressOf, programs }: StateSubject): 
     expect([await call(3n), flat(cache)]).toEqual([6, [0, 2, 2, 3, 2, 5]]);
   });
 
+  test("it can return the elements that it has changed in another shape", () => {
+    const x = device.zeros([2, 2]);
+    const changed = jit(() => {
+      x.select(0, 1).fill_(7);
+      return x.flatten().clone();
+    })();
+    expect(flat(x)).toEqual([0, 0, 7, 7]);
+    x.zero_();
+    expect(flat(changed)).toEqual([0, 0, 7, 7]);
+  });
+
   test("a failed call whose results nobody reads is still reported, once", async () => {
     const weights = counting(3);
     const step = jit((divisor) => void weights.mul_(quotient(divisor)));

@@ -28,7 +28,9 @@ export function findPatches(model: OnnxGraph, successions: readonly Succession[]
     const last = model.outputs[output]?.name as string;
     const scatters = wiring.scattersBetween(model.inputs[input]?.name as string, last);
     const steps = scatters.map(resultOf).filter((name) => name !== last);
-    const isSafe = scatters.length > 0 && scatters.every((scatter) => wiring.isLastReader(scatter));
+    // An output of its own needs memory of its own, where a step gets that of the input.
+    const isReturned = steps.some((name) => wiring.isOutput(name));
+    const isSafe = scatters.length > 0 && !isReturned && scatters.every((scatter) => wiring.isLastReader(scatter));
     return isSafe ? { input, output, steps } : [];
   });
 }
@@ -43,6 +45,10 @@ class Wiring {
     const reads = nodes.flatMap((node) => readsOf(node).map((name, position) => ({ name, node, position })));
     this.#readers = groupBy(reads, ({ name }) => name);
     this.#outputs = new Set(outputs.map(({ name }) => name));
+  }
+
+  isOutput(name: string): boolean {
+    return this.#outputs.has(name);
   }
 
   /** Empty unless nothing else lies between the two but reshapes. */
@@ -62,7 +68,7 @@ class Wiring {
     const aliases = new Set([this.#originOf(scatter.inputs[0] as string)]);
     const others = new Set<OnnxNode>();
     for (const name of aliases) {
-      if (this.#outputs.has(name)) return false;
+      if (this.isOutput(name)) return false;
       for (const { node, position } of this.#readers.get(name) ?? []) {
         if (position === 0 && ALIASING.includes(node.op)) aliases.add(resultOf(node));
         else if (position > 0 || node !== scatter) others.add(node);

@@ -91,6 +91,18 @@ describe("convolutions in the blocked layout", () => {
     }
   });
 
+  test("see what a jit function has written to a view's storage before it failed", () => {
+    const [x, storage] = [device.randn([1, 16, 4, 4]), device.randn([32, 16, 3, 3])];
+    const filters = storage.slice(0, 16);
+    nn.conv2d(x, filters);
+    const step = jit((index: Tensor) => {
+      storage.select(0, 20).fill_(5);
+      return x.indexSelect(0, index);
+    });
+    expect(() => step(device.tensor([9n]))).toThrow(/out of range/);
+    expectAsInFloat64(nn.conv2d, [x, filters]);
+  });
+
   test("see new filters in the memory of old ones", () => {
     const x = device.randn([1, 16, 4, 4]);
     for (let round = 0; round < 3; round++)

@@ -133,7 +133,11 @@ class Call implements Disposable {
   }
 
   [Symbol.dispose](): void {
-    for (const target of this.targets) target.dispose();
+    for (const target of this.targets) {
+      // A run that has failed may have written too.
+      storageOf(target).version++;
+      target.dispose();
+    }
   }
 }
 

@@ -29,15 +29,20 @@ test("an Accelerator frees its tensors at once, while they are still held and th
   expect([Number(taken) > 350, Number(kept) < 60]).toEqual([true, true]);
 });
 
-test("the memory that operators work in goes back once the work has stopped", async () => {
-  const [peak, kept] = await figuresOf(`
+test("the memory that operators work in goes back once the work has stopped, and so does what is freed after that", async () => {
+  const [peak, kept, keptAtLast] = await figuresOf(`
     const x = new Accelerator("cpu:0").ones([25e6]);
     const before = mib("VmRSS");
     x.sigmoid().dispose();
     const [peak, deadline] = [mib("VmRSS") - before, Date.now() + 20_000];
-    while (mib("VmRSS") - before >= 50 && Date.now() < deadline) await new Promise((resolve) => setTimeout(resolve, 100));
-    console.log(peak, mib("VmRSS") - before, x.numel());`);
-  expect([Number(peak) > 200, Number(kept) < 50]).toEqual([true, true]);
+    const fallTo = async (level) => {
+      while (mib("VmRSS") - before >= level && Date.now() < deadline) await new Promise((resolve) => setTimeout(resolve, 100));
+      return mib("VmRSS") - before;
+    };
+    const kept = await fallTo(50);
+    x.dispose();
+    console.log(peak, kept, await fallTo(-50));`);
+  expect([Number(peak) > 200, Number(kept) < 50, Number(keptAtLast) < -50]).toEqual([true, true, true]);
 });
 
 test.each([

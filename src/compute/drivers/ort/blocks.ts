@@ -69,8 +69,7 @@ export class Blocks {
 
   /** Its contents are arbitrary. */
   take(spec: Spec): Block {
-    this.#isBusy = true;
-    this.#idleCheck ??= setInterval(() => this.#restIfIdle(), IDLE_MILLISECONDS).unref();
+    this.#noteWork();
     const block = this.#spare.get(spec.key)?.pop();
     if (!block) return this.#allocate(spec);
     this.#countOut(block);
@@ -140,6 +139,7 @@ export class Blocks {
 
   free(block: Block): void {
     if (--block.holders > 0) return;
+    this.#noteWork();
     this.forgetPrepared(block);
     if (!block.buffer) {
       this.#destroy(block);
@@ -160,6 +160,11 @@ export class Blocks {
     this.#idleCheck = undefined;
     this.#dropSpare();
     this.#arena.shrink();
+  }
+
+  #noteWork(): void {
+    this.#isBusy = true;
+    this.#idleCheck ??= setInterval(() => this.#restIfIdle(), IDLE_MILLISECONDS).unref();
   }
 
   #restIfIdle(): void {

@@ -5,7 +5,8 @@ export type Computation = Exclude<Node, { op: "parameter" | "named" | "branch" |
 
 /** Turns each node of a graph, once, into a value of a runtime's own language. */
 export abstract class Translator<Value> {
-  #values = new Map<Node, Value[]>();
+  /** Those of the graph, and then those of each region that is being emitted. */
+  readonly #scopes = [new Map<Node, Value[]>()];
 
   protected abstract compute(node: Computation): Value;
 
@@ -24,19 +25,17 @@ export abstract class Translator<Value> {
 
   /** Gives the region's outputs. What it has emitted is forgotten afterwards, since nothing outside can see it. */
   protected emitRegion(region: Region, given: readonly Value[]): Value[] {
-    const outer = this.#values;
-    this.#values = new Map(outer);
-    for (const [index, input] of region.inputs.entries()) this.#values.set(input, [given[index] as Value]);
+    this.#scopes.push(new Map(region.inputs.map((input, index) => [input, [given[index] as Value]])));
     const results = this.emitGraph(region);
-    this.#values = outer;
+    this.#scopes.pop();
     return results;
   }
 
   #valuesOf(node: Node): Value[] {
-    const known = this.#values.get(node);
+    const known = this.#scopes.findLast((scope) => scope.has(node))?.get(node);
     if (known) return known;
     const values = this.#translate(node);
-    this.#values.set(node, values);
+    this.#scopes.at(-1)?.set(node, values);
     return values;
   }
 

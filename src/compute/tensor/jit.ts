@@ -77,9 +77,13 @@ export function callTraced<Args extends unknown[], Result>(fn: (...args: Args) =
   if (outer) return inlined(record(fn, args), outer) as Result;
   const views: View[] = [];
   const made: Compiled[] = [];
-  const make = (_: string, bound: ReadonlySet<number>) => made[made.push(new Compiled(record(fn, args, bound))) - 1];
+  const make: Obtain = (_, bound) => {
+    const compiled = new Compiled(record(fn, args, bound));
+    made.push(compiled);
+    return compiled;
+  };
   try {
-    return disentangled(signatureOf(args, views), views, make as Obtain).run(views) as Result;
+    return disentangled(signatureOf(args, views), views, make).run(views) as Result;
   } finally {
     for (const compiled of made) compiled.retire();
   }

@@ -58,12 +58,16 @@ export class Plan {
     context.makeRoom();
     // Another run may replace the latest starts meanwhile.
     const starts: DeviceBuffer[] = [];
-    const ownStart = (feed: StartFeed) => starts[starts.push(this.#uploadStart(startIn(feed, operands))) - 1];
+    const ownStart = (feed: StartFeed) => {
+      const start = this.#uploadStart(startIn(feed, operands));
+      starts.push(start);
+      return start;
+    };
     try {
       const inputs = this.#feeds.map((feed) =>
         feed.from === "start" ? ownStart(feed) : this.#bufferOf(feed, operands),
       );
-      const outputs = await this.#executable?.run(inputs as DeviceBuffer[], {});
+      const outputs = await this.#executable?.run(inputs, {});
       return this.#viewsOf(context, (outputs ?? []) as DeviceBuffer[]);
     } finally {
       for (const start of starts) this.#tensors.free(start);

@@ -69,7 +69,7 @@ export class Blocks {
 
   /** Its contents are arbitrary. */
   take(spec: Spec): Block {
-    this.#noteWork();
+    this.noteWork();
     const block = this.#spare.get(spec.key)?.pop();
     if (!block) return this.#allocate(spec);
     this.#countOut(block);
@@ -139,7 +139,7 @@ export class Blocks {
 
   free(block: Block): void {
     if (--block.holders > 0) return;
-    this.#noteWork();
+    this.noteWork();
     this.forgetPrepared(block);
     if (!block.buffer) {
       this.#destroy(block);
@@ -162,7 +162,8 @@ export class Blocks {
     this.#arena.shrink();
   }
 
-  #noteWork(): void {
+  /** Once no more is noted for a while, it rests. */
+  noteWork(): void {
     this.#isBusy = true;
     this.#idleCheck ??= setInterval(() => this.#restIfIdle(), IDLE_MILLISECONDS).unref();
   }

@@ -138,6 +138,8 @@ export class OrtExecutable implements Executable<Block> {
     } finally {
       for (const block of read) block.runs--;
       owned.release();
+      // A long run may have seemed like idleness, while its memory could not be given back.
+      this.#blocks.noteWork();
     }
   }
 

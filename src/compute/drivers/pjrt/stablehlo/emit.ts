@@ -1,5 +1,6 @@
 import { product } from "../../../../common/collections.js";
 import { isFloat } from "../../../array/dtype.js";
+import { isHalf } from "../../../array/halves.js";
 import { widened } from "../../../array/scalar.js";
 import * as g from "../../../graph/build.js";
 import { regionOf } from "../../../graph/control.js";
@@ -174,13 +175,17 @@ class Emitter extends Translator<Value> {
       case "logSoftmax":
         return this.emit(g.cast(identities.logSoftmax(g.cast(source, widened(x.dtype)), node.axis), node.dtype));
       case "matmul":
-        // A TPU has no 64-bit integer dot product. XLA fuses this form, so that the products are never stored.
-        return node.dtype.endsWith("int64")
-          ? this.emit(identities.matmulBySumming(source, second))
-          : w.matmul(node, x, y);
+        return this.#matmul(node, source, second);
       case "convolve":
         return isFloat(node.dtype) ? w.convolve(node, x, y) : this.emit(identities.convolveByMatmul(node));
     }
+  }
+
+  #matmul(node: Node, a: Node, b: Node): Value {
+    // A TPU has no 64-bit integer dot product. XLA fuses this form, so that the products are never stored.
+    if (node.dtype.endsWith("int64")) return this.emit(identities.matmulBySumming(a, b));
+    const isHalfRow = isHalf(a.dtype) && g.sizeOf(a) === a.shape.at(-1);
+    return this.writer.matmul(node, this.emit(this.#isForCpu && isHalfRow ? computedOnce(a) : a), this.emit(b));
   }
 
   #unary(node: NodeOf<"unary">, source: Node): Value {
@@ -234,6 +239,14 @@ function reduceInLanes({ fn, inputs, shape }: NodeOf<"reduce">): Node {
   const lanes = g.reduce(fn, g.reshape(g.slice(rows, 1, 0, runs * LANES), [count, runs, LANES]), [1], false);
   const rest = g.slice(rows, 1, runs * LANES, length % LANES);
   return g.reshape(g.reduce(fn, g.concat([g.mul(lanes, 1), rest], 1), [1], false), shape);
+}
+
+/**
+ * XLA fuses all that leads to a 16-bit row into its product with a matrix, and so works the row out anew for each column.
+ * It drops a barrier before it fuses, but it does not repeat a reduction.
+ */
+function computedOnce(row: Node): Node {
+  return g.reduce("max", g.broadcast(g.reshape(row, [1, ...row.shape]), [2, ...row.shape]), [0], false);
 }
 
 /** Two int32 that sort as the whole does. */

@@ -225,6 +225,12 @@ describe("tensors", () => {
     second?.dispose();
   });
 
+  test.each(["bfloat16", "float16"] as const)("a %s row keeps its infinities and NaNs in a product", (dtype) => {
+    const matrix = device.tensor([1, -2, 3, 4], { shape: [2, 2], dtype });
+    const products = [5, -Infinity, NaN].map((first) => device.tensor([[first, -1]], { dtype }).matmul(matrix));
+    expect(products.flatMap((row) => row.flatten().tolist())).toEqual([2, -14, -Infinity, Infinity, NaN, NaN]);
+  });
+
   test("one program reads, and one writes, a strided view at any offset", async () => {
     const cache = `${simulate("cpu").root}/cache`;
     const script = `const x = new Accelerator("pjrt:0").tensor(Float32Array.from({ length: 60 }, (_, n) => n), { shape: [3, 20] });

@@ -134,6 +134,7 @@ describe("tensors", () => {
     await saveSafetensors(path, { matrix: mesh.tensor(counting(3, 5), { shard: 0 }), bias: mesh.tensor([7]) });
     const { matrix, bias } = await loadSafetensors(path, mesh, { shard: (_, shape) => (shape.length > 1 ? 1 : null) });
     expect([matrix?.tolist(), matrix?.sharding?.shard, bias?.sharding?.shard]).toEqual([counting(3, 5), 1, null]);
+    await expectError(() => loadSafetensors(path, mesh, { shard: () => 1 }), "OUT_OF_RANGE", /shard in .bias/);
   });
 
   test("what cannot be sharded is refused", async () => {

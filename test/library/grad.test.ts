@@ -1,7 +1,6 @@
 import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { grad, valueAndGrad } from "../../src/compute/tensor/grad.js";
-import { Accelerator, cat, jit, type Tensor, where } from "../../src/index.js";
+import { Accelerator, cat, grad, jit, type Tensor, valueAndGrad, where } from "../../src/index.js";
 import { expectError } from "../support/errors.js";
 
 // What is particular to JavaScript. The gradients of the operators are held against PyTorch in test/interop.
@@ -36,6 +35,13 @@ test("it composes with itself and with jit, inside and out", () => {
 test("an inner derivative is not confused with an outer one for the same tensor", () => {
   const outer = grad((x) => x.mul(grad((y) => x.add(y))(x)));
   expect(outer(doubles(7)).item()).toBe(1);
+});
+
+test("a function that takes its weights from outside is refused, rather than given zeros", async () => {
+  const weights = { w: doubles([1, 2]) };
+  const slope = grad<typeof weights, []>(() => weights.w.square().sum());
+  for (const call of [slope, jit(slope)])
+    await expectError(() => call(weights), "NOT_DIFFERENTIABLE", /does not use its first argument/);
 });
 
 test("without jit, it sees the variables of the function as they are at each call", () => {

@@ -114,13 +114,18 @@ describe("values that are out of range", () => {
   test.each([[[0, 0]], [[2, -1]], [[-1, -1]], [[1, Number.NaN]], [[1, Number.POSITIVE_INFINITY]]])(
     "the weights %j draw nothing",
     async (weights) => {
-      for (const count of [1, 2]) await expectError(() => device.tensor(weights).multinomial(count), "COMPUTE_FAILED");
+      for (const count of [1, 2])
+        await expectError(() => device.tensor(weights).multinomial(count), "COMPUTE_FAILED", /finite weights from 0/);
     },
   );
 
   test("repeats are from 0, and add up to the stated size", async () => {
-    await expectError(() => ones(2).repeatInterleave(ids(3, -1)), "COMPUTE_FAILED");
-    await expectError(() => ones(2).repeatInterleave(ids(1, 1), { outputSize: 3 }), "COMPUTE_FAILED");
+    await expectError(() => ones(2).repeatInterleave(ids(3, -1)), "COMPUTE_FAILED", /repeats from 0/);
+    await expectError(
+      () => ones(2).repeatInterleave(ids(1, 1), { outputSize: 3 }),
+      "COMPUTE_FAILED",
+      /add up to outputSize/,
+    );
   });
 });
 

@@ -3,15 +3,13 @@ import type { Shape } from "../array/shape.js";
 import { contiguousLayout } from "../array/strides.js";
 import { dim, positions } from "./axes.js";
 import * as g from "./build.js";
-import type { Node, Reduction } from "./node.js";
+import type { Node, Reduction, Requirement } from "./node.js";
 
 // Reads and writes at positions that are themselves arrays.
 
-/** The value. The run fails, for an index that is out of range, unless all of `holds` is true. */
-export function requiringAll(holds: Node, value: Node): Node {
-  return g.sizeOf(holds) === 0
-    ? value
-    : g.requiring("indexInRange", g.reduce("min", g.flatten(holds), [0], false), value);
+/** The value. The run fails unless all of `holds` is true. */
+export function requiringAll(holds: Node, value: Node, requirement: Requirement = "indexInRange"): Node {
+  return g.sizeOf(holds) === 0 ? value : g.requiring(requirement, g.reduce("min", g.flatten(holds), [0], false), value);
 }
 
 /** Positions in the first axes of an array of this shape, as one position in those axes flattened. */

@@ -36,7 +36,7 @@ export type BinaryFunction = "add" | "sub" | "mul" | "div" | "fmod" | "pow" | "m
 export type Comparison = "eq" | "lt" | "le";
 export type Reduction = "sum" | "prod" | "min" | "max";
 
-export type Requirement = "nonZeroDivisor" | "longEnoughSource" | "indexInRange";
+export type Requirement = "nonZeroDivisor" | "longEnoughSource" | "indexInRange" | "validWeights" | "validRepeats";
 
 /** What a value is, where its derivative is not that of the primitives that compute it. */
 export type Name =

@@ -22,6 +22,16 @@ const FAILURES: Record<Requirement, ErrorDescription> = {
     message: "an index is out of range",
     fix: "Check the indices, such as token ids, against the size of what they point into.",
   },
+  validWeights: {
+    code: "COMPUTE_FAILED",
+    message: "multinomial: expected finite weights from 0, and one above 0 in each row",
+    fix: "Turn logits into probabilities with `softmax`.",
+  },
+  validRepeats: {
+    code: "COMPUTE_FAILED",
+    message: "repeatInterleave: expected repeats from 0 that add up to outputSize, if that is given",
+    fix: "Check the repeats.",
+  },
 };
 const REQUIREMENTS = Object.keys(FAILURES) as Requirement[];
 

@@ -37,9 +37,16 @@ function slidingOf(tracks: Track[]): Sliding {
   return { strides: tracks.map(({ stride }) => stride), dilations: tracks.map(({ dilation }) => dilation) };
 }
 
+function wrongChannels(x: Node, filters: Node, groups: number): Error {
+  return misfit(
+    `an input of [batch, channels, ...] whose channels fit the filters in ${plural(groups, "group")}`,
+    x,
+    filters,
+  );
+}
+
 export function convolveAlong(x: Node, filters: Node, tracks: Track[], groups: number): Node {
-  if (dim(x, 1) !== dim(filters, 1) * groups || dim(filters, 0) % groups !== 0)
-    throw misfit(`channels that fit the filters in ${plural(groups, "group")}`, x, filters);
+  if (dim(x, 1) !== dim(filters, 1) * groups || dim(filters, 0) % groups !== 0) throw wrongChannels(x, filters, groups);
   if (tracks.some(({ length, padding, reach }) => g.paddedSize(length, padding) < reach))
     throw misfit("an input at least as large as the filters", x, filters);
   return g.convolve(x, filters, { ...slidingOf(tracks), padding: tracks.map(({ padding }) => padding), groups });
@@ -48,8 +55,7 @@ export function convolveAlong(x: Node, filters: Node, tracks: Track[], groups: n
 /** A convolution of the input, spread out by the strides, with the filters mirrored. A track's padding is cut off the result. */
 export function convolveTransposedAlong(x: Node, filters: Node, tracks: Track[], groups: number): Node {
   const [channels, each, ...sizes] = filters.shape as [number, number, ...number[]];
-  if (dim(x, 1) !== channels || channels % groups !== 0)
-    throw misfit(`channels that fit the filters in ${plural(groups, "group")}`, x, filters);
+  if (dim(x, 1) !== channels || channels % groups !== 0) throw wrongChannels(x, filters, groups);
   const byGroup = g.reshape(filters, [groups, channels / groups, each, ...sizes]);
   const mirrored = g.reverse(
     g.reshape(moveAxis(byGroup, 1, 2), [groups * each, channels / groups, ...sizes]),

@@ -50,7 +50,7 @@ function endsOfRuns(repeats: Node, length: number): Node {
 function lengthOfRuns(ends: Node, repeats: Node): Node {
   const count = g.sizeOf(ends);
   if (count === 0) return g.constant(0, "int64");
-  return requiringAll(g.le(0, repeats), g.reshape(g.slice(ends, 0, count - 1, 1), []));
+  return requiringAll(g.le(0, repeats), g.reshape(g.slice(ends, 0, count - 1, 1), []), "validRepeats");
 }
 
 /** The length of what `repeatUnevenly` gives. */
@@ -67,6 +67,6 @@ export const repeatUnevenly = operator(
     const ends = endsOfRuns(repeats, dim(source, axis));
     if (g.sizeOf(ends) === 0 && count > 0) throw misfit("elements to repeat", x);
     const indices = searchSorted(ends, positions([count], 0, "int64"));
-    return g.gather(source, requiringAll(g.eq(lengthOfRuns(ends, repeats), count), indices), axis);
+    return g.gather(source, requiringAll(g.eq(lengthOfRuns(ends, repeats), count), indices, "validRepeats"), axis);
   },
 );

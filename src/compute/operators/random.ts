@@ -164,6 +164,10 @@ export const multinomial = drawing(
     const shares = g.div(weights, g.reduce("max", weights, [rank - 1], true));
     const isValid = g.and(g.le(0, weights), g.le(0, shares));
     const draw = replacement || count === 1 ? drawWithReplacement : drawWithoutReplacement;
-    return requiringAll(isValid, draw(stream, g.where(isValid, shares, 0), input.shape.with(-1, count)));
+    return requiringAll(
+      isValid,
+      draw(stream, g.where(isValid, shares, 0), input.shape.with(-1, count)),
+      "validWeights",
+    );
   },
 );

@@ -114,7 +114,7 @@ function planFor({ path }: Shard, entries: readonly Entry[], { context, floats, 
       ...entry,
       stored: spec,
       dtype,
-      axis: parseShard(context, shard?.(entry.name, spec.shape), spec.shape.length),
+      axis: parseShard(context, shard?.(entry.name, spec.shape), spec.shape.length, describe(entry.name)),
     };
   });
 }

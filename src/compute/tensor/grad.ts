@@ -9,12 +9,20 @@ import { blockedAmong, gradientsOf } from "../graph/derivatives/backward.js";
 import type { Node } from "../graph/node.js";
 import { callTraced } from "./jit.js";
 import { mapLeaves, tensorsWithin } from "./nested.js";
+import type { TracedStorage } from "./storage.js";
 import { Tensor } from "./tensor.js";
 import { Trace } from "./trace.js";
 import { View } from "./view.js";
 
 type Of<Weights, Rest extends unknown[], Result> = (weights: Weights, ...rest: Rest) => Result;
 
+// The overloads for `hasAux` come first, or TypeScript would take a returned pair for a list of any length.
+
+/** With `hasAux`, `fn` returns `[value, anything else]`, and the result is `[[value, anything else], gradients]`. */
+export function valueAndGrad<Weights = Tensor, Rest extends unknown[] = Tensor[], Aux = unknown>(
+  fn: Of<Weights, Rest, readonly [Tensor, Aux]>,
+  options: { hasAux: true },
+): Of<Weights, Rest, [[Tensor, Aux], Weights]>;
 /**
  * Makes a function that gives `[value, gradients]` of `fn`, which returns a tensor of one element. The gradients are for
  * the tensors in the first argument, and come in its lists and objects.
@@ -23,26 +31,21 @@ export function valueAndGrad<Weights = Tensor, Rest extends unknown[] = Tensor[]
   fn: Of<Weights, Rest, Tensor>,
   options?: { hasAux?: false },
 ): Of<Weights, Rest, [Tensor, Weights]>;
-/** With `hasAux`, `fn` returns `[value, anything else]`, and the result is `[[value, anything else], gradients]`. */
-export function valueAndGrad<Weights = Tensor, Rest extends unknown[] = Tensor[], Aux = unknown>(
-  fn: Of<Weights, Rest, readonly [Tensor, Aux]>,
-  options: { hasAux: true },
-): Of<Weights, Rest, [[Tensor, Aux], Weights]>;
 export function valueAndGrad(fn: Of<unknown, unknown[], unknown>, options: { hasAux?: boolean } = {}): unknown {
   const hasAux = parseOptions(fn, options);
   return (...args: unknown[]) => callTraced((...traced) => differentiate(fn, traced, hasAux), args);
 }
 
-/** Makes a function that gives only the gradients of `valueAndGrad`. */
-export function grad<Weights = Tensor, Rest extends unknown[] = Tensor[]>(
-  fn: Of<Weights, Rest, Tensor>,
-  options?: { hasAux?: false },
-): Of<Weights, Rest, Weights>;
 /** With `hasAux`, `fn` returns `[value, anything else]`, and the result is `[gradients, anything else]`. */
 export function grad<Weights = Tensor, Rest extends unknown[] = Tensor[], Aux = unknown>(
   fn: Of<Weights, Rest, readonly [Tensor, Aux]>,
   options: { hasAux: true },
 ): Of<Weights, Rest, [Weights, Aux]>;
+/** Makes a function that gives only the gradients of `valueAndGrad`. */
+export function grad<Weights = Tensor, Rest extends unknown[] = Tensor[]>(
+  fn: Of<Weights, Rest, Tensor>,
+  options?: { hasAux?: false },
+): Of<Weights, Rest, Weights>;
 export function grad(fn: Of<unknown, unknown[], unknown>, options: { hasAux?: boolean } = {}): unknown {
   const hasAux = parseOptions(fn, options);
   const withoutValue = (...traced: unknown[]) => {
@@ -65,11 +68,13 @@ function differentiate(fn: Of<unknown, unknown[], unknown>, args: unknown[], has
   const [weights, ...rest] = args;
   const leaves = floatsWithin(weights);
   const standIns = leaves.map(([, view]) => trace.variable(view));
-  const variables = standIns.map((standIn) => trace.read(standIn));
+  const storages = standIns.map(({ storage }) => storage as TracedStorage);
+  const variables = storages.map(({ node }) => node);
 
   const returned = fn(replacingTensors(weights, standIns), ...rest);
   const value = lossWithin(returned, hasAux);
   const result = trace.read(value);
+  if (!storages.some(({ wasRead }) => wasRead)) throw ignoredWeights();
   const [blocked] = blockedAmong(variables, result);
   if (blocked) throw notDifferentiable(leaves[variables.indexOf(blocked)]?.[0] as string);
 
@@ -113,6 +118,12 @@ function lossWithin(returned: unknown, hasAux: boolean): View {
   }
   if (isFloat(dtype)) return value;
   throw new ChipmuxError("NOT_DIFFERENTIABLE", `a result of ${dtype} has no derivative`, "Compute the loss in floats.");
+}
+
+function ignoredWeights(): ChipmuxError {
+  const message = "the function does not use its first argument, so every gradient would be 0";
+  const fix = "Take the weights from that argument, as in grad((weights) => …), and not from a variable outside.";
+  return new ChipmuxError("NOT_DIFFERENTIABLE", message, fix);
 }
 
 function notDifferentiable(path: string): ChipmuxError {

@@ -66,5 +66,11 @@ function requireContainer(value: unknown, depth: number): unknown[] | Record<str
   if (depth < DEEPEST_NESTING && (Array.isArray(value) || isPlainObject(value))) return value;
   const given = depth < DEEPEST_NESTING ? describe(value) : `more than ${DEEPEST_NESTING} levels`;
   const message = `expected tensors and plain values, in lists and objects, but got ${given}`;
-  throw usageError(message, "Make data a Tensor first. A function under jit or grad cannot be async.");
+  throw usageError(message, fixFor(value));
+}
+
+function fixFor(value: unknown): string {
+  if (value instanceof Promise) return "A function under jit or grad cannot be async.";
+  if (ArrayBuffer.isView(value)) return "Make it a Tensor first.";
+  return "Keep the tensors in a plain object, rather than in a Map or an instance of a class.";
 }

@@ -10,10 +10,10 @@ import { View } from "./view.js";
 // How a tensor lies on the devices of a mesh.
 
 /** The axis to split along, or undefined to replicate. */
-export function parseShard({ device }: Context, shard: unknown, rank: number): number | undefined {
+export function parseShard({ device }: Context, shard: unknown, rank: number, of = ""): number | undefined {
   if (shard === undefined || shard === null) return undefined;
   device.requireMesh();
-  return parseIndex(shard, rank, "a dimension to shard");
+  return parseIndex(shard, rank, `a dimension to shard${of && ` in ${of}`}`);
 }
 
 /** Undefined unless it is on a mesh. That of a view is what its copy would have. */

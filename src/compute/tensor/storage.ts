@@ -81,6 +81,7 @@ export class TracedStorage extends Storage {
   readonly maker?: object;
   /** A derivative is being taken with respect to it, so it must stay as it is. */
   isVariable = false;
+  wasRead = false;
 
   constructor(context: Context, node: Node, maker?: object) {
     super(context, specOf(node.dtype, node.shape));

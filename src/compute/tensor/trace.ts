@@ -83,6 +83,7 @@ export class Trace {
   read(view: View): Node {
     const { storage, layout, spec } = view.live();
     const { node } = this.#contentsOf(storage);
+    if (storage instanceof TracedStorage) storage.wasRead = true;
     return spec.size === 0 ? g.filled(0, spec.dtype, spec.shape) : readStrided(node, layout);
   }
 

@@ -8,21 +8,21 @@ const shared = {
   hookTimeout: 30_000,
 };
 
+const core = {
+  ...shared,
+  testTimeout: 60_000,
+  // These tests often wait for a process, so it takes three workers to keep two cores busy.
+  maxWorkers: 3,
+  // Vitest needs this of a project with its own number of workers.
+  sequence: { groupOrder: 1 },
+};
+
 export default defineConfig({
   test: {
     projects: [
-      {
-        test: {
-          ...shared,
-          name: "core",
-          include: ["test/{unit,cli,library}/*.test.ts"],
-          testTimeout: 60_000,
-          // These tests often wait for a process, so it takes three workers to keep two cores busy.
-          maxWorkers: 3,
-          // Vitest needs this of a project with its own number of workers.
-          sequence: { groupOrder: 1 },
-        },
-      },
+      // Loading the source anew for each file would take a tenth of the time. Only the library's tests leave devices open.
+      { test: { ...core, name: "core:cli", include: ["test/{unit,cli}/*.test.ts"], isolate: false } },
+      { test: { ...core, name: "core:library", include: ["test/library/*.test.ts"] } },
       { test: { ...shared, name: "interop", include: ["test/interop/*.test.ts"], testTimeout: 300_000 } },
       { test: { ...shared, name: "libtpu", include: ["test/libtpu/*.test.ts"], testTimeout: 300_000 } },
       { test: { ...shared, name: "soak", include: ["test/soak/*.test.ts"], testTimeout: 4 * 3_600_000 } },

@@ -6,7 +6,8 @@ export const MEMORY_PRELUDE = `
 
 /**
  * For a script in a file, with a function `work` that sets a worker up and gives its step. Terminates one busy worker
- * after another, and prints by how many MiB the last eight have grown the process, and how many are left locked.
+ * after another, and prints by how many MiB the process has grown since the second, and how many are left locked. It takes the
+ * lowest of the last three sizes, since glibc keeps a few freed arrays now and then, whereas a leak raises the floor.
  */
 export const TERMINATING_WORKERS = `
   const { isMainThread, parentPort, Worker } = await import("node:worker_threads");
@@ -19,7 +20,7 @@ export const TERMINATING_WORKERS = `
       await worker.terminate();
       sizes.push(mib("VmRSS"));
     }
-    console.log(sizes.at(-1) - sizes[1], mib("VmLck"));
+    console.log(Math.min(...sizes.slice(-3)) - sizes[1], mib("VmLck"));
   } else {
     const step = await work();
     for (await step(), parentPort.postMessage("busy"); ; ) await step();

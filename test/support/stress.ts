@@ -27,6 +27,17 @@ const POOLS = [
   { text: "tpu:2-7", excluded: ["tpu:0", "tpu:1"] },
   { text: "", excluded: [] },
 ];
+/** A run that lacks one of these has not tested what it claims. */
+const REQUIRED_FAULTS = [
+  "killed waiters",
+  "killed supervisors",
+  "killed jobs",
+  "killHelper",
+  "stopHelper",
+  "long stops",
+  "deleteFile",
+  "deleteFolder",
+];
 
 /**
  * For its whole life a job, and any child that it detaches, keeps a lock of its own on a file for each of its chips. A
@@ -77,6 +88,14 @@ function hasExecuted(pid: number): boolean {
   return flags !== undefined && (Number(flags) & PF_FORKNOEXEC) === 0;
 }
 
+/** It has a ticket, and has locked no device yet. */
+function isWaiting({ pid }: { pid: number }): boolean {
+  const files = (orUndefined(() => readdirSync(`/proc/${pid}/fd`)) ?? []).map(
+    (fd) => orUndefined(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? "",
+  );
+  return files.some((file) => file.includes(".ticket")) && !files.some((file) => file.includes("/sys/"));
+}
+
 class Stress {
   readonly tally: Record<string, number> = {};
   readonly problems: string[] = [];
@@ -96,12 +115,17 @@ class Stress {
     host.write("sweep", "bash job 0.02 wait\n".repeat(SWEEP_LINES));
   }
 
-  /** Goes on until that many jobs have started. */
+  get missingFaults(): string[] {
+    return REQUIRED_FAULTS.filter((name) => !this.tally[name]);
+  }
+
+  /** Goes on until that many jobs have started and, since timing decides what a fault hits, until each kind has hit. */
   async run(jobs: number): Promise<void> {
     const plans = fc.sample(plan, jobs * 3);
     const faults = Promise.all([this.#injectFaults(fc.sample(fault, jobs)), this.#changePool()]);
+    const isEnough = () => this.#startCount >= jobs && this.missingFaults.length === 0;
     const contend = async () => {
-      while (this.#startCount < jobs && this.problems.length === 0) await this.#launch(plans.pop() as Plan);
+      while (plans.length > 0 && !isEnough() && this.problems.length === 0) await this.#launch(plans.pop() as Plan);
     };
     await Promise.all(range(CONTENDERS).map(contend));
     this.#finished = true;
@@ -174,7 +198,7 @@ class Stress {
     if (type === "deleteFolder") done = orUndefined(() => rmSync(stateFolder, { recursive: true }) ?? true);
     else if (type === "deleteFile")
       done = orUndefined(() => rmSync(`${stateFolder}/${choose(readdirSync(stateFolder)) ?? "none"}`) ?? true);
-    else if (type === "stopLauncher") done = this.#stopLauncher(choose([...this.#launchers.keys()]));
+    else if (type === "stopLauncher") done = this.#stopLauncher(choose(this.#launchersToStop()));
     else {
       const helper = choose(this.#helpers());
       done =
@@ -196,18 +220,21 @@ class Stress {
     return liveProcesses.descendants(pids).filter(isHelper);
   }
 
+  /** Few launchers are waiting at any moment, so those are preferred while a long stop is due. */
+  #launchersToStop(): TestProcess[] {
+    const launchers = [...this.#launchers.keys()];
+    const waiters = Date.now() < this.#nextLongStopMs ? [] : launchers.filter(isWaiting);
+    return waiters.length > 0 ? waiters : launchers;
+  }
+
   /** Now and then a waiter stays stopped for so long that the detector would notice if others did not pass it. */
   #stopLauncher(launcher: TestProcess | undefined): boolean {
     const target = launcher && liveProcesses.stat(launcher.pid);
     return target !== undefined && this.#stopFor(target, 0, () => this.#mayStayStopped(target));
   }
 
-  #mayStayStopped({ pid }: ProcessStat): boolean {
-    const files = (orUndefined(() => readdirSync(`/proc/${pid}/fd`)) ?? []).map(
-      (fd) => orUndefined(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? "",
-    );
-    const isWaiting = files.some((file) => file.includes(".ticket")) && !files.some((file) => file.includes("/sys/"));
-    if (!isWaiting || Date.now() < this.#nextLongStopMs) return false;
+  #mayStayStopped(target: ProcessStat): boolean {
+    if (!isWaiting(target) || Date.now() < this.#nextLongStopMs) return false;
     this.#nextLongStopMs = Date.now() + 5 * LONG_STOP_MS;
     this.#count("long stops");
     return true;
@@ -275,17 +302,7 @@ export async function expectToSurviveStress(jobs: number): Promise<Record<string
   const stress = new Stress(host);
   await stress.run(jobs);
   expect(stress.problems).toEqual([]);
-  const faults = [
-    "killed waiters",
-    "killed supervisors",
-    "killed jobs",
-    "killHelper",
-    "stopHelper",
-    "long stops",
-    "deleteFile",
-    "deleteFolder",
-  ];
-  expect(Object.keys(stress.tally)).toEqual(expect.arrayContaining(faults));
+  expect(stress.missingFaults).toEqual([]);
 
   await expect.poll(() => host.processes()).toEqual([]);
   for (const uid of canSwitchUser ? [ADA, BOB] : [undefined]) {

@@ -36,3 +36,15 @@ export async function runLater<T>(steps: Steps<T>): Promise<T> {
   }
   return next.value;
 }
+
+/** A call of anything that has both forms, such as an executable. */
+export function running<Inputs, Options, T>(
+  runner: { runSync(inputs: Inputs, options: Options): T; run(inputs: Inputs, options: Options): Promise<T> },
+  inputs: Inputs,
+  options: Options,
+): Steps<T> {
+  return step(
+    () => runner.runSync(inputs, options),
+    () => runner.run(inputs, options),
+  );
+}

@@ -9,7 +9,7 @@ import { maxPoolOf, type Pooling } from "./pooling.js";
 import type { Preparation } from "./prepared.js";
 import { createPlainSession, runWithoutInputs } from "./session.js";
 import { specOfValue } from "./values.js";
-import type { Emitting, Wire } from "./writer.js";
+import { type Emitting, padsOf, type Wire } from "./writer.js";
 
 // The runtime convolves twice as fast where the channels are innermost, in blocks as wide as a vector register. It puts
 // a model into that layout itself, but only if the filters are constants. Ours are inputs, so that is done here.
@@ -92,11 +92,10 @@ export class BlockedLayout {
     // As an image's are, a few channels are read as they lie.
     const readsBlocks = channels % this.#width === 0;
     if (input < 0 || !fits || (!readsBlocks && channels > this.#width)) return undefined;
-    const pads = [...padding.map(([before]) => before), ...padding.map(([, after]) => after)];
     return {
       x: readsBlocks ? this.#blocked(x) : this.#emitter.emit(x),
       filters: this.#preparedFilters(input, filters),
-      attributes: { strides, dilations, pads, group: groups },
+      attributes: { strides, dilations, pads: padsOf(padding), group: groups },
     };
   }
 

@@ -5,12 +5,10 @@ import { allocateOnHost } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
 import type { Ort, Pointer } from "./api.js";
 import type { Arena } from "./arena.js";
+import { Spares } from "./spares.js";
 import { MEMCPY, wrapMemory } from "./values.js";
 
 const CACHE_LINE = 64;
-/** Beyond this, no more is kept than is in use, which is enough to replace every weight at each step. */
-const SPARE_BYTES_ALLOWED = 128 * 1024 * 1024;
-const MOST_SPARE_BLOCKS = 2048;
 const IDLE_MILLISECONDS = 2000;
 
 /** A tensor's memory. */
@@ -54,9 +52,7 @@ export function retained(block: Block): Block {
 export class Blocks {
   readonly #ort: Ort;
   readonly #arena: Arena;
-  readonly #spare = new Map<string, Block[]>();
-  #spareBytes = 0;
-  #spareCount = 0;
+  readonly #spares = new Spares<Block>((block) => this.#destroy(block));
   /** In use and spare. */
   #ownBytes = 0;
   #isBusy = false;
@@ -70,9 +66,8 @@ export class Blocks {
   /** Its contents are arbitrary. */
   take(spec: Spec): Block {
     this.noteWork();
-    const block = this.#spare.get(spec.key)?.pop();
+    const block = this.#spares.take(spec);
     if (!block) return this.#allocate(spec);
-    this.#countOut(block);
     block.holders = 1;
     return block;
   }
@@ -141,24 +136,15 @@ export class Blocks {
     if (--block.holders > 0) return;
     this.noteWork();
     this.forgetPrepared(block);
-    if (!block.buffer) {
-      this.#destroy(block);
-      return;
-    }
-    if (this.#spareCount === MOST_SPARE_BLOCKS || this.#spare.size === MOST_SPARE_BLOCKS) this.#dropSpare();
-    const alike = this.#spare.get(block.spec.key);
-    if (alike) alike.push(block);
-    else this.#spare.set(block.spec.key, [block]);
-    this.#spareBytes += block.byteLength;
-    this.#spareCount++;
-    if (this.#spareBytes > SPARE_BYTES_ALLOWED + (this.#ownBytes - this.#spareBytes)) this.#dropSpare();
+    if (block.buffer) this.#spares.keep(block, this.#ownBytes);
+    else this.#destroy(block);
   }
 
   /** Gives back all that is only kept for speed. */
   rest(): void {
     clearInterval(this.#idleCheck);
     this.#idleCheck = undefined;
-    this.#dropSpare();
+    this.#spares.dropAll();
     this.#arena.shrink();
   }
 
@@ -173,33 +159,8 @@ export class Blocks {
     this.#isBusy = false;
   }
 
-  #dropSpare(): void {
-    for (const block of [...this.#spare.values()].flat()) this.#destroy(block);
-    this.#spare.clear();
-    this.#spareBytes = 0;
-    this.#spareCount = 0;
-  }
-
-  #countOut({ byteLength }: Block): void {
-    this.#spareBytes -= byteLength;
-    this.#spareCount--;
-  }
-
-  /** So that what is kept beyond the allowance never raises the peak. */
-  #giveWayTo(byteLength: number): void {
-    const most = Math.max(SPARE_BYTES_ALLOWED, this.#spareBytes - byteLength);
-    for (const alike of this.#spare.values()) {
-      if (this.#spareBytes <= most) return;
-      while (alike.length > 0 && this.#spareBytes > most) {
-        const block = alike.pop() as Block;
-        this.#countOut(block);
-        this.#destroy(block);
-      }
-    }
-  }
-
   #allocate(spec: Spec): Block {
-    this.#giveWayTo(byteLengthOf(spec.dtype, spec.size));
+    this.#spares.giveWayTo(byteLengthOf(spec.dtype, spec.size));
     const buffer = this.withRoom(() => allocateOnHost(spec, (byteLength) => new ArrayBuffer(byteLength + CACHE_LINE)));
     this.#ownBytes += buffer.byteLength - CACHE_LINE;
     const start = koffi().address(buffer);

@@ -31,7 +31,7 @@ import { BlockedLayout } from "./blocked.js";
 import { maxPoolOf } from "./pooling.js";
 import { matmulByTiles } from "./products.js";
 import { argReduce, reduce } from "./reductions.js";
-import { BITS_OF, capitalize, type Emitting, type Wire, Writer } from "./writer.js";
+import { BITS_OF, capitalize, type Emitting, padsOf, type Wire, Writer } from "./writer.js";
 
 const COMPARISONS = { eq: "Equal", lt: "Less", le: "LessOrEqual" };
 
@@ -247,11 +247,10 @@ export class Emitter extends Translator<Wire> implements Emitting {
     const [x, filters] = node.inputs as [Node, Node];
     if (widened(dtype) !== "float32") return this.emit(convolveByMatmul(node));
     const spaced = g.pad(x, [[0, 0], [0, 0], ...padding.map(([, , between]) => [0, 0, between] as const)]);
-    const pads = [...padding.map(([before]) => before), ...padding.map(([, after]) => after)];
     return this.writer.compute("Conv", [this.emit(spaced), this.emit(filters)], [], {
       strides,
       dilations,
-      pads,
+      pads: padsOf(padding),
       group: groups,
     });
   }

@@ -1,6 +1,6 @@
 import { groupBy } from "../../../common/collections.js";
 import type { Spec } from "../../array/shape.js";
-import { runLater, runNow, type Steps, step } from "../../async/steps.js";
+import { runLater, runNow, running, type Steps } from "../../async/steps.js";
 import type { Executable, Value } from "../../driver.js";
 import type { Succession } from "../../graph/state.js";
 import type { OnnxGraph, OnnxNode } from "../../onnx/encode.js";
@@ -140,10 +140,7 @@ export class Patching implements Executable<Block> {
         into.set(output, target);
         for (const _ of steps) into.set(position, blocks.window(target, 0, this.#specs[position++] as Spec));
       }
-      const outputs = yield* step(
-        () => this.#executable.runSync(inputs, { into }),
-        () => this.#executable.run(inputs, { into }),
-      );
+      const outputs = yield* running(this.#executable, inputs, { into });
       for (const window of outputs.splice(this.#firstStep)) blocks.free(window as Block);
       return outputs;
     } finally {

@@ -2,6 +2,7 @@ import * as g from "../../graph/build.js";
 import { windowBySlicing } from "../../graph/identities.js";
 import type { Node, Padding } from "../../graph/node.js";
 import type { Attributes } from "../../onnx/encode.js";
+import { padsOf } from "./writer.js";
 
 /** A window that `MaxPool` can compute, as long as every element is finite: its kernels lose NaN and -Infinity. */
 export interface Pooling {
@@ -26,10 +27,9 @@ export function maxPoolOf(node: Node): Pooling | undefined {
   const space = padding.slice(2);
   const fits = space.length > 0 && space.length <= MOST_AXES && isStill(0) && isStill(1);
   if (!fits || !isNarrow || dilations.some((dilation) => dilation > 1)) return undefined;
-  const pads = [...space.map(([before]) => before), ...space.map(([, after]) => after)];
   return {
     source,
-    attributes: { kernel_shape: sizes.slice(2), strides: strides.slice(2), pads },
+    attributes: { kernel_shape: sizes.slice(2), strides: strides.slice(2), pads: padsOf(space) },
     exactly: ([x]) => windowBySlicing({ ...node, inputs: [g.pad(x as Node, padding, Number.NEGATIVE_INFINITY)] }),
   };
 }

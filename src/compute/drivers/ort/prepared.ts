@@ -1,4 +1,4 @@
-import { runLater, runNow, type Steps, step } from "../../async/steps.js";
+import { runLater, runNow, running, type Steps } from "../../async/steps.js";
 import { type Executable, isBuffer, type RunOptions, type Value } from "../../driver.js";
 import { type Block, type Blocks, retained } from "./blocks.js";
 
@@ -54,11 +54,4 @@ export class Preparing implements Executable<Block> {
     if (isBuffer(source)) source.prepared ??= retained(copy);
     return copy;
   }
-}
-
-function running(executable: Executable<Block>, inputs: Value<Block>[], options?: RunOptions): Steps<Value<Block>[]> {
-  return step(
-    () => executable.runSync(inputs, options),
-    () => executable.run(inputs, options ?? {}),
-  );
 }

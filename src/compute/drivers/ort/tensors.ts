@@ -27,7 +27,8 @@ export class OrtTensors implements Tensors<Block> {
   readonly #move: NativeFunction = libc("void *memmove(void *target, const void *source, size_t length)");
   /** By encoded model. Graphs that differ only in their shapes share one, since each takes half a millisecond to make. */
   readonly #sessions = new Map<string, { session: Pointer; uses: Uses }>();
-  #blockWidth?: number;
+  /** Asked once. The runtime has no width on a processor that it has no blocked kernels for. */
+  #blocking?: { width: number | undefined };
 
   constructor(ort: Ort, blocks: Blocks) {
     this.#ort = ort;
@@ -129,8 +130,8 @@ export class OrtTensors implements Tensors<Block> {
 
   #blockWidthFor({ nodes }: Graph): number | undefined {
     if (!nodes.some(({ op }) => op === "convolve")) return undefined;
-    this.#blockWidth ??= blockWidthOf(this.#ort);
-    return this.#blockWidth;
+    this.#blocking ??= { width: blockWidthOf(this.#ort) };
+    return this.#blocking.width;
   }
 
   #sessionFor(model: Uint8Array): { session: Pointer; uses: Uses } {

@@ -1,7 +1,7 @@
 import type { DType } from "../../array/dtype.js";
 import type { Spec } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
-import type { Node } from "../../graph/node.js";
+import type { Node, Padding } from "../../graph/node.js";
 import type { Attributes, OnnxGraph, OnnxNode } from "../../onnx/encode.js";
 import { ELEMENT_TYPES } from "../../onnx/schema.js";
 
@@ -17,6 +17,11 @@ export interface Emitting {
   emit(node: Node): Wire;
   /** What `build` makes of stand-ins, each of which has the dtype and shape of a node and the value of a wire. */
   emitOver(given: readonly (readonly [Node, Wire])[], build: (standIns: Node[]) => Node): Wire;
+}
+
+/** ONNX lists what goes before each axis, and then what goes after each. */
+export function padsOf(padding: readonly Padding[]): number[] {
+  return [...padding.map(([before]) => before), ...padding.map(([, after]) => after)];
 }
 
 const FLOATS: DType[] = ["float32", "float64"];

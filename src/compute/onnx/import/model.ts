@@ -13,7 +13,7 @@ import {
   type ValueInfo,
 } from "../../array/values.js";
 import { throwIfAborted } from "../../async/call-queue.js";
-import { runLater, runNow, type Steps, step } from "../../async/steps.js";
+import { runLater, runNow, running, type Steps, step } from "../../async/steps.js";
 import {
   type Binding,
   type DeviceBuffer,
@@ -190,10 +190,7 @@ function* runStage({ executable, reads, uses }: Stage, slots: readonly Value[], 
   try {
     if (!executable) return [];
     const inputs = reads.map((slot) => slots[slot] as Value);
-    return yield* step(
-      () => executable.runSync(inputs, options),
-      () => executable.run(inputs, options),
-    );
+    return yield* running(executable, inputs, options);
   } finally {
     uses.release();
   }

@@ -53,6 +53,10 @@ export function encodeNode(node: OnnxNode): Uint8Array {
   return ONNX.encode("Node", nodeOf(node));
 }
 
+export function resultsOf({ output }: OnnxNode): string[] {
+  return [output].flat();
+}
+
 function graphOf({ inputs, outputs, nodes, weights = {} }: OnnxGraph): Writable<Graph> {
   return {
     name: "chipmux",
@@ -63,13 +67,14 @@ function graphOf({ inputs, outputs, nodes, weights = {} }: OnnxGraph): Writable<
   };
 }
 
-function nodeOf({ op, name, domain, inputs, output, attributes = {} }: OnnxNode): Writable<Node> {
+function nodeOf(node: OnnxNode): Writable<Node> {
+  const { op, name, domain, inputs, attributes = {} } = node;
   return {
     op,
     name,
     domain,
     inputs,
-    outputs: [output].flat(),
+    outputs: resultsOf(node),
     attributes: Object.entries(attributes).map(attributeOf),
   };
 }

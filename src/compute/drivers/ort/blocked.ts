@@ -131,9 +131,7 @@ export class BlockedLayout {
 
   #call({ x, filters, attributes, bias, addend, rectifies }: Convolution): Wire {
     const settings = { ...attributes, ...(rectifies && { activation: "Relu" }) };
-    return this.#emitter.writer.nodeWithResults("nchwc:Conv", [x, filters, bias, addend], settings, [
-      x.dtype,
-    ])[0] as Wire;
+    return this.#emitter.writer.node("nchwc:Conv", [x, filters, bias, addend], settings);
   }
 
   #followerOf(node: Node): Wire | undefined {

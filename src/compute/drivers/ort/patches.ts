@@ -3,7 +3,7 @@ import type { Spec } from "../../array/shape.js";
 import { runLater, runNow, running, type Steps } from "../../async/steps.js";
 import type { Executable, Value } from "../../driver.js";
 import type { Succession } from "../../graph/state.js";
-import type { OnnxGraph, OnnxNode } from "../../onnx/encode.js";
+import { type OnnxGraph, type OnnxNode, resultsOf } from "../../onnx/encode.js";
 import { type Block, type Blocks, isUnshared, retained } from "./blocks.js";
 import type { OrtExecutable } from "./executable.js";
 import { readsOf } from "./schedule.js";
@@ -41,7 +41,7 @@ class Wiring {
   readonly #outputs: Set<string>;
 
   constructor({ nodes, outputs }: OnnxGraph) {
-    this.#makers = new Map(nodes.flatMap((node) => [node.output].flat().map((name) => [name, node])));
+    this.#makers = new Map(nodes.flatMap((node) => resultsOf(node).map((name) => [name, node])));
     const reads = nodes.flatMap((node) => readsOf(node).map((name, position) => ({ name, node, position })));
     this.#readers = groupBy(reads, ({ name }) => name);
     this.#outputs = new Set(outputs.map(({ name }) => name));
@@ -95,8 +95,8 @@ class Wiring {
   }
 }
 
-function resultOf({ output }: OnnxNode): string {
-  return [output].flat()[0] as string;
+function resultOf(node: OnnxNode): string {
+  return resultsOf(node)[0] as string;
 }
 
 /** Runs a session whose last outputs are the steps of its patches. */

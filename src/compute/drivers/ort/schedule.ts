@@ -1,4 +1,4 @@
-import type { OnnxGraph, OnnxNode } from "../../onnx/encode.js";
+import { type OnnxGraph, type OnnxNode, resultsOf } from "../../onnx/encode.js";
 
 // Which nodes of a model the runtime runs, and in what order.
 
@@ -21,7 +21,7 @@ export function neededFor(
   const names = new Set(outputs);
   const nodes: OnnxNode[] = [];
   for (const node of all.toReversed()) {
-    if (![node.output].flat().some((name) => names.has(name))) continue;
+    if (!resultsOf(node).some((name) => names.has(name))) continue;
     nodes.push(node);
     for (const name of readsOf(node)) names.add(name);
   }
@@ -37,7 +37,7 @@ export function inFrugalOrder(nodes: readonly OnnxNode[]): OnnxNode[] {
   const depths = new Map<string, number>();
   const read = new Set<string>();
   const ranked = nodes.map((node) => {
-    const [reads, results] = [readsOf(node), [node.output].flat()];
+    const [reads, results] = [readsOf(node), resultsOf(node)];
     const depth = 1 + reads.reduce((deepest, name) => Math.max(deepest, depths.get(name) ?? 0), 0);
     for (const name of reads) read.add(name);
     for (const name of results) depths.set(name, depth);

@@ -97,7 +97,7 @@ export class Writer {
   }
 
   /** One node, exactly as given. Its result has the dtype of its first input unless told otherwise. */
-  node(op: string, inputs: Wire[], attributes?: Attributes, dtype = (inputs[0] as Wire).dtype): Wire {
+  node(op: string, inputs: (Wire | undefined)[], attributes?: Attributes, dtype = (inputs[0] as Wire).dtype): Wire {
     return this.nodeWithResults(op, inputs, attributes, [dtype])[0] as Wire;
   }
 

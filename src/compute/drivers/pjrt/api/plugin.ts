@@ -129,12 +129,10 @@ export class Plugin {
   }
 
   /** Waits for an event, and throws its failure. */
-  await(event: Pointer): Steps<void> {
-    const wait = () => void this.call("Event_Await", { event });
+  *await(event: Pointer): Steps<void> {
+    const wait = () => this.call("Event_Await", { event });
     // Asking first saves the hop to another thread.
-    return step(wait, async () =>
-      this.isReady(event) ? wait() : void (await this.#callLater("Event_Await", { event })),
-    );
+    yield* step(wait, async () => (this.isReady(event) ? wait() : this.#callLater("Event_Await", { event })));
   }
 
   /** Waits for an event, and destroys it. */

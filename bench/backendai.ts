@@ -1,17 +1,16 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { createSimulation } from "../src/sim/simulation.js";
 import { connect, installBesideAgent, serveCommand } from "../test/interop/backendai/driver.js";
 import { median, race, report } from "./measure.js";
+import { scratchFolder } from "./scratch.js";
 
 // The plugin's periodic calls in the real agent's process, on 8 simulated chips of which a kernel has 4.
 
 const ROUNDS = 21;
 
-const folder = mkdtempSync(join(tmpdir(), "chipmux-bench-"));
+const folder = scratchFolder();
 const { root } = createSimulation("v6e-8", { folder: `${folder}/host` });
 const venv = installBesideAgent(resolve(".interop/backendai/bin/python"), folder);
 const agent = spawn("bwrap", ["--dev-bind", "/", "/", "--unshare-net", ...serveCommand(venv, "allocator")], {
@@ -49,5 +48,4 @@ try {
 } finally {
   agent.stdin.end();
   await once(agent, "close");
-  rmSync(folder, { recursive: true, force: true });
 }

@@ -102,8 +102,13 @@ async function compareGeneration(batch: number): Promise<void> {
   const times = await duel({ ...mapValues(steps, ({ logits }) => syncLoop(finishing(logits))), theirs });
   const reportAgainst = (peer: string, peerTime: number, measure: string, time: number, atMost?: number) => {
     const basis = `${peer}: ${ms(peerTime / 1000)}`;
-    const target = atMost === undefined ? undefined : { atMost };
-    report({ measure: `distilgpt2 × ${batch}, ${measure}`, value: time / peerTime, unit: "×", basis, target });
+    report({
+      measure: `distilgpt2 × ${batch}, ${measure}`,
+      value: time / peerTime,
+      unit: "×",
+      basis,
+      target: { atMost },
+    });
   };
   reportAgainst("PyTorch", times.theirs, "a token", times.onCpu, 1);
   reportAgainst("PyTorch", times.theirs, "a token on XLA", times.onXla);

@@ -52,6 +52,5 @@ export function fromFetches(fetches: Named<Tensor>): Outputs {
 
 export function reportRatio(measure: string, { median, interval }: Ratio, basis: string, atMost?: number): void {
   const bounds = interval.map((bound) => bound.toFixed(2)).join(" to ");
-  const target = atMost === undefined ? undefined : { atMost };
-  report({ measure, value: median, unit: "×", basis: `${basis}; 95% interval ${bounds}`, target });
+  report({ measure, value: median, unit: "×", basis: `${basis}; 95% interval ${bounds}`, target: { atMost } });
 }

@@ -1,7 +1,6 @@
 import { execFileSync } from "node:child_process";
-import { mkdirSync, mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { mkdirSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { becomesTrue, sleep } from "../src/common/async.js";
 import { range } from "../src/common/collections.js";
 import { shellJoin } from "../src/common/text.js";
@@ -10,11 +9,12 @@ import { RayClient } from "../src/slice/ray/client.js";
 import { hasEnded, readJob } from "../src/slice/ray/state.js";
 import { chipmux } from "./library.js";
 import { median, report } from "./measure.js";
+import { scratchFolder } from "./scratch.js";
 
 // Real Ray on simulated v4-16 slices of two hosts each. Every launcher is a job that this process submits.
 
 const PYTHON = resolve(".interop/ray/bin/python");
-const home = mkdtempSync(join(tmpdir(), "chipmux-bench-"));
+const home = scratchFolder();
 const settings = { PATH: process.env.PATH, XDG_STATE_HOME: home, CHIPMUX_CACHE_DIR: `${home}/cache` };
 const [project, stamps] = [`${home}/project`, `${home}/stamps`];
 const options = { settings, upload: project };
@@ -162,5 +162,4 @@ try {
   await timeGrowth();
 } finally {
   slice("down");
-  rmSync(home, { recursive: true, force: true });
 }

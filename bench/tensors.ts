@@ -37,7 +37,7 @@ async function reportBesideTorch(python: string, ours: Contender, shape: number[
     value: times.ours / times.theirs,
     unit: "×",
     basis: `PyTorch: ${times.theirs.toFixed(1)} µs`,
-    target: atMost === undefined ? undefined : { atMost },
+    target: { atMost },
   });
 }
 

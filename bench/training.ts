@@ -67,7 +67,7 @@ function lossOf(weights: Weights, { ids, positions, targets }: Batch): Tensor {
 /** Gives a step on copies of the weights, which returns the loss. */
 function trainer(device: Accelerator, first: Weights, batch: Batch): () => number {
   const weights = mapValues(first, (weight) => weight.to(device).clone());
-  const given = mapValues(batch, (tensor) => tensor.to(device)) as Batch;
+  const given = mapValues(batch, (tensor) => tensor.to(device));
   const optimizer = new nn.AdamW(weights, { lr: RATE });
   const step = chipmux.jit((examples: Batch) => {
     const [loss, gradients] = chipmux.valueAndGrad(lossOf)(weights, examples);
@@ -100,7 +100,7 @@ async function compare(name: string, weights: Weights, batch: Batch, atMost?: nu
     value: Math.min(onCpu, onXla),
     unit: "×",
     basis: `PyTorch: ${ms(times.theirs / 1000)}; cpu:0 ${onCpu.toFixed(2)}, XLA ${onXla.toFixed(2)}`,
-    target: atMost === undefined ? undefined : { atMost },
+    target: { atMost },
   });
 }
 

@@ -23,14 +23,19 @@ describe("results", () => {
       const [ours, cpu] = [ve, new Accelerator("cpu:0")].map(supportedOperators);
       const lacking = (name) => cpu[name].filter((dtype) => !dtype.includes("float16") && !ours[name].includes(dtype));
       show(Object.fromEntries(Object.keys(cpu).map((name) => [name, lacking(name)]).filter(([, { length }]) => length)));`;
+    const integers = ["uint8", "int8", "int16", "int32", "int64"];
     const floats = ["float32", "float64"];
+    const numbers = [...integers, ...floats];
     expect(await onCard(script)).toEqual([
       {
         ...Object.fromEntries(LACKING.map((name) => [name, expect.arrayContaining(floats)])),
         floorDivide: floats,
         remainder: floats,
         fmod: floats,
-        dot: ["uint8", "int8", "int16", "int32", "int64"],
+        matmul: numbers,
+        mm: numbers,
+        bmm: numbers,
+        dot: integers,
       },
     ]);
   });

@@ -29,4 +29,4 @@ ${rows.join("\n")}
 \`npm run docs\` generates this page by trying each pair. \`supportedOperators(accelerator)\`, from \`chipmux/conformance\`,
 does the same for any device.
 `;
-writeFileSync(process.argv[2] ?? "docs/operators.md", page);
+writeFileSync(process.argv[2] ?? "docs/reference/operators.md", page);

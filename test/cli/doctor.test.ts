@@ -82,7 +82,7 @@ test("the manual lists every id", async () => {
     ...storageSteps(survey),
     ...survey.subjects.flatMap((subject) => [...planSubject(survey, subject, 1), ...subject.checkup.symptoms]),
   ].map(({ id }) => id);
-  const manual = readFileSync("docs/doctor.md", "utf8");
+  const manual = readFileSync("docs/reference/doctor.md", "utf8");
   // The checks that every kind or every framework has stand once, under a placeholder.
   const names = (id: string) => [id, id.replace(/^\w+\./, "KIND."), id.replace(/^.*\./, "FRAMEWORK.")];
   expect(ids.filter((id) => !names(id).some((name) => manual.includes(`\`${name}\``)))).toEqual([]);

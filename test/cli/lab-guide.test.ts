@@ -7,7 +7,7 @@ test.runIf(canSwitchUser)(
   "every command of the lab's guide works, in order, as its rehearsal says to type it",
   async () => {
     const host = simulate("v6e-8");
-    const guide = readFileSync("docs/lab.md", "utf8");
+    const guide = readFileSync("docs/guides/lab.md", "utf8");
     const blocks = [...guide.matchAll(/^```sh\n(.*?)^```/gms)].map(([, block]) => block);
     const beside = [...guide.matchAll(/^\| `.*` \| `(chipmux .*)` \|$/gm)].map(([, command]) => command);
     expect([blocks.length, beside.length]).toEqual([6, 18]);

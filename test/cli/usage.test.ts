@@ -4,8 +4,8 @@ import { expectRefusal, simulate } from "../support/host.js";
 
 test("every command has help, and every flag is in the manual", async () => {
   const host = simulate("cpu");
-  const pages = readdirSync("docs").filter((name) => name.endsWith(".md"));
-  const manual = pages.map((page) => readFileSync(`docs/${page}`, "utf8")).join("");
+  const pages = readdirSync("docs/reference");
+  const manual = pages.map((page) => readFileSync(`docs/reference/${page}`, "utf8")).join("");
   const commandsOf = async (group: string) =>
     ((await host.chipmux(`${group}--help`)).stdout.match(/(?<=^ {2})\w[\w-]*(?= {2})/gm) ?? []).map(
       (name) => group + name,

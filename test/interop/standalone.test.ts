@@ -30,7 +30,7 @@ test("the archive leases and computes on a host with no Node", async () => {
   expect(stdout).toContain("10 runs");
   expect(code).toBe(0);
   expect(readFileSync(`${top}/node/LICENSE`, "utf8")).toContain("Node.js");
-  expect(existsSync(`${top}/docs/commands.md`)).toBe(true);
+  expect(existsSync(`${top}/docs/reference/commands.md`)).toBe(true);
 });
 
 test("an archive is named by its contents, and packs itself again", async () => {

@@ -93,7 +93,7 @@ describe("results", () => {
 });
 
 test("the manual's examples print what their comments say", async () => {
-  const blocks = readFileSync("docs/vector-engine.md", "utf8").matchAll(/```js\n(.*?)```/gs);
+  const blocks = readFileSync("docs/reference/vector-engine.md", "utf8").matchAll(/```js\n(.*?)```/gs);
   const script = Array.from(blocks, ([, code]) => code)
     .join("")
     .replace('"chipmux"', `"${installation}/dist/index.js"`);

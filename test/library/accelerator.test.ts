@@ -20,7 +20,7 @@ test("the CPU's driver conforms", async () => {
 test("the table of operators in the docs is current", () => {
   const page = `${simulate("cpu").root}/home/operators.md`;
   execFileSync("node_modules/.bin/tsx", ["scripts/operator-table.ts", page]);
-  expect(readFileSync("docs/operators.md", "utf8")).toBe(readFileSync(page, "utf8"));
+  expect(readFileSync("docs/reference/operators.md", "utf8")).toBe(readFileSync(page, "utf8"));
 });
 
 describe("opening", () => {

@@ -1,4 +1,4 @@
-"""Backend.AI compute plugins, one for each kind of device. See docs/backendai.md."""
+"""Backend.AI compute plugins, one for each kind of device. See docs/reference/backendai.md."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ async function buildLibrary(): Promise<void> {
     "src/nn.ts",
     "src/conformance.ts",
     "src/doctor/diagnose.ts",
-    "src/compute/device/claim-worker.ts",
+    "src/compute/device/lease-worker.ts",
     "src/compute/drivers/veda/card/veda-worker.ts",
     "src/**/slice-*.ts",
     ...COMMANDS_APART.map((name) => `src/cli/commands/${name}.ts`),

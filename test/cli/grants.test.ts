@@ -138,7 +138,7 @@ test("an Accelerator that is joining a hold as it ends does not join the next jo
     import { Worker, MessageChannel } from "node:worker_threads";
     const { port1, port2: port } = new MessageChannel();
     const workerData = { device: "tpu2:0", env: { ...process.env }, argv: [], shareableKinds: [], port, answers: new Int32Array(new SharedArrayBuffer(4)) };
-    new Worker("${installation}/dist/claim-worker.js", { workerData, transferList: [port], execArgv: [] });
+    new Worker("${installation}/dist/lease-worker.js", { workerData, transferList: [port], execArgv: [] });
     port1.once("message", (answer) => { console.log(answer.error?.code ?? "opened"); process.exit(); });`;
   const opener = host.spawn([process.execPath, "--input-type=module", "-e", script], { env: { ...env, PAUSE: "1" } });
   await expect.poll(() => readdirSync(`${host.root}/home`)).toContain("paused");

@@ -7,8 +7,8 @@ import { Uses } from "../async/lifetime.js";
 import type { Backend, Driver, Shards, Tensors } from "../driver.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import { DRIVERS } from "../drivers/index.js";
-import { claimDevice } from "./claim.js";
 import { Holdings } from "./holdings.js";
+import { leaseDevice } from "./lease.js";
 
 export interface OpenOptions {
   env?: Environment;
@@ -48,9 +48,9 @@ export class Device {
     const request = parseRequest(given);
     requireValidPlugin(request, plugin);
     const keyOf = (id: string | number) => identityOf(id, env, plugin);
-    const needsClaim = isLeased(request) && !Device.#open.has(keyOf(request));
-    const { release, keep, ...target } = needsClaim
-      ? claimDevice(request, env, (id) => findDriver(id)?.checkLibraries?.({ id, env, plugin }))
+    const needsLease = isLeased(request) && !Device.#open.has(keyOf(request));
+    const { release, keep, ...target } = needsLease
+      ? leaseDevice(request, env, (id) => findDriver(id)?.checkLibraries?.({ id, env, plugin }))
       : { id: request as string, env, release() {}, keep() {} };
     // A number may turn out to mean one that is open.
     const known = Device.#open.get(keyOf(target.id));

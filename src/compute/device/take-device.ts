@@ -12,13 +12,13 @@ import { DeviceLocks } from "../../lease/device-locks.js";
 import { findEnclosingLease } from "../../lease/enclosing.js";
 import { type Request, resolveRequest } from "../../lease/request.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
-import type { ClaimedDevice } from "./claim.js";
+import type { LeasedDevice } from "./lease.js";
 
 /** Marks the lease that opening a device takes, which must not change what a number means. */
 const NOTE = "opened as an Accelerator";
 const USE_THE_CPU = `To compute on the CPU, name it: "${HOST_DEVICE}".`;
 
-type Taken = ClaimedDevice & { fds: number[]; release(): void };
+type Taken = LeasedDevice & { fds: number[]; release(): void };
 
 /**
  * Joins the lease that this process has on the device, or else takes one. It never waits.

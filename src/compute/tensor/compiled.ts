@@ -3,7 +3,7 @@ import { extentOf } from "../array/strides.js";
 import { disposedError, holding, Uses } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { Write } from "./captures.js";
-import { asClaimant, claiming, requireNoClaim } from "./claims.js";
+import { asRunningCall, markingInUse, requireNotInUse } from "./in-use.js";
 import { overwrite } from "./mutate.js";
 import { Plan } from "./plan.js";
 import { filledIn, type Recording } from "./recording.js";
@@ -46,7 +46,7 @@ export class Compiled {
   run(args: readonly View[]): unknown {
     const plan = this.#planned();
     using call = new Call(args, this.#recording.writes);
-    for (const target of call.targets) requireNoClaim(storageOf(target));
+    for (const target of call.targets) requireNotInUse(storageOf(target));
     return this.#finish(call, plan.run(this.#contextOf(args), call.operands));
   }
 
@@ -60,13 +60,13 @@ export class Compiled {
     const [reads, writes] = [held.map(storageOf), this.#storagesWrittenIn(args)];
     const work = async () => {
       using call = new Call(args, this.#recording.writes);
-      const outputs = await asClaimant(() => plan.runLater(context.assertOpen(), call.operands));
-      return asClaimant(() => this.#finish(call, outputs));
+      const outputs = await asRunningCall(() => plan.runLater(context.assertOpen(), call.operands));
+      return asRunningCall(() => this.#finish(call, outputs));
     };
     const uses = [this.uses, ...new Set([context, ...reads.map((storage) => storage.context)].map(({ uses }) => uses))];
     return holding(uses, async () => {
       try {
-        return await claiming(reads, writes, () => context.device.queue.submit(work, { reads, writes }));
+        return await markingInUse(reads, writes, () => context.device.queue.submit(work, { reads, writes }));
       } finally {
         for (const view of held) view.dispose();
       }

@@ -5,8 +5,8 @@ import { contiguousLayout, extentOf } from "../array/strides.js";
 import { categoryOf } from "../operators/operand.js";
 import { inPlace, type Operator } from "../operators/operator.js";
 import * as structure from "../operators/structure.js";
-import { requireNoClaim } from "./claims.js";
 import { apply } from "./dispatch.js";
+import { requireNotInUse } from "./in-use.js";
 import { DeviceStorage } from "./storage.js";
 import { requireReshapable, Trace } from "./trace.js";
 import { downloadSync, movedTo } from "./transfer.js";
@@ -27,7 +27,7 @@ export function overwrite(target: View, values: View): void {
 function writeOnDevice(target: View, source: View): void {
   const { layout } = target;
   const storage = target.storage as DeviceStorage;
-  requireNoClaim(storage);
+  requireNotInUse(storage);
   if (target.isWhole) {
     storage.take(source.storage as DeviceStorage);
   } else if (target.contiguous) {
@@ -46,7 +46,7 @@ export function patch<S>(operator: Operator<S>, operands: readonly [View, ...unk
   const [target, ...others] = operands;
   const isReadAgain = others.some((other) => other instanceof View && other.storage === target.storage);
   const isInPlace = !Trace.current && target.live().isWhole && !isReadAgain;
-  if (isInPlace) requireNoClaim(target.storage as DeviceStorage);
+  if (isInPlace) requireNotInUse(target.storage as DeviceStorage);
   storeResult(target, apply(isInPlace ? inPlace(operator) : operator, operands, settings));
 }
 
@@ -98,7 +98,7 @@ export function resized(view: View, sizes: unknown): View {
   const target = contiguousLayout(shape, layout.offset);
   if (extentOf(target) > storage.spec.size) {
     requireReshapable(view);
-    if (storage instanceof DeviceStorage) requireNoClaim(storage);
+    if (storage instanceof DeviceStorage) requireNotInUse(storage);
     using whole = new View(storage);
     using grown = apply(structure.grow, [whole], extentOf(target));
     // The old elements could not stand in for a larger storage that has failed, so that has to be known now.

@@ -8,8 +8,8 @@ import type { Device } from "../device/device.js";
 import type { DeviceBuffer, Executable, Tensors } from "../driver.js";
 import { type Graph, graphOf, type Node } from "../graph/node.js";
 import { simplified } from "../graph/simplify.js";
-import { requireNoWriter } from "./claims.js";
 import { type Feed, type Feeds, START } from "./feeds.js";
+import { requireNoWriter } from "./in-use.js";
 import { DeviceStorage } from "./storage.js";
 import { View } from "./view.js";
 

@@ -30,7 +30,7 @@ export abstract class Storage {
 export class DeviceStorage extends Storage {
   /** Counts the writes, after each of which a window on it is stale. */
   version = 0;
-  /** How many asynchronous calls have a claim on it. */
+  /** How many asynchronous calls are reading it, and how many are changing it. */
   readers = 0;
   writers = 0;
   #allocation?: Allocation;

@@ -4,7 +4,7 @@ import { disposedError } from "../async/lifetime.js";
 import type { DeviceBuffer } from "../driver.js";
 import { startsOf } from "../graph/strided.js";
 import { Allocation } from "./allocation.js";
-import { requireNoWriter } from "./claims.js";
+import { requireNoWriter } from "./in-use.js";
 import type { DeviceStorage, Storage } from "./storage.js";
 
 /** What a Tensor is inside: a layout over a storage. The storage lasts until its last view is disposed of. */

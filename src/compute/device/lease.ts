@@ -13,7 +13,7 @@ import { DRIVERS } from "../drivers/index.js";
 
 const LONGEST_WAIT_MS = 60_000;
 
-export interface ClaimOrder {
+export interface LeaseOrder {
   device: string | number;
   env: Environment;
   /** Shown in `chipmux queue`. */
@@ -24,21 +24,21 @@ export interface ClaimOrder {
   answers: Int32Array;
 }
 
-export type ClaimedDevice = Omit<Target, "plugin">;
+export type LeasedDevice = Omit<Target, "plugin">;
 /** The lease lasts for as long as `fds` are open. The first is the device's own file. */
-export type ClaimAnswer = (ClaimedDevice & { fds: number[] }) | { id?: string; error: ErrorDescription };
+export type LeaseAnswer = (LeasedDevice & { fds: number[] }) | { id?: string; error: ErrorDescription };
 
-interface Claim extends ClaimedDevice {
+interface DeviceLease extends LeasedDevice {
   release(): void;
   /** Makes it last until the process ends. `release` then does nothing. */
   keep(): void;
 }
 
 /** By host and id. A lease that was joined may have ended since, and could not be joined again. */
-const kept = new Map<string, ClaimedDevice["lease"]>();
+const kept = new Map<string, LeasedDevice["lease"]>();
 
 /** @param onUnusable Hears of a device in bad health first, and may throw a more useful error. */
-export function claimDevice(device: string | number, env: Environment, onUnusable: (id: string) => void): Claim {
+export function leaseDevice(device: string | number, env: Environment, onUnusable: (id: string) => void): DeviceLease {
   const keyOf = (id?: string | number) => `${env.CHIPMUX_ROOT} ${id}`;
   const again = (id: string) => ({ id, env, lease: kept.get(keyOf(id)), release() {}, keep() {} });
   if (kept.has(keyOf(device))) return again(device as string);
@@ -46,8 +46,8 @@ export function claimDevice(device: string | number, env: Environment, onUnusabl
   const { port1: port, port2 } = new MessageChannel();
   const answers = new Int32Array(new SharedArrayBuffer(4));
   const shareableKinds = DRIVERS.flatMap(({ kind, isShareable }) => (isShareable ? kind : []));
-  const workerData: ClaimOrder = { device, env: { ...env }, argv: process.argv, shareableKinds, port: port2, answers };
-  const worker = new Worker(packagePath("dist", "claim-worker.js"), {
+  const workerData: LeaseOrder = { device, env: { ...env }, argv: process.argv, shareableKinds, port: port2, answers };
+  const worker = new Worker(packagePath("dist", "lease-worker.js"), {
     workerData,
     transferList: [port2],
     execArgv: [],
@@ -55,7 +55,7 @@ export function claimDevice(device: string | number, env: Environment, onUnusabl
   worker.on("error", () => {}).unref();
 
   Atomics.wait(answers, 0, 0, LONGEST_WAIT_MS);
-  const answer: ClaimAnswer | undefined = receiveMessageOnPort(port)?.message;
+  const answer: LeaseAnswer | undefined = receiveMessageOnPort(port)?.message;
   const letGo = () => {
     port.postMessage("release");
     Atomics.wait(answers, 0, 1, LONGEST_WAIT_MS);
@@ -72,19 +72,19 @@ export function claimDevice(device: string | number, env: Environment, onUnusabl
       "See what `chipmux ls` says.",
     );
   }
-  const { fds, ...claimed } = answer;
-  if (kept.has(keyOf(claimed.id))) {
+  const { fds, ...leased } = answer;
+  if (kept.has(keyOf(leased.id))) {
     letGo();
-    return again(claimed.id);
+    return again(leased.id);
   }
   let isKept = false;
   return {
-    ...claimed,
+    ...leased,
     release: () => isKept || letGo(),
     keep() {
       isKept = true;
       // The rest of the lease may be somebody else's by the time that this device is opened again.
-      kept.set(keyOf(claimed.id), claimed.lease && { ...claimed.lease, otherPci: [] });
+      kept.set(keyOf(leased.id), leased.lease && { ...leased.lease, otherPci: [] });
       outliveThread(fds);
     },
   };

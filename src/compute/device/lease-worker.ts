@@ -5,12 +5,12 @@ import { shellJoin } from "../../common/text.js";
 import { Machine } from "../../host/machine.js";
 import { kindOf } from "../../inventory/discovery.js";
 import { withoutSavedSelections } from "../../vendors/inherited.js";
-import type { ClaimAnswer, ClaimOrder } from "./claim.js";
+import type { LeaseAnswer, LeaseOrder } from "./lease.js";
 import { nthAccelerator, takeDevice } from "./take-device.js";
 
-const { device, env, argv, shareableKinds, port, answers }: ClaimOrder = workerData;
+const { device, env, argv, shareableKinds, port, answers }: LeaseOrder = workerData;
 
-function answer(message?: ClaimAnswer): void {
+function answer(message?: LeaseAnswer): void {
   port.postMessage(message);
   Atomics.add(answers, 0, 1);
   Atomics.notify(answers, 0);
@@ -21,8 +21,8 @@ try {
   const machine = new Machine(withoutSavedSelections(env));
   id = typeof device === "string" ? device : await nthAccelerator(machine, device);
   const command = shellJoin([process.title, ...argv.slice(1)]);
-  const { release, ...claimed } = await takeDevice(machine, id, command, shareableKinds.includes(kindOf(id)));
-  answer(claimed);
+  const { release, ...leased } = await takeDevice(machine, id, command, shareableKinds.includes(kindOf(id)));
+  answer(leased);
   await once(port, "message");
   release();
   answer();

@@ -1,12 +1,12 @@
 import { ChipmuxError } from "../../common/errors.js";
 import type { DeviceStorage } from "./storage.js";
 
-// An asynchronous call claims the tensors that it uses, from when it is made until it settles. The device's queue keeps
+// A tensor is in use by an asynchronous call from when that is made until it settles. The queue of the device keeps
 // such calls from each other, and these checks keep everything else from them.
 
-let isClaimantsTurn = false;
+let isInRunningCall = false;
 
-export async function claiming<T>(
+export async function markingInUse<T>(
   reads: readonly DeviceStorage[],
   writes: readonly DeviceStorage[],
   call: () => Promise<T>,
@@ -24,22 +24,22 @@ export async function claiming<T>(
 }
 
 /** For the synchronous steps of a call that the queue has started. */
-export function asClaimant<T>(steps: () => T): T {
-  isClaimantsTurn = true;
+export function asRunningCall<T>(steps: () => T): T {
+  isInRunningCall = true;
   try {
     return steps();
   } finally {
-    isClaimantsTurn = false;
+    isInRunningCall = false;
   }
 }
 
 export function requireNoWriter({ writers }: DeviceStorage): void {
-  if (writers > 0 && !isClaimantsTurn) throw stillInUse("changed");
+  if (writers > 0 && !isInRunningCall) throw stillInUse("changed");
 }
 
-export function requireNoClaim(storage: DeviceStorage): void {
+export function requireNotInUse(storage: DeviceStorage): void {
   requireNoWriter(storage);
-  if (storage.readers > 0 && !isClaimantsTurn) throw stillInUse("read");
+  if (storage.readers > 0 && !isInRunningCall) throw stillInUse("read");
 }
 
 function stillInUse(how: string): ChipmuxError {

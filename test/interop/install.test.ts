@@ -1,9 +1,8 @@
-import { execFileSync } from "node:child_process";
-import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { MODELS } from "../support/models.js";
+import { cloneWorkingTree, installApp, packedTarball, runIn, scratchFolder } from "./installed.js";
 
 const CONSUMER = `
 import { Accelerator, ChipmuxError, type Device, jit, lease, listDevices, Model, run, type Vendor } from "chipmux";
@@ -32,63 +31,33 @@ console.log(step(device.tensor(y), device.tensor(x)).item());
 export const check: (vendor: Vendor) => Promise<unknown> = checkVendor;
 `;
 
-function sh(cwd: string, ...[file = "", ...args]: string[]): string {
-  // Without npm's own variables, which would point a nested npm back at this checkout.
-  const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^npm_/.test(name)));
-  return execFileSync(file, args, { cwd, env, encoding: "utf8", stdio: ["ignore", "pipe", "pipe"] });
-}
-
-/** A repository of the working tree's files, so that nothing is built in the checkout while other tests use it. */
-function cloneWorkingTree(): { folder: string; repository: string } {
-  const folder = mkdtempSync(join(tmpdir(), "chipmux-install-"));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-  const repository = join(folder, "repository");
-  const files = sh(".", "git", "ls-files", "--cached", "--others", "--exclude-standard").trim().split("\n");
-  for (const file of files.filter((path) => existsSync(path))) cpSync(file, join(repository, file));
-  sh(repository, "git", "init", "--quiet");
-  sh(repository, "git", "add", ".");
-  sh(
-    repository,
-    "git",
-    "-c",
-    "user.name=test",
-    "-c",
-    "user.email=test@example.invalid",
-    "commit",
-    "--quiet",
-    "-m",
-    "Test",
-  );
-  return { folder, repository };
-}
-
-function expectWorkingInstall(folder: string, ...source: string[]): void {
-  const app = join(folder, "app");
-  mkdirSync(app);
-  writeFileSync(join(app, "package.json"), '{ "type": "module", "private": true }');
-  sh(app, "npm", "install", ...source);
+function expectWorkingInstall(source: string, ...flags: string[]): void {
+  const app = scratchFolder();
+  installApp(app, source, ...flags);
   writeFileSync(join(app, "double.onnx"), MODELS.double);
   writeFileSync(join(app, "main.ts"), CONSUMER);
-  sh(app, resolve("node_modules/.bin/tsc"), "--strict", "--module", "nodenext", "--target", "es2022", "main.ts");
+  runIn(app, resolve("node_modules/.bin/tsc"), "--strict", "--module", "nodenext", "--target", "es2022", "main.ts");
 
-  const inSimulation = (...command: string[]) => sh(app, "node_modules/.bin/chipmux", "sim", "v6e-8", "--", ...command);
+  const chipmux = (...args: string[]) => runIn(app, "node_modules/.bin/chipmux", ...args).stdout;
+  const inSimulation = (...command: string[]) => chipmux("sim", "v6e-8", "--", ...command);
   expect(inSimulation("node", "main.js")).toBe("TPU v6e tpu:0,tpu:1 tpu:4,tpu:5,tpu:6,tpu:7\ntrue\n61\n");
-  expect(sh(app, "node_modules/.bin/chipmux", "infer", "double.onnx", "--runs", "10")).toContain("10 runs");
+  expect(chipmux("infer", "double.onnx", "--runs", "10")).toContain("10 runs");
   const hook = inSimulation("chipmux", "run", "python3", "-c", "import sitecustomize; print(sitecustomize.__file__)");
-  expect(hook).toContain("app/node_modules/chipmux/python/");
+  expect(hook).toContain(`${app}/node_modules/chipmux/python/`);
 }
 
-test("a fresh clone starts, and its tarball works with no install script", () => {
-  const { folder, repository } = cloneWorkingTree();
-  sh(repository, "npm", "install");
-  expect(sh(repository, "env", "TPU_SKIP_MDS_QUERY=1", "npm", "start")).toMatch(
+test("a fresh clone starts", () => {
+  const clone = cloneWorkingTree();
+  runIn(clone, "npm", "install");
+  expect(runIn(clone, "env", "TPU_SKIP_MDS_QUERY=1", "npm", "start").stdout).toMatch(
     /This job leased \w+:\d+[\s\S]*####[\s\S]*pinned memory[\s\S]*chipmux sim/,
   );
-  const tarball = sh(repository, "npm", "pack", "--silent").trim().split("\n").at(-1) ?? "";
-  expectWorkingInstall(folder, "--ignore-scripts", join(repository, tarball));
+});
+
+test("the tarball works with no install script", () => {
+  expectWorkingInstall(packedTarball(), "--ignore-scripts");
 });
 
 test("it installs from a git URL", () => {
-  const { folder, repository } = cloneWorkingTree();
-  expectWorkingInstall(folder, `git+file://${repository}`);
+  expectWorkingInstall(`git+file://${cloneWorkingTree()}`);
 });

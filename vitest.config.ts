@@ -1,4 +1,5 @@
 import { defineConfig } from "vitest/config";
+import { skipReporter } from "./test/support/skip-reporter.js";
 
 // Projects inherit nothing from the top level.
 const shared = {
@@ -32,5 +33,6 @@ export default defineConfig({
       },
     ],
     maxWorkers: 2,
+    reporters: ["default", skipReporter],
   },
 });

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { canIsolate, canSwitchUser } from "../support/abilities.js";
+import { ISOLATIONS, testWith, twoUsers } from "../support/abilities.js";
 import { CHIPMUX, expectRefusal, simulate } from "../support/host.js";
 
 test("every line runs once on devices of its own, with a log", async () => {
@@ -84,9 +84,8 @@ test("endless input is refused", async () => {
   expectRefusal(await simulate("v5e-1").chipmux("batch /dev/zero"), 2, /larger than 16 MiB/);
 });
 
-test.each(canIsolate ? ["", "--isolate"] : [""])(
-  "lines are bash, and are judged by the work that they start %s",
-  async (flags) => {
+describe.each(ISOLATIONS)("with flags $flags", ({ flags, needs }) => {
+  testWith(...needs)("lines are bash, and are judged by the work that they start", async () => {
     const host = simulate("v6e-8");
     host.write("fit", "#!/bin/sh\nsleep 0.7; echo fitted; exit $1\n", 0o755);
     host.write("settings", "export CODE=4\n");
@@ -103,8 +102,8 @@ test.each(canIsolate ? ["", "--isolate"] : [""])(
     const { jobs } = await host.json(`batch ${host.write("sweep.txt", Object.keys(lines).join("\n"))} ${flags}`);
     expect(jobs.map(({ exitCode }: { exitCode: number }) => exitCode)).toEqual(Object.values(lines));
     expect(readFileSync(`${host.root}/home/fit.log`, "utf8")).toBe("fitted\n");
-  },
-);
+  });
+});
 
 test("a line that cannot be started is not run, and the others are", async () => {
   const host = simulate("v5e-1");
@@ -128,7 +127,7 @@ test("a slot that has run out of descriptors fails no line", async () => {
   expect(result).toMatchObject({ succeeded: 13 });
 });
 
-test.runIf(canSwitchUser)("under a low limit on processes it runs fewer lines at once", async () => {
+testWith(twoUsers)("under a low limit on processes it runs fewer lines at once", async () => {
   const host = simulate("v6e-8");
   const sweep = host.write("sweep.txt", "sleep 0.02; true\n".repeat(16));
   const limited = host.spawn(["prlimit", "--nproc=30", ...CHIPMUX, "batch", sweep, "--json"], { uid: 60_104 });

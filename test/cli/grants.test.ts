@@ -1,14 +1,14 @@
 import { chmodSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { liveProcesses } from "../../src/host/processes.js";
-import { ADA, BOB, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, testWith, twoUsers } from "../support/abilities.js";
 import { NODES_STAND_IN } from "../support/extra-devices.js";
 import { expectRefusal, installation, simulate, type TestHost, WAIT_FOR_INPUT } from "../support/host.js";
 import { isRunning } from "../support/process.js";
 
 // No device is granted twice, or against the pool, whatever is deleted, killed or hidden.
 
-const [ada, bob] = canSwitchUser ? [{ uid: ADA }, { uid: BOB }] : [{}, {}];
+const [ada, bob] = twoUsers.met ? [{ uid: ADA }, { uid: BOB }] : [{}, {}];
 
 const tryRun = (host: TestHost, flags = "", as = {}) => host.chipmux(`run --no-wait ${flags}`, ["true"], as);
 
@@ -149,7 +149,7 @@ test("an Accelerator that is joining a hold as it ends does not join the next jo
 });
 
 describe("what cannot be seen", () => {
-  test.runIf(canSwitchUser)("a VFIO group that another user has open is busy until it is closed", async () => {
+  testWith(twoUsers)("a VFIO group that another user has open is busy until it is closed", async () => {
     const host = simulate("v5e-4");
     const holder = host.spawn(["flock", `${host.root}/dev/vfio/9`, ...WAIT_FOR_INPUT], bob);
     await holder.shows(/started/);
@@ -249,15 +249,12 @@ describe("the pool", () => {
     renameSync(`${root}/etc/chipmux/pool.new`, `${root}/etc/chipmux/pool`);
   }
 
-  test.runIf(canSwitchUser).each(["/etc/chipmux/pool", "/etc/chipmux"])(
-    "is an error if %s cannot be read",
-    async (path) => {
-      const host = simulate("v5e-4");
-      setPool(host, "!tpu:0\n");
-      chmodSync(host.root + path, 0o700);
-      expectRefusal(await tryRun(host, "", ada), 1, /cannot read the pool.*EACCES/);
-    },
-  );
+  testWith(twoUsers).each(["/etc/chipmux/pool", "/etc/chipmux"])("is an error if %s cannot be read", async (path) => {
+    const host = simulate("v5e-4");
+    setPool(host, "!tpu:0\n");
+    chmodSync(host.root + path, 0o700);
+    expectRefusal(await tryRun(host, "", ada), 1, /cannot read the pool.*EACCES/);
+  });
 
   test("is obeyed by those who were waiting when it changed", async () => {
     const host = simulate("v5e-4");
@@ -311,7 +308,7 @@ describe("the pool", () => {
   });
 });
 
-test.runIf(canSwitchUser)("a waiter needs no further process", async () => {
+testWith(twoUsers)("a waiter needs no further process", async () => {
   const host = simulate("v5e-1");
   const running = await host.occupy("");
   const waiter = await host.enqueue("", { uid: 60_103 });

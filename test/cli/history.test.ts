@@ -15,7 +15,7 @@ import { sleep } from "../../src/common/async.js";
 import { range, sum } from "../../src/common/collections.js";
 import { DAY_MS } from "../../src/common/duration.js";
 import { type JobList, lease, readUsage, type Usage } from "../../src/index.js";
-import { ADA, BOB, canIsolate, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, bubblewrap, testWith, twoUsers } from "../support/abilities.js";
 import { installation, simulate, type TestHost } from "../support/host.js";
 
 const UID = process.getuid?.();
@@ -25,7 +25,7 @@ const filesOf = (host: TestHost, ending: string) =>
 const daysAgo = (days: number) => new Date(Date.now() - days * DAY_MS);
 
 describe("usage", () => {
-  test.runIf(canSwitchUser)(
+  testWith(twoUsers)(
     "of two users lies between clocks read inside and outside their jobs, after a reboot",
     async () => {
       const host = simulate("v6e-8");
@@ -138,7 +138,7 @@ describe("no other record is lost to", () => {
     });
   });
 
-  test.runIf(canIsolate)("a disk that fills up, where jobs still run and those under way get their end", async () => {
+  testWith(bubblewrap)("a disk that fills up, where jobs still run and those under way get their end", async () => {
     const host = simulate("v5e-1");
     host.write("sweep", "cat /dev/zero >$FILLER; echo filled >>ran\necho next >>ran\nexit 7");
     const script = `export FILLER=$0/filler CHIPMUX_HISTORY_DIR=$0
@@ -156,7 +156,7 @@ describe("no other record is lost to", () => {
     expect([...jobs.slice(0, 3), jobs.at(-1)].map((job) => job?.exitCode)).toEqual([0, 0, 7, 7]);
   });
 
-  test.runIf(canIsolate)("a disk that is full already, where the home takes over", async () => {
+  testWith(bubblewrap)("a disk that is full already, where the home takes over", async () => {
     const host = simulate("v5e-1");
     const script =
       "cat /dev/zero >$0/filler; chipmux run -d --name first true && chipmux run --after first echo second";
@@ -183,7 +183,7 @@ describe("no other record is lost to", () => {
     });
   });
 
-  test.runIf(canIsolate)("a read-only home, where logs go beside the history", async () => {
+  testWith(bubblewrap)("a read-only home, where logs go beside the history", async () => {
     const host = simulate("v5e-1");
     const script =
       "chipmux run -d echo detached && chipmux logs -f && echo 'echo line' | chipmux batch && chipmux logs $(chipmux jobs --json | grep -o '\"id.*' | sed -n 2p | cut -d'\"' -f4)";
@@ -195,7 +195,7 @@ describe("no other record is lost to", () => {
     expect(outcome.stderr).toMatch(/cannot create a log in .*, so it goes to .*chipmux-history/);
   });
 
-  test.runIf(canSwitchUser)("a shared folder that is closed, or a name in it that another user has taken", async () => {
+  testWith(twoUsers)("a shared folder that is closed, or a name in it that another user has taken", async () => {
     const host = simulate("v5e-1");
     host.tree.folder(`/var/tmp/chipmux-history-${ADA}`, 0o777);
     await host.chipmux("run", ["echo", "beside"], { uid: ADA });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ADA, BOB, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, testWith, twoUsers } from "../support/abilities.js";
 import { expectRefusal, simulate } from "../support/host.js";
 
 test("a hold gives a shell its variables, and ends on release", async () => {
@@ -38,7 +38,7 @@ test("its owner's jobs use the held devices first, one job to a device", async (
   expect(jobs.map(({ stdout }) => stdout.match(/tpu:\d/)?.[0])).toEqual(["tpu:2", "tpu:3", "tpu:0"]);
 });
 
-test.runIf(canSwitchUser)("others wait for it, without keeping its owner out", async () => {
+testWith(twoUsers)("others wait for it, without keeping its owner out", async () => {
   const host = simulate("v5e-1");
   const { id } = await host.json("hold", { uid: ADA });
   const waiter = await host.enqueue("", { uid: BOB });
@@ -52,7 +52,7 @@ test.runIf(canSwitchUser)("others wait for it, without keeping its owner out", a
   await waiter.shows(/started on/);
 });
 
-test.runIf(canSwitchUser)("its owner's waiting job starts when the hold is granted, ahead of others", async () => {
+testWith(twoUsers)("its owner's waiting job starts when the hold is granted, ahead of others", async () => {
   const host = simulate("v5e-1");
   const running = await host.occupy("", { uid: BOB });
   await host.start("hold", [], { uid: ADA }).shows(/position 1/);
@@ -62,7 +62,7 @@ test.runIf(canSwitchUser)("its owner's waiting job starts when the hold is grant
   await own.shows(/started on/);
 });
 
-test.runIf(canSwitchUser)("its owner's own large request does not keep small ones out of it", async () => {
+testWith(twoUsers)("its owner's own large request does not keep small ones out of it", async () => {
   const host = simulate("v5e-4");
   await host.json("hold --chips 2", { uid: ADA });
   for (const uid of [BOB, ADA]) await host.enqueue("--chips 4", { uid });

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { liveProcesses } from "../../src/host/processes.js";
 import { signalProcess } from "../../src/host/signals.js";
-import { ADA, BOB, canIsolate, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, bubblewrap, ordinaryUser, testWith, twoUsers } from "../support/abilities.js";
 import { CHIPMUX, expectRefusal, simulate } from "../support/host.js";
 import { isRunning } from "../support/process.js";
 
@@ -39,7 +39,7 @@ describe("holders", () => {
     }
   });
 
-  test.runIf(canSwitchUser)("a user is told that the view is partial, which blocks no grant", async () => {
+  testWith(twoUsers)("a user is told that the view is partial, which blocks no grant", async () => {
     const host = simulate("v5e-1");
     await host.open("/dev/vfio/9", { uid: BOB });
     expect(await host.ls({ uid: ADA })).toMatchObject({ holdersComplete: false, devices: [{ holders: [] }] });
@@ -47,7 +47,7 @@ describe("holders", () => {
     expect((await host.chipmux("run --no-wait", ["true"], { uid: ADA })).code).toBe(0);
   });
 
-  test.runIf(canIsolate)("so is a process in a PID namespace, which still sees leases and the lock", async () => {
+  testWith(bubblewrap)("so is a process in a PID namespace, which still sees leases and the lock", async () => {
     const host = simulate("v5e-4");
     await host.occupy("");
     await host.lockLibtpu(0o666);
@@ -76,13 +76,13 @@ describe("libtpu's lock", () => {
   test.each([0o600, 0o666])("with mode %i is live with its pid, and then stale", async (mode) => {
     const host = simulate("v5e-4");
     const holder = await host.lockLibtpu(mode);
-    const as = canSwitchUser ? { uid: ADA } : {};
+    const as = ordinaryUser;
     expect((await host.ls(as)).runtimeLocks).toMatchObject([{ name: "libtpu", state: "live", pid: holder.pid }]);
     await holder.finish();
     expect((await host.ls(as)).runtimeLocks).toMatchObject([{ state: "stale", blocksOthers: mode === 0o600 }]);
   });
 
-  test.runIf(canSwitchUser)("shows another user's unleased job, whose open files are hidden", async () => {
+  testWith(twoUsers)("shows another user's unleased job, whose open files are hidden", async () => {
     const host = simulate("v5e-4");
     const holder = await host.lockLibtpu(0o666, { uid: BOB });
     expect((await host.ls({ uid: ADA })).devices[3]).toMatchObject({
@@ -148,8 +148,13 @@ describe("free", () => {
     const holder = await host.lockLibtpu(0o600);
     expect((await host.json("free tpu:0")).removedLocks).toEqual([]);
     await holder.finish();
-    if (canSwitchUser) expectRefusal(await host.chipmux("free tpu:0", [], { uid: ADA }), 1, /sudo rm/);
     expect((await host.json("free tpu:0")).removedLocks).toEqual(["/tmp/libtpu_lockfile"]);
     expect(existsSync(`${host.root}/tmp/libtpu_lockfile`)).toBe(false);
+  });
+
+  testWith(twoUsers)("says how to clear another user's stale lock", async () => {
+    const host = simulate("v5e-4");
+    await (await host.lockLibtpu(0o600)).finish();
+    expectRefusal(await host.chipmux("free tpu:0", [], { uid: ADA }), 1, /sudo rm/);
   });
 });

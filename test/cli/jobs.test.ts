@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { listJobs, run } from "../../src/index.js";
-import { ADA, BOB, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, testWith, twoUsers } from "../support/abilities.js";
 import { expectRefusal, simulate, untilExists } from "../support/host.js";
 
 const shell = (script: string) => ["sh", "-c", script];
@@ -82,7 +82,7 @@ describe("jobs", () => {
     for (const args of ["jobs", "jobs loud"]) expect((await host.chipmux(args)).stdout).toContain("\\x1b]0;owned\\x07");
   });
 
-  test.runIf(canSwitchUser)("others see that a job ran, but not what it was", async () => {
+  testWith(twoUsers)("others see that a job ran, but not what it was", async () => {
     const host = simulate("v5e-4");
     const ada = { uid: ADA, env: { TOKEN: "secret-variable" } };
     const script = "umask 077; chipmux run -d -- true secret-argument && echo 'true secret-line' | chipmux batch";

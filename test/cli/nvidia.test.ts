@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import type { DeviceList, Diagnosis } from "../../src/index.js";
-import { canIsolate } from "../support/abilities.js";
+import { bubblewrap, testWith } from "../support/abilities.js";
 import { addGpus, NVML_STAND_IN, uuidOf } from "../support/extra-devices.js";
 import { expectRefusal, simulate, type TestHost } from "../support/host.js";
 
@@ -88,7 +88,7 @@ describe("MPS", () => {
     expect(holdersOf(await host.ls({ env: { STAND_IN_NVML_PASCAL: "1" } }))[0]).toContain(server);
   });
 
-  test.runIf(canIsolate)("from another PID namespace, a server is told from a program by its size", async () => {
+  testWith(bubblewrap)("from another PID namespace, a server is told from a program by its size", async () => {
     const { host } = await mpsHost();
     host.env.STAND_IN_NVML_PROCESSES += ` C:1:${process.pid}:400`;
     const namespace = ["bwrap", "--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc"];
@@ -139,7 +139,7 @@ describe("WSL2", () => {
       { pci: "0000:a1:00.0", state: "free" },
     ]);
     // Isolation cannot hide the first.
-    const env = await host.jobEnv(canIsolate ? "--no-wait --isolate" : "--no-wait");
+    const env = await host.jobEnv(bubblewrap.met ? "--no-wait --isolate" : "--no-wait");
     expect(env).toMatchObject({ CHIPMUX_DEVICES: "cuda:1", CUDA_VISIBLE_DEVICES: "1" });
     const { checks } = await host.json<Diagnosis>("doctor --skip storage --python /nowhere");
     expect(checks.find(({ id }) => id === "cuda.nodes")).toMatchObject({ summary: "This user can open cuda:0,cuda:1" });
@@ -193,7 +193,7 @@ describe("gVisor", () => {
     expect(await wouldStop(host, "cuda:0")).not.toContain(process.pid);
   });
 
-  test.runIf(canIsolate)("ids stay the same where the other GPUs are hidden", async () => {
+  testWith(bubblewrap)("ids stay the same where the other GPUs are hidden", async () => {
     const inner = ["chipmux", "run", "printenv", "CHIPMUX_DEVICES", "CUDA_VISIBLE_DEVICES"];
     expect((await sandbox().chipmux("run --isolate --devices cuda:2", inner)).stdout).toBe("cuda:2\n0\n");
   });

@@ -1,8 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, readdirSync, rmSync } from "node:fs";
+import { readdirSync, rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { inRootPidNamespace } from "../../src/host/processes.js";
 import type { DeviceList } from "../../src/index.js";
+import { outsideFile, testWith } from "../support/abilities.js";
 import { ARIES_STAND_IN, addGpus, NVML_STAND_IN } from "../support/extra-devices.js";
 import { expectRefusal, simulate } from "../support/host.js";
 
@@ -64,8 +65,7 @@ describe("Vector Engines", () => {
     expect(devices[3]?.holders).toEqual([expect.objectContaining({ pid: 0, user: "unknown" })]);
   });
 
-  test("a real host with eight cards reads correctly", async ({ skip }) => {
-    skip(!existsSync(EIGHT_CARD_CAPTURE), `${EIGHT_CARD_CAPTURE} is not here`);
+  testWith(outsideFile(EIGHT_CARD_CAPTURE))("a real host with eight cards reads correctly", async () => {
     const host = simulate("cpu");
     execFileSync("python3", ["-m", "tarfile", "--extract", EIGHT_CARD_CAPTURE, `${host.root}/home`], {
       stdio: "ignore",

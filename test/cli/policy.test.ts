@@ -1,7 +1,7 @@
 import { rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import { ADA, BOB, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, testWith, twoUsers } from "../support/abilities.js";
 import { expectRefusal, simulate, type TestHost, untilExists } from "../support/host.js";
 
 function withPolicy(profile: string, policy: string): TestHost {
@@ -42,7 +42,7 @@ test("times have a default and a longest, which a job inside a job does not get 
   expect((await host.chipmux("hold")).stderr).toMatch(/for 300ms/);
 });
 
-test.runIf(canSwitchUser)("only root extends past the longest time, and a user's section replaces it", async () => {
+testWith(twoUsers)("only root extends past the longest time, and a user's section replaces it", async () => {
   const host = withPolicy("v5e-4", `max-time = 2h\n[user ${BOB}]\nmax-time = none`);
   const { id } = await host.json("hold", ada);
   expect((await host.chipmux(`extend ${id} --for 1h`, [], ada)).code).toBe(0);
@@ -86,7 +86,7 @@ describe("the most devices", () => {
     expect([host.linesOf("counts").length, Math.max(...host.linesOf("counts").map(Number))]).toEqual([14, 2]);
   });
 
-  test.runIf(canSwitchUser)("a user at the limit holds nobody up, and keeps their own order", async () => {
+  testWith(twoUsers)("a user at the limit holds nobody up, and keeps their own order", async () => {
     const host = withPolicy("v5e-4", "max-devices = 2");
     const first = await host.occupy("--chips 2", ada);
     const [second, third] = [await host.enqueue("--chips 2", ada), await host.enqueue("", ada)];
@@ -101,7 +101,7 @@ describe("the most devices", () => {
   });
 });
 
-test.runIf(canSwitchUser).each([
+testWith(twoUsers).each([
   ["", "ada ada ada ada ada bob bob"],
   ["take-turns = yes", "ada bob ada bob ada ada ada"],
 ])("under the policy %j the order is %s", async (policy, order) => {
@@ -117,7 +117,7 @@ test.runIf(canSwitchUser).each([
   await expect.poll(() => host.linesOf("order").join(" ")).toBe(order);
 });
 
-test.runIf(canSwitchUser)("a user with one long job is not passed for ever by those who have none", async () => {
+testWith(twoUsers)("a user with one long job is not passed for ever by those who have none", async () => {
   const host = withPolicy("v6e-8", "take-turns = yes");
   await host.occupy("--devices tpu:0", ada);
   const file = host.write("sweep", "sleep 0.1\n".repeat(2000));

@@ -4,14 +4,14 @@ import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { orUndefined } from "../../src/common/errors.js";
 import { liveProcesses } from "../../src/host/processes.js";
-import { ADA, BOB, canIsolate, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, bubblewrap, ordinaryUser, testWith, twoUsers } from "../support/abilities.js";
 import { CHIPMUX, expectRefusal, simulate, WAIT_FOR_INPUT } from "../support/host.js";
 import { isRunning, stateOf, type TestProcess } from "../support/process.js";
 
 describe("grants", () => {
   test("two people each get four chips, and a third waits", async () => {
     const host = simulate("v6e-8");
-    const [ada, bob] = canSwitchUser ? [{ uid: ADA }, { uid: BOB }] : [{}, {}];
+    const [ada, bob] = twoUsers.met ? [{ uid: ADA }, { uid: BOB }] : [{}, {}];
     const first = await host.occupy("--chips 4", ada);
     const second = await host.occupy("--chips 4", bob);
     expect([first.stdout, second.stdout]).toEqual([
@@ -56,7 +56,7 @@ describe("grants", () => {
     await waiter.shows(/started on/);
   });
 
-  test.runIf(canSwitchUser)("nobody adopts another user's chip", async () => {
+  testWith(twoUsers)("nobody adopts another user's chip", async () => {
     const host = simulate("v5e-1");
     await host.open("/dev/vfio/9", { uid: BOB });
     expectRefusal(await host.chipmux("run --devices tpu:0 --adopt --no-wait", ["true"]), 75, /open without a lease/);
@@ -221,7 +221,7 @@ describe("cancel", () => {
     expect(host.processes()).toEqual([]);
   });
 
-  test.runIf(canSwitchUser)("is for the owner or root", async () => {
+  testWith(twoUsers)("is for the owner or root", async () => {
     const host = simulate("v5e-1");
     const job = await host.occupy("", { uid: ADA });
     const id = (await host.queue()).leases[0]?.id;
@@ -287,7 +287,7 @@ describe("the state folder", () => {
     const host = simulate("v5e-1");
     host.tree.folder("/run/lock/chipmux");
     chmodSync(host.stateFolder, 0o555);
-    const as = canSwitchUser ? { uid: ADA } : {};
+    const as = ordinaryUser;
     const running = await host.occupy("", as);
     await running.shows(/warning: cannot write to .*EACCES/);
     const waiter = await host.enqueue("", as);
@@ -299,7 +299,7 @@ describe("the state folder", () => {
     expect((await host.chipmux("run", [...CHIPMUX, "run", "--no-wait", "true"], as)).code).toBe(0);
   });
 
-  test.runIf(canIsolate)("when it is full, a job runs with a warning", async () => {
+  testWith(bubblewrap)("when it is full, a job runs with a warning", async () => {
     const host = simulate("v5e-1");
     host.tree.folder("/run/lock/chipmux");
     const script = 'cat /dev/zero >"$0/filler" 2>/dev/null; chipmux run echo ran; ls "$0"';
@@ -320,7 +320,7 @@ describe("the state folder", () => {
     expect(await full.finish()).toMatchObject({ stdout: "ran\nfiller\n", stderr: expect.stringContaining("ENOSPC") });
   });
 
-  test.runIf(canSwitchUser)("a strict umask shuts nobody out", async () => {
+  testWith(twoUsers)("a strict umask shuts nobody out", async () => {
     const host = simulate("v5e-4");
     await host
       .spawn(["sh", "-c", 'umask 077; exec "$@"', "sh", ...CHIPMUX, "run", ...WAIT_FOR_INPUT], { uid: ADA })
@@ -332,7 +332,7 @@ describe("the state folder", () => {
     });
   });
 
-  test.runIf(canSwitchUser)("users share one queue where /run/lock is root's alone", async () => {
+  testWith(twoUsers)("users share one queue where /run/lock is root's alone", async () => {
     const host = simulate("v5e-4");
     chmodSync(`${host.root}/run/lock`, 0o755);
     await host.occupy("");

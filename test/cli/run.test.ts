@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import type { DeviceList } from "../../src/index.js";
-import { canIsolate } from "../support/abilities.js";
+import { bubblewrap, ISOLATIONS, testWith } from "../support/abilities.js";
 import { addGpus, NVML_STAND_IN } from "../support/extra-devices.js";
 import { CHIPMUX, expectRefusal, installation, simulate, WAIT_FOR_INPUT } from "../support/host.js";
 import { isRunning, stateOf } from "../support/process.js";
@@ -23,11 +23,8 @@ const detachChild = (script: string) => [
   `for fd in $(ls /proc/$$/fd); do [ $fd -gt 2 ] && eval "exec $fd>&-"; done; ${script}`,
 ];
 
-describe.each([
-  { flags: "", available: true },
-  { flags: "--isolate", available: canIsolate },
-])("as if run directly, with $flags", ({ flags, available }) => {
-  test.runIf(available)("streams, arguments and the exit code pass through", async () => {
+describe.each(ISOLATIONS)("as if run directly, with $flags", ({ flags, needs }) => {
+  testWith(...needs)("streams, arguments and the exit code pass through", async () => {
     const job = simulate("v5e-4").start(`run --quiet ${flags}`, [
       "sh",
       "-c",
@@ -39,11 +36,11 @@ describe.each([
     expect(await job.finish()).toMatchObject({ code: 42, stdout: "input\n", stderr: "a b $c 'd'\n" });
   });
 
-  test.runIf(available)("death by a signal is 128 + its number", async () => {
+  testWith(...needs)("death by a signal is 128 + its number", async () => {
     expect((await simulate("v5e-4").chipmux(`run ${flags}`, ["sh", "-c", "kill -SEGV $$"])).code).toBe(139);
   });
 
-  test.runIf(available)("each signal arrives once, whether sent to the supervisor or to its group", async () => {
+  testWith(...needs)("each signal arrives once, whether sent to the supervisor or to its group", async () => {
     const job = simulate("v5e-4").start(`run ${flags}`, [process.execPath, "-e", SIGNAL_PRINTER], { detached: true });
     let expected = (await job.shows(/listening\n/))[0];
     for (const [target, signal] of [
@@ -61,7 +58,7 @@ describe.each([
     expect(await job.done).toMatchObject({ code: 7, stdout: expected });
   });
 
-  test.runIf(available)("on a terminal, input, Ctrl-Z, fg and Ctrl-C work", async () => {
+  testWith(...needs)("on a terminal, input, Ctrl-Z, fg and Ctrl-C work", async () => {
     const host = simulate("v5e-4");
     const shell = await host.terminal();
     shell.type(
@@ -183,7 +180,7 @@ describe("the lease and the process tree", () => {
     await job.shows(/waiting for 1 process/);
   });
 
-  test.runIf(canIsolate)("under --isolate nothing survives the supervisor", async () => {
+  testWith(bubblewrap)("under --isolate nothing survives the supervisor", async () => {
     const host = simulate("v5e-1");
     const job = host.start("run --isolate", ["sh", "-c", "setsid sleep 600 & echo started; sleep 600"]);
     await job.shows(/started/);
@@ -201,14 +198,14 @@ describe("other people's devices", () => {
     expect((await job.finish()).stderr.match(/warning/g)).toHaveLength(2);
   });
 
-  test.runIf(canIsolate)("--isolate hides their nodes, and libtpu's numbers start again", async () => {
+  testWith(bubblewrap)("--isolate hides their nodes, and libtpu's numbers start again", async () => {
     const script =
       "cd $CHIPMUX_ROOT/dev; echo vfio/* ve[0-9] aries*; ls ve0 2>&1 >/dev/null | wc -l; echo $TPU_VISIBLE_CHIPS";
     const { stdout } = await simulate("mixed").chipmux("run --isolate --devices tpu:0,tpu:1", ["sh", "-c", script]);
     expect(stdout).toBe("vfio/1 vfio/2 vfio/9 vfio/vfio ve[0-9] aries*\n1\n0,1\n");
   });
 
-  test.runIf(canIsolate).each(["v4-8", "8i", "ve3", "regulus", "cpu"])(
+  testWith(bubblewrap).each(["v4-8", "8i", "ve3", "regulus", "cpu"])(
     "--isolate leaves one device on %s",
     async (profile) => {
       const host = simulate(profile);
@@ -219,7 +216,7 @@ describe("other people's devices", () => {
     },
   );
 
-  test.runIf(canIsolate)("--isolate renumbers ARIES nodes, and their holders are still told apart", async () => {
+  testWith(bubblewrap)("--isolate renumbers ARIES nodes, and their holders are still told apart", async () => {
     const host = simulate("aries");
     host.tree.file("/dev/aries2", "the third chip\n", 0o666);
     const script =
@@ -228,7 +225,7 @@ describe("other people's devices", () => {
     expect((await host.ls()).devices.map(({ holders }) => holders.length)).toEqual([0, 0, 1, 0]);
   });
 
-  test.runIf(canIsolate).each(["aries", "regulus"])(
+  testWith(bubblewrap).each(["aries", "regulus"])(
     "a run nested in --isolate finds its renamed node on %s",
     async (profile) => {
       const inner = "chipmux run printenv CHIPMUX_DEVICES QBRUNTIME_VISIBLE_DEVICES".split(" ");

@@ -2,7 +2,7 @@ import { rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import type { CdiSpec } from "../../src/export/container/cdi.js";
 import type { DeviceList, Diagnosis } from "../../src/index.js";
-import { canIsolate } from "../support/abilities.js";
+import { bubblewrap, testWith } from "../support/abilities.js";
 import { addGpus, NVML_STAND_IN, uuidOf } from "../support/extra-devices.js";
 import { expectRefusal, simulate, type TestHost } from "../support/host.js";
 
@@ -83,7 +83,7 @@ describe("GPUs", () => {
     expect(await linesOf(gpuHost(), script, SLURM)).toEqual(["cuda:2,cuda:3=2,3", "cuda:3=3", "cuda:2,cuda:3=2,3"]);
   });
 
-  test.runIf(canIsolate).each(["--chips 2 --isolate", "--chips 2 -- chipmux run --kind cpu --isolate"])(
+  testWith(bubblewrap).each(["--chips 2 --isolate", "--chips 2 -- chipmux run --kind cpu --isolate"])(
     "under run %s, numbers count from 0, in a nested run too",
     async (flags) => {
       const host = gpuHost();
@@ -130,7 +130,7 @@ test.each([
   expect(inPool(await host.ls({ env: left }))).toEqual(ids);
 });
 
-test.runIf(canIsolate)("an NPU is renumbered under the isolation of a lease of another kind", async () => {
+testWith(bubblewrap)("an NPU is renumbered under the isolation of a lease of another kind", async () => {
   const inner =
     "cd $CHIPMUX_ROOT/dev; echo aries*; chipmux run --kind mblt printenv CHIPMUX_DEVICES QBRUNTIME_VISIBLE_DEVICES";
   const script = `chipmux run --devices mblt:2 -- chipmux run --kind cpu --isolate -- sh -c '${inner}'`;

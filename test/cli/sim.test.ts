@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { describe, expect, test } from "vitest";
 import type { DeviceList } from "../../src/index.js";
-import { ADA, canIsolate, canSwitchUser } from "../support/abilities.js";
+import { bubblewrap, ordinaryUser, testWith } from "../support/abilities.js";
 import { expectRefusal, simulate } from "../support/host.js";
 import { isRunning } from "../support/process.js";
 
@@ -26,7 +26,7 @@ describe("sim", () => {
     expectRefusal(await host.chipmux("sim ve --dir kept"), 2, /not empty/);
   });
 
-  test.runIf(canIsolate)("--mount puts it at the real paths, with no network", async () => {
+  testWith(bubblewrap)("--mount puts it at the real paths, with no network", async () => {
     const script =
       "ls /dev/vfio | wc -l; grep -c : /proc/net/dev; cat /sys/bus/pci/devices/*04.0/device; chipmux run ls /dev/vfio/9";
     const { stdout } = await simulate("cpu").chipmux("sim v5e-4 --mount", ["sh", "-c", script]);
@@ -38,7 +38,7 @@ describe("sim", () => {
     expect(stdout).toBe(`5\n${interfaces}0x0063\n/dev/vfio/9\n`);
   });
 
-  test.runIf(canIsolate)("--mount brings VEOS's sockets too, so the doctor finds the cards healthy", async () => {
+  testWith(bubblewrap)("--mount brings VEOS's sockets too, so the doctor finds the cards healthy", async () => {
     const { stdout } = await simulate("cpu").chipmux("sim ve --mount", ["chipmux", "doctor", "--only", "ve.veos"]);
     expect(stdout).toMatch(/All clear/);
   });
@@ -49,7 +49,7 @@ describe("capture", () => {
 
   test.each(["7x", "v4-32", "ve", "regulus", "mixed", "broken"])("a replay of %s lists the same", async (profile) => {
     const host = simulate(profile);
-    const as = canSwitchUser ? { uid: ADA } : {};
+    const as = ordinaryUser;
     await host.chipmux("capture host.json", [], as);
     expect(comparable(await host.json("sim host.json", as))).toEqual(comparable(await host.ls(as)));
   });

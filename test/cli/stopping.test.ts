@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { userInfo } from "node:os";
 import { describe, expect, test } from "vitest";
 import { run } from "../../src/index.js";
-import { canIsolate } from "../support/abilities.js";
+import { bubblewrap, ISOLATIONS, testWith } from "../support/abilities.js";
 import { expectRefusal, simulate, type TestHost } from "../support/host.js";
 
 // A stop reaches every process with all of its grace, and work that is cut short is never a success.
@@ -32,19 +32,22 @@ const cancel = async (host: TestHost, flags = "") =>
   host.chipmux(`cancel ${(await host.queue()).leases[0]?.id} ${flags}`);
 
 describe.each(Object.entries(SCRIPTS))("Python under %s", (_name, prelude) => {
-  test.each([
-    { via: [], flags: "" },
-    { via: ["chipmux", "run", "--grace", "100ms"], flags: "" },
-    ...(canIsolate ? [{ via: ["chipmux", "run", "--grace", "100ms"], flags: "--isolate" }] : []),
-  ])("gets one TERM and all the grace that cancel gives, with $flags $via", async ({ via, flags }) => {
-    const host = simulate("v5e-1");
-    const job = host.start(`run --grace 100ms ${flags}`, [...via, "sh", "-c", trainUnder(host, prelude, 1)]);
-    await job.shows(/training/);
-    expect((await cancel(host, "--grace 30s")).code).toBe(0);
-    expect(await job.done).toMatchObject({
-      code: 143,
-      stdout: SAVED_ONCE,
-      stderr: expect.stringContaining(`cancelled by ${ME}`),
+  describe.each([
+    { nested: false, flags: "", needs: [] },
+    ...ISOLATIONS.map((isolation) => ({ nested: true, ...isolation })),
+  ])("with flags $flags, nested: $nested", ({ nested, flags, needs }) => {
+    const via = nested ? ["chipmux", "run", "--grace", "100ms"] : [];
+
+    testWith(...needs)("gets one TERM and all the grace that cancel gives", async () => {
+      const host = simulate("v5e-1");
+      const job = host.start(`run --grace 100ms ${flags}`, [...via, "sh", "-c", trainUnder(host, prelude, 1)]);
+      await job.shows(/training/);
+      expect((await cancel(host, "--grace 30s")).code).toBe(0);
+      expect(await job.done).toMatchObject({
+        code: 143,
+        stdout: SAVED_ONCE,
+        stderr: expect.stringContaining(`cancelled by ${ME}`),
+      });
     });
   });
 
@@ -135,16 +138,16 @@ test.each(["cancel", "kill"])(
   },
 );
 
-describe.each(canIsolate ? ["", "--isolate"] : [""])("what a command leaves running, with '%s',", (flags) => {
+describe.each(ISOLATIONS)("what a command leaves running, with $flags,", ({ flags, needs }) => {
   const background = "(sleep 0.8; echo compressed) &";
 
-  test("is waited for after a success", async () => {
+  testWith(...needs)("is waited for after a success", async () => {
     const { code, stdout, stderr } = await simulate("v5e-1").chipmux(`run ${flags}`, ["sh", "-c", background]);
     expect([code, stdout]).toEqual([0, "compressed\n"]);
     expect(stderr).toMatch(/waiting for 2 processes \(sh, sleep; pids \d+, \d+\)/);
   });
 
-  test("is stopped after a failure, unless --linger is given", async () => {
+  testWith(...needs)("is stopped after a failure, unless --linger is given", async () => {
     const host = simulate("v5e-4");
     const outcomes = ["sleep 600 &", background].map((leftover, lingers) =>
       host.chipmux(`run ${flags} ${lingers ? "--linger" : ""}`, ["sh", "-c", `${leftover} exit 3`]),
@@ -155,7 +158,7 @@ describe.each(canIsolate ? ["", "--isolate"] : [""])("what a command leaves runn
     ]);
   });
 
-  test("is stopped by Ctrl-C, and the job is then no success", async () => {
+  testWith(...needs)("is stopped by Ctrl-C, and the job is then no success", async () => {
     const host = simulate("v5e-1");
     const job = host.start(`run ${flags}`, ["sh", "-c", "sleep 600 &"], { detached: true });
     await job.shows(/waiting for/);
@@ -171,7 +174,7 @@ test("a killed Python job's log has what it had printed", async () => {
   expect(await host.chipmux("logs -f")).toMatchObject({ code: 137, stdout: "epoch 1\n" });
 });
 
-test.runIf(canIsolate)("a job that fills the disk of its log still has its exit code recorded", async () => {
+testWith(bubblewrap)("a job that fills the disk of its log still has its exit code recorded", async () => {
   const host = simulate("v5e-1");
   const disk = `${host.root}/home/state-self`;
   const script = "chipmux run -qd sh -c 'head -c 99999 /dev/zero; exit 0' && chipmux logs -f >/dev/null";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { shellJoin } from "../../src/common/text.js";
 import type { DeviceList } from "../../src/index.js";
-import { ADA, BOB, canIsolate, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, bubblewrap, testWith, twoUsers } from "../support/abilities.js";
 import { freePort } from "../support/tpu-job.js";
 import { WatchedHost } from "../support/watched-host.js";
 
@@ -93,7 +93,7 @@ async function onUsualPorts(host: WatchedHost, jobs: string[][], listings: strin
 
 const none = undefined;
 
-test.runIf(canIsolate && canSwitchUser)("split jobs are read on the ports of their leases, by any user", async () => {
+testWith(bubblewrap, twoUsers)("split jobs are read on the ports of their leases, by any user", async () => {
   const host = new WatchedHost("v5e-4");
   const as = (uid: number) => ["setpriv", `--reuid=${uid}`, `--regid=${uid}`, "--clear-groups"];
   const run = (devices: string) => [...as(ADA), "chipmux", "run", "--devices", devices, "--"];
@@ -105,7 +105,7 @@ test.runIf(canIsolate && canSwitchUser)("split jobs are read on the ports of the
   expect(await onUsualPorts(host, jobs, [shellJoin(as(ADA)), shellJoin(as(BOB))])).toEqual([expected, expected]);
 });
 
-test.runIf(canIsolate)(
+testWith(bubblewrap)(
   "a server with no holder in sight is read on a real host, and never on a simulated one",
   async () => {
     const host = new WatchedHost("cpu");

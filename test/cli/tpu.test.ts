@@ -4,7 +4,7 @@ import type { AddressInfo } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Machine } from "../../src/host/machine.js";
 import { isPreempted } from "../../src/vendors/tpu/identity.js";
-import { ADA, canSwitchUser } from "../support/abilities.js";
+import { ADA, ordinaryUser, testWith, twoUsers } from "../support/abilities.js";
 import { expectRefusal, simulate, type TestHost } from "../support/host.js";
 
 const GIB = 2 ** 30;
@@ -40,7 +40,7 @@ describe("discovery", () => {
 
   test("a chip that cannot be used is listed with the reason, and never granted", async () => {
     const host = simulate("broken");
-    const { devices } = await host.ls(canSwitchUser ? { uid: ADA } : {});
+    const { devices } = await host.ls(ordinaryUser);
     expect(devices.map(({ reason }) => reason)).toEqual([
       undefined,
       expect.stringMatching(/no driver is bound/),
@@ -309,7 +309,7 @@ describe("a job's environment", () => {
     );
   });
 
-  test.runIf(canSwitchUser)("has a log folder that its user can write", async () => {
+  testWith(twoUsers)("has a log folder that its user can write", async () => {
     const host = simulate("v6e-8");
     host.tree.folder("/tmp/tpu_logs");
     const as = { uid: ADA, env: { TPU_LOG_DIR: `${host.root}/tmp/tpu_logs` } };

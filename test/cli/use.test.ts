@@ -1,5 +1,5 @@
-import { expect, test } from "vitest";
-import { ADA, BOB, canIsolate, canSwitchUser } from "../support/abilities.js";
+import { describe, expect, test } from "vitest";
+import { ADA, BOB, ISOLATIONS, testWith, twoUsers } from "../support/abilities.js";
 import { expectRefusal, installation, simulate, WAIT_FOR_INPUT } from "../support/host.js";
 import { WatchedHost } from "../support/watched-host.js";
 
@@ -17,23 +17,22 @@ test("--require-use stops a job that opens nothing, whatever it then exits with,
   expect(await host.states()).not.toContain("leased");
 });
 
-test.each(canIsolate ? ["", "--isolate"] : [""])(
-  "--require-use spares a job whose child opens a device %s",
-  async (flags) => {
+describe.each(ISOLATIONS)("with flags $flags", ({ flags, needs }) => {
+  testWith(...needs)("--require-use spares a job whose child opens a device", async () => {
     const job = ["sh", "-c", `(${OPEN}; sleep 1.5); exit 0`];
     expect(await simulate("v5e-4").chipmux(`run --require-use 1s ${flags}`, job)).toMatchObject({
       code: 0,
       stderr: "",
     });
-  },
-);
+  });
+});
 
 test("a job that ends early, unseen, keeps its exit code and gets a warning", async () => {
   const outcome = await simulate("v5e-4").chipmux("run --require-use 1h", ["true"]);
   expect(outcome).toMatchObject({ code: 0, stderr: expect.stringMatching(/ended without being seen to open tpu:\d/) });
 });
 
-test.runIf(canSwitchUser)("a job whose open files are hidden is not stopped on a guess", async () => {
+testWith(twoUsers)("a job whose open files are hidden is not stopped on a guess", async () => {
   const hide = "import ctypes, sys; ctypes.CDLL(None).prctl(4, 0); sys.stdin.read()";
   const job = simulate("v5e-4").start("run --require-use 1500ms", ["/usr/bin/python3", "-c", hide], { uid: ADA });
   await job.shows(/cannot see whether the job has opened/);
@@ -118,7 +117,7 @@ test("leases that sit idle are flagged, and those at work are not", async () => 
   expect((await library.finish()).code).toBe(0);
 });
 
-test.runIf(canSwitchUser)("a user who cannot see another's processes still learns which lease is idle", async () => {
+testWith(twoUsers)("a user who cannot see another's processes still learns which lease is idle", async () => {
   const host = simulate("v5e-4");
   const working = ["sh", "-c", `${OPEN}; echo opened; exec cat`];
   await host.start("run --devices tpu:0", working, { uid: ADA }).shows(/opened/);

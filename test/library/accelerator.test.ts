@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { checkAccelerator } from "../../src/conformance.js";
 import { Accelerator, lease } from "../../src/index.js";
-import { ADA, canSwitchUser } from "../support/abilities.js";
+import { ordinaryUser, testWith, twoUsers } from "../support/abilities.js";
 import { expectError } from "../support/errors.js";
 import { installation, simulate } from "../support/host.js";
 
@@ -130,13 +130,10 @@ describe("pinned memory", () => {
     await expectError(() => memory.data, "DISPOSED");
   });
 
-  test.runIf(canSwitchUser || process.getuid?.() !== 0)("works unlocked beyond the limit", async () => {
+  testWith(...(process.getuid?.() === 0 ? [twoUsers] : []))("works unlocked beyond the limit", async () => {
     const script = `const memory = new Accelerator("cpu:0").allocatePinnedMemory([1 << 20], "uint8");
       memory.data.fill(7); console.log(memory.locked, memory.data.at(-1));`;
-    const job = simulate("cpu").spawn(
-      ["sh", "-c", 'ulimit -l 64; exec "$@"', "sh", ...node(script)],
-      canSwitchUser ? { uid: ADA } : {},
-    );
+    const job = simulate("cpu").spawn(["sh", "-c", 'ulimit -l 64; exec "$@"', "sh", ...node(script)], ordinaryUser);
     expect(await job.finish()).toMatchObject({ stdout: "false 7\n", code: 0 });
   });
 

@@ -1,7 +1,7 @@
 import { chmodSync, chownSync, rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import type { Diagnosis } from "../../src/index.js";
-import { ADA, BOB, canSwitchUser } from "../support/abilities.js";
+import { ADA, BOB, testWith, twoUsers } from "../support/abilities.js";
 import {
   type Alarm,
   alarmsOf,
@@ -68,7 +68,7 @@ describe("a TPU that is busy", () => {
     await patient.expectHealthy();
   });
 
-  test.skipIf(!canSwitchUser)("tells another user's stale lock from a live one", async () => {
+  testWith(twoUsers)("tells another user's stale lock from a live one", async () => {
     const host = simulate("v6e-4");
     expect(await alarmsAs(host, { uid: ADA })).toEqual([]);
     const holder = await host.lockLibtpu(0o600, { uid: BOB });
@@ -201,7 +201,7 @@ describe("a host that is not ready", () => {
     await patient.expectAlarm(["fail", "tpu.nodes", /the host has no \/dev\/vfio\/2$/, /udevadm/]);
   });
 
-  test.skipIf(!canSwitchUser)("with a node or a log folder that this user may not use", async () => {
+  testWith(twoUsers)("with a node or a log folder that this user may not use", async () => {
     const host = simulate("v6e-4");
     host.tree.folder("/tmp/tpu_logs", 0o777);
     expect(await alarmsAs(host, { uid: ADA })).toEqual([]);

@@ -1,7 +1,7 @@
 import { appendFileSync, closeSync, openSync, rmSync, truncateSync, writeSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import type { Diagnosis } from "../../src/index.js";
-import { canIsolate } from "../support/abilities.js";
+import { bubblewrap, testWith } from "../support/abilities.js";
 import { type Alarm, alarmsOf, matching, Patient } from "../support/doctor.js";
 import { CHIPMUX, simulate } from "../support/host.js";
 
@@ -144,7 +144,7 @@ describe("a mount", () => {
   });
 });
 
-describe.skipIf(!canIsolate)("a real boot disk", () => {
+describe("a real boot disk", () => {
   /** The host's tree is copied onto a file system of 64 MiB. */
   async function alarmsAfter(script: string) {
     const host = simulate("v6e-4");
@@ -155,7 +155,7 @@ describe.skipIf(!canIsolate)("a real boot disk", () => {
     return alarmsOf(JSON.parse(stdout) as Diagnosis);
   }
 
-  test("that is filling names the large logs, and deletes nothing", async () => {
+  testWith(bubblewrap)("that is filling names the large logs, and deletes nothing", async () => {
     expect(await alarmsAfter("true")).toEqual([]);
     const low = await alarmsAfter("head -c 60M /dev/zero >small/var/log/syslog");
     expect(low).toMatchObject([

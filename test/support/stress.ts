@@ -6,7 +6,7 @@ import { range } from "../../src/common/collections.js";
 import { orUndefined } from "../../src/common/errors.js";
 import { liveProcesses, type ProcessStat } from "../../src/host/processes.js";
 import { signalProcess } from "../../src/host/signals.js";
-import { ADA, BOB, canSwitchUser } from "./abilities.js";
+import { ADA, BOB, twoUsers } from "./abilities.js";
 import { simulate, type TestHost } from "./host.js";
 import type { TestProcess } from "./process.js";
 
@@ -138,7 +138,7 @@ class Stress {
 
   async #launch(next: Plan): Promise<void> {
     const { how, chips, seconds } = next;
-    const as = { uid: canSwitchUser ? next.uid : undefined };
+    const as = { uid: twoUsers.met ? next.uid : undefined };
     const launcher =
       how === "hold"
         ? this.#host.start(`hold --chips ${chips} --for 150ms`, [], as)
@@ -305,7 +305,7 @@ export async function expectToSurviveStress(jobs: number): Promise<Record<string
   expect(stress.missingFaults).toEqual([]);
 
   await expect.poll(() => host.processes()).toEqual([]);
-  for (const uid of canSwitchUser ? [ADA, BOB] : [undefined]) {
+  for (const uid of twoUsers.met ? [ADA, BOB] : [undefined]) {
     expect((await host.chipmux("run --chips 8 --no-wait", ["true"], { uid })).code).toBe(0);
   }
   expect(readdirSync(host.stateFolder).filter((name) => !name.endsWith(".draft"))).toEqual([]);

@@ -1,9 +1,10 @@
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { product } from "../../src/common/collections.js";
 import { orUndefined } from "../../src/common/errors.js";
 import { parseAcceleratorType } from "../../src/vendors/tpu/accelerator-type.js";
+import { outsideFile, testWith } from "../support/abilities.js";
 
 const PUBLISHED_TYPES = "../shared/facts/tpu-types.csv";
 
@@ -52,8 +53,7 @@ test("every valid type's shape and hosts add up to its chips", () => {
   );
 });
 
-test("the rules give every published type", ({ skip }) => {
-  skip(!existsSync(PUBLISHED_TYPES), `${PUBLISHED_TYPES} is not here`);
+testWith(outsideFile(PUBLISHED_TYPES))("the rules give every published type", () => {
   const rows = readFileSync(PUBLISHED_TYPES, "utf8").trim().split("\n").slice(1);
   const published = rows.map((row) => row.split(",").slice(0, 6));
   const derived = published.map(([name = ""]) => {

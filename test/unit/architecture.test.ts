@@ -111,3 +111,12 @@ test("only simulation, slices and the compute drivers know one kind of device fr
   );
   expect(particular.map(({ path }) => path)).toEqual([]);
 });
+
+test("a test is skipped only through testWith, which gives the reason", () => {
+  const files = readdirSync("test", { recursive: true, encoding: "utf8" }).filter((path) => path.endsWith(".test.ts"));
+  const skipping = files.filter((path) =>
+    /\b(test|describe)\.(runIf|skipIf|skip|todo)\b/.test(readFileSync(join("test", path), "utf8")),
+  );
+  expect(files.length).toBeGreaterThan(50);
+  expect(skipping).toEqual([]);
+});

@@ -58,7 +58,12 @@ test("a header that claims too much is refused for the file's length, not for wa
   await expectError(() => readArray(path), "BAD_FILE", /has 16 bytes of data, where .* has 8796093022208/);
 });
 
-test.runIf(constants.MAX_LENGTH === 2 ** 32)("more elements than a typed array holds are refused", async () => {
+const shortArrays = {
+  met: constants.MAX_LENGTH === 2 ** 32,
+  reason: "They test a limit that only Node 20 has. Run them there.",
+};
+
+testWith(shortArrays)("more elements than a typed array holds are refused", async () => {
   const path = sparseFile(header("|u1", [2 ** 32 + 1]), 2 ** 32 + 1);
   await expectError(() => readArray(path), "INVALID_SIZE", /x.npy is too large: .* at most 4294967296/);
 });

@@ -6,6 +6,7 @@ import { WorkingFolder } from "../../src/slice/folder.js";
 import { Workspace } from "../../src/slice/host/workspace.js";
 import type { Plan } from "../../src/slice/protocol.js";
 import { functionTask } from "../../src/slice/tasks.js";
+import { testWith } from "../support/abilities.js";
 import { simulate } from "../support/host.js";
 
 /** A project, and a way to put it on a host as a new run would. */
@@ -75,6 +76,11 @@ test("nothing is removed or written through a link that has taken the place of a
   expect(fs.readFileSync(`${remote}/data/index`, "utf8")).toBe("uploaded");
 });
 
-test.skipIf(Reflect.get(process.features, "typescript"))("a module that this Node cannot import is refused", () => {
+const plainJavaScript = {
+  met: !Reflect.get(process.features, "typescript"),
+  reason: "They test a Node that cannot run TypeScript. Run them on Node 20.",
+};
+
+testWith(plainJavaScript)("a module that this Node cannot import is refused", () => {
   expect(() => functionTask(undefined, "job.ts", "train", [])).toThrow(/cannot import job\.ts/);
 });

@@ -2,10 +2,10 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { range } from "../src/common/collections.js";
-import { JobRecord } from "../src/history/job-record.js";
+import { newId } from "../src/common/ids.js";
+import { JobRecorder } from "../src/history/job-recorder.js";
 import { LeaseMeter } from "../src/history/lease-meter.js";
 import { Machine } from "../src/host/machine.js";
-import { newClaimId } from "../src/lease/claim-file.js";
 import { BARE_NODE, type Command, chipmux, ms, race, report } from "./measure.js";
 
 const peer = (name: string) => resolve(".interop/spoolers/usr/bin", name);
@@ -45,20 +45,20 @@ function measureSweep(): void {
 /** Through the product's own writers. Each thousand is a sweep of 950 lines and 50 runs, and each has a lease. */
 function addJobs(machine: Machine, thousands: number): void {
   const env = { ...process.env };
-  const perform = (record: JobRecord, index: number) => {
+  const perform = (recorder: JobRecorder, index: number) => {
     const devices = [`tpu:${index % 8}`];
-    const meter = new LeaseMeter(machine, { id: newClaimId(), isHold: false, devices, sinceMs: Date.now() });
-    record.start(devices);
+    const meter = new LeaseMeter(machine, { id: newId(), isHold: false, devices, sinceMs: Date.now() });
+    recorder.start(devices);
     meter.stop();
-    record.finish({ exitCode: index % 50 === 0 ? 1 : 0 });
+    recorder.finish({ exitCode: index % 50 === 0 ? 1 : 0 });
   };
   for (const _ of range(thousands)) {
-    const sweep = JobRecord.submit(machine, newClaimId(), { type: "sweep", command: "batch sweep", cwd: "/work" }, env);
-    const lines = range(950).map((line) => ({ id: newClaimId(), line, command: `python train.py --seed ${line}` }));
+    const sweep = JobRecorder.submit(machine, newId(), { type: "sweep", command: "batch sweep", cwd: "/work" }, env);
+    const lines = range(950).map((line) => ({ id: newId(), line, command: `python train.py --seed ${line}` }));
     sweep.submitLines(lines).forEach(perform);
     sweep.finish({ exitCode: 1 });
     const run = { type: "run" as const, command: ["python", "train.py"], cwd: "/work" };
-    for (const index of range(50)) perform(JobRecord.submit(machine, newClaimId(), run, env), index);
+    for (const index of range(50)) perform(JobRecorder.submit(machine, newId(), run, env), index);
   }
 }
 

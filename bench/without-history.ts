@@ -7,11 +7,11 @@ import { buildQuickCommand } from "../scripts/bundle.js";
 
 const contents = `
   export class LeaseMeter { tick() {} stop() {} }
-  export class JobRecord { static submit = (_, id) => ({ id, attempts: 0, start() {}, finish() {}, cancelledBy() {} }) }
+  export class JobRecorder { static submit = (_, id) => ({ id, attempts: 0, start() {}, finish() {}, cancelledBy() {} }) }
   export function stateAfter() {}`;
 const withoutWriters: Plugin = {
   name: "without writers",
-  setup: (build) => build.onLoad({ filter: /history\/(job-record|lease-meter)\.ts$/ }, () => ({ contents })),
+  setup: (build) => build.onLoad({ filter: /history\/(job-recorder|lease-meter)\.ts$/ }, () => ({ contents })),
 };
 
 const folder = process.argv[2] as string;

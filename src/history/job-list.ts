@@ -4,11 +4,12 @@ import { listChoices } from "../common/text.js";
 import type { Machine } from "../host/machine.js";
 import { ownUid } from "../host/users.js";
 import { readLeases } from "../inventory/claims.js";
-import { type Entry, idNumber } from "./entry.js";
+import type { Entry } from "./entry.js";
+import { idNumber } from "./entry-format.js";
 import { spanOf, usersNamed } from "./query.js";
 import { readHistory, type SegmentReader } from "./reader.js";
 import { readStatusFiles } from "./status-files.js";
-import { type Location, readJobs, type StoredJob } from "./stored-job.js";
+import { type EntryLocation, readJobs, type StoredJob } from "./stored-job.js";
 import {
   isActive,
   JOB_STATES,
@@ -69,7 +70,7 @@ function parseState(typed: string): JobState {
 
 /** Each user's latest matches, and all that are at work. Only these are then read whole. */
 function findLatest(readers: SegmentReader[], limit: number, matches: (entry: Entry) => boolean) {
-  const locations: Location[][] = [];
+  const locations: EntryLocation[][] = [];
   const counts = new Map<number, number>();
   let total = 0;
   for (const reader of readers.toReversed()) {
@@ -99,7 +100,7 @@ function inOrder(jobs: StoredJob[]): StoredJob[] {
 /** These jobs, and the lines of the sweeps among them that are in one of `states`. */
 export function listWhole(machine: Machine, jobs: readonly StoredJob[], states?: readonly string[]): JobList {
   const matches = filterOf({ states });
-  const lines: Location[] = [];
+  const lines: EntryLocation[] = [];
   scanLines(jobs, (reader, line) => {
     if (matches(line)) lines.push({ reader, offset: line.offset });
   });

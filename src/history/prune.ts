@@ -2,7 +2,7 @@ import { closeSync, lstatSync, readdirSync, rmSync, utimesSync } from "node:fs";
 import { DAY_MS } from "../common/duration.js";
 import { orUndefined } from "../common/errors.js";
 import { openRegularFile } from "../host/flock.js";
-import { queryRangeLock } from "../host/record-lock.js";
+import { queryRangeLock } from "../host/range-lock.js";
 import type { Segment } from "./segments.js";
 
 export const HISTORY_DAYS = 400;

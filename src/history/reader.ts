@@ -3,9 +3,10 @@ import * as v from "valibot";
 import { errnoOf, messageOf, orAbsent, orUndefined, rethrowShortage } from "../common/errors.js";
 import { openRegularFile } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
-import { queryRangeLock } from "../host/record-lock.js";
+import { queryRangeLock } from "../host/range-lock.js";
 import { ownUid } from "../host/users.js";
-import { ENTRY_BYTES, Entry, writeCancellation } from "./entry.js";
+import { Entry } from "./entry.js";
+import { ENTRY_BYTES, writeCancellation } from "./entry-format.js";
 import { listFolders } from "./folders.js";
 import { HISTORY_FORMAT, listSegments, oldestFirst, type Segment } from "./segments.js";
 

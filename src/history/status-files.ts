@@ -7,7 +7,7 @@ import { isLocked } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
 import { ownUid, userName } from "../host/users.js";
 import { endingSchema } from "./details.js";
-import { stateAfter } from "./job-record.js";
+import { stateAfter } from "./job-recorder.js";
 import { logFolder } from "./logs.js";
 import type { StoredJob } from "./stored-job.js";
 

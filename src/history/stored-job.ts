@@ -20,7 +20,7 @@ export interface StoredJob {
   uid: number;
   isSweep: boolean;
   /** Absent if it is known from a status file. */
-  location?: Location;
+  location?: EntryLocation;
   info: JobInfo;
   /** These two are absent for another user's job. */
   submission?: Submission;
@@ -33,12 +33,12 @@ export interface StoredJob {
 }
 
 /** Where an entry is. */
-export interface Location {
+export interface EntryLocation {
   reader: SegmentReader;
   offset: number;
 }
 
-export function readJobs(locations: readonly Location[]): StoredJob[] {
+export function readJobs(locations: readonly EntryLocation[]): StoredJob[] {
   return [...groupBy(locations, ({ reader }) => reader)].flatMap(([reader, within]) =>
     reader.withDetails((read) => {
       const submissionOf = submissionsThrough(read);

@@ -2,6 +2,7 @@ import type { Environment } from "../host/host.js";
 
 // The history as programs get it, from the library and as JSON. Fields may be added, but none changed or removed.
 
+/** The history stores a state as its position here, so a new one goes at the end. */
 export const JOB_STATES = [
   "waiting",
   "running",

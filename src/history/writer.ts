@@ -4,8 +4,8 @@ import { DAY_MS } from "../common/duration.js";
 import { errnoOf, messageOf } from "../common/errors.js";
 import type { Machine } from "../host/machine.js";
 import { libc, systemError } from "../host/native.js";
-import { takeReadLock } from "../host/record-lock.js";
-import { CANCELLATION_AT, ENTRY_BYTES, type EntryFields, encodeEntry, idNumber, keeperFlag } from "./entry.js";
+import { takeReadLock } from "../host/range-lock.js";
+import { CANCELLATION_AT, ENTRY_BYTES, type EntryFields, encodeEntry, idNumber, keeperFlag } from "./entry-format.js";
 import { inOwnFolder } from "./folders.js";
 import { pruneHistory } from "./prune.js";
 import { HISTORY_FORMAT, listSegments, type Segment, segmentIn } from "./segments.js";
@@ -30,7 +30,7 @@ export function orHistoryWarning<T>(machine: Machine, write: () => T): T | undef
 }
 
 /** Where an entry is. */
-export interface Place {
+export interface KeptEntry {
   writer: SegmentWriter;
   offset: number;
 }
@@ -54,7 +54,7 @@ export class SegmentWriter {
     machine: Machine,
     fields: EntryFields,
     addDetails?: (writer: SegmentWriter) => number | undefined,
-  ): Place | undefined {
+  ): KeptEntry | undefined {
     const beginIn = (folder: string) => {
       const segment = currentSegment(folder);
       const writer = new SegmentWriter(segment, openSync(segment.index, O_RDWR | O_CREAT | O_NOFOLLOW, 0o644));

@@ -1,5 +1,5 @@
 import { hashOf } from "../common/hash.js";
-import { queryRangeLock, takeReadLock } from "./record-lock.js";
+import { queryRangeLock, takeReadLock } from "./range-lock.js";
 
 // A flag is a read lock on some bytes of a file or folder, at an offset that follows from the flag's name. So anybody
 // who may read the file can raise or see one, nobody can delete it, and it falls when its descriptor's last copy closes.

@@ -7,6 +7,9 @@ import { liveProcesses, type ProcessId } from "./processes.js";
 const SYS_PIDFD_SEND_SIGNAL = 424;
 const SYS_PIDFD_OPEN = 434;
 
+/** Between TERM and KILL. */
+export const DEFAULT_GRACE_MS = 10_000;
+
 export type Delivery = "sent" | "gone" | "denied";
 
 export function signalNumber(signal: NodeJS.Signals): number {

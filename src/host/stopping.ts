@@ -28,7 +28,7 @@ export function askAllToStop(members: readonly ProcessStat[]): void {
     const nearest = saversAbove.at(-1);
     if (savers.includes(member)) askOnce(member, saversAbove.length * FORWARDING_MS);
     else if (carriers.has(member)) signalProcess(member, "SIGCONT");
-    else if (nearest && isHelperOf(nearest, member)) askAfter(nearest, member);
+    else if (nearest && isPartOf(nearest, member)) askAfter(nearest, member);
     else askToStop(member);
   }
 }
@@ -43,16 +43,16 @@ function askOnce(saver: ProcessStat, afterMs: number): void {
 }
 
 /** A part of the saver's own program, such as a manager, a pool's worker or a data loader, which the save may need. */
-function isHelperOf(saver: ProcessStat, member: ProcessStat): boolean {
+function isPartOf(saver: ProcessStat, member: ProcessStat): boolean {
   const [own, savers] = [member, saver].map(({ pid }) => liveProcesses.read(`${pid}/cmdline`) ?? "");
   return !isShell(saver) && (own === savers || /from multiprocessing\./.test(own ?? ""));
 }
 
-function askAfter(saver: ProcessStat, helper: ProcessStat): void {
-  signalProcess(helper, "SIGCONT");
+function askAfter(saver: ProcessStat, part: ProcessStat): void {
+  signalProcess(part, "SIGCONT");
   pollWithBackoff(WATCH_SAVER, async () => {
     if (orUndefined(() => liveProcesses.isRunning(saver))) return true;
-    askToStop(helper);
+    askToStop(part);
     return false;
   });
 }

@@ -11,13 +11,13 @@ import { readRuntimeLock } from "./runtime-lock.js";
 import type { Holder } from "./types.js";
 import { callVendor, orWarning } from "./vendor-call.js";
 
-export interface Sighting extends VendorHolder {
+export interface FoundHolder extends VendorHolder {
   process?: ProcessInfo;
   presumed?: boolean;
 }
 
-export interface Sightings {
-  byDevice: Map<string, Sighting[]>;
+export interface HolderScan {
+  byDevice: Map<string, FoundHolder[]>;
   /** Why there may be holders that we cannot see. Empty if there can be none. */
   blindSpots: string[];
   /** The processes whose open files we were refused. */
@@ -37,7 +37,7 @@ export async function findHolders(
   devices: readonly FoundDevice[],
   leases: readonly Claim[],
   pids?: readonly number[],
-): Promise<Sightings> {
+): Promise<HolderScan> {
   const nodes = devices.flatMap(nodesToWatch);
   const { byNode, unreadable } = findOpeners(machine, nodes, pids);
   const blindSpots = new Set<string>();
@@ -46,9 +46,9 @@ export async function findHolders(
     blindSpots.add(`${machine.inPidNamespace ? "this PID namespace" : "/proc's hidepid option"} hides other processes`);
   }
 
-  const byDevice = new Map<string, Sighting[]>();
+  const byDevice = new Map<string, FoundHolder[]>();
   const unchecked = new Set<string>();
-  const lookAt = async (found: FoundDevice, presumed: Sighting[]) => {
+  const lookAt = async (found: FoundDevice, presumed: FoundHolder[]) => {
     const { id, vendor, device } = found;
     if (device.blindSpot) blindSpots.add(device.blindSpot);
     const openers = [...new Set(nodesToWatch(found).flatMap((node) => [...(byNode.get(node) ?? [])]))];
@@ -83,8 +83,8 @@ function presumedHolders(machine: Machine, vendor: Vendor, unreadable: Set<numbe
   return adopted ? [] : [{ pid: process.pid, process, presumed: true }];
 }
 
-export function describeHolder(machine: Machine, sighting: Sighting): Holder {
-  const { pid, process, memoryUsedBytes, idle, presumed, jobPid } = sighting;
+export function describeHolder(machine: Machine, holder: FoundHolder): Holder {
+  const { pid, process, memoryUsedBytes, idle, presumed, jobPid } = holder;
   const job = jobPid ? machine.processes.describe(jobPid) : undefined;
   return withoutUndefined({
     pid,

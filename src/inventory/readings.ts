@@ -5,7 +5,7 @@ import { readingsSchema } from "../vendors/contract.js";
 import type { DeviceUse, Readings, Vendor } from "../vendors/vendor.js";
 import type { Claim } from "./claims.js";
 import type { FoundDevice } from "./discovery.js";
-import type { Sightings } from "./holders.js";
+import type { HolderScan } from "./holders.js";
 import { callVendor, orWarning } from "./vendor-call.js";
 
 const DOING = "reading sensors";
@@ -14,7 +14,7 @@ const DOING = "reading sensors";
 export async function takeReadings(
   machine: Machine,
   devices: readonly FoundDevice[],
-  { byDevice }: Sightings,
+  { byDevice }: HolderScan,
   leases: readonly Claim[],
 ): Promise<Map<string, Readings>> {
   const useOf = ({ id, device }: FoundDevice): DeviceUse => {

@@ -9,8 +9,6 @@ import { validate } from "../common/validate.js";
  * these, which would give one device to two jobs.
  */
 export const RECORD_FORMAT = 2;
-/** Between TERM and KILL. */
-export const DEFAULT_GRACE_MS = 10_000;
 const LARGEST_RECORD_BYTES = 128 * 1024;
 
 const time = v.pipe(v.number(), v.minValue(0), v.maxValue(LATEST_DATE_MS));

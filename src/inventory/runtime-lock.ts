@@ -2,7 +2,7 @@ import { lstatSync } from "node:fs";
 import { withoutUndefined } from "../common/collections.js";
 import { orUndefined } from "../common/errors.js";
 import type { Machine } from "../host/machine.js";
-import { inspectRecordLock } from "../host/record-lock.js";
+import { inspectRangeLock } from "../host/range-lock.js";
 import { userName } from "../host/users.js";
 import type { Vendor } from "../vendors/vendor.js";
 import type { RuntimeLock } from "./types.js";
@@ -14,9 +14,9 @@ export function readRuntimeLock(machine: Machine, { kind, runtimeLock }: Vendor)
   const path = machine.path(runtimeLock.path);
   const stats = orUndefined(() => lstatSync(path));
   if (!stats) return undefined;
-  const lock = inspectRecordLock(path, stats);
+  const lock = inspectRangeLock(path, stats);
   const pid = lock.state === "held" ? lock.pid : undefined;
-  const holder = pid === undefined ? undefined : machine.processes.describe(pid);
+  const locker = pid === undefined ? undefined : machine.processes.describe(pid);
   return withoutUndefined({
     kind,
     ...runtimeLock,
@@ -24,7 +24,7 @@ export function readRuntimeLock(machine: Machine, { kind, runtimeLock }: Vendor)
     owner: userName(stats.uid),
     blocksOthers: (stats.mode & 0o006) !== 0o006,
     pid,
-    user: holder && userName(holder.uid),
-    command: holder?.command,
+    user: locker && userName(locker.uid),
+    command: locker?.command,
   });
 }

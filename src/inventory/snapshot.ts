@@ -28,9 +28,9 @@ export async function takeSnapshot(machine: Machine, options: ListOptions, earli
   const byVendor = [...groupBy(all, ({ vendor }) => vendor)];
 
   const leases = found.length > 0 ? readLeases(machine) : [];
-  const sightings = await findHolders(machine, all, leases);
+  const scan = await findHolders(machine, all, leases);
   const [readings, slices] = await Promise.all([
-    takeReadings(machine, all, sightings, leases),
+    takeReadings(machine, all, scan, leases),
     earlier ? [earlier.slice] : Promise.all(byVendor.map(([, devices]) => findSlice(machine, devices))),
   ]);
   const locked = await findLocked(found, leases);
@@ -39,13 +39,13 @@ export async function takeSnapshot(machine: Machine, options: ListOptions, earli
   // A keeper looks only now and then, and work may have started since.
   const describe = (lease: Claim) => {
     const info = describeLease(machine, lease);
-    const working = lease.devices.some((id) => isAtWork(sightings.byDevice.get(id) ?? [], readings.get(id)));
+    const working = lease.devices.some((id) => isAtWork(scan.byDevice.get(id) ?? [], readings.get(id)));
     return working ? withoutUndefined({ ...info, idleSince: undefined }) : info;
   };
 
   const devices = found.map((one): Device => {
     const { id, vendor, device, unusable } = one;
-    const holders = (sightings.byDevice.get(id) ?? []).filter(({ presumed }) => !presumed || !locked.has(id));
+    const holders = (scan.byDevice.get(id) ?? []).filter(({ presumed }) => !presumed || !locked.has(id));
     const lease = locked.has(id) ? leases.findLast(({ devices }) => devices.includes(id)) : undefined;
     const use = locked.has(id) ? "leased" : holders.length > 0 ? "busy" : "free";
     return withoutUndefined({
@@ -68,8 +68,8 @@ export async function takeSnapshot(machine: Machine, options: ListOptions, earli
   return withoutUndefined({
     schema: 1,
     simulated: machine.simulated || undefined,
-    holdersComplete: sightings.blindSpots.length === 0,
-    holdersIncompleteReason: sightings.blindSpots.join("; ") || undefined,
+    holdersComplete: scan.blindSpots.length === 0,
+    holdersIncompleteReason: scan.blindSpots.join("; ") || undefined,
     warnings: machine.warnings,
     slice: slices.find(Boolean),
     devices,
@@ -88,12 +88,12 @@ function findSlice(machine: Machine, devices: FoundDevice[]): Promise<Slice | un
 
 /** The ids whose locks are held. A lock with no record may be only another listing's trial, so it is tried again. */
 async function findLocked(devices: readonly FoundDevice[], leases: readonly Claim[]): Promise<Set<string>> {
-  const isHeld = ({ lockPath }: FoundDevice) => lockPath !== undefined && isLocked(lockPath, "exclusive");
+  const isTaken = ({ lockPath }: FoundDevice) => lockPath !== undefined && isLocked(lockPath, "exclusive");
   const isRecorded = ({ id }: FoundDevice) => leases.some((lease) => lease.devices.includes(id));
-  let locked = devices.filter(isHeld);
+  let locked = devices.filter(isTaken);
   if (!locked.every(isRecorded)) {
     await sleep(10);
-    locked = locked.filter(isHeld);
+    locked = locked.filter(isTaken);
   }
   return new Set([...idsOf(locked), ...leases.flatMap((lease) => (lease.orphaned ? lease.devices : []))]);
 }

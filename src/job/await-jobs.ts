@@ -2,7 +2,7 @@ import { setTimeout as pause } from "node:timers/promises";
 import { ChipmuxError } from "../common/errors.js";
 import type { StoredJob } from "../history/stored-job.js";
 import { isActive, type JobInfo } from "../history/types.js";
-import { throwIfAborted } from "../lease/acquire.js";
+import { throwIfAborted } from "../lease/aborted.js";
 
 const POLL = { firstMs: 20, growth: 1.5, slowestMs: 250 };
 

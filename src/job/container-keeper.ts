@@ -1,17 +1,17 @@
 import { deferred, onAbort, settlesWithin, sleep } from "../common/async.js";
 import { formatDuration } from "../common/duration.js";
 import { ChipmuxError } from "../common/errors.js";
+import { newId } from "../common/ids.js";
 import { shellJoin } from "../common/text.js";
 import type { JobEnding } from "../history/details.js";
 import { liveProcesses } from "../host/processes.js";
 import { askToStop, signalExitCode } from "../host/signals.js";
 import { ownUid } from "../host/users.js";
 import { idsOf } from "../inventory/discovery.js";
-import type { Grant } from "../lease/acquire.js";
-import { newClaimId } from "../lease/claim-file.js";
+import type { Grant } from "../lease/grant.js";
+import { parseContainerCommand } from "./container-command.js";
 import { ContainerEngine } from "./container-engine.js";
-import { parseContainerLine } from "./container-line.js";
-import { TIMED_OUT } from "./options.js";
+import { TIMED_OUT } from "./outcome.js";
 import type { ClientNews, Instruction, Report } from "./protocol.js";
 import type { JobHooks } from "./run-job.js";
 import { recordError, submit } from "./submission.js";
@@ -32,12 +32,12 @@ export interface Caller extends Required<Pick<JobHooks, "onWait" | "onPostponed"
  */
 export async function keepContainer(supervisor: Supervisor, command: readonly string[], caller: Caller): Promise<void> {
   const { machine, options, relay } = supervisor;
-  const line = parseContainerLine(command);
-  const engine = new ContainerEngine(line.engine, machine.env);
+  const parsed = parseContainerCommand(command);
+  const engine = new ContainerEngine(parsed.engine, machine.env);
   // An engine that does not answer should say so before the wait in line.
   await engine.containersOf("none");
-  const id = newClaimId();
-  const { record, awaitPrerequisites } = await submit(machine, id, options, {
+  const id = newId();
+  const { recorder, awaitPrerequisites } = await submit(machine, id, options, {
     type: "container",
     command: [...command],
   });
@@ -46,9 +46,9 @@ export async function keepContainer(supervisor: Supervisor, command: readonly st
     await awaitPrerequisites(relay.abortSignal, caller.onPostponed);
     grant = await leaseFor(supervisor, id, command, caller);
   } catch (error) {
-    throw recordError(record, error);
+    throw recordError(recorder, error);
   }
-  record.start(idsOf(grant.devices));
+  recorder.start(idsOf(grant.devices));
   const clientExit = newsOfClient("client exited");
   const { timedOut, waitedFor } = await seeOut(supervisor, grant, engine, caller);
   const cancellation = relay.abortSignal.aborted ? (grant.lease.file.cancellation() ?? {}) : undefined;
@@ -56,9 +56,9 @@ export async function keepContainer(supervisor: Supervisor, command: readonly st
 
   // With -d, the client's success says only that the container has started.
   const { exitCode: clientCode, interrupted } = (await clientExit) ?? {};
-  const isClientsCodeFinal = clientCode !== undefined && (clientCode !== 0 || line.options.get("detach") !== "true");
+  const isClientsCodeFinal = clientCode !== undefined && (clientCode !== 0 || parsed.options.get("detach") !== "true");
   const code = waitedFor ?? (isClientsCodeFinal ? clientCode : await engine.exitCodeOf(id).catch(() => undefined));
-  record.finish(endingOf(code, timedOut, cancellation ?? (interrupted && waitedFor === undefined ? {} : undefined)));
+  recorder.finish(endingOf(code, timedOut, cancellation ?? (interrupted && waitedFor === undefined ? {} : undefined)));
   await caller.report({ type: "released", timedOut, cancelled: cancellation !== undefined });
 }
 

@@ -1,8 +1,8 @@
 import { closeSync, rmSync } from "node:fs";
 import type { Duration } from "../common/duration.js";
+import { newId } from "../common/ids.js";
 import { createLog } from "../history/logs.js";
 import { Machine } from "../host/machine.js";
-import { newClaimId } from "../lease/claim-file.js";
 import { warnThrough } from "../lease/options.js";
 import { Helper, type HelperListeners, plainOptions } from "./helper-client.js";
 import type { JobOptions } from "./options.js";
@@ -29,7 +29,7 @@ export async function startDetached(
   options: JobOptions & HelperListeners,
   input?: number,
 ): Promise<Detached> {
-  const id = newClaimId();
+  const id = newId();
   const plain = plainOptions(options);
   const log = createLog(new Machine(options.env, warnThrough(options)), id);
   const output = log?.fd ?? "ignore";

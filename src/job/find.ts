@@ -1,14 +1,14 @@
 import { ChipmuxError, usageError } from "../common/errors.js";
+import { ID_LENGTH } from "../common/ids.js";
 import { listChoices, splitList } from "../common/text.js";
-import { hashOfName, idNumber } from "../history/entry.js";
+import { hashOfName, idNumber } from "../history/entry-format.js";
 import { readHistory } from "../history/reader.js";
 import { readStatusFiles } from "../history/status-files.js";
-import { type Location, readJobs, type StoredJob } from "../history/stored-job.js";
+import { type EntryLocation, readJobs, type StoredJob } from "../history/stored-job.js";
 import { isActive } from "../history/types.js";
 import type { Machine } from "../host/machine.js";
 import { ownUid, userName } from "../host/users.js";
 import { allClaims, type Claim } from "../inventory/claims.js";
-import { ID_LENGTH } from "../lease/claim-file.js";
 
 const MOST_CANDIDATES = 4;
 const JOBS_READ_AT_ONCE = 50;
@@ -54,7 +54,7 @@ export function requireOwner({ id, uid }: Pick<Target, "id" | "uid">, action: st
 
 /** One user's jobs and sweeps that have not ended, and any job's lease that has outlived its record. */
 export function findActive(machine: Machine, isWanted: (uid: number) => boolean): Target[] {
-  const locations: Location[] = [];
+  const locations: EntryLocation[] = [];
   for (const reader of readHistory(machine, isWanted)) {
     reader.scan(({ sweepNumber, state, offset }) => {
       if (sweepNumber === 0 && isActive(state)) locations.push({ reader, offset });
@@ -72,7 +72,7 @@ export function findActive(machine: Machine, isWanted: (uid: number) => boolean)
 export function findLatestDetached(machine: Machine): StoredJob | undefined {
   const isDetached = ({ info }: StoredJob) => info.log !== undefined;
   for (const reader of readHistory(machine, (uid) => uid === ownUid()).toReversed()) {
-    const locations: Location[] = [];
+    const locations: EntryLocation[] = [];
     reader.scan(({ sweepNumber, offset }) => {
       if (sweepNumber === 0) locations.push({ reader, offset });
     });
@@ -141,11 +141,11 @@ function toTargets(jobs: readonly StoredJob[], claims: readonly Claim[]): Target
 }
 
 /** The job with this id, or else enough of those with this name or this start of an id to choose among them. */
-function searchHistory(machine: Machine, text: string): Location[] {
+function searchHistory(machine: Machine, text: string): EntryLocation[] {
   const couldBeId = text.length <= ID_LENGTH && /^[a-z0-9]+$/.test(text);
   const [lowest, highest] = couldBeId ? ["0", "z"].map((digit) => idNumber(text.padEnd(ID_LENGTH, digit))) : [];
   const nameHash = hashOfName(text);
-  const found: Location[] = [];
+  const found: EntryLocation[] = [];
   for (const reader of readHistory(machine).toReversed()) {
     const [begun, named, active] = [[], [], []] as [number[], number[], number[]];
     reader.scan((entry) => {

@@ -6,6 +6,7 @@ import { signalExitCode, signalNumber } from "../host/signals.js";
 import type { ReapedChild, SpawnOptions } from "../host/spawn.js";
 import { askAllToStop } from "../host/stopping.js";
 import type { Cancellation } from "../inventory/record.js";
+import type { CommandEnding } from "./ending.js";
 import type { Limits } from "./options.js";
 import type { ProcessTree } from "./process-tree.js";
 import type { HasHadIt, SignalRelay } from "./signal-relay.js";
@@ -16,21 +17,6 @@ const SETTLE_MS = 500;
 /** A leftover that ends by one of these has been dismissed, as with `kill $!`, and has not failed. */
 const DISMISSED = (["SIGHUP", "SIGINT", "SIGPIPE", "SIGTERM"] as const).map(signalExitCode);
 const MOST_PIDS_NAMED = 4;
-
-export interface Ending extends ReapedChild {
-  timedOut: boolean;
-  /** Present if it was told to stop before its work was done. */
-  cancelled?: Cancellation;
-  /** That of the first process which the command had left running, and which then failed. */
-  leftoverExitCode?: number;
-  /** Present if a signal to this process or its group is what has ended it. */
-  interrupted?: true;
-}
-
-/** The command's own exit code, unless that is 0 and a signal has cut short something that it left running. */
-export function exitCodeOf({ exitCode, leftoverExitCode = 0 }: Ending): number {
-  return exitCode || (leftoverExitCode > 128 ? leftoverExitCode : 0);
-}
 
 /** How a command that runs under a lease learns of a stop, and passes it on. */
 export interface StopChannel {
@@ -43,13 +29,13 @@ export interface StopChannel {
 /** A command that runs as if it had been started directly, until its whole process tree has ended. */
 export class ForegroundCommand {
   readonly tree: ProcessTree;
-  readonly ended: Promise<Ending>;
+  readonly ended: Promise<CommandEnding>;
   readonly #limits: Limits;
   readonly #warn: (message: string) => void;
   readonly #channel?: StopChannel;
   /** It is bubblewrap, and the command proper is its grandchild. */
   readonly #sandboxed: boolean;
-  readonly #findings: Omit<Ending, keyof ReapedChild> = { timedOut: false };
+  readonly #findings: Omit<CommandEnding, keyof ReapedChild> = { timedOut: false };
   #phase: "running" | "settling" | "lingering" | "stopping" = "running";
   #hasSettled = false;
   #spared: readonly ProcessStat[] = [];
@@ -132,7 +118,7 @@ export class ForegroundCommand {
     return endsLingering || signal === "SIGTERM";
   }
 
-  async #seeOut(relay: SignalRelay): Promise<Ending> {
+  async #seeOut(relay: SignalRelay): Promise<CommandEnding> {
     const exit = await this.tree.leaderExit;
     // A Ctrl-C can reach the command before it reaches us.
     if (exit.signal === signalNumber("SIGINT") || relay.hasEndedJob(this.#limits.graceMs + SETTLE_MS))

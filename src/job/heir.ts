@@ -1,6 +1,6 @@
 import { packagePath } from "../common/package.js";
-import type { Grant } from "../lease/acquire.js";
-import type { Estate } from "../lease/kept-lease.js";
+import type { Grant } from "../lease/grant.js";
+import type { LeaseEstate } from "../lease/kept-lease.js";
 import { Companion } from "./companion.js";
 import { withoutNodeSettings } from "./node-settings.js";
 
@@ -9,7 +9,7 @@ const APPOINT_AFTER_MS = 20;
 /** It names nothing that a `pkill -f` for the job, for chipmux or for Node would match. */
 const STANDBY = 'trap "" HUP; read -r _; exec "$HEIR_RUNTIME" "$HEIR_PROGRAM"';
 
-export interface Will extends Estate {
+export interface Will extends LeaseEstate {
   /** The job is to end with its supervisor. */
   killsJob: boolean;
 }

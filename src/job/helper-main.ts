@@ -6,20 +6,20 @@ import { pruneLogsBeside } from "../history/logs.js";
 import { Machine } from "../host/machine.js";
 import { exitProcess } from "../host/native.js";
 import { idsOf } from "../inventory/discovery.js";
-import type { Grant } from "../lease/acquire.js";
+import type { Grant } from "../lease/grant.js";
 import type { WaitStatus } from "../lease/options.js";
 import { abortOnSignals } from "./abort-on-signals.js";
 import type { ClientNews, DetachedTask, Instruction, Report, Task } from "./protocol.js";
 import { runJob } from "./run-job.js";
 import { Supervisor } from "./supervisor.js";
 import type { SweepSource } from "./sweep/input.js";
-import { SweepWorker } from "./sweep/worker.js";
+import { LineRunner } from "./sweep/line-runner.js";
 
 // The helper process: see helper-client.ts for the other side.
 
 const hangup = deferred();
 let supervisor: Supervisor | undefined;
-let worker: Promise<SweepWorker> | undefined;
+let runner: Promise<LineRunner> | undefined;
 let stopRequested = false;
 /** Whether the caller has been told that it may go. */
 let independent = false;
@@ -111,8 +111,8 @@ async function runDetachedSweep({ id, log, options }: DetachedTask, source: Swee
 }
 
 async function hold(task: Task): Promise<void> {
-  const holder = await startSupervisor(task);
-  const grant = await holder.acquire({ type: "hold", command: "hold", onWait: hooks.onWait });
+  const keeper = await startSupervisor(task);
+  const grant = await keeper.acquire({ type: "hold", command: "hold", onWait: hooks.onWait });
   if (!grant.lease.isRecorded) {
     const fix = "Repair the state folder, or set CHIPMUX_STATE_DIR. `chipmux run` works without it.";
     throw new ChipmuxError("SYSTEM_ERROR", "a hold cannot be used or released without a record", fix);
@@ -122,7 +122,7 @@ async function hold(task: Task): Promise<void> {
   process.chdir("/");
   await new Promise<void>((resolve) => {
     grant.lease.whenTimeIsUp(() => resolve());
-    onAbort(holder.relay.abortSignal, resolve);
+    onAbort(keeper.relay.abortSignal, resolve);
   });
   grant.release();
 }
@@ -142,10 +142,10 @@ async function perform(task: Task): Promise<void> {
     }
     case "slot": {
       const onLaunch = (devices: string[]) => void report({ type: "launching", devices });
-      worker = startSupervisor(task).then((created) => new SweepWorker(created, { onWait: hooks.onWait, onLaunch }));
-      await worker;
+      runner = startSupervisor(task).then((created) => new LineRunner(created, { onWait: hooks.onWait, onLaunch }));
+      await runner;
       await hangup.promise;
-      return (await worker).finish();
+      return (await runner).finish();
     }
   }
 }
@@ -157,13 +157,13 @@ function reportFailure(error: unknown): Promise<void> {
 process.on("message", (instruction: Instruction | ClientNews) => {
   if (instruction.type === "stop") return stop();
   if (instruction.type === "relax")
-    return worker?.then(
+    return runner?.then(
       (ready) => ready.relax(),
       () => {},
     );
   if (instruction.type === "client" || instruction.type === "client exited") return;
   if (instruction.type === "next") {
-    const running = worker?.then((ready) => ready.run(instruction.job));
+    const running = runner?.then((ready) => ready.run(instruction.assignment));
     return running?.then((result) => report({ type: "finished", result }), reportFailure);
   }
   return perform(instruction)

@@ -6,7 +6,7 @@ import { findExecutable } from "../host/executables.js";
 import type { Environment } from "../host/host.js";
 import type { Machine } from "../host/machine.js";
 import { discover, type FoundDevice, idsOf } from "../inventory/discovery.js";
-import type { Grant } from "../lease/acquire.js";
+import type { Grant } from "../lease/grant.js";
 import { changesUnderIsolation, type Enclosure } from "./enclosing-leases.js";
 
 /** bubblewrap exits with the command. The namespace lasts until its last process has gone, or its init is killed. */

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { type Duration, parseDuration } from "../common/duration.js";
 import { usageError } from "../common/errors.js";
 import { validate } from "../common/validate.js";
-import { DEFAULT_GRACE_MS } from "../inventory/record.js";
+import { DEFAULT_GRACE_MS } from "../host/signals.js";
 import { showsUse } from "../lease/idle-watch.js";
 import type { LeaseOptions } from "../lease/options.js";
 import type { Request } from "../lease/request.js";
@@ -27,39 +27,6 @@ export interface JobOptions extends LeaseOptions {
   retries?: number;
 }
 
-export interface JobResult {
-  /** The job's id, which the lease of its first attempt has too. */
-  id: string;
-  /** Those of its last attempt. */
-  devices: string[];
-  /**
-   * As a shell would report it: the command's own, or 128 + the signal that ended it. It is 124 after `timeout`, and 143
-   * for a cancelled job that has exited with 0.
-   */
-  exitCode: number;
-  /** Such as `SIGKILL`. */
-  signal?: string;
-  timedOut: boolean;
-  /** Present when `requireUse` has stopped it. */
-  unused?: boolean;
-  /** Present when it was told to stop before it had finished. */
-  cancelled?: boolean;
-  /** The user who told it, where that is known. */
-  cancelledBy?: string;
-  /** With `retries`: how often it has been started. */
-  attempts?: number;
-}
-
-/** A result, with what only chipmux's own commands need. */
-export interface JobOutcome extends JobResult {
-  /** It failed on an accelerator, and not because it was told to end. */
-  needsDiagnosis?: boolean;
-  /** That of a process which the command had left running, and which then failed. */
-  leftoverExitCode?: number;
-  /** In the foreground, a signal has ended it. It keeps its own exit code, but is no success in the history. */
-  interrupted?: boolean;
-}
-
 export interface Limits {
   timeoutMs?: number;
   requireUseMs?: number;
@@ -68,9 +35,6 @@ export interface Limits {
   linger?: "always" | "afterSuccess" | "never";
 }
 
-/** The exit code of a job that has run out of time. */
-export const TIMED_OUT = 124;
-const BROKEN_PIPE = 141;
 const MOST_RETRIES = 100;
 
 const chainSchema = v.object({
@@ -83,11 +47,6 @@ const chainSchema = v.object({
 /** @internal */
 export function checkChainOptions(options: JobOptions): void {
   validate(chainSchema, options, (problem) => usageError(problem, "Correct that option and try again."));
-}
-
-/** @internal Whether a job has failed by itself, rather than because somebody or its reader wanted it to end. */
-export function deservesRetry({ exitCode, cancelled, interrupted }: JobOutcome): boolean {
-  return exitCode !== 0 && exitCode !== BROKEN_PIPE && !cancelled && !interrupted;
 }
 
 /** @internal Attempts count from 0. A slice's rank has its own number, which a job without retries leaves alone. */

@@ -2,7 +2,8 @@ import type { ErrorDescription } from "../common/errors.js";
 import type { ProcessId } from "../host/processes.js";
 import type { WaitStatus } from "../lease/options.js";
 import type { Avoidance } from "../lease/request.js";
-import type { JobOptions, JobOutcome } from "./options.js";
+import type { JobOptions } from "./options.js";
+import type { JobOutcome } from "./outcome.js";
 import type { SweepSource } from "./sweep/input.js";
 import type { SweepOptions } from "./sweep/run-sweep.js";
 
@@ -10,7 +11,7 @@ import type { SweepOptions } from "./sweep/run-sweep.js";
 
 export type PlainOptions = Omit<JobOptions, "signal" | "onWait" | "onWarning">;
 
-export interface SweepJob {
+export interface Assignment {
   id: string;
   sweep: string;
   /** From 0. */
@@ -51,7 +52,7 @@ export type Task =
   /** Runs a sweep's jobs one after another, as they are sent. */
   | { type: "slot"; options: PlainOptions };
 
-export type Instruction = Task | { type: "next"; job: SweepJob } | { type: "stop" } | { type: "relax" };
+export type Instruction = Task | { type: "next"; assignment: Assignment } | { type: "stop" } | { type: "relax" };
 
 /** For a container's keeper: the engine's `run` command has been started, or has exited. */
 export type ClientNews =

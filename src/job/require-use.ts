@@ -2,7 +2,7 @@ import { settlesWithin } from "../common/async.js";
 import { formatDuration } from "../common/duration.js";
 import { listChoices } from "../common/text.js";
 import { idsOf } from "../inventory/discovery.js";
-import type { Grant } from "../lease/acquire.js";
+import type { Grant } from "../lease/grant.js";
 import { lookAtUse } from "../lease/use.js";
 import type { ForegroundCommand } from "./foreground.js";
 

@@ -1,10 +1,12 @@
+import { newId } from "../common/ids.js";
 import { shellJoin } from "../common/text.js";
-import type { JobRecord } from "../history/job-record.js";
+import type { JobRecorder } from "../history/job-recorder.js";
 import { requireExecutable } from "../host/executables.js";
 import { idsOf } from "../inventory/discovery.js";
-import type { Grant, Purpose } from "../lease/acquire.js";
-import { newClaimId } from "../lease/claim-file.js";
-import { checkCommand, deservesRetry, type JobOutcome, jobVariables } from "./options.js";
+import type { Grant } from "../lease/grant.js";
+import type { Purpose } from "../lease/purpose.js";
+import { checkCommand, jobVariables } from "./options.js";
+import { deservesRetry, type JobOutcome } from "./outcome.js";
 import { recordError, submit, throwIfCancelled } from "./submission.js";
 import type { Launch, Supervisor } from "./supervisor.js";
 
@@ -20,56 +22,61 @@ export interface JobHooks extends Pick<Purpose, "id" | "onWait">, Pick<Launch, "
 /** Takes a job through its whole life: its record, the jobs that it follows, and each of its attempts. */
 export async function runJob(supervisor: Supervisor, command: readonly string[], hooks: JobHooks): Promise<JobOutcome> {
   const { machine, options, relay } = supervisor;
-  const { id = newClaimId(), log } = hooks;
+  const { id = newId(), log } = hooks;
   checkCommand(command);
   // The jobs that it follows may be what builds it.
   if (!options.after?.length) requireExecutable(command[0] as string, machine.env);
-  const { record, awaitPrerequisites } = await submit(machine, id, options, {
+  const { recorder, awaitPrerequisites } = await submit(machine, id, options, {
     type: "run",
     command: [...command],
     log,
   });
   try {
     await awaitPrerequisites(relay.abortSignal, hooks.onPostponed);
-    const outcome = await tryUntilDone(supervisor, record, command, hooks);
-    record.finish({ ...outcome, cancelled: outcome.cancelled ?? outcome.interrupted });
-    return { ...outcome, id, ...(options.retries ? { attempts: record.attempts } : {}) };
+    const outcome = await tryUntilDone(supervisor, recorder, command, hooks);
+    recorder.finish({ ...outcome, cancelled: outcome.cancelled ?? outcome.interrupted });
+    return { ...outcome, id, ...(options.retries ? { attempts: recorder.attempts } : {}) };
   } catch (error) {
-    throw recordError(record, error);
+    throw recordError(recorder, error);
   }
 }
 
-async function tryUntilDone(supervisor: Supervisor, record: JobRecord, command: readonly string[], hooks: JobHooks) {
+async function tryUntilDone(
+  supervisor: Supervisor,
+  recorder: JobRecorder,
+  command: readonly string[],
+  hooks: JobHooks,
+) {
   const { retries = 0 } = supervisor.options;
   const failedOn: string[] = [];
   for (;;) {
-    const outcome = await attempt(supervisor, record, command, hooks, failedOn);
+    const outcome = await attempt(supervisor, recorder, command, hooks, failedOn);
     const wasToldToEnd = supervisor.relay.received !== undefined;
-    if (record.attempts > retries || !deservesRetry(outcome) || wasToldToEnd) return outcome;
-    record.endAttempt(outcome);
-    record.wait();
+    if (recorder.attempts > retries || !deservesRetry(outcome) || wasToldToEnd) return outcome;
+    recorder.endAttempt(outcome);
+    recorder.wait();
     failedOn.push(...outcome.devices);
     supervisor.machine.warn(
-      `attempt ${record.attempts} of ${retries + 1} has ended with exit code ${outcome.exitCode} on ${outcome.devices.join(",")}; trying again`,
+      `attempt ${recorder.attempts} of ${retries + 1} has ended with exit code ${outcome.exitCode} on ${outcome.devices.join(",")}; trying again`,
     );
   }
 }
 
 async function attempt(
   supervisor: Supervisor,
-  record: JobRecord,
+  recorder: JobRecorder,
   command: readonly string[],
   { fds, onStart, onWait }: JobHooks,
   failedOn: string[],
 ): Promise<JobOutcome> {
-  const { id, attempts } = record;
+  const { id, attempts } = recorder;
   // Waiters remember the place of a ticket by its id, so each later attempt has a new one.
   const purpose = { type: "job", id: attempts === 0 ? id : undefined, job: id, command: shellJoin(command) } as const;
   const avoidance = attempts === 0 ? undefined : { shunned: [], disfavoured: failedOn };
   const grant = await supervisor.acquire({ ...purpose, onWait }, avoidance);
   try {
-    throwIfCancelled(record);
-    record.start(idsOf(grant.devices));
+    throwIfCancelled(recorder);
+    recorder.start(idsOf(grant.devices));
     onStart?.(grant);
     return await supervisor.execute(grant, command, { fds, env: jobVariables(id, attempts, supervisor.options) });
   } finally {

@@ -1,11 +1,12 @@
 import { statSync } from "node:fs";
 import { orUndefined, usageError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
-import { throwIfAborted } from "../lease/acquire.js";
+import { throwIfAborted } from "../lease/aborted.js";
 import { LEASE_OPTION_NAMES } from "../lease/options.js";
-import { captureText, tooMuchOutput } from "./capture.js";
+import { captureText, tooMuchOutput } from "./captured-output.js";
 import { Helper, plainOptions } from "./helper-client.js";
-import { checkCommand, type JobOptions, type JobOutcome, type JobResult } from "./options.js";
+import { checkCommand, type JobOptions } from "./options.js";
+import type { JobOutcome, JobResult } from "./outcome.js";
 
 export interface RunOptions extends JobOptions {
   cwd?: string;

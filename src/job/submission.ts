@@ -1,17 +1,17 @@
 import { type ChipmuxError, orUndefined, toChipmuxError } from "../common/errors.js";
 import type { Submission } from "../history/details.js";
-import { JobRecord } from "../history/job-record.js";
+import { JobRecorder } from "../history/job-recorder.js";
 import type { StoredJob } from "../history/stored-job.js";
 import { isActive } from "../history/types.js";
 import { passAsWaiter } from "../host/cleared-processes.js";
 import type { Machine } from "../host/machine.js";
 import { ownProcessId } from "../host/processes.js";
-import { AbortedError } from "../lease/acquire.js";
+import { AbortedError } from "../lease/aborted.js";
 import type { JobOptions } from "./options.js";
 
 /** A job that is in the history, and may still have to wait for others. */
 export interface Submitted {
-  record: JobRecord;
+  recorder: JobRecorder;
   /** The ids of the jobs that it follows and that have not ended. */
   awaited: string[];
   /** Holds no device and no place in line meanwhile. Throws if the job is to be skipped. */
@@ -33,10 +33,10 @@ export async function submit(
     after: after && prerequisites.map(({ info }) => info.id),
     keeper: ownProcessId(),
   };
-  const record = JobRecord.submit(machine, id, submission, env);
+  const recorder = JobRecorder.submit(machine, id, submission, env);
   const awaited = prerequisites.flatMap(({ info }) => (isActive(info.state) ? info.id : []));
   return {
-    record,
+    recorder,
     awaited,
     async awaitPrerequisites(signal, onPostponed) {
       if (prerequisites.length === 0) return;
@@ -55,17 +55,17 @@ export function describePostponement(id: string, awaited: readonly string[]): st
  * Ends the record of a job that an error has kept from running, or from running again.
  * @returns The error to throw, which names whoever has cancelled the job.
  */
-export function recordError(record: JobRecord, thrown: unknown): ChipmuxError {
-  const by = record.cancelledBy();
+export function recordError(recorder: JobRecorder, thrown: unknown): ChipmuxError {
+  const by = recorder.cancelledBy();
   const error = by === undefined ? toChipmuxError(thrown) : new AbortedError(undefined, { by });
   const ending = { exitCode: error.exitCode, error: error.message };
-  if (error instanceof AbortedError) record.finish({ ...ending, cancelled: true, cancelledBy: error.cancelledBy });
-  else record.finish(ending, error.code === "SKIPPED" ? "skipped" : "failed");
+  if (error instanceof AbortedError) recorder.finish({ ...ending, cancelled: true, cancelledBy: error.cancelledBy });
+  else recorder.finish(ending, error.code === "SKIPPED" ? "skipped" : "failed");
   return error;
 }
 
 /** A cancellation can come at a moment when the job has no lease or ticket to note it in. */
-export function throwIfCancelled(record: JobRecord): void {
-  const by = record.cancelledBy();
+export function throwIfCancelled(recorder: JobRecorder): void {
+  const by = recorder.cancelledBy();
   if (by !== undefined) throw new AbortedError(undefined, { by });
 }

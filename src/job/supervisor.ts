@@ -9,24 +9,20 @@ import { raiseMemlockLimit } from "../host/spawn.js";
 import { isTerminal } from "../host/terminal.js";
 import { ownUid, userName } from "../host/users.js";
 import { idsOf } from "../inventory/discovery.js";
-import { acquire, describeWork, type Grant, type Purpose } from "../lease/acquire.js";
+import { acquire } from "../lease/acquire.js";
 import { delegateStop, findClaim } from "../lease/cancel.js";
+import type { Grant } from "../lease/grant.js";
 import { showsUse } from "../lease/idle-watch.js";
 import type { WaitStatus } from "../lease/options.js";
 import { checkGraceIsAllowed } from "../lease/policy.js";
+import { describeWork, type Purpose } from "../lease/purpose.js";
 import { type Avoidance, type Request, resolveRequest, withAvoidance } from "../lease/request.js";
-import { type Ending, exitCodeOf, ForegroundCommand } from "./foreground.js";
+import { type CommandEnding, exitCodeOf } from "./ending.js";
+import { ForegroundCommand } from "./foreground.js";
 import { appointHeir } from "./heir.js";
 import type { Isolation } from "./isolate.js";
-import {
-  checkChainOptions,
-  checkUseIsVisible,
-  type JobOptions,
-  type JobOutcome,
-  type Limits,
-  limitsOf,
-  TIMED_OUT,
-} from "./options.js";
+import { checkChainOptions, checkUseIsVisible, type JobOptions, type Limits, limitsOf } from "./options.js";
+import { type JobOutcome, TIMED_OUT } from "./outcome.js";
 import { SignalRelay } from "./signal-relay.js";
 import { holdTimeLimit, jobTimeLimit } from "./time-limit.js";
 import { watchForTrespass } from "./trespass.js";
@@ -144,8 +140,8 @@ export class Supervisor {
 
   /** A job that was submitted inside a hold may come to its turn, or to a retry, after the hold has ended. */
   async #outliveHold(): Promise<void> {
-    const { parent, isolated } = this.#request;
-    if (parent?.record?.type === "hold" && !findClaim(this.machine, parent.id))
+    const { enclosing, isolated } = this.#request;
+    if (enclosing?.record?.type === "hold" && !findClaim(this.machine, enclosing.id))
       this.#request = await resolveRequest(this.machine, this.options, { isolated });
   }
 
@@ -175,7 +171,7 @@ export class Supervisor {
     return limitMs !== undefined && (await import("./require-use.js")).requireUse(grant, job, limitMs);
   }
 
-  #judge(grant: Grant, ending: Ending, unused: boolean): JobOutcome {
+  #judge(grant: Grant, ending: CommandEnding, unused: boolean): JobOutcome {
     const { exitCode, signal, timedOut, leftoverExitCode } = ending;
     const { received } = this.relay;
     // The sender of a signal to a job in the foreground sees it end. Nobody else would know that it was cut short.

@@ -6,7 +6,7 @@ import { readLeases } from "../inventory/claims.js";
 import { discover, type FoundDevice, idsOf } from "../inventory/discovery.js";
 import { findHolders } from "../inventory/holders.js";
 import { findOpeners } from "../inventory/openers.js";
-import type { Grant } from "../lease/acquire.js";
+import type { Grant } from "../lease/grant.js";
 import type { ProcessTree } from "./process-tree.js";
 
 /** Runtimes open their devices early, so the looks start close together and thin out. */

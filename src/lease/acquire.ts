@@ -1,80 +1,25 @@
 import { onAbort, sleep } from "../common/async.js";
-import { ChipmuxError } from "../common/errors.js";
-import { truncate } from "../common/text.js";
+import { newId } from "../common/ids.js";
 import { ownProcessId } from "../host/processes.js";
 import { ownUid } from "../host/users.js";
 import { type Claims, readClaims } from "../inventory/claims.js";
-import { type FoundDevice, idsOf } from "../inventory/discovery.js";
-import { type Cancellation, type ClaimRecord, RECORD_FORMAT } from "../inventory/record.js";
-import { pluginsFromAnywhere } from "../inventory/registry.js";
-import type { Attachment } from "../vendors/vendor.js";
-import { applyAttachment, attach, leaseVariable } from "./attach.js";
-import { attempt, type Blocked, type Won } from "./attempt.js";
-import { newClaimId } from "./claim-file.js";
+import { idsOf } from "../inventory/discovery.js";
+import { type ClaimRecord, RECORD_FORMAT } from "../inventory/record.js";
+import { throwIfAborted } from "./aborted.js";
+import { type Blocked, bid, type Won } from "./bid.js";
 import { busyError } from "./explain.js";
-import { showsUse, watchForIdleness } from "./idle-watch.js";
-import { KeptLease } from "./kept-lease.js";
-import type { LeaseOptions } from "./options.js";
+import { type Grant, grant } from "./grant.js";
+import { describeWork, type Purpose } from "./purpose.js";
 import { QueueView } from "./queue-view.js";
 import { avoidUnusable, haveRulesChanged, obeyRules, type Request } from "./request.js";
-import { sweepStateFolder } from "./state-folder.js";
-import { lastServedMs, noteServed, orderInTurn } from "./turns.js";
+import { tidyStateFolder } from "./state-folder.js";
+import { lastServedMs, orderInTurn } from "./turns.js";
 
-const LONGEST_COMMAND = 1000;
 const COLLISION_RETRIES = 5;
-
-export interface Purpose extends Pick<LeaseOptions, "signal" | "onWait"> {
-  type: ClaimRecord["type"];
-  command: string;
-  /** Given for a job's first attempt, whose lease has the job's id. */
-  id?: string;
-  job?: string;
-  sweep?: string;
-  /** How long the lease is meant to last. */
-  durationMs?: number;
-  graceMs?: number;
-  /** Has the record say when the devices sit idle. */
-  reportsIdleness?: boolean;
-}
-
-export interface Grant {
-  id: string;
-  request: Request;
-  devices: FoundDevice[];
-  /** The vendor's attachment, with chipmux's own variables added. */
-  attachment: Attachment;
-  /** A job's whole environment. */
-  env: Record<string, string>;
-  lease: KeptLease;
-  /** Does nothing the second time. */
-  release(): void;
-}
-
-/** A request that has been told to leave the line. */
-export class AbortedError extends ChipmuxError {
-  readonly cancelledBy?: string;
-
-  constructor(signal: AbortSignal | undefined, cancellation?: Cancellation) {
-    const message = `the request was cancelled${cancellation?.by ? ` by ${cancellation.by}` : ""}`;
-    super("ABORTED", message, "Nothing is leased.", { cause: signal?.reason });
-    this.cancelledBy = cancellation?.by;
-  }
-}
-
-export function throwIfAborted(signal?: AbortSignal, claim?: { cancellation(): Cancellation | undefined }): void {
-  if (signal?.aborted) throw new AbortedError(signal, claim?.cancellation());
-}
 
 /** Waits in line for as long as the request allows, and returns with the devices locked. */
 export function acquire(request: Request, purpose: Purpose): Promise<Grant> {
   return new Acquisition(request, purpose).run();
-}
-
-/** The part of a record that says what is being run, and for how long. */
-export function describeWork({ command, job, durationMs }: Pick<Purpose, "command" | "job" | "durationMs">) {
-  const sinceMs = Date.now();
-  const untilMs = durationMs === undefined ? undefined : sinceMs + durationMs;
-  return { command: truncate(command, LONGEST_COMMAND), job, sinceMs, untilMs, extendedMs: undefined };
 }
 
 class Acquisition {
@@ -90,12 +35,12 @@ class Acquisition {
   constructor(request: Request, purpose: Purpose) {
     this.#request = request;
     this.#purpose = purpose;
-    this.#id = purpose.id ?? newClaimId();
+    this.#id = purpose.id ?? newId();
     this.#record = {
       format: RECORD_FORMAT,
       type: purpose.type,
-      ...describeWish(request),
-      within: request.parent ? [request.parent.id] : [],
+      ...describeDemand(request),
+      within: request.enclosing ? [request.enclosing.id] : [],
       ...describeWork({ command: purpose.command, job: purpose.job }),
       sweep: purpose.sweep,
       name: request.name,
@@ -110,10 +55,10 @@ class Acquisition {
   async run(): Promise<Grant> {
     throwIfAborted(this.#purpose.signal);
     this.#takeTurn();
-    const outcome = await this.#attemptPastCollisions();
+    const outcome = await this.#bidPastCollisions();
     if ("locks" in outcome) return this.#grant(outcome);
     if (this.#request.waitMs === 0) throw busyError(this.#request, outcome);
-    return this.#waitInLine(outcome);
+    return this.#waitInQueue(outcome);
   }
 
   #takeTurn(): void {
@@ -130,14 +75,14 @@ class Acquisition {
    * A lock with no record, or an idle opener, is usually a listing or another request passing through. A waiter
    * tries again anyway. A request that will not wait gives it a moment, so as not to fail with devices free.
    */
-  async #attemptPastCollisions(): Promise<Won | Blocked> {
+  async #bidPastCollisions(): Promise<Won | Blocked> {
     const { machine, vendor, waitMs } = this.#request;
     // Asking a driver can open its node, and an asker that has left again is one that the driver cannot call idle.
     const asksDriver = vendor.holders !== undefined;
     this.#lookAround();
-    sweepStateFolder(machine, this.#claims);
+    tidyStateFolder(machine, this.#claims);
     for (let retries = waitMs === 0 ? COLLISION_RETRIES : 0; ; retries--) {
-      const outcome = await this.#attempt();
+      const outcome = await this.#bid();
       if ("locks" in outcome || retries === 0) return outcome;
       const mayBePassing = [...outcome.obstacles.values()].some((obstacle) =>
         obstacle.type === "open"
@@ -150,26 +95,26 @@ class Acquisition {
     }
   }
 
-  async #waitInLine(firstOutcome: Blocked): Promise<Grant> {
+  async #waitInQueue(firstOutcome: Blocked): Promise<Grant> {
     const { signal, onWait } = this.#purpose;
-    const { PlaceInLine } = await import("./waiting.js");
+    const { Waiter } = await import("./waiter.js");
     // Again, since requests that a user has started together have not seen each other so far.
     this.#takeTurn();
-    const place = new PlaceInLine(this.#request, this.#id, this.#record, this.#view, onWait);
+    const waiter = new Waiter(this.#request, this.#id, this.#record, this.#view, onWait);
     const patience = startDeadline(this.#request.waitMs, signal);
-    const attemptAgain = async () => {
+    const bidAgain = async () => {
       const before = this.#record;
       this.#lookAround();
-      const outcome = await this.#attempt();
-      if (this.#record !== before && !("locks" in outcome)) place.amend(this.#record);
+      const outcome = await this.#bid();
+      if (this.#record !== before && !("locks" in outcome)) waiter.amend(this.#record);
       return outcome;
     };
     try {
-      let outcome = this.#request.allowance.takesTurns ? await attemptAgain() : firstOutcome;
+      let outcome = this.#request.allowance.takesTurns ? await bidAgain() : firstOutcome;
       while (!("locks" in outcome)) {
-        await place.waitOut(this.#request, outcome, this.#claims, patience.signal);
-        throwIfAborted(signal, place);
-        outcome = await attemptAgain();
+        await waiter.waitOut(this.#request, outcome, this.#claims, patience.signal);
+        throwIfAborted(signal, waiter);
+        outcome = await bidAgain();
         if (patience.signal.aborted && !signal?.aborted && !("locks" in outcome))
           throw busyError(this.#request, outcome);
       }
@@ -177,7 +122,7 @@ class Acquisition {
       return await this.#grant(outcome);
     } finally {
       patience.clear();
-      place.leave();
+      waiter.leave();
     }
   }
 
@@ -187,12 +132,12 @@ class Acquisition {
   }
 
   #revise(request: Request): void {
-    if (request !== this.#request) this.#record = { ...this.#record, ...describeWish(request) };
+    if (request !== this.#request) this.#record = { ...this.#record, ...describeDemand(request) };
     this.#request = request;
   }
 
-  async #attempt(): Promise<Won | Blocked> {
-    const outcome = await attempt(this.#request, { id: this.#id, record: this.#record }, this.#claims);
+  async #bid(): Promise<Won | Blocked> {
+    const outcome = await bid(this.#request, { id: this.#id, record: this.#record }, this.#claims);
     if ("locks" in outcome) return this.#confirmRules(outcome);
     const atLimit = isAtLimit(outcome) || undefined;
     if (atLimit !== this.#record.atLimit) this.#record = { ...this.#record, atLimit };
@@ -204,7 +149,7 @@ class Acquisition {
     if (!haveRulesChanged(this.#request)) return won;
     won.locks.release();
     this.#lookAround();
-    return this.#attempt();
+    return this.#bid();
   }
 
   async #passOverUnusable(blocked: Blocked): Promise<Won | Blocked> {
@@ -213,41 +158,11 @@ class Acquisition {
     );
     if (reasons.length === 0) return blocked;
     this.#revise(avoidUnusable(this.#request, new Map(reasons)));
-    return this.#attempt();
+    return this.#bid();
   }
 
-  async #grant({ devices, locks, within }: Won): Promise<Grant> {
-    const [id, request, purpose] = [this.#id, this.#request, this.#purpose];
-    const record = { ...this.#record, ...describeWork(purpose), devices: idsOf(devices), within, atLimit: undefined };
-    const lease = new KeptLease(request.machine, id, record, locks);
-    if (request.allowance.takesTurns) noteServed(request);
-    const isWatched = purpose.reportsIdleness && devices.some(showsUse);
-    const stopWatching = isWatched ? watchForIdleness({ request, devices }, lease.file) : undefined;
-    const release = () => {
-      stopWatching?.();
-      lease.release();
-    };
-    try {
-      const attachment = withLeaseVariables(
-        await attach(request, devices, purpose.command),
-        request,
-        id,
-        record.devices,
-      );
-      throwIfAborted(purpose.signal, lease.file);
-      return {
-        id,
-        request,
-        devices,
-        attachment,
-        env: applyAttachment(request.machine.env, attachment),
-        lease,
-        release,
-      };
-    } catch (error) {
-      release();
-      throw error;
-    }
+  #grant(won: Won): Promise<Grant> {
+    return grant(this.#request, this.#purpose, { id: this.#id, record: this.#record }, won);
   }
 }
 
@@ -262,18 +177,8 @@ function isAtLimit({ fullShare, obstacles }: Blocked): boolean {
   );
 }
 
-function describeWish({ candidates, count }: Request): Pick<ClaimRecord, "devices" | "count"> {
+function describeDemand({ candidates, count }: Request): Pick<ClaimRecord, "devices" | "count"> {
   return { devices: idsOf(candidates), count };
-}
-
-function withLeaseVariables(attachment: Attachment, request: Request, id: string, devices: string[]): Attachment {
-  const own = {
-    CHIPMUX_DEVICES: devices.join(","),
-    CHIPMUX_LEASE: id,
-    ...pluginsFromAnywhere(request.machine.env),
-    [leaseVariable(request.vendor.kind)]: id,
-  };
-  return { ...attachment, env: { ...attachment.env, ...own } };
 }
 
 /** Its signal aborts when the time is up or `signal` does. */

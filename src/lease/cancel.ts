@@ -4,11 +4,11 @@ import { ChipmuxError, orUndefined } from "../common/errors.js";
 import { findLineage } from "../host/lineage.js";
 import type { Machine } from "../host/machine.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
-import { askToStop, signalProcess } from "../host/signals.js";
+import { askToStop, DEFAULT_GRACE_MS, signalProcess } from "../host/signals.js";
 import { askAllToStop } from "../host/stopping.js";
 import { ownUid, userName } from "../host/users.js";
 import { allClaims, type Claim, isLive, listRecords, readClaims } from "../inventory/claims.js";
-import { type Cancellation, DEFAULT_GRACE_MS } from "../inventory/record.js";
+import type { Cancellation } from "../inventory/record.js";
 import { amendRecord } from "./claim-file.js";
 
 /** What a supervisor gets, beyond the grace period, to kill its job by itself; and what a killed process gets to go. */

@@ -18,17 +18,9 @@ import { type Cancellation, type ClaimRecord, readRecord, writeRecord } from "..
 import { createStateFolder } from "./state-folder.js";
 
 const PUBLISH_TRIES = 5;
-export const ID_LENGTH = 7;
 
 /** What `cancel` and `extend` write. */
 type OthersWrites = Pick<ClaimRecord, "cancelled" | "extendedMs">;
-
-/** Short enough to type, and never all digits, so that it cannot be taken for a pid. */
-export function newClaimId(): string {
-  const pick = (characters: string) => characters[Math.floor(Math.random() * characters.length)];
-  const letters = "abcdefghjkmnpqrstuvwxyz";
-  return pick(letters) + Array.from({ length: ID_LENGTH - 1 }, () => pick(`${letters}23456789`)).join("");
-}
 
 /** The bell that rings when the claim with this record is over. */
 export function bellOf(recordPath: string): string {

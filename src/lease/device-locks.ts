@@ -45,7 +45,7 @@ export class DeviceLocks {
    */
   take(device: FoundDevice, leaseId: string, outerId?: string): boolean {
     const depth = outerId === undefined ? this.#winFromHost(device) : this.#enter(device, outerId);
-    if (depth === undefined || !this.#takeTurn(device, depth)) return false;
+    if (depth === undefined || !this.#winDepth(device, depth)) return false;
     this.#raise(device, this.#nameFlag(device, leaseId, depth, depth));
     return true;
   }
@@ -59,7 +59,7 @@ export class DeviceLocks {
   join(device: FoundDevice, leaseId: string): boolean {
     const depth = this.depthOf(device, leaseId);
     if (depth === undefined || !tryLock(this.#fileOf(device), "shared")) return false;
-    this.#raise(device, this.#turnFlag(device, 0, depth));
+    this.#raise(device, this.#depthFlag(device, 0, depth));
     // Asked again, because if the lease had ended meanwhile, the locks that we have joined could be a stranger's.
     return this.depthOf(device, leaseId) !== undefined;
   }
@@ -100,13 +100,13 @@ export class DeviceLocks {
   }
 
   /** Each contender raises its flag before it looks for another's, so two cannot both miss each other. */
-  #takeTurn(device: FoundDevice, depth: number): boolean {
-    const turn = this.#turnFlag(device, depth, depth);
-    this.#raise(device, turn);
-    return this.#find(device, turn) === undefined;
+  #winDepth(device: FoundDevice, depth: number): boolean {
+    const flag = this.#depthFlag(device, depth, depth);
+    this.#raise(device, flag);
+    return this.#find(device, flag) === undefined;
   }
 
-  #turnFlag(device: FoundDevice, from: number, to: number): Flag {
+  #depthFlag(device: FoundDevice, from: number, to: number): Flag {
     return { name: this.#identityOf(device), from, to };
   }
 

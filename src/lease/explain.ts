@@ -3,7 +3,7 @@ import { formatDuration } from "../common/duration.js";
 import { ChipmuxError } from "../common/errors.js";
 import { plural, truncate } from "../common/text.js";
 import { userName } from "../host/users.js";
-import { type Blocked, isAdoptable, type Obstacle } from "./attempt.js";
+import { type Blocked, isAdoptable, type Obstacle } from "./bid.js";
 import type { Request } from "./request.js";
 
 const MOST_NAMED = 4;

@@ -14,7 +14,7 @@ import type { Holder, LeaseInfo, RuntimeLock } from "../inventory/types.js";
 
 const AFTER_KILL_MS = 5000;
 
-export interface Target extends Holder {
+export interface HolderToStop extends Holder {
   /** Which of the named devices it is on. */
   devices: string[];
 }
@@ -24,7 +24,7 @@ export interface FreePlan {
   devices: FoundDevice[];
   /** Every device of the same kinds. */
   all: FoundDevice[];
-  targets: Target[];
+  targets: HolderToStop[];
   processes: ProcessId[];
   leases: LeaseInfo[];
   staleLocks: RuntimeLock[];
@@ -32,7 +32,7 @@ export interface FreePlan {
 }
 
 export interface FreeResult {
-  stopped: (Target & { signal: "SIGTERM" | "SIGKILL" })[];
+  stopped: (HolderToStop & { signal: "SIGTERM" | "SIGKILL" })[];
   removedLocks: string[];
 }
 
@@ -45,14 +45,14 @@ export async function planFree(machine: Machine, typedIds: readonly string[]): P
 async function survey(machine: Machine, devices: FoundDevice[], all: FoundDevice[]): Promise<FreePlan> {
   const leases = readLeases(machine);
   const { byDevice, blindSpots } = await findHolders(machine, all, leases);
-  const targets = new Map<number, Target>();
+  const targets = new Map<number, HolderToStop>();
   const processes = new Map<number, ProcessId>();
   for (const id of idsOf(devices)) {
-    for (const sighting of byDevice.get(id) ?? []) {
-      if (sighting.pid === process.pid) continue;
-      const target = targets.get(sighting.pid) ?? { ...describeHolder(machine, sighting), devices: [] };
-      targets.set(sighting.pid, { ...target, devices: [...target.devices, id] });
-      if (sighting.process) processes.set(sighting.pid, sighting.process);
+    for (const holder of byDevice.get(id) ?? []) {
+      if (holder.pid === process.pid) continue;
+      const target = targets.get(holder.pid) ?? { ...describeHolder(machine, holder), devices: [] };
+      targets.set(holder.pid, { ...target, devices: [...target.devices, id] });
+      if (holder.process) processes.set(holder.pid, holder.process);
     }
   }
   const locks = [...new Set(devices.map(({ vendor }) => vendor))].flatMap(
@@ -101,7 +101,7 @@ export async function carryOut(machine: Machine, plan: FreePlan, graceMs: number
       : "It began after the list was made, so it was left alone. Run `chipmux free` again to stop it.";
     throw new ChipmuxError("STILL_IN_USE", message, fix);
   }
-  const signalFor = ({ pid }: Target) => (stubborn.some((one) => one.pid === pid) ? "SIGKILL" : "SIGTERM");
+  const signalFor = ({ pid }: HolderToStop) => (stubborn.some((one) => one.pid === pid) ? "SIGKILL" : "SIGTERM");
   return {
     stopped: plan.targets.map((target) => ({ ...target, signal: signalFor(target) })),
     removedLocks: after.staleLocks.filter((lock) => removeLock(machine, lock)).map(({ path }) => path),

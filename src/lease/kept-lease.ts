@@ -9,7 +9,7 @@ import { ClaimFile } from "./claim-file.js";
 import { DeviceLocks } from "./device-locks.js";
 
 /** What a process that has inherited a lease's descriptors needs in order to keep it. */
-export interface Estate {
+export interface LeaseEstate {
   id: string;
   record: ClaimRecord;
   flags: readonly Flag[];
@@ -31,7 +31,7 @@ export class KeptLease {
     this.#locks = locks;
   }
 
-  static inherit(machine: Machine, { id, record, flags }: Estate): KeptLease {
+  static inherit(machine: Machine, { id, record, flags }: LeaseEstate): KeptLease {
     return new KeptLease(machine, id, record, new DeviceLocks(machine, flags));
   }
 
@@ -45,7 +45,7 @@ export class KeptLease {
     return [...this.#locks.fds, this.file.fd ?? []].flat();
   }
 
-  get estate(): Estate {
+  get estate(): LeaseEstate {
     return { id: this.id, record: this.file.record, flags: this.#locks.raised };
   }
 

@@ -2,8 +2,8 @@ import { formatDuration, parseDuration } from "../common/duration.js";
 import { ChipmuxError, toChipmuxError, usageError } from "../common/errors.js";
 import { listChoices, truncate } from "../common/text.js";
 import type { Machine } from "../host/machine.js";
+import { DEFAULT_GRACE_MS } from "../host/signals.js";
 import { userName } from "../host/users.js";
-import { DEFAULT_GRACE_MS } from "../inventory/record.js";
 import { readSettingsFile } from "../inventory/settings-file.js";
 import type { Vendor } from "../vendors/vendor.js";
 

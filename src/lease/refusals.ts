@@ -13,13 +13,13 @@ const MOST_SETS_SUGGESTED = 4;
 /** Undefined if the device could be leased. */
 export function refuseDevice(
   device: FoundDevice,
-  parent: EnclosingLease | undefined,
+  enclosing: EnclosingLease | undefined,
   pool: Pool,
 ): ChipmuxError | undefined {
   const { id, unusable } = device;
-  if (parent && !parent.devices.includes(id)) {
-    const message = `${id} is not part of the enclosing lease, ${parent.id}`;
-    return new ChipmuxError("OUTSIDE_LEASE", message, `Choose among ${parent.devices.join(", ")}.`);
+  if (enclosing && !enclosing.devices.includes(id)) {
+    const message = `${id} is not part of the enclosing lease, ${enclosing.id}`;
+    return new ChipmuxError("OUTSIDE_LEASE", message, `Choose among ${enclosing.devices.join(", ")}.`);
   }
   const fix = "Choose another device.";
   if (unusable) return new ChipmuxError("DEVICE_UNUSABLE", `${id} is unusable: ${unusable}`, fix);

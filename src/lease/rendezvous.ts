@@ -10,7 +10,7 @@ import type { Request } from "./request.js";
 // gets ports of its own. One that is part of something larger must keep those that its peers expect.
 
 /** Tells a nested lease which variables are chipmux's doing rather than the user's. */
-export const RECORD_VARIABLE = "CHIPMUX_RENDEZVOUS";
+export const RENDEZVOUS_VARIABLE = "CHIPMUX_RENDEZVOUS";
 export const PORT_VARIABLES = ["MASTER_PORT", "PET_MASTER_PORT", "JAX_COORDINATOR_PORT"];
 
 /** Set by torchrun, Slurm, Open MPI and MPICH in each process that they start. */
@@ -22,7 +22,7 @@ const ONE_HOST = /^1(:1)?$/;
 const HOST_COUNT_IN_COMMAND = /(?:--nnodes[ =]+|NNODES=)['"]?([^\s'";]+)/g;
 const MPI_ON_HOSTS = /\bmpi(run|exec)\b.* (-H|--?(hosts?|hostfile|machinefile))\b/;
 
-const recordSchema = v.object({
+const rendezvousSchema = v.object({
   /** What was set, so that a value which the user has changed since is known for the user's. */
   set: v.record(v.string(), v.string()),
   /** The first device of each enclosing lease that has ports. */
@@ -30,7 +30,7 @@ const recordSchema = v.object({
   /** Whom the job meets, if not only itself. */
   peers: v.optional(v.picklist(["slice", "others"])),
 });
-type Rendezvous = v.InferOutput<typeof recordSchema>;
+type Rendezvous = v.InferOutput<typeof rendezvousSchema>;
 
 type Variables = Record<string, string>;
 
@@ -44,12 +44,12 @@ export async function rendezvousFor(
   first: FoundDevice,
   command: string,
 ): Promise<RendezvousChanges> {
-  const outer = readRecord(machine.env);
+  const outer = readRendezvous(machine.env);
   const ours = Object.keys(outer.set).filter((name) => machine.env[name] === outer.set[name]);
   const users = Object.fromEntries(Object.entries(machine.env).filter(([name]) => !ours.includes(name)));
-  const replaceOurs = (record: Rendezvous) => ({
-    env: { ...record.set, [RECORD_VARIABLE]: JSON.stringify(record) },
-    unset: ours.filter((name) => !(name in record.set)),
+  const replaceOurs = (rendezvous: Rendezvous) => ({
+    env: { ...rendezvous.set, [RENDEZVOUS_VARIABLE]: JSON.stringify(rendezvous) },
+    unset: ours.filter((name) => !(name in rendezvous.set)),
   });
   // Devices that could join a slice, and do not, are a slice of their own, even inside a job that has peers.
   const isSetApart = vendor.slice !== undefined && !joinSlice;
@@ -74,11 +74,13 @@ export async function rendezvousFor(
 
 /** The variables with which a rank of a slice meets the others, marked as chipmux's own. */
 export function sliceRendezvous(set: Variables): Variables {
-  return { ...set, [RECORD_VARIABLE]: JSON.stringify({ set, devices: [], peers: "slice" } satisfies Rendezvous) };
+  return { ...set, [RENDEZVOUS_VARIABLE]: JSON.stringify({ set, devices: [], peers: "slice" } satisfies Rendezvous) };
 }
 
-function readRecord(env: Environment): Rendezvous {
-  return orUndefined(() => v.parse(recordSchema, JSON.parse(env[RECORD_VARIABLE] ?? ""))) ?? { set: {}, devices: [] };
+function readRendezvous(env: Environment): Rendezvous {
+  return (
+    orUndefined(() => v.parse(rendezvousSchema, JSON.parse(env[RENDEZVOUS_VARIABLE] ?? ""))) ?? { set: {}, devices: [] }
+  );
 }
 
 function whereUnset(env: Environment, variables: Variables): Variables {

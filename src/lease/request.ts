@@ -21,7 +21,7 @@ import { type Allowance, allowanceOf, parsePolicy, readPolicyFile, warnOfUnknown
 import { refuseCount, refuseDevice, refuseShape, refuseShare, requireWholeHost } from "./refusals.js";
 
 /** What was asked for, and of which devices. */
-interface Wish extends ChosenKind {
+interface Terms extends ChosenKind {
   machine: Machine;
   vendors: readonly Vendor[];
   chips: number | "all";
@@ -29,7 +29,7 @@ interface Wish extends ChosenKind {
   named?: FoundDevice[];
   shapes?: Shapes;
   /** The lease that this process runs under, which the request subdivides. */
-  parent?: EnclosingLease;
+  enclosing?: EnclosingLease;
   adopt: boolean;
   joinSlice: boolean;
   isolated: boolean;
@@ -51,7 +51,7 @@ export interface Avoidance {
 }
 
 /** A wish that has been checked against this host: it could be granted if the devices were free. */
-export interface Request extends Wish {
+export interface Request extends Terms {
   /** Those that could be part of the grant. */
   candidates: FoundDevice[];
   count: number;
@@ -68,7 +68,12 @@ export async function resolveRequest(
   const waitMs = typeof wait === "boolean" ? (wait ? Number.POSITIVE_INFINITY : 0) : parseDuration(wait, "wait");
   const ids = options.devices && parseDeviceIds(options.devices);
   const kind = await chooseKind(machine, options.kind, ids);
-  const scope = { ...kind, machine, vendors: await loadVendors(machine), parent: findParent(machine, kind, forHold) };
+  const scope = {
+    ...kind,
+    machine,
+    vendors: await loadVendors(machine),
+    parent: findLeaseToSubdivide(machine, kind, forHold),
+  };
   const adopted = adopt && !ids && !options.chips ? await openedByUser(scope) : undefined;
   const named = ids ? pickDevices(kind.all, ids) : adopted;
   const chips = options.chips ?? (named || joinSlice ? "all" : 1);
@@ -77,20 +82,31 @@ export async function resolveRequest(
     throw usageError(message, "Leave out --chips.");
   }
 
-  const wish = { ...scope, chips, named, shapes: await shapesOf(kind), adopt, joinSlice, isolated, waitMs, note, name };
+  const terms = {
+    ...scope,
+    chips,
+    named,
+    shapes: await shapesOf(kind),
+    adopt,
+    joinSlice,
+    isolated,
+    waitMs,
+    note,
+    name,
+  };
   const rules = { pool: readPoolFile(machine), policy: readPolicyFile(machine) };
-  const request = fitToRules({ ...wish, rules, allowance: readAllowance(scope, rules.policy) });
+  const request = fitToRules({ ...terms, rules, allowance: readAllowance(scope, rules.policy) });
   // Whatever the vendor would refuse, it should refuse before the wait rather than after.
   await askVendor(request, pickDevices(kind.all, place({ ...request, free: request.candidates }) ?? []));
   return request;
 }
 
-function readAllowance(scope: Pick<Wish, "machine" | "vendors" | "vendor" | "parent">, text: string): Allowance {
+function readAllowance(scope: Pick<Terms, "machine" | "vendors" | "vendor" | "enclosing">, text: string): Allowance {
   const policy = parsePolicy(text);
   warnOfUnknownKinds(scope.machine, policy, scope.vendors);
   const allowance = allowanceOf(policy, ownUid(), scope.vendor);
   // A request inside a lease adds nothing to what its user has, and stands in no line with other users.
-  return scope.parent ? { ...allowance, mostDevices: undefined, takesTurns: false } : allowance;
+  return scope.enclosing ? { ...allowance, mostDevices: undefined, takesTurns: false } : allowance;
 }
 
 /** A pool that can no longer be read has changed too, and `obeyRules` then says why. */
@@ -122,51 +138,61 @@ export function withAvoidance(request: Request, avoidance: Avoidance | undefined
   return avoidance ? fitToRules({ ...request, avoidance }) : request;
 }
 
-function fitToRules(wish: Wish): Request {
-  const { machine, vendors, vendor, all, chips, named, shapes, parent, joinSlice, rules, allowance } = wish;
+function fitToRules(terms: Terms): Request {
+  const { machine, vendors, vendor, all, chips, named, shapes, enclosing, joinSlice, rules, allowance } = terms;
   const pool = readPool(machine, vendors, rules.pool);
-  const refusalsOf = (devices: FoundDevice[]) => devices.flatMap((device) => refuseDevice(device, parent, pool) ?? []);
+  const refusalsOf = (devices: FoundDevice[]) =>
+    devices.flatMap((device) => refuseDevice(device, enclosing, pool) ?? []);
   const [refusal] = refusalsOf(named ?? []);
   if (refusal) throw refusal;
   if (joinSlice && vendor.slice && !named) requireWholeHost(refusalsOf(all));
 
-  const leasable = all.filter((device) => !refuseDevice(device, parent, pool));
+  const leasable = all.filter((device) => !refuseDevice(device, enclosing, pool));
   const eligible = named ?? leasable;
   const most = allowance.mostDevices ?? Number.POSITIVE_INFINITY;
   const largest = () => possibleCounts(leasable, shapes).findLast((count) => joinSlice || count <= most) ?? 1;
   const count = chips === "all" ? (named?.length ?? largest()) : chips;
   if (count > eligible.length) throw refuseCount(vendor.kind, count, { leasable, shapes }, refusalsOf(all));
-  const candidates = candidatesAmong(eligible, count, wish);
+  const candidates = candidatesAmong(eligible, count, terms);
   if (shapes && candidates.length === 0) throw refuseShape(vendor.kind, count, { leasable, shapes }, named);
   if (count > most) throw refuseShare(vendor.kind, count, most);
-  return { ...wish, candidates: withoutShunned(candidates, count, wish), count };
+  return { ...terms, candidates: withoutShunned(candidates, count, terms), count };
 }
 
 /** Those of `devices` that are part of a valid set among them. */
-function candidatesAmong(devices: FoundDevice[], count: number, { shapes }: Wish): FoundDevice[] {
+function candidatesAmong(devices: FoundDevice[], count: number, { shapes }: Terms): FoundDevice[] {
   if (!shapes) return devices.length >= count ? devices : [];
   const ids = new Set(validSetsAmong(devices, shapes, count).flat());
   return devices.filter(({ id }) => ids.has(id));
 }
 
-function withoutShunned(candidates: FoundDevice[], count: number, wish: Wish): FoundDevice[] {
-  return (wish.avoidance?.shunned ?? []).reduce((left, ids) => {
+function withoutShunned(candidates: FoundDevice[], count: number, terms: Terms): FoundDevice[] {
+  return (terms.avoidance?.shunned ?? []).reduce((left, ids) => {
     const others = left.filter(({ id }) => !ids.includes(id));
-    const narrower = candidatesAmong(others, count, wish);
+    const narrower = candidatesAmong(others, count, terms);
     return narrower.length > 0 ? narrower : left;
   }, candidates);
 }
 
-function findParent(machine: Machine, { vendor, all }: ChosenKind, forHold: boolean): EnclosingLease | undefined {
+function findLeaseToSubdivide(
+  machine: Machine,
+  { vendor, all }: ChosenKind,
+  forHold: boolean,
+): EnclosingLease | undefined {
   const enclosing = findEnclosingLease(machine, vendor.kind, all);
   if (enclosing) checkMaySubdivide(enclosing, vendor.kind);
   // A hold inside a hold could outlast it, and so pass everyone who is waiting for the first to end.
   return forHold && enclosing?.record?.type === "hold" ? undefined : enclosing;
 }
 
-async function openedByUser({ machine, vendors, all, parent }: Pick<Wish, "machine" | "vendors" | "all" | "parent">) {
+async function openedByUser({
+  machine,
+  vendors,
+  all,
+  enclosing,
+}: Pick<Terms, "machine" | "vendors" | "all" | "enclosing">) {
   const pool = readPool(machine, vendors);
-  const eligible = all.filter((device) => !refuseDevice(device, parent, pool));
+  const eligible = all.filter((device) => !refuseDevice(device, enclosing, pool));
   const leases = readLeases(machine);
   const { byDevice } = await findHolders(machine, eligible, leases);
   const unleased = eligible.filter(({ id }) => !leases.some(({ devices }) => devices.includes(id)));

@@ -42,7 +42,7 @@ export class Share {
    * Marks devices that have just been locked as this user's, and then counts the marks. So two requests that arrive
    * together cannot both miss the other, as they could by records.
    */
-  claim(devices: readonly FoundDevice[], locks: DeviceLocks): FullShare | undefined {
+  markAndCount(devices: readonly FoundDevice[], locks: DeviceLocks): FullShare | undefined {
     const { machine, all } = this.#request;
     const mark = `user ${ownUid()}`;
     for (const device of devices) locks.mark(device, mark);

@@ -49,7 +49,7 @@ export function openStateFolder(machine: Machine): number | undefined {
 }
 
 /** Removes what this user's dead leases and waiters have left. Other users' files are theirs to remove. */
-export function sweepStateFolder(machine: Machine, { leases, tickets }: Claims): void {
+export function tidyStateFolder(machine: Machine, { leases, tickets }: Claims): void {
   const folder = stateFolder(machine);
   const alive = new Set([...leases, ...tickets].map(({ id, stage }) => `${id}.${stage}`));
   for (const name of listStateFolder(machine, folder)) {

@@ -23,14 +23,16 @@ export function orderInTurn({ leases, tickets }: Claims, ours: ClaimRecord, uid:
     return turn;
   };
   for (const lease of leases) if (competes(lease, ours)) takeTurn(lease);
-  const line = tickets.filter((ticket) => competes(ticket, ours)).map((ticket) => ({ ticket, turn: takeTurn(ticket) }));
+  const queue = tickets
+    .filter((ticket) => competes(ticket, ours))
+    .map((ticket) => ({ ticket, turn: takeTurn(ticket) }));
 
   const ownTurn = turns.get(uid) ?? 0;
-  const firstOfEach = new Set(new Map(line.toReversed().map(({ ticket }) => [ticket.uid, ticket])).values());
-  const staysAhead = ({ ticket, turn }: (typeof line)[number]) =>
+  const firstOfEach = new Set(new Map(queue.toReversed().map(({ ticket }) => [ticket.uid, ticket])).values());
+  const staysAhead = ({ ticket, turn }: (typeof queue)[number]) =>
     ticket.uid === uid || turn <= ownTurn || (firstOfEach.has(ticket) && ticket.sinceMs <= servedMs);
-  const place = line.findLastIndex(staysAhead) + 1;
-  const [before, after] = [line[place - 1]?.ticket.order, line[place]?.ticket.order];
+  const place = queue.findLastIndex(staysAhead) + 1;
+  const [before, after] = [queue[place - 1]?.ticket.order, queue[place]?.ticket.order];
   if (after === undefined) return ours.order;
   return before === undefined ? after - HEAD_ROOM : (before + after) / 2;
 }

@@ -3,7 +3,7 @@ import { readLeases } from "../inventory/claims.js";
 import { findHolders } from "../inventory/holders.js";
 import { isAtWork } from "../inventory/idleness.js";
 import { takeReadings } from "../inventory/readings.js";
-import type { Grant } from "./acquire.js";
+import type { Grant } from "./grant.js";
 
 export interface Use {
   /** One of the devices is open. */
@@ -19,10 +19,10 @@ export async function lookAtUse({ request, devices }: Pick<Grant, "request" | "d
   // Its warnings would only clutter the job's output.
   const machine = new Machine(request.machine.env);
   const leases = readLeases(machine);
-  const sightings = await findHolders(machine, devices, leases);
-  const readings = await takeReadings(machine, devices, sightings, leases);
-  const holders = [...sightings.byDevice.values()].flat().filter(({ presumed }) => !presumed);
-  if (devices.some(({ id }) => isAtWork(sightings.byDevice.get(id) ?? [], readings.get(id)))) {
+  const scan = await findHolders(machine, devices, leases);
+  const readings = await takeReadings(machine, devices, scan, leases);
+  const holders = [...scan.byDevice.values()].flat().filter(({ presumed }) => !presumed);
+  if (devices.some(({ id }) => isAtWork(scan.byDevice.get(id) ?? [], readings.get(id)))) {
     return { open: true, working: true, blind: false };
   }
 
@@ -31,7 +31,7 @@ export async function lookAtUse({ request, devices }: Pick<Grant, "request" | "d
   const open =
     holders.some(({ pid, idle }) => !idle || ours.includes(pid)) ||
     (request.vendor.sampleAll !== undefined && [...readings.values()].some((read) => Object.keys(read).length > 0));
-  const hidden = !request.vendor.holders && ours.some((pid) => sightings.unreadable.has(pid));
+  const hidden = !request.vendor.holders && ours.some((pid) => scan.unreadable.has(pid));
   const unlisted = devices.some(({ device }) => device.blindSpot);
-  return { open, working: false, blind: !open && (hidden || unlisted || sightings.unchecked.size > 0) };
+  return { open, working: false, blind: !open && (hidden || unlisted || scan.unchecked.size > 0) };
 }

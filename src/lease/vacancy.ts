@@ -4,20 +4,20 @@ import { ClearedProcesses } from "../host/cleared-processes.js";
 import type { Machine } from "../host/machine.js";
 import type { Claim } from "../inventory/claims.js";
 import type { FoundDevice } from "../inventory/discovery.js";
-import { findHolders, nodesToWatch, type Sightings } from "../inventory/holders.js";
+import { findHolders, type HolderScan, nodesToWatch } from "../inventory/holders.js";
 import type { Request } from "./request.js";
 
 // Whether a device that has no lease is in use all the same.
 
 /** Like `findHolders`, but looks only at the processes that have run since one of this user's requests last looked. */
-export async function findHoldersAgain({ machine, all }: Request, leases: readonly Claim[]): Promise<Sightings> {
+export async function findHoldersAgain({ machine, all }: Request, leases: readonly Claim[]): Promise<HolderScan> {
   const nodes = all.flatMap(nodesToWatch);
   if (!machine.processes.live || nodes.length === 0) return findHolders(machine, all, leases);
   const cleared = new ClearedProcesses(machine, nodes);
-  const sightings = await findHolders(machine, all, leases, cleared.suspects);
+  const scan = await findHolders(machine, all, leases, cleared.suspects);
   // A job is about to start, and should not wait for this. A tick comes once the promises that lead there have run.
-  process.nextTick(() => cleared.saveWithout([...sightings.openers, ...sightings.unreadable]));
-  return sightings;
+  process.nextTick(() => cleared.saveWithout([...scan.openers, ...scan.unreadable]));
+  return scan;
 }
 
 /** Faults that a node's mode does not show, by the error that opening it gives. */

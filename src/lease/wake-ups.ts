@@ -2,7 +2,7 @@ import { type Backoff, pollWithBackoff } from "../common/async.js";
 import { listenToBell } from "../host/bell.js";
 import { type Claim, readLeases } from "../inventory/claims.js";
 import { findHolders } from "../inventory/holders.js";
-import type { Obstacle } from "./attempt.js";
+import type { Obstacle } from "./bid.js";
 import { bellOf } from "./claim-file.js";
 import { place } from "./placement.js";
 import type { Request } from "./request.js";

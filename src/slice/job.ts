@@ -5,8 +5,8 @@ import { range } from "../common/collections.js";
 import { ChipmuxError, messageOf, toChipmuxError } from "../common/errors.js";
 import { packagePath } from "../common/package.js";
 import { shellJoin } from "../common/text.js";
-import type { JobRecord } from "../history/job-record.js";
-import { throwIfAborted } from "../lease/acquire.js";
+import type { JobRecorder } from "../history/job-recorder.js";
+import { throwIfAborted } from "../lease/aborted.js";
 import type { WorkingFolder } from "./folder.js";
 import { chooseShape, describeSlices } from "./list.js";
 import type { SliceRunOptions } from "./options.js";
@@ -34,7 +34,7 @@ export class SliceJob {
   readonly #folder?: WorkingFolder;
   #watchdog?: Watchdog;
   /** A run of the doctor has none. */
-  #record?: JobRecord;
+  #recorder?: JobRecorder;
 
   constructor(client: RayClient, plan: Plan | DoctorPlan, options: SliceRunOptions, folder?: WorkingFolder) {
     this.id = plan.id;
@@ -64,20 +64,23 @@ export class SliceJob {
     const heartbeat = "task" in this.#plan ? undefined : setInterval(beat, HEARTBEAT_MS).unref();
     this.#watchdog = new Watchdog(this.id, this.#options);
     const plan = this.#plan;
-    this.#record = "doctor" in plan ? undefined : recordRun(plan, this.#options);
+    this.#recorder = "doctor" in plan ? undefined : recordRun(plan, this.#options);
     let needsClient = true;
     try {
       await this.#submit();
       for await (const record of this.#channel.records()) {
         if (record.type === "need") await this.#upload(record.hash);
         if (record.type === "ended") this.#watchdog.dismiss();
-        if (this.#record) noteNews(this.#record, record, !("task" in plan));
+        if (this.#recorder) noteNews(this.#recorder, record, !("task" in plan));
         needsClient &&= record.type !== "accepted" || !("task" in this.#plan);
         yield record;
       }
     } catch (error) {
       const goesOn = !needsClient && (error as ChipmuxError).code === "CLUSTER_UNREACHABLE";
-      this.#record?.finish({ error: messageOf(error), exitCode: goesOn ? undefined : toChipmuxError(error).exitCode });
+      this.#recorder?.finish({
+        error: messageOf(error),
+        exitCode: goesOn ? undefined : toChipmuxError(error).exitCode,
+      });
       if (!goesOn) throw error;
       this.#watchdog.dismiss();
       const fix = `If the cluster is up, the run goes on: see \`chipmux slice logs -f ${this.id}\`.`;
@@ -87,7 +90,7 @@ export class SliceJob {
       clearInterval(heartbeat);
       this.#watchdog.trigger();
       // Only a run that has been left without an end still has its record open.
-      this.#record?.finish({ cancelled: true });
+      this.#recorder?.finish({ cancelled: true });
     }
   }
 
@@ -104,7 +107,7 @@ export class SliceJob {
   /** Lets the run outlive this process. */
   goOnInBackground(): void {
     this.#watchdog?.dismiss();
-    if (this.#record) handToFollower(this.#record, this.#options);
+    if (this.#recorder) handToFollower(this.#recorder, this.#options);
   }
 
   async #submit(): Promise<void> {

@@ -3,10 +3,10 @@ import { constants, hostname } from "node:os";
 import { withoutUndefined } from "../common/collections.js";
 import { type Duration, parseDuration } from "../common/duration.js";
 import { usageError } from "../common/errors.js";
+import { newId } from "../common/ids.js";
 import { packStandalone } from "../export/standalone/pack.js";
 import type { Environment } from "../host/host.js";
 import { ownUid } from "../host/users.js";
-import { newClaimId } from "../lease/claim-file.js";
 import { parseAcceleratorType } from "../vendors/tpu/accelerator-type.js";
 import { hashFiles, WorkingFolder } from "./folder.js";
 import { checkSliceOptions, type SliceRunOptions } from "./options.js";
@@ -101,7 +101,7 @@ export function agentSettings({ grace = DEFAULT_GRACE, hostTimeout = DEFAULT_HOS
   const hostTimeoutMs = parseDuration(hostTimeout, "the host timeout");
   if (hostTimeoutMs < SHORTEST_HOST_TIMEOUT_MS)
     throw usageError(`a host timeout of ${hostTimeout} would lose healthy hosts`, "Give 3s or more.");
-  return { id: newClaimId(), graceMs: parseDuration(grace, "grace"), hostTimeoutMs };
+  return { id: newId(), graceMs: parseDuration(grace, "grace"), hostTimeoutMs };
 }
 
 function retryPolicies({

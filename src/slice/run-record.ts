@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { errorFrom, orUndefined } from "../common/errors.js";
 import { packagePath } from "../common/package.js";
-import { JobRecord, type RecordEstate } from "../history/job-record.js";
+import { type JobEstate, JobRecorder } from "../history/job-recorder.js";
 import { Machine } from "../host/machine.js";
 import { signalExitCode } from "../host/signals.js";
 import { withoutNodeSettings } from "../job/node-settings.js";
@@ -14,29 +14,29 @@ import { describeTask } from "./tasks.js";
 export const FOLLOWER_FD = 3;
 
 export interface FollowerBrief {
-  estate: RecordEstate;
+  estate: JobEstate;
   address?: string;
 }
 
-export function recordRun({ id, task }: Plan, options: SliceRunOptions): JobRecord {
+export function recordRun({ id, task }: Plan, options: SliceRunOptions): JobRecorder {
   const { settings = process.env, name, signal: _, onOutput: _output, onNote: _note, ...given } = options;
   const command = task?.type === "command" ? [...task.command] : describeTask(task);
   const submission = { type: "slice", command, name, cwd: orUndefined(() => process.cwd()), options: given } as const;
-  return JobRecord.submit(new Machine(settings, options.onNote), id, submission, settings);
+  return JobRecorder.submit(new Machine(settings, options.onNote), id, submission, settings);
 }
 
 /** @param isReservation Its only way to end well is to be stopped. */
-export function noteNews(record: JobRecord, news: LogRecord, isReservation = false): void {
+export function noteNews(recorder: JobRecorder, news: LogRecord, isReservation = false): void {
   if (news.type === "ready") {
-    record.endAttempt({});
-    record.start([]);
+    recorder.endAttempt({});
+    recorder.start([]);
   }
   if (news.type !== "ended") return;
   const { error } = news;
-  if (!error || (isReservation && error.code === "ABORTED")) record.finish({ exitCode: 0 });
-  else if (error.code === "ABORTED") record.finish({ exitCode: signalExitCode("SIGTERM"), cancelled: true });
+  if (!error || (isReservation && error.code === "ABORTED")) recorder.finish({ exitCode: 0 });
+  else if (error.code === "ABORTED") recorder.finish({ exitCode: signalExitCode("SIGTERM"), cancelled: true });
   else
-    record.finish({
+    recorder.finish({
       exitCode: error.exitCode || errorFrom(error).exitCode,
       signal: error.signal,
       error: error.message,
@@ -44,8 +44,8 @@ export function noteNews(record: JobRecord, news: LogRecord, isReservation = fal
 }
 
 /** Leaves a process behind that reads a detached run's log, and so learns how it ends. */
-export function handToFollower(record: JobRecord, { address, settings = process.env }: SliceRunOptions): void {
-  const { fd, estate } = record.estate ?? {};
+export function handToFollower(recorder: JobRecorder, { address, settings = process.env }: SliceRunOptions): void {
+  const { fd, estate } = recorder.estate ?? {};
   if (!estate) return;
   const env = {
     ...withoutNodeSettings(settings),
@@ -55,5 +55,5 @@ export function handToFollower(record: JobRecord, { address, settings = process.
   spawn(process.execPath, [packagePath("dist", "slice-follower.js")], { stdio: [...stdio], env, detached: true })
     .on("error", () => {})
     .unref();
-  record.close();
+  recorder.close();
 }

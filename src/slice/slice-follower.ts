@@ -1,5 +1,5 @@
 import { messageOf } from "../common/errors.js";
-import { JobRecord } from "../history/job-record.js";
+import { JobRecorder } from "../history/job-recorder.js";
 import { Machine } from "../host/machine.js";
 import { Channel } from "./ray/channel.js";
 import { RayClient } from "./ray/client.js";
@@ -8,10 +8,10 @@ import { FOLLOWER_FD, type FollowerBrief, noteNews } from "./run-record.js";
 // Keeps a detached run's record. The run does not depend on it.
 
 const { estate, address }: FollowerBrief = JSON.parse(process.env.FOLLOWER_BRIEF ?? "");
-const record = JobRecord.inherit(new Machine(), FOLLOWER_FD, estate);
+const recorder = JobRecorder.inherit(new Machine(), FOLLOWER_FD, estate);
 try {
   const client = await RayClient.connect({ address });
-  for await (const news of new Channel(client, record.id).records()) noteNews(record, news);
+  for await (const news of new Channel(client, recorder.id).records()) noteNews(recorder, news);
 } catch (error) {
-  record.finish({ error: messageOf(error) });
+  recorder.finish({ error: messageOf(error) });
 }

@@ -4,7 +4,7 @@ import { mountArgument } from "../../src/export/container/arguments.js";
 import type { CdiSpec } from "../../src/export/container/cdi.js";
 import { containerNeeds } from "../../src/export/container/needs.js";
 import { Machine } from "../../src/host/machine.js";
-import { parseContainerLine } from "../../src/job/container-line.js";
+import { parseContainerCommand } from "../../src/job/container-command.js";
 import { expectRefusal, simulate } from "../support/host.js";
 
 test("the arguments survive a shell, and bring nothing of the caller's", async () => {
@@ -95,7 +95,7 @@ test("specs replace only our own files", async () => {
 });
 
 test("the engine's options are told from the program's", () => {
-  const parse = (text: string) => parseContainerLine(text.split(" "));
+  const parse = (text: string) => parseContainerCommand(text.split(" "));
   const { engine, options } = parse(
     "docker -H x container run -itv /a:/b --rm --net host -eA=1 --name=n img --network resnet",
   );

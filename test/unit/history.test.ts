@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parseMoment } from "../../src/common/moment.js";
-import { ENTRY_BYTES, Entry, type EntryFields, encodeEntry, NAMED_DEVICES } from "../../src/history/entry.js";
+import { Entry } from "../../src/history/entry.js";
+import { ENTRY_BYTES, type EntryFields, encodeEntry, NAMED_DEVICES } from "../../src/history/entry-format.js";
 import { JOB_STATES } from "../../src/history/types.js";
 
 describe("an entry of the history", () => {

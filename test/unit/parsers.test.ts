@@ -6,7 +6,7 @@ import { ChipmuxError } from "../../src/common/errors.js";
 import { parseMoment } from "../../src/common/moment.js";
 import { escapeForTerminal, shellJoin } from "../../src/common/text.js";
 import { parseProcessStat } from "../../src/host/processes.js";
-import { parseRecordLocks } from "../../src/host/record-lock.js";
+import { parseRangeLocks } from "../../src/host/range-lock.js";
 import { parseDeviceIds } from "../../src/inventory/discovery.js";
 import { parsePool } from "../../src/inventory/pool.js";
 import { onlySetsUpShell, SweepParser } from "../../src/job/sweep/lines.js";
@@ -121,7 +121,7 @@ test("/proc/locks gives record locks, but neither flocks nor waiters", () => {
     "1: -> POSIX  ADVISORY  WRITE 5000 103:01:77 0 EOF",
     "2: FLOCK  ADVISORY  WRITE 6000 00:19:78 0 EOF",
   ];
-  expect(parseRecordLocks(table.join("\n"))).toEqual([{ pid: 4242, device: 66_305, inode: 77 }]);
+  expect(parseRangeLocks(table.join("\n"))).toEqual([{ pid: 4242, device: 66_305, inode: 77 }]);
 });
 
 test("CPU lists expand", () => {

@@ -1,6 +1,6 @@
 import { abortOnSignals } from "../../job/abort-on-signals.js";
 import { openSweep } from "../../job/sweep/input.js";
-import type { SweepOutcome } from "../../job/sweep/line-job.js";
+import type { LineOutcome } from "../../job/sweep/line-job.js";
 import { describeEnd, summarize } from "../../job/sweep/narrator.js";
 import { runSweep, type SweepOptions } from "../../job/sweep/run-sweep.js";
 import type { WaitStatus } from "../../lease/options.js";
@@ -60,7 +60,7 @@ function sayFirstWait(): (status: WaitStatus) => void {
   };
 }
 
-function printFailures(failures: SweepOutcome[]): void {
+function printFailures(failures: LineOutcome[]): void {
   if (failures.length === 0) return;
   printTable(failures.slice(0, MOST_FAILURES_LISTED), [
     { title: "LINE", cell: ({ line }) => String(line) },

@@ -1,6 +1,6 @@
 import { runContainer } from "../../export/container/run.js";
 import { isTerminal } from "../../host/terminal.js";
-import { TIMED_OUT } from "../../job/options.js";
+import { TIMED_OUT } from "../../job/outcome.js";
 import { defineCommand } from "../command.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS } from "../lease-flags.js";
 import { STDERR, say } from "../output.js";

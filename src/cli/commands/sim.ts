@@ -1,8 +1,8 @@
 import { usageError } from "../../common/errors.js";
 import { requireExecutable } from "../../host/executables.js";
 import type { Environment } from "../../host/host.js";
+import { DEFAULT_GRACE_MS } from "../../host/signals.js";
 import { isTerminal } from "../../host/terminal.js";
-import { DEFAULT_GRACE_MS } from "../../inventory/record.js";
 import { ForegroundCommand } from "../../job/foreground.js";
 import { requireBubblewrap, withSignalsRestored } from "../../job/isolate.js";
 import { SignalRelay } from "../../job/signal-relay.js";

@@ -1,6 +1,6 @@
 import { usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
-import { DEFAULT_GRACE_MS } from "../../inventory/record.js";
+import { DEFAULT_GRACE_MS } from "../../host/signals.js";
 import { ForegroundCommand } from "../../job/foreground.js";
 import { SignalRelay } from "../../job/signal-relay.js";
 import { onHead, startSimulatedCluster } from "../../sim/cluster/lifecycle.js";

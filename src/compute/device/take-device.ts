@@ -71,8 +71,8 @@ async function joinLease(
     other === found || passedOn.includes(other.id) ? [] : (other.device.pci ?? []),
   );
   const { byDevice } = await findHolders(machine, leased, leases);
-  const holders = [...byDevice].flatMap(([where, sightings]) =>
-    sightings
+  const holders = [...byDevice].flatMap(([where, found]) =>
+    found
       .filter(({ pid }) => pid !== process.pid)
       .map((holder) => ({ device: where, ...describeHolder(machine, holder) })),
   );

@@ -6,7 +6,7 @@ import { Machine } from "../../host/machine.js";
 import { discoverKind, type FoundDevice, kindOf, pickDevices } from "../../inventory/discovery.js";
 import { loadVendors, vendorOfKind } from "../../inventory/registry.js";
 import { attach, leaseVariable } from "../../lease/attach.js";
-import { PORT_VARIABLES, RECORD_VARIABLE } from "../../lease/rendezvous.js";
+import { PORT_VARIABLES, RENDEZVOUS_VARIABLE } from "../../lease/rendezvous.js";
 import type { Attachment } from "../../vendors/vendor.js";
 
 export interface ContainerPath {
@@ -80,7 +80,7 @@ export async function containerNeeds(
       const env = { ...attachment.env, ...(sealed ? {} : attachment.envAmongOthers) };
       // With no lease and a network of its own, ports of ours could only set it at odds with peers on other hosts.
       if (!attachment.hostNetwork && !machine.env[leaseVariable(vendor.kind)])
-        for (const name of [...PORT_VARIABLES, RECORD_VARIABLE]) delete env[name];
+        for (const name of [...PORT_VARIABLES, RENDEZVOUS_VARIABLE]) delete env[name];
       return { ...attachment, env, nodes: nodesOf(machine, picked, attachment) };
     }),
   );

@@ -3,10 +3,9 @@ import { once } from "node:events";
 import { requireExecutable } from "../../host/executables.js";
 import { Machine } from "../../host/machine.js";
 import { liveProcesses } from "../../host/processes.js";
-import { signalExitCode } from "../../host/signals.js";
-import { DEFAULT_GRACE_MS } from "../../inventory/record.js";
+import { DEFAULT_GRACE_MS, signalExitCode } from "../../host/signals.js";
+import { type ContainerCommand, parseContainerCommand } from "../../job/container-command.js";
 import { leaseLabel } from "../../job/container-engine.js";
-import { type ContainerLine, parseContainerLine } from "../../job/container-line.js";
 import { Helper, type HelperListeners, plainOptions } from "../../job/helper-client.js";
 import type { JobOptions } from "../../job/options.js";
 import type { Started } from "../../job/protocol.js";
@@ -32,7 +31,7 @@ export async function runContainer(
   options: JobOptions & HelperListeners,
   onStart: (lease: Started) => void,
 ): Promise<ContainerOutcome> {
-  const line = parseContainerLine(command);
+  const line = parseContainerCommand(command);
   requireExecutable(command[0] as string, process.env);
   if (line.options.get("privileged") === "true") {
     warnThrough(options)("--privileged shows the container every device, and it needs no such right for its own");
@@ -64,7 +63,7 @@ export async function runContainer(
 }
 
 /** Ours go first, so that the user's own `--env` and `--ulimit` count. */
-async function leasedCommand(line: ContainerLine, lease: Started, job: JobOptions) {
+async function leasedCommand(line: ContainerCommand, lease: Started, job: JobOptions) {
   const { engine, rest, options } = line;
   const machine = new Machine({ ...process.env, ...lease.env }, warnThrough(job));
   const needs = await handOverLease(machine, { joinSlice: job.joinSlice, sealed: !mayAddDevices(line) });
@@ -78,7 +77,7 @@ async function leasedCommand(line: ContainerLine, lease: Started, job: JobOption
 }
 
 /** Through an option, or through a variable such as `NVIDIA_VISIBLE_DEVICES`, which a vendor's runtime acts on. */
-function mayAddDevices({ options, rest }: ContainerLine): boolean {
+function mayAddDevices({ options, rest }: ContainerCommand): boolean {
   return (
     OPTIONS_THAT_ADD_DEVICES.some((name) => options.has(name)) || rest.some((word) => word.includes("_VISIBLE_DEVICES"))
   );

@@ -23,7 +23,7 @@ interface Suspect<Line> {
   isToBlame: boolean;
 }
 
-export interface Try {
+export interface EndedAttempt {
   devices: readonly string[];
   succeeded: boolean;
   isFirst: boolean;
@@ -67,7 +67,7 @@ export class DeviceHealth<Line> {
   }
 
   /** @param isOver Whether a failed line has no retry left, and so could serve as a trial. */
-  noteEnd(line: Line, attempt: Try, nowMs: number, isOver: (line: Line) => boolean): Findings<Line> {
+  noteEnd(line: Line, attempt: EndedAttempt, nowMs: number, isOver: (line: Line) => boolean): Findings<Line> {
     const { devices, succeeded, isFirst, tookMs } = attempt;
     const hasBeenCounted = this.#weighAsEvidence(line, attempt);
     if (succeeded && isFirst) this.#proven.set(devices.join(), devices);
@@ -98,7 +98,7 @@ export class DeviceHealth<Line> {
   }
 
   /** @returns Whether the line counts against some devices already. */
-  #weighAsEvidence(line: Line, { devices, succeeded }: Try): boolean {
+  #weighAsEvidence(line: Line, { devices, succeeded }: EndedAttempt): boolean {
     const earlier = [...this.#suspects.values()].filter(({ lines }) => lines.has(line));
     for (const suspect of earlier) {
       const wasTrial = suspect.trial === line;

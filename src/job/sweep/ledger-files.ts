@@ -15,7 +15,7 @@ import { ownUid } from "../../host/users.js";
 const FOLDER = "sweeps";
 export const LEDGER_FORMAT = 1;
 
-const runSchema = v.object({
+const sweepSchema = v.object({
   format: v.literal(LEDGER_FORMAT),
   sweep: v.string(),
   /** Absent for a pipe. */
@@ -25,21 +25,21 @@ const runSchema = v.object({
 });
 
 /** One sweep's part in a ledger. */
-export type LedgerRun = Omit<v.InferOutput<typeof runSchema>, "format">;
+export type LedgerSweep = Omit<v.InferOutput<typeof sweepSchema>, "format">;
 
 /** What a ledger is about. */
-export interface Subject extends Pick<LedgerRun, "path" | "cwd"> {
+export interface Subject extends Pick<LedgerSweep, "path" | "cwd"> {
   /** The first that have arrived. A pipe has nothing else to be known by. */
   commands: readonly string[];
 }
 
-export function parseRun(text: string): LedgerRun[] {
-  return orUndefined(() => [v.parse(runSchema, JSON.parse(text))]) ?? [];
+export function parseSweep(text: string): LedgerSweep[] {
+  return orUndefined(() => [v.parse(sweepSchema, JSON.parse(text))]) ?? [];
 }
 
-function lastRunIn(path: string): LedgerRun | undefined {
-  const runs = readFileSync(path, "utf8").match(/^\{.*\}$/gm) ?? [];
-  return runs.flatMap(parseRun).at(-1);
+function lastSweepIn(path: string): LedgerSweep | undefined {
+  const sweeps = readFileSync(path, "utf8").match(/^\{.*\}$/gm) ?? [];
+  return sweeps.flatMap(parseSweep).at(-1);
 }
 
 export function digestOf(text: string): string {
@@ -77,7 +77,7 @@ export function findLedger(machine: Machine, subject: Subject): string | undefin
         ?.some((digest) => digests.has(digest));
     return listLedgers(machine, `pipe.${digestOf(cwd)}.`).find(sharesLine);
   }
-  const [elsewhere] = listLedgers(machine, `${digestOf(path)}.`).flatMap((ledger) => lastRunIn(ledger)?.cwd ?? []);
+  const [elsewhere] = listLedgers(machine, `${digestOf(path)}.`).flatMap((ledger) => lastSweepIn(ledger)?.cwd ?? []);
   if (elsewhere === undefined) return undefined;
   throw usageError(`${path} was run in ${elsewhere}, not here`, "Resume it there, or leave out --resume.");
 }
@@ -86,7 +86,7 @@ export function findLedger(machine: Machine, subject: Subject): string | undefin
 export function replaceLedger(machine: Machine, subject: Subject, sweep: string): number | undefined {
   const path = `${privateFolder(machine, FOLDER)}/${nameOf(subject)}`;
   if (orUndefined(() => isLocked(path, "shared"))) {
-    const running = lastRunIn(path)?.sweep ?? "of yours";
+    const running = lastSweepIn(path)?.sweep ?? "of yours";
     machine.warn(
       `sweep ${running} is running these lines already. This one runs them again, and --resume will not count it`,
     );
@@ -116,7 +116,7 @@ function pruneLedgers(folder: string): void {
   for (const path of readdirSync(folder).map((name) => `${folder}/${name}`)) {
     orUndefined(() => {
       if (Date.now() - statSync(path).mtimeMs < HISTORY_DAYS * DAY_MS) return;
-      if (!existsSync(lastRunIn(path)?.path ?? "") && !isLocked(path, "shared")) rmSync(path);
+      if (!existsSync(lastSweepIn(path)?.path ?? "") && !isLocked(path, "shared")) rmSync(path);
     });
   }
 }

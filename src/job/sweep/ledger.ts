@@ -7,8 +7,8 @@ import {
   digestOf,
   findLedger,
   LEDGER_FORMAT,
-  type LedgerRun,
-  parseRun,
+  type LedgerSweep,
+  parseSweep,
   replaceLedger,
   type Subject,
 } from "./ledger-files.js";
@@ -20,7 +20,7 @@ const COMMAND_LINE = /^([+-]) ([\w-]+ \d+)\.$/;
 
 export class Ledger {
   /** The sweeps that this one resumes, the first first. */
-  readonly earlierRuns: LedgerRun[] = [];
+  readonly earlierSweeps: LedgerSweep[] = [];
   readonly #machine: Machine;
   readonly #subject: Subject;
   /** Locked, so that nobody resumes a sweep that is still running. Absent if it could not be written. */
@@ -40,7 +40,7 @@ export class Ledger {
     const isOurs = tryLock(this.#fd, "exclusive");
     this.#load(readFileSync(this.#fd));
     if (isOurs) return;
-    const id = this.earlierRuns.at(-1)?.sweep;
+    const id = this.earlierSweeps.at(-1)?.sweep;
     const fix = `Wait for it with \`chipmux wait ${id}\`, or stop it with \`chipmux cancel ${id}\`.`;
     throw new ChipmuxError("STILL_IN_USE", `sweep ${id} is still running these lines`, fix);
   }
@@ -54,8 +54,8 @@ export class Ledger {
   /** The latest are those that a resume takes over. */
   noteOptions(sweep: string, options: object): void {
     const { path, cwd } = this.#subject;
-    const run = JSON.stringify({ format: LEDGER_FORMAT, sweep, path, cwd, options });
-    if (this.#fd !== undefined) orHistoryWarning(this.#machine, () => this.#append(`${run}\n`));
+    const json = JSON.stringify({ format: LEDGER_FORMAT, sweep, path, cwd, options });
+    if (this.#fd !== undefined) orHistoryWarning(this.#machine, () => this.#append(`${json}\n`));
   }
 
   /** A line is known by its text, so that it may move. Among equal lines, the second is known as the second. */
@@ -112,7 +112,7 @@ export class Ledger {
       if (key !== undefined) this.#offsets.set(key, offset);
       if (sign === "+") this.#succeeded.add(key as string);
       if (line.startsWith("{"))
-        this.earlierRuns.push(...parseRun(bytes.toString("utf8", offset, offset + line.length)));
+        this.earlierSweeps.push(...parseSweep(bytes.toString("utf8", offset, offset + line.length)));
       offset += line.length + 1;
     }
   }

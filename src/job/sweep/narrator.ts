@@ -1,6 +1,6 @@
 import { formatDuration } from "../../common/duration.js";
 import { describeCancellation, plural, truncate } from "../../common/text.js";
-import type { LineJob, SweepOutcome } from "./line-job.js";
+import type { LineJob, LineOutcome } from "./line-job.js";
 import { onlySetsUpShell, type SweepLine } from "./lines.js";
 import type { SweepResult } from "./run-sweep.js";
 
@@ -36,7 +36,7 @@ export class Narrator {
     const isRoutine = outcome?.status === "succeeded" && done < total && total > MOST_JOBS_ALL_SHOWN;
     if (isRoutine && Date.now() - this.#lastSaidMs < PROGRESS_INTERVAL_MS) return;
     this.#lastSaidMs = Date.now();
-    const end: Partial<SweepOutcome> = outcome ?? latest ?? {};
+    const end: Partial<LineOutcome> = outcome ?? latest ?? {};
     const place = end.devices ? ` on ${end.devices.join(",")}` : "";
     const next = outcome ? "" : ", to be tried again";
     const tone = !outcome ? "yellow" : outcome.status === "failed" ? "red" : undefined;
@@ -52,7 +52,7 @@ export class Narrator {
   }
 }
 
-export function describeEnd(end: Partial<SweepOutcome>): string {
+export function describeEnd(end: Partial<LineOutcome>): string {
   const { exitCode, timedOut, unused, cancelled, cancelledBy, error } = end;
   if (exitCode === 0) return "ok";
   if (cancelled && !error) return describeCancellation(cancelledBy);

@@ -4,8 +4,8 @@ import { plural } from "../../common/text.js";
 import type { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
 import { allClaims } from "../../inventory/claims.js";
-import { throwIfAborted } from "../../lease/acquire.js";
-import type { LedgerRun } from "./ledger-files.js";
+import { throwIfAborted } from "../../lease/aborted.js";
+import type { LedgerSweep } from "./ledger-files.js";
 import type { Say } from "./narrator.js";
 import type { SweepOptions } from "./run-sweep.js";
 
@@ -23,7 +23,7 @@ export function lastingOptions(options: object): SweepOptions {
   return withoutUndefined(Object.fromEntries(Object.entries(options).filter(([name]) => LASTING.includes(name))));
 }
 
-export function withEarlierOptions(options: SweepOptions, earlier: LedgerRun | undefined): SweepOptions {
+export function withEarlierOptions(options: SweepOptions, earlier: LedgerSweep | undefined): SweepOptions {
   const { kind, chips, devices, ...rest } = lastingOptions(earlier?.options ?? {});
   const placement = options.devices
     ? {}
@@ -34,8 +34,13 @@ export function withEarlierOptions(options: SweepOptions, earlier: LedgerRun | u
 }
 
 /** A killed sweep's lines can outlive it, and must not meet their own second run. */
-export async function awaitEarlierLines(machine: Machine, runs: readonly LedgerRun[], signal: AbortSignal, say: Say) {
-  const ids = new Set(runs.map(({ sweep }) => sweep));
+export async function awaitEarlierLines(
+  machine: Machine,
+  sweeps: readonly LedgerSweep[],
+  signal: AbortSignal,
+  say: Say,
+) {
+  const ids = new Set(sweeps.map(({ sweep }) => sweep));
   const survivors = () => allClaims(machine).filter(({ uid, sweep = "" }) => uid === ownUid() && ids.has(sweep));
   for (
     let waitedMs = 0, left = ids.size > 0 ? survivors() : [];

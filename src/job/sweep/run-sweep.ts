@@ -1,12 +1,12 @@
 import { accessSync, constants, mkdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { ChipmuxError, errnoOf, orUndefined, toChipmuxError } from "../../common/errors.js";
+import { newId } from "../../common/ids.js";
 import { shellJoin } from "../../common/text.js";
 import { privateFolder } from "../../history/folders.js";
-import type { JobRecord } from "../../history/job-record.js";
+import type { JobRecorder } from "../../history/job-recorder.js";
 import { Machine } from "../../host/machine.js";
 import { signalExitCode } from "../../host/signals.js";
-import { newClaimId } from "../../lease/claim-file.js";
 import { warnThrough } from "../../lease/options.js";
 import type { Request } from "../../lease/request.js";
 import type { JobOptions } from "../options.js";
@@ -14,7 +14,7 @@ import { describePostponement, type Submitted, submit } from "../submission.js";
 import { prepareJob } from "../supervisor.js";
 import { readSweep, type SweepSource } from "./input.js";
 import { Ledger } from "./ledger.js";
-import { LineJob, type SweepOutcome } from "./line-job.js";
+import { LineJob, type LineOutcome } from "./line-job.js";
 import type { SweepLine } from "./lines.js";
 import { Narrator, type Say } from "./narrator.js";
 import { awaitEarlierLines, lastingOptions, withEarlierOptions } from "./resume.js";
@@ -54,7 +54,7 @@ export interface SweepResult {
   logs: string;
   tookMs: number;
   /** In the file's order. */
-  jobs: SweepOutcome[];
+  jobs: LineOutcome[];
   /** Why some lines were not run or not read, unless the sweep was stopped. */
   error?: ChipmuxError;
   /** The log of a line that has failed on an accelerator. */
@@ -63,13 +63,13 @@ export interface SweepResult {
 
 /** Runs each line as a job of its own. Throws, with nothing started or recorded, for what is wrong from the outset. */
 export async function runSweep(source: SweepSource, given: SweepOptions, hooks: SweepHooks): Promise<SweepResult> {
-  const { id = newClaimId(), log } = hooks;
+  const { id = newId(), log } = hooks;
   const machine = new Machine(given.env, warnThrough(given));
   const input = readSweep(source);
   const firstLines: SweepLine[] = (await unlessAborted(input.next(), hooks.signal)).value;
   const subject = { path: source.path, cwd: process.cwd(), commands: firstLines.map(({ command }) => command) };
   const ledger = new Ledger(machine, subject, given.resume === true);
-  const earlier = ledger.earlierRuns.at(-1);
+  const earlier = ledger.earlierSweeps.at(-1);
   const whole = withEarlierOptions(given, earlier);
   const { logs: chosenLogs, parallel, resume, ...options } = whole;
   const { request } = await prepareJob(machine, options);
@@ -113,12 +113,12 @@ class Sweep {
   #isOver = false;
 
   constructor(terms: SweepTerms) {
-    const { record, ledger, request, options, lasting, signal } = terms;
+    const { recorder, ledger, request, options, lasting, signal } = terms;
     this.#terms = terms;
     this.#narrator = new Narrator(terms.say);
     this.#scheduler = new Scheduler({
-      ...{ id: record.id, request, options, parallel: lasting.parallel, signal },
-      isCancelled: () => record.cancelledBy() !== undefined,
+      ...{ id: recorder.id, request, options, parallel: lasting.parallel, signal },
+      isCancelled: () => recorder.cancelledBy() !== undefined,
       onSuccess: ({ key }) => ledger.noteSuccess(key),
       onEnd: (job) => this.#narrator.attemptEnded(job, this.#scheduler.ended, this.#jobs.length),
       onSetAside: (devices, failures) => this.#narrator.setAside(devices, failures),
@@ -137,30 +137,31 @@ class Sweep {
 
   /** Records those that have not succeeded before. */
   #submit(lines: readonly SweepLine[]): LineJob[] {
-    const { ledger, record, logs, options } = this.#terms;
+    const { ledger, recorder, logs, options } = this.#terms;
     const logOf = ({ line }: SweepLine) => join(logs, `${String(line).padStart(this.#digits, "0")}.log`);
     const toRun = lines
       .map((source) => ({ source, key: ledger.keyOf(source.command), log: logOf(source) }))
       .filter(({ key }) => !ledger.hasSucceeded(key));
     this.#succeededBefore += lines.length - toRun.length;
     ledger.expect(toRun.map(({ key }) => key));
-    const records = record.submitLines(
-      toRun.map(({ source, log }) => ({ id: newClaimId(), ...source, log: resolve(log) })),
+    const recorders = recorder.submitLines(
+      toRun.map(({ source, log }) => ({ id: newId(), ...source, log: resolve(log) })),
     );
     return toRun.map(
-      ({ source, key, log }, index) => new LineJob(source, key, log, records[index] as JobRecord, options.retries ?? 0),
+      ({ source, key, log }, index) =>
+        new LineJob(source, key, log, recorders[index] as JobRecorder, options.retries ?? 0),
     );
   }
 
   async run(input: AsyncIterable<SweepLine[]>): Promise<SweepResult> {
-    const { record, ledger, lasting, request, signal, say, awaitPrerequisites } = this.#terms;
+    const { recorder, ledger, lasting, request, signal, say, awaitPrerequisites } = this.#terms;
     void this.#feed(input);
     try {
       await awaitPrerequisites(signal, (id, awaited) => say(describePostponement(id, awaited)));
       // Once met, they need not be met again.
-      if (lasting.after) ledger.noteOptions(record.id, { ...lasting, after: undefined });
-      await awaitEarlierLines(request.machine, ledger.earlierRuns, signal, say);
-      record.start([]);
+      if (lasting.after) ledger.noteOptions(recorder.id, { ...lasting, after: undefined });
+      await awaitEarlierLines(request.machine, ledger.earlierSweeps, signal, say);
+      recorder.start([]);
       return this.#conclude(await this.#scheduler.run());
     } catch (error) {
       return this.#conclude(toChipmuxError(error));
@@ -179,20 +180,20 @@ class Sweep {
   }
 
   #conclude(setback: ChipmuxError | undefined): SweepResult {
-    const { record, ledger, signal, logs } = this.#terms;
+    const { recorder, ledger, signal, logs } = this.#terms;
     this.#isOver = true;
     // Before its end is recorded, since whoever waits for that may resume it at once.
     ledger.close();
-    const cancelled = signal.aborted || record.cancelledBy() !== undefined;
+    const cancelled = signal.aborted || recorder.cancelledBy() !== undefined;
     const error = cancelled ? undefined : (setback ?? this.#inputError);
     const jobs = this.#jobs.map((job) => job.outcome ?? job.endWithSweep(cancelled));
-    const count = (wanted: SweepOutcome["status"]) => jobs.filter(({ status }) => status === wanted).length;
+    const count = (wanted: LineOutcome["status"]) => jobs.filter(({ status }) => status === wanted).length;
     const [succeeded, failed, notRun] = [count("succeeded"), count("failed"), count("not run")];
     const ownCode = failed > 0 ? 1 : (error?.exitCode ?? Math.min(1, notRun));
     const exitCode = cancelled ? signalExitCode(signal.reason ?? "SIGTERM") : ownCode;
-    record.finish({ exitCode, cancelled, error: error?.message }, error?.code === "SKIPPED" ? "skipped" : undefined);
+    recorder.finish({ exitCode, cancelled, error: error?.message }, error?.code === "SKIPPED" ? "skipped" : undefined);
     return {
-      ...{ id: record.id, exitCode, succeeded, failed, notRun, logs, jobs, error },
+      ...{ id: recorder.id, exitCode, succeeded, failed, notRun, logs, jobs, error },
       succeededBefore: this.#succeededBefore,
       setAside: this.#scheduler.health.setAside,
       tookMs: Date.now() - this.#startedMs,

@@ -4,11 +4,12 @@ import { overlap } from "../../common/collections.js";
 import { type ChipmuxError, orUndefined } from "../../common/errors.js";
 import { warnThrough } from "../../lease/options.js";
 import { obeyRules, type Request } from "../../lease/request.js";
-import { deservesRetry, type JobOptions, type JobOutcome } from "../options.js";
-import type { SweepJob } from "../protocol.js";
+import type { JobOptions } from "../options.js";
+import { deservesRetry, type JobOutcome } from "../outcome.js";
+import type { Assignment } from "../protocol.js";
 import { DeviceHealth } from "./health.js";
 import type { LineJob } from "./line-job.js";
-import { SweepSlot } from "./slot.js";
+import { Slot } from "./slot.js";
 import { isLaunchError, Slots, type Workload } from "./slots.js";
 
 /** With this many lines that cannot be started, the fault is the host's, and the rest are not tried. */
@@ -40,13 +41,13 @@ export class Scheduler implements Workload {
   ended = 0;
   readonly #terms: SchedulerTerms;
   readonly #slots = new Slots(this, () => this.#createSlot());
-  readonly #queue: LineJob[] = [];
+  readonly #lines: LineJob[] = [];
   #taken = 0;
   /** Those that are to run again go first. */
   readonly #urgent: LineJob[] = [];
   readonly #running = new Map<LineJob, { devices: string[]; sinceMs: number }>();
   /** The lines that are waiting for other devices than these, which may be free. */
-  readonly #choosy = new Map<LineJob, { slot: SweepSlot; shunned: string[]; wasHopeless: boolean }>();
+  readonly #choosy = new Map<LineJob, { slot: Slot; shunned: string[]; wasHopeless: boolean }>();
   readonly #missed = new Set<LineJob>();
   readonly #warned: Set<string>;
   #attemptsEnded = 0;
@@ -60,7 +61,7 @@ export class Scheduler implements Workload {
   }
 
   add(jobs: readonly LineJob[]): void {
-    this.#queue.push(...jobs);
+    this.#lines.push(...jobs);
     this.#slots.fill();
   }
 
@@ -86,7 +87,7 @@ export class Scheduler implements Workload {
   }
 
   hasWork(): boolean {
-    return (this.#urgent.length > 0 || this.#taken < this.#queue.length) && !this.#isStopped();
+    return (this.#urgent.length > 0 || this.#taken < this.#lines.length) && !this.#isStopped();
   }
 
   isOpen(): boolean {
@@ -111,24 +112,24 @@ export class Scheduler implements Workload {
     return 2 * this.#attemptsEnded + Math.min(unstartable, MOST_UNSTARTABLE);
   }
 
-  async runNext(slot: SweepSlot): Promise<ChipmuxError | undefined> {
-    const job = this.#urgent.shift() ?? (this.#queue[this.#taken++] as LineJob);
-    const { record, source } = job;
+  async runNext(slot: Slot): Promise<ChipmuxError | undefined> {
+    const job = this.#urgent.shift() ?? (this.#lines[this.#taken++] as LineJob);
+    const { recorder, source } = job;
     // In this order, since whoever cancels a line marks it and then looks whether it has been taken up.
-    record.wait();
-    const cancelledBy = record.cancelledBy();
+    recorder.wait();
+    const cancelledBy = recorder.cancelledBy();
     if (cancelledBy) return this.#announce(job, job.endCancelled(`cancelled by ${cancelledBy}`));
 
     const knownBad = [...this.health.setAside];
     const avoiding = this.#avoidanceFor(job);
     const shunned = avoiding.hope?.shunned.flat();
     if (shunned) this.#choosy.set(job, { slot, shunned, wasHopeless: false });
-    const order = { ...source, ...avoiding, id: record.id, sweep: this.#terms.id, attempt: record.attempts };
-    const result = await slot.run({ ...order, logPath: resolve(job.log) }, (devices) => {
+    const assignment = { ...source, ...avoiding, id: recorder.id, sweep: this.#terms.id, attempt: recorder.attempts };
+    const result = await slot.run({ ...assignment, logPath: resolve(job.log) }, (devices) => {
       this.#choosy.delete(job);
       this.#running.set(job, { devices, sinceMs: Date.now() });
       this.health.noteStart(devices);
-      record.start(devices);
+      recorder.start(devices);
     });
     this.#choosy.delete(job);
     const tookMs = Date.now() - (this.#running.get(job)?.sinceMs ?? 0);
@@ -149,7 +150,7 @@ export class Scheduler implements Workload {
     return this.health.paused(running, Date.now());
   }
 
-  #avoidanceFor({ failedOn }: LineJob): Pick<SweepJob, "avoidance" | "hope"> {
+  #avoidanceFor({ failedOn }: LineJob): Pick<Assignment, "avoidance" | "hope"> {
     const { setAside, suspected } = this.health;
     const disfavoured = [...suspected, ...failedOn.flat()];
     if (setAside.length + disfavoured.length === 0) return {};
@@ -179,11 +180,11 @@ export class Scheduler implements Workload {
 
   #putBack(job: LineJob, miss: ChipmuxError): ChipmuxError {
     job.miss = miss;
-    job.record.endAttempt({});
-    job.record.putBack();
+    job.recorder.endAttempt({});
+    job.recorder.putBack();
     this.#missed.add(job);
     // It goes to the back if the fault may be its own.
-    if (isLaunchError(miss)) this.#queue.push(job);
+    if (isLaunchError(miss)) this.#lines.push(job);
     else this.#urgent.unshift(job);
     return miss;
   }
@@ -217,8 +218,8 @@ export class Scheduler implements Workload {
   #runAgain(job: LineJob): undefined {
     if (job.outcome) this.ended--;
     job.outcome = undefined;
-    job.record.endAttempt(job.latest ?? {});
-    job.record.putBack();
+    job.recorder.endAttempt(job.latest ?? {});
+    job.recorder.putBack();
     this.#urgent.push(job);
   }
 
@@ -228,10 +229,10 @@ export class Scheduler implements Workload {
     this.#terms.onEnd(job);
   }
 
-  #createSlot(): SweepSlot {
+  #createSlot(): Slot {
     const { options } = this.#terms;
     // Every helper meets the same trouble with the host, so each warning is passed on once.
-    return new SweepSlot(options, (message, line) => {
+    return new Slot(options, (message, line) => {
       if (!this.#warned.has(message)) warnThrough(options)(`line ${line}: ${message}`);
       this.#warned.add(message);
     });

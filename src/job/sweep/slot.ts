@@ -1,7 +1,8 @@
 import { type ChipmuxError, toChipmuxError } from "../../common/errors.js";
 import { Helper, plainOptions } from "../helper-client.js";
-import type { JobOptions, JobOutcome } from "../options.js";
-import type { SweepJob } from "../protocol.js";
+import type { JobOptions } from "../options.js";
+import type { JobOutcome } from "../outcome.js";
+import type { Assignment } from "../protocol.js";
 
 /** What has come of one try at a line. */
 export type SlotResult =
@@ -11,7 +12,7 @@ export type SlotResult =
   | { type: "never started"; error: ChipmuxError };
 
 /** Runs one of a sweep's lines at a time. Each slot has a helper, because a process can own only one tree. */
-export class SweepSlot {
+export class Slot {
   readonly #options: JobOptions;
   readonly #onWarning: (message: string, line?: number) => void;
   #helper?: Helper;
@@ -22,12 +23,12 @@ export class SweepSlot {
     this.#onWarning = onWarning;
   }
 
-  async run(job: SweepJob, onLaunch: (devices: string[]) => void): Promise<SlotResult> {
-    this.#line = job.line;
+  async run(assignment: Assignment, onLaunch: (devices: string[]) => void): Promise<SlotResult> {
+    this.#line = assignment.line;
     let launched = false;
     try {
       const helper = this.#helper?.child.connected ? this.#helper : this.#startHelper();
-      helper.send({ type: "next", job });
+      helper.send({ type: "next", assignment });
       onLaunch((await helper.until("launching")).devices);
       launched = true;
       return { type: "finished", outcome: (await helper.until("finished")).result };

@@ -1,7 +1,7 @@
 import { deferred, sleep } from "../../common/async.js";
 import type { ChipmuxError, ErrorCode } from "../../common/errors.js";
 import { spareTasks } from "../../host/limits.js";
-import type { SweepSlot } from "./slot.js";
+import type { Slot } from "./slot.js";
 
 /** A helper's threads, its heir, and a small job. */
 const TASKS_PER_SLOT = 10;
@@ -23,7 +23,7 @@ export interface Workload {
   /** How many lines the devices have room for now. */
   capacity(): number;
   /** Takes the next line at once. Resolves to the reason if it could not be started. */
-  runNext(slot: SweepSlot): Promise<ChipmuxError | undefined>;
+  runNext(slot: Slot): Promise<ChipmuxError | undefined>;
   /** A number that grows for as long as the sweep gets anywhere. */
   progress(): number;
 }
@@ -31,17 +31,17 @@ export interface Workload {
 /** Keeps as many slots at work as there is room for, and closes those that cannot start lines. */
 export class Slots {
   readonly #workload: Workload;
-  readonly #create: () => SweepSlot;
+  readonly #create: () => Slot;
   readonly #mostSlots = Math.max(1, Math.floor(spareTasks() / TASKS_PER_SLOT));
-  readonly #working = new Set<SweepSlot>();
-  readonly #idle: SweepSlot[] = [];
+  readonly #working = new Set<Slot>();
+  readonly #idle: Slot[] = [];
   readonly #done = deferred();
   #isRunning = false;
   /** They are not replaced until all have closed. */
   #closed = 0;
   #progressAtOpening = 0;
 
-  constructor(workload: Workload, create: () => SweepSlot) {
+  constructor(workload: Workload, create: () => Slot) {
     this.#workload = workload;
     this.#create = create;
   }
@@ -83,7 +83,7 @@ export class Slots {
     return Math.min(this.#mostSlots, this.#workload.capacity());
   }
 
-  async #keepBusy(slot: SweepSlot): Promise<void> {
+  async #keepBusy(slot: Slot): Promise<void> {
     let misses = 0;
     do {
       const miss = await this.#workload.runNext(slot);

@@ -1,15 +1,17 @@
 import { range } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
+import { newId } from "../../common/ids.js";
 import { packagePath } from "../../common/package.js";
 import type { JobEnding } from "../../history/details.js";
-import { JobRecord } from "../../history/job-record.js";
+import { JobRecorder } from "../../history/job-recorder.js";
 import { requireExecutable } from "../../host/executables.js";
 import type { Environment } from "../../host/host.js";
 import type { Machine } from "../../host/machine.js";
 import { raiseMemlockLimit } from "../../host/spawn.js";
 import { idsOf } from "../../inventory/discovery.js";
-import { acquire, type Grant, throwIfAborted } from "../../lease/acquire.js";
-import { newClaimId } from "../../lease/claim-file.js";
+import { throwIfAborted } from "../../lease/aborted.js";
+import { acquire } from "../../lease/acquire.js";
+import type { Grant } from "../../lease/grant.js";
 import { resolveRequest } from "../../lease/request.js";
 import type { Chip } from "../../vendors/tpu/discover.js";
 import { hookVariables } from "../../vendors/tpu/launch-hook.js";
@@ -37,7 +39,7 @@ export class Agent {
   readonly #closing = new AbortController();
   #grant?: Grant;
   /** This host's part in the attempt. */
-  #record?: JobRecord;
+  #recorder?: JobRecorder;
   #setup?: GuardedCommand;
   #ranks: Rank[] = [];
 
@@ -100,13 +102,13 @@ export class Agent {
   /** Ends everything that it has started, and then the lease. */
   async close(ending: JobEnding): Promise<void> {
     this.#closing.abort();
-    const record = this.#record;
+    const recorder = this.#recorder;
     // The first reason counts.
-    this.#record = undefined;
+    this.#recorder = undefined;
     const graceMs = this.#grant?.lease.file.cancellation()?.graceMs;
     await Promise.allSettled([this.#setup?.stop(graceMs), ...this.#ranks.map((rank) => rank.close(graceMs))]);
     this.#grant?.release();
-    record?.finish(ending);
+    recorder?.finish(ending);
   }
 
   async #lease(command: string): Promise<Grant> {
@@ -119,10 +121,10 @@ export class Agent {
         `expected ${this.#chips} chips, found ${request.count}`,
         "See `chipmux slice doctor`.",
       );
-    const job = newClaimId();
+    const job = newId();
     this.#grant = await acquire(request, { type: "job", id: job, job, command, graceMs, signal: this.#closing.signal });
-    this.#record = JobRecord.submit(this.#machine, job, { type: "rank", command: `slice run ${id}: ${command}` });
-    this.#record.start(idsOf(this.#grant.devices));
+    this.#recorder = JobRecorder.submit(this.#machine, job, { type: "rank", command: `slice run ${id}: ${command}` });
+    this.#recorder.start(idsOf(this.#grant.devices));
     raiseMemlockLimit();
     return this.#grant;
   }

@@ -7,8 +7,7 @@ import { packagePath } from "../../../common/package.js";
 import { lastLine } from "../../../common/text.js";
 import type { Environment } from "../../../host/host.js";
 import { liveProcesses } from "../../../host/processes.js";
-import { askToStop, signalProcess } from "../../../host/signals.js";
-import { DEFAULT_GRACE_MS } from "../../../inventory/record.js";
+import { askToStop, DEFAULT_GRACE_MS, signalProcess } from "../../../host/signals.js";
 
 export const NODE_FORMAT = 1;
 const LONGEST_START_MS = 180_000;

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { exitProcess } from "../../../host/native.js";
+import { DEFAULT_GRACE_MS } from "../../../host/signals.js";
 import { raiseMemlockLimit } from "../../../host/spawn.js";
-import { DEFAULT_GRACE_MS } from "../../../inventory/record.js";
 import { ProcessTree } from "../../../job/process-tree.js";
 
 // Runs `ray start --block`, and ends all that has come of it when that exits or this is told to stop. Ray's own way,

@@ -5,7 +5,7 @@ import { libc, systemError } from "./native.js";
 import { inRootPidNamespace } from "./processes.js";
 
 /** A POSIX record lock, as `lockf` takes it. `pid` is absent if the holder is in another PID namespace. */
-export type RecordLock = { state: "held"; pid?: number } | { state: "free" } | { state: "unknown" };
+export type RangeLock = { state: "held"; pid?: number } | { state: "free" } | { state: "unknown" };
 
 const F_OFD_GETLK = 36;
 const F_OFD_SETLK = 37;
@@ -39,7 +39,7 @@ export function queryRangeLock(fd: number, start = 0n, length = 0): { start: big
 }
 
 /** Asks who has locked a file, without taking the lock. */
-export function inspectRecordLock(path: string, stats: Stats): RecordLock {
+export function inspectRangeLock(path: string, stats: Stats): RangeLock {
   const fd = ownLockedFiles.get(stats.ino) ?? orAbsent(() => openRegularFile(path));
   if (fd === undefined) return lookUpInLockTable(stats);
 
@@ -51,20 +51,20 @@ export function inspectRecordLock(path: string, stats: Stats): RecordLock {
     closeSync(fd);
   }
   if (!answer) return lookUpInLockTable(stats);
-  return answer.lock ? heldBy(answer.lock.pid) : { state: "free" };
+  return answer.lock ? lockedBy(answer.lock.pid) : { state: "free" };
 }
 
-function heldBy(pid: number): RecordLock {
+function lockedBy(pid: number): RangeLock {
   return pid > 0 ? { state: "held", pid } : { state: "held" };
 }
 
 /** The slow way, for another user's 0600 file. */
-function lookUpInLockTable(stats: Stats): RecordLock {
+function lookUpInLockTable(stats: Stats): RangeLock {
   const table = orAbsent(() => readFileSync("/proc/locks", "utf8"));
-  const onInode = parseRecordLocks(table ?? "").filter(({ inode }) => inode === stats.ino);
+  const onInode = parseRangeLocks(table ?? "").filter(({ inode }) => inode === stats.ino);
   // On overlayfs and btrfs the table's device differs from the one that stat reports.
   const lock = onInode.find(({ device }) => device === stats.dev) ?? onInode.find(({ device }) => isAnonymous(device));
-  if (lock) return heldBy(lock.pid);
+  if (lock) return lockedBy(lock.pid);
   return table !== undefined && inRootPidNamespace() ? { state: "free" } : { state: "unknown" };
 }
 
@@ -73,7 +73,7 @@ function isAnonymous(device: number): boolean {
 }
 
 /** The granted record locks in the text of `/proc/locks`, with devices numbered as stat numbers them. */
-export function parseRecordLocks(table: string): { pid: number; device: number; inode: number }[] {
+export function parseRangeLocks(table: string): { pid: number; device: number; inode: number }[] {
   const rows = table.matchAll(/^\d+: +(?:POSIX|OFDLCK) +\w+ +\w+ +(-?\d+) +([0-9a-f]+):([0-9a-f]+):(\d+) /gm);
   return [...rows].map(([, pid, majorHex = "", minorHex = "", inode]) => {
     const major = Number.parseInt(majorHex, 16);

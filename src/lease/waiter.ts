@@ -3,7 +3,7 @@ import { deferred, onAbort } from "../common/async.js";
 import { orUndefined } from "../common/errors.js";
 import { type Claim, type Claims, HEARTBEAT_MS, hasStalled, stateFolder } from "../inventory/claims.js";
 import type { Cancellation, ClaimRecord } from "../inventory/record.js";
-import type { Blocked } from "./attempt.js";
+import type { Blocked } from "./bid.js";
 import { ClaimFile } from "./claim-file.js";
 import { explainObstacles } from "./explain.js";
 import type { WaitStatus } from "./options.js";
@@ -35,7 +35,7 @@ interface Sleep {
  * A request's ticket in the queue, and its sleep between attempts. A bell wakes it when what it waits for ends. What
  * rings none is noticed at its heartbeat: a stopped waiter, new rules, a new hold, a deleted ticket.
  */
-export class PlaceInLine {
+export class Waiter {
   readonly #id: string;
   readonly #view: QueueView;
   readonly #ticket: ClaimFile;

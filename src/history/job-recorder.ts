@@ -3,13 +3,13 @@ import type { Environment } from "../host/host.js";
 import type { Machine } from "../host/machine.js";
 import { userName } from "../host/users.js";
 import type { JobEnding, Progress, Submission } from "./details.js";
-import { ENTRY_BYTES, type EntryFields, readCancellation } from "./entry.js";
+import { ENTRY_BYTES, type EntryFields, readCancellation } from "./entry-format.js";
 import type { Segment } from "./segments.js";
 import type { JobState } from "./types.js";
-import { orHistoryWarning, type Place, SegmentWriter } from "./writer.js";
+import { type KeptEntry, orHistoryWarning, SegmentWriter } from "./writer.js";
 
 /** What a process that has inherited a record's descriptor needs in order to keep it. */
-export interface RecordEstate {
+export interface JobEstate {
   fields: EntryFields;
   segment: Segment;
   offset: number;
@@ -25,31 +25,31 @@ export function stateAfter({ exitCode, timedOut, cancelled }: JobEnding): JobSta
  * The one writer of a job's history, whatever sort of job it is. The job is `lost` if this process goes before `finish`.
  * No method throws.
  */
-export class JobRecord {
+export class JobRecorder {
   readonly #machine: Machine;
   readonly #fields: EntryFields;
   readonly #attempts: Progress["attempts"] = [];
   /** Absent if the history could not be written. */
-  #place?: Place;
+  #entry?: KeptEntry;
 
-  private constructor(machine: Machine, fields: EntryFields, place: Place | undefined) {
+  private constructor(machine: Machine, fields: EntryFields, entry: KeptEntry | undefined) {
     this.#machine = machine;
     this.#fields = fields;
-    this.#place = place;
+    this.#entry = entry;
   }
 
-  static submit(machine: Machine, id: string, submission: Submission, env?: Environment): JobRecord {
+  static submit(machine: Machine, id: string, submission: Submission, env?: Environment): JobRecorder {
     const type = submission.type === "sweep" ? "sweep" : "job";
     const fields = newFields({ id, type, state: "waiting", name: submission.name });
-    const place = SegmentWriter.begin(machine, fields, (writer) => {
+    const entry = SegmentWriter.begin(machine, fields, (writer) => {
       const envAt = env && writer.addDetails([{ id, env }])[0];
       return writer.addDetails([{ id, ...submission, envAt }])[0];
     });
-    return new JobRecord(machine, fields, place);
+    return new JobRecorder(machine, fields, entry);
   }
 
-  static inherit(machine: Machine, fd: number, { fields, segment, offset }: RecordEstate): JobRecord {
-    return new JobRecord(machine, fields, { writer: new SegmentWriter(segment, fd), offset });
+  static inherit(machine: Machine, fd: number, { fields, segment, offset }: JobEstate): JobRecorder {
+    return new JobRecorder(machine, fields, { writer: new SegmentWriter(segment, fd), offset });
   }
 
   get id(): string {
@@ -62,9 +62,9 @@ export class JobRecord {
   }
 
   /** For a sweep: records these lines as pending. They are kept alive with it. */
-  submitLines(lines: readonly ({ id: string } & Pick<Submission, "command" | "line" | "log">)[]): JobRecord[] {
+  submitLines(lines: readonly ({ id: string } & Pick<Submission, "command" | "line" | "log">)[]): JobRecorder[] {
     const entries = lines.map(({ id }) => newFields({ id, type: "job", state: "pending", sweep: this.id }));
-    const writer = lines.length > 0 ? this.#place?.writer : undefined;
+    const writer = lines.length > 0 ? this.#entry?.writer : undefined;
     const first = orHistoryWarning(this.#machine, () => {
       // The details go first, so that an entry never points to nothing.
       const offsets = writer?.addDetails(
@@ -75,8 +75,8 @@ export class JobRecord {
       );
     });
     return entries.map((fields, index) => {
-      const place = writer && first !== undefined ? { writer, offset: first + index * ENTRY_BYTES } : undefined;
-      return new JobRecord(this.#machine, fields, place);
+      const entry = writer && first !== undefined ? { writer, offset: first + index * ENTRY_BYTES } : undefined;
+      return new JobRecorder(this.#machine, fields, entry);
     });
   }
 
@@ -115,28 +115,28 @@ export class JobRecord {
 
   /** The user who has asked for its end with `cancel`. */
   cancelledBy(): string | undefined {
-    const place = this.#place;
-    const uid = place && orUndefined(() => readCancellation(place.writer.fd, place.offset));
+    const entry = this.#entry;
+    const uid = entry && orUndefined(() => readCancellation(entry.writer.fd, entry.offset));
     return uid === undefined ? undefined : userName(uid);
   }
 
   /** For handing a job that has not started to another process. Absent if it is not recorded. */
-  get estate(): { fd: number; estate: RecordEstate } | undefined {
-    if (!this.#place) return undefined;
-    const { writer, offset } = this.#place;
+  get estate(): { fd: number; estate: JobEstate } | undefined {
+    if (!this.#entry) return undefined;
+    const { writer, offset } = this.#entry;
     return { fd: writer.fd, estate: { fields: this.#fields, segment: writer.segment, offset } };
   }
 
   /** Leaves it as it is. Later changes are not written. */
   close(): void {
-    this.#place?.writer.close();
-    this.#place = undefined;
+    this.#entry?.writer.close();
+    this.#entry = undefined;
   }
 
   #save(changes: Partial<EntryFields>, progress?: Pick<Progress, "ending">): void {
     Object.assign(this.#fields, changes);
-    if (!this.#place) return;
-    const { writer, offset } = this.#place;
+    if (!this.#entry) return;
+    const { writer, offset } = this.#entry;
     const addProgress = () => writer.addDetails([{ id: this.id, attempts: this.#attempts, ...progress }])[0];
     // On a full disk the entry still gets its state and exit code.
     if (progress) this.#fields.progressAt = orHistoryWarning(this.#machine, addProgress) ?? this.#fields.progressAt;

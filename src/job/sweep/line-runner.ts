@@ -3,11 +3,13 @@ import { overlap } from "../../common/collections.js";
 import { orUndefined, toChipmuxError } from "../../common/errors.js";
 import { listStateFolder, stateFolder } from "../../inventory/claims.js";
 import { idsOf } from "../../inventory/discovery.js";
-import { type Grant, throwIfAborted } from "../../lease/acquire.js";
+import { throwIfAborted } from "../../lease/aborted.js";
+import type { Grant } from "../../lease/grant.js";
 import type { WaitStatus } from "../../lease/options.js";
 import { haveRulesChanged } from "../../lease/request.js";
-import { type JobOutcome, jobVariables } from "../options.js";
-import type { SweepJob } from "../protocol.js";
+import { jobVariables } from "../options.js";
+import type { JobOutcome } from "../outcome.js";
+import type { Assignment } from "../protocol.js";
 import type { Supervisor } from "../supervisor.js";
 import { shellForLines } from "./shell.js";
 
@@ -16,30 +18,30 @@ const SHARED_LEASE_MS = 1000;
 /** The next job comes at once, unless the sweep has been stopped with Ctrl-Z. */
 const IDLE_MS = 200;
 
-export interface SweepListeners {
+export interface RunnerListeners {
   onWait(status: WaitStatus): void;
   /** Called just before a line's shell is started. */
   onLaunch(devices: string[]): void;
 }
 
 /** Runs a sweep's jobs one at a time. It goes to the back of the line between them, so others get their turn. */
-export class SweepWorker {
+export class LineRunner {
   readonly #supervisor: Supervisor;
-  readonly #listeners: SweepListeners;
+  readonly #listeners: RunnerListeners;
   #shell?: string[];
-  #held?: { grant: Grant; sinceMs: number };
+  #kept?: { grant: Grant; sinceMs: number };
   #hoping?: AbortController;
   #idle?: NodeJS.Timeout;
   #current: Promise<unknown> = Promise.resolve();
 
-  constructor(supervisor: Supervisor, listeners: SweepListeners) {
+  constructor(supervisor: Supervisor, listeners: RunnerListeners) {
     this.#supervisor = supervisor;
     this.#listeners = listeners;
   }
 
-  run(job: SweepJob): Promise<JobOutcome> {
+  run(assignment: Assignment): Promise<JobOutcome> {
     clearTimeout(this.#idle);
-    const result = this.#leaseAndRun(job).finally(() => {
+    const result = this.#leaseAndRun(assignment).finally(() => {
       if (this.#mayKeepLease()) this.#idle = setTimeout(() => this.#release(), IDLE_MS);
       else this.#release();
       this.#supervisor.relay.reset();
@@ -57,9 +59,9 @@ export class SweepWorker {
     this.#release();
   }
 
-  async #leaseAndRun(job: SweepJob): Promise<JobOutcome> {
-    const { id, attempt, command, line, logPath } = job;
-    const grant = await this.#leaseFor(job);
+  async #leaseAndRun(assignment: Assignment): Promise<JobOutcome> {
+    const { id, attempt, command, line, logPath } = assignment;
+    const grant = await this.#leaseFor(assignment);
     const log = openSync(logPath, "a");
     try {
       const fds = new Map([1, 2].map((fd) => [fd, log]));
@@ -78,18 +80,18 @@ export class SweepWorker {
     }
   }
 
-  async #leaseFor(job: SweepJob): Promise<Grant> {
-    const { id, command, avoidance } = job;
-    throwIfAborted(this.#supervisor.relay.abortSignal, this.#held?.grant.lease.file);
+  async #leaseFor(assignment: Assignment): Promise<Grant> {
+    const { id, command, avoidance } = assignment;
+    throwIfAborted(this.#supervisor.relay.abortSignal, this.#kept?.grant.lease.file);
     const avoided = avoidance ? [...avoidance.shunned.flat(), ...avoidance.disfavoured] : [];
     const isUnfit = ({ request, devices }: Grant) => haveRulesChanged(request) || overlap(idsOf(devices), avoided);
-    if (this.#held && isUnfit(this.#held.grant)) this.#release();
-    if (this.#held) this.#supervisor.reassign(this.#held.grant, { job: id, command });
-    this.#held ??= { grant: await this.#acquire(job), sinceMs: performance.now() };
-    return this.#held.grant;
+    if (this.#kept && isUnfit(this.#kept.grant)) this.#release();
+    if (this.#kept) this.#supervisor.reassign(this.#kept.grant, { job: id, command });
+    this.#kept ??= { grant: await this.#acquire(assignment), sinceMs: performance.now() };
+    return this.#kept.grant;
   }
 
-  async #acquire({ id, sweep, command, avoidance, hope }: SweepJob): Promise<Grant> {
+  async #acquire({ id, sweep, command, avoidance, hope }: Assignment): Promise<Grant> {
     const purpose = { type: "job", job: id, sweep, command, onWait: this.#listeners.onWait } as const;
     if (hope) {
       this.#hoping = new AbortController();
@@ -105,17 +107,17 @@ export class SweepWorker {
 
   #mayKeepLease(): boolean {
     // A signal comes from `cancel`, which waits for the lease to end.
-    if (!this.#held || this.#supervisor.relay.received) return false;
-    if (performance.now() - this.#held.sinceMs > SHARED_LEASE_MS) return false;
-    const { request } = this.#held.grant;
+    if (!this.#kept || this.#supervisor.relay.received) return false;
+    if (performance.now() - this.#kept.sinceMs > SHARED_LEASE_MS) return false;
+    const { request } = this.#kept.grant;
     const { machine } = request;
     const isWanted = () => listStateFolder(machine, stateFolder(machine)).some((name) => name.endsWith(".ticket"));
     return !haveRulesChanged(request) && orUndefined(isWanted) === false;
   }
 
   #release(): void {
-    this.#held?.grant.release();
-    this.#held = undefined;
+    this.#kept?.grant.release();
+    this.#kept = undefined;
   }
 }
 

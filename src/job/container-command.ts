@@ -12,7 +12,7 @@ const OTHER_COMMANDS = ["exec", "compose"];
 const SHORT_SWITCHES = /^-[diPqt]*/;
 
 /** A command such as `podman --root /data run --rm IMAGE python train.py`. */
-export interface ContainerLine {
+export interface ContainerCommand {
   /** What comes before `run`, less the `container` of `docker container run`. */
   engine: string[];
   /** What comes after it. */
@@ -21,7 +21,7 @@ export interface ContainerLine {
   options: Map<string, string>;
 }
 
-export function parseContainerLine(command: readonly string[]): ContainerLine {
+export function parseContainerCommand(command: readonly string[]): ContainerCommand {
   const at = command.indexOf("run");
   const before = command.slice(0, Math.max(at, 0));
   if (!before.some((word) => ENGINE.test(word)) || before.some((word) => OTHER_COMMANDS.includes(word))) {

@@ -3,7 +3,7 @@ import { findLineage } from "../host/lineage.js";
 import { ownUid } from "../host/users.js";
 import { type Claim, type Claims, readLeases } from "../inventory/claims.js";
 import { type FoundDevice, idsOf, pickDevices } from "../inventory/discovery.js";
-import { findHolders, type Sighting, type Sightings } from "../inventory/holders.js";
+import { type FoundHolder, findHolders, type HolderScan } from "../inventory/holders.js";
 import type { ClaimRecord } from "../inventory/record.js";
 import { DeviceLocks, devicesOfLease } from "./device-locks.js";
 import { place } from "./placement.js";
@@ -25,7 +25,7 @@ export type Obstacle =
   /** `confirmed` is whether the locks bear the record out, so that its end is worth waiting for. */
   | { type: "leased"; lease?: Claim; confirmed?: boolean }
   /** With no holders, the kernel says that it is open but not by whom. */
-  | { type: "open"; holders: Sighting[]; insideLease: boolean }
+  | { type: "open"; holders: FoundHolder[]; insideLease: boolean }
   | { type: "unchecked" }
   /** Found only on opening it. No wait would help. */
   | { type: "unusable"; reason: string };
@@ -36,20 +36,20 @@ export interface Blocked {
   fullShare?: FullShare;
 }
 
-export interface Contender {
+export interface Bidder {
   /** The id that its lease will have. */
   id: string;
   record: ClaimRecord;
 }
 
 /** One try for all the devices or none. Records steer the choice and the order; only the kernel's answers grant. */
-export function attempt(request: Request, contender: Contender, claims: Claims): Promise<Won | Blocked> {
-  return new Attempt(request, contender, claims).run();
+export function bid(request: Request, bidder: Bidder, claims: Claims): Promise<Won | Blocked> {
+  return new Bid(request, bidder, claims).run();
 }
 
-class Attempt {
+class Bid {
   readonly #request: Request;
-  readonly #contender: Contender;
+  readonly #bidder: Bidder;
   readonly #claims: Claims;
   /** Device id → the id of the lease that it would come out of. */
   readonly #outer: Map<string, string>;
@@ -59,11 +59,11 @@ class Attempt {
   readonly #share?: Share;
   #fullShare?: FullShare;
 
-  constructor(request: Request, contender: Contender, claims: Claims) {
+  constructor(request: Request, bidder: Bidder, claims: Claims) {
     this.#request = request;
-    this.#contender = contender;
+    this.#bidder = bidder;
     this.#claims = claims;
-    this.#outer = outerLeases(request, contender.record, claims);
+    this.#outer = outerLeases(request, bidder.record, claims);
     this.#likelyTaken = new Set(idsOf(request.candidates).filter((id) => this.#recordedLeaseOn(id)));
     this.#preferred = new Set(this.#outer.keys());
     this.#share = Share.of(request, claims.leases);
@@ -88,8 +88,8 @@ class Attempt {
   }
 
   #yieldToEarlierRequests(): void {
-    const held = new Set(this.#request.parent ? [] : this.#outer.keys());
-    for (const [id, ticket] of promisedDevices(this.#claims, this.#contender.record, held)) {
+    const held = new Set(this.#request.enclosing ? [] : this.#outer.keys());
+    for (const [id, ticket] of promisedDevices(this.#claims, this.#bidder.record, held)) {
       this.#obstacles.set(id, { type: "promised", ticket });
     }
   }
@@ -124,14 +124,14 @@ class Attempt {
     const isBlocked = () => devices.some(({ id }) => this.#obstacles.has(id));
     for (const device of devices) this.#lock(device, locks);
     if (isBlocked()) return undefined;
-    this.#fullShare = this.#share?.claim(devices, locks);
+    this.#fullShare = this.#share?.markAndCount(devices, locks);
     if (this.#fullShare) return undefined;
 
     const leases = readLeases(this.#request.machine);
-    const enclosing = leases.filter(({ id }) => devices.some((device) => locks.depthOf(device, id) !== undefined));
+    const around = leases.filter(({ id }) => devices.some((device) => locks.depthOf(device, id) !== undefined));
     this.#checkForSurvivors(
       devices,
-      leases.filter((lease) => !enclosing.includes(lease)),
+      leases.filter((lease) => !around.includes(lease)),
     );
     if (isBlocked()) return undefined;
 
@@ -139,11 +139,11 @@ class Attempt {
     // What the scan has shown may also make another set the better choice.
     if (this.#choose()?.join() !== idsOf(devices).join()) return undefined;
     const outerIds = devices.flatMap(({ id }) => this.#outer.get(id) ?? []);
-    return { devices, locks, within: [...new Set([...outerIds, ...enclosing.map(({ id }) => id).reverse()])] };
+    return { devices, locks, within: [...new Set([...outerIds, ...around.map(({ id }) => id).reverse()])] };
   }
 
   #lock(device: FoundDevice, locks: DeviceLocks): void {
-    if (locks.take(device, this.#contender.id, this.#outer.get(device.id))) return;
+    if (locks.take(device, this.#bidder.id, this.#outer.get(device.id))) return;
     const lease = this.#recordedLeaseOn(device.id);
     const confirmed = lease && locks.depthOf(device, lease.id) !== undefined;
     this.#obstacles.set(device.id, { type: "leased", lease, confirmed });
@@ -166,7 +166,7 @@ class Attempt {
     }
   }
 
-  #checkForOpeners(devices: FoundDevice[], { byDevice, unchecked }: Sightings): void {
+  #checkForOpeners(devices: FoundDevice[], { byDevice, unchecked }: HolderScan): void {
     const { machine, adopt } = this.#request;
     for (const [id, holders] of byDevice) {
       if (unchecked.has(id)) this.#obstacles.set(id, { type: "unchecked" });
@@ -182,15 +182,19 @@ class Attempt {
 }
 
 /** The lease that this process runs under, or else this user's holds, by the ids of their devices. */
-function outerLeases({ machine, parent, candidates }: Request, ours: ClaimRecord, claims: Claims): Map<string, string> {
-  const outer = parent ? [parent] : ours.type === "hold" ? [] : ownHolds(claims);
+function outerLeases(
+  { machine, enclosing, candidates }: Request,
+  ours: ClaimRecord,
+  claims: Claims,
+): Map<string, string> {
+  const outer = enclosing ? [enclosing] : ours.type === "hold" ? [] : ownHolds(claims);
   const pairs = outer.flatMap(({ id }) =>
     devicesOfLease(machine, candidates, id).map((device) => [device.id, id] as const),
   );
-  if (!parent || pairs.length === candidates.length) return new Map(pairs);
-  throw new ChipmuxError("LEASE_ENDED", `the enclosing lease, ${parent.id}, has ended`, "Run the command again.");
+  if (!enclosing || pairs.length === candidates.length) return new Map(pairs);
+  throw new ChipmuxError("LEASE_ENDED", `the enclosing lease, ${enclosing.id}, has ended`, "Run the command again.");
 }
 
-export function isAdoptable(holders: readonly Sighting[]): boolean {
+export function isAdoptable(holders: readonly FoundHolder[]): boolean {
   return holders.length > 0 && holders.every(({ process }) => process?.uid === ownUid());
 }

@@ -1,6 +1,6 @@
 import { toChipmuxError } from "../common/errors.js";
 import { importModule } from "../common/package.js";
-import { parseArguments } from "./command.js";
+import { parseArguments } from "./arguments.js";
 import { type CommandEntry, findCommand } from "./command-table.js";
 import { printCommandHelp } from "./help.js";
 import { printJson, sayError } from "./output.js";

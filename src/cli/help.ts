@@ -1,10 +1,6 @@
 import { type Command, type Flags, HELP_FLAG } from "./command.js";
 import { print } from "./output.js";
-
-export function printPairs(pairs: readonly (readonly [string, string])[]): void {
-  const width = Math.max(...pairs.map(([term]) => term.length));
-  for (const [term, meaning] of pairs) print(`  ${term.padEnd(width)}  ${meaning}`);
-}
+import { printPairs } from "./table.js";
 
 export function printOverview(summaries: readonly (readonly [string, string])[]): void {
   print("See, share and run jobs on TPUs, Vector Engines, Mobilint NPUs, GPUs and CPU cores.");

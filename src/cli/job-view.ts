@@ -1,7 +1,6 @@
 import { formatDuration } from "../common/duration.js";
 import { formatMoment } from "../common/moment.js";
 import { describeCancellation } from "../common/text.js";
-import type { StoredJob } from "../history/stored-job.js";
 import {
   type AttemptInfo,
   isActive,
@@ -10,10 +9,10 @@ import {
   type JobState,
   type SweepInfo,
 } from "../history/types.js";
-import { printPairs } from "./help.js";
+import { describeEnd } from "./job-end.js";
 import type { Style } from "./output.js";
 import { formatIds } from "./render.js";
-import { type Column, printTable } from "./table.js";
+import { type Column, printPairs, printTable } from "./table.js";
 
 type Row = JobInfo | SweepInfo;
 
@@ -110,22 +109,4 @@ function describeState(job: JobInfo): string {
   const { state, attempts, cancelledBy } = job;
   if (state === "cancelled" && attempts > 0) return describeCancellation(cancelledBy);
   return isActive(state) || state === "succeeded" ? state : `${stateInFull(job)}: it ${describeEnd(job)}`;
-}
-
-/** What follows a job's id in a sentence. */
-export function describeEnd({ state, attempts, exitCode, signal, unused, cancelledBy, reason }: JobInfo): string {
-  if (isActive(state)) return "has not ended yet";
-  if (state === "lost") return `has no recorded end: ${reason ?? "its supervisor was killed, or the host went down"}`;
-  if (attempts === 0)
-    return `never ran: ${reason ?? (state === "cancelled" ? "it was cancelled" : "its sweep ended first")}`;
-  if (state === "cancelled") return `was ${describeCancellation(cancelledBy)}`;
-  if (unused) return "was stopped because it had opened none of its devices";
-  if (state === "timedOut") return "was stopped at its time limit";
-  const how = signal ? `was killed by ${signal}` : `exited with code ${exitCode}`;
-  return reason ? `${how}: ${reason}` : how;
-}
-
-/** What a command that has waited for this job exits with. */
-export function exitCodeFor({ info: { state, exitCode } }: StoredJob): number {
-  return state === "succeeded" ? 0 : exitCode || 1;
 }

@@ -1,7 +1,7 @@
-import { usageError } from "../common/errors.js";
 import type { JobOptions } from "../job/options.js";
 import type { LeaseOptions, WaitStatus } from "../lease/options.js";
-import { parseCount, type Values } from "./command.js";
+import type { Values } from "./command.js";
+import { isAll, optionalCount, optionalList, refuseBoth } from "./flag-values.js";
 import { say, warn } from "./output.js";
 
 export const LEASE_FLAGS = {
@@ -34,14 +34,19 @@ export const JOB_FLAGS = {
   "no-linger": { help: "stop the processes that a command leaves running, even if it has succeeded" },
 } as const;
 
+export const JOIN_SLICE_FLAG = {
+  "join-slice": {
+    help: "take the whole host and keep its place in the TPU slice, for a program that runs on every host",
+  },
+} as const;
+
 export function leaseOptions(values: Values<typeof LEASE_FLAGS>): LeaseOptions {
   const { kind, chips, devices, wait, adopt, note, name } = values;
-  if (values["no-wait"] && wait !== undefined) throw usageError("--wait contradicts --no-wait", "Give one of them.");
+  refuseBoth(values, "wait", "no-wait");
   return {
     kind,
-    chips:
-      chips === undefined ? undefined : chips.trim().toLowerCase() === "all" ? "all" : parseCount(chips, "--chips"),
-    devices: devices === undefined ? undefined : [devices],
+    chips: isAll(chips) ? "all" : optionalCount(chips, "--chips"),
+    devices: optionalList(devices),
     wait: values["no-wait"] ? false : wait,
     adopt,
     note,
@@ -53,12 +58,12 @@ export function leaseOptions(values: Values<typeof LEASE_FLAGS>): LeaseOptions {
 
 export function jobOptions(values: Values<typeof LEASE_FLAGS & typeof JOB_FLAGS>): JobOptions {
   const { timeout, grace, isolate, after, retries } = values;
-  if (values.linger && values["no-linger"]) throw usageError("--linger contradicts --no-linger", "Give one of them.");
+  refuseBoth(values, "linger", "no-linger");
   const linger = values["no-linger"] ? false : values.linger;
   return {
     ...{ ...leaseOptions(values), timeout, requireUse: values["require-use"], grace, isolate, linger },
-    after: after === undefined ? undefined : [after],
-    retries: retries === undefined ? undefined : parseCount(retries, "--retries", 0),
+    after: optionalList(after),
+    retries: optionalCount(retries, "--retries", 0),
   };
 }
 

@@ -1,6 +1,7 @@
 import { splitList } from "../common/text.js";
 import type { LaunchOptions } from "../compute/model/model.js";
-import { parseCount, type Values } from "./command.js";
+import type { Values } from "./command.js";
+import { parseCount } from "./flag-values.js";
 
 /** The launch options of a `.mxq`. */
 export const NPU_FLAGS = {

@@ -1,6 +1,5 @@
-import { formatDuration } from "../common/duration.js";
 import type { LeaseInfo, WaiterInfo } from "../inventory/types.js";
-import { formatIds, formatSince, withIdleness } from "./render.js";
+import { formatIds, formatSince, formatUntil, withIdleness } from "./render.js";
 import type { Column } from "./table.js";
 
 type Row = LeaseInfo | WaiterInfo;
@@ -12,10 +11,7 @@ export const QUEUE_COLUMNS: Column<Row>[] = [
   { title: "STATE", cell: formatState, style: (row) => ("position" in row || row.idleSince ? "yellow" : "cyan") },
   { title: "DEVICES", cell: (row) => ("position" in row ? `${row.chips} × ${row.kind}` : formatIds(row.devices)) },
   { title: "AGE", cell: ({ since }) => formatSince(since) },
-  {
-    title: "LEFT",
-    cell: (row) => ("until" in row && row.until ? formatDuration(Date.parse(row.until) - Date.now()) : undefined),
-  },
+  { title: "LEFT", cell: (row) => ("until" in row && row.until ? formatUntil(row.until) : undefined) },
   { title: "SWEEP", cell: ({ sweep }) => sweep },
   { title: "WITHIN", cell: ({ within }) => within?.join(",") },
   { title: "COMMAND", cell: ({ command, note }) => (note ? `[${note}] ${command}` : command) },

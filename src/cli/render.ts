@@ -1,11 +1,15 @@
 import { formatDuration } from "../common/duration.js";
-import { shellQuote } from "../common/text.js";
 import type { DeviceList, Holder, LeaseInfo, RuntimeLock } from "../inventory/types.js";
 import type { Slice } from "../vendors/vendor.js";
-import { print, STDOUT, say, warn, write } from "./output.js";
+import { print, say, warn } from "./output.js";
 
 export function formatGib(bytes: number): string {
   return String(Number((bytes / 2 ** 30).toFixed(1)));
+}
+
+/** A holder outside our PID namespace has none. */
+export function formatPid({ pid }: Holder): string {
+  return pid > 0 ? String(pid) : "?";
 }
 
 export function formatAge({ ageSeconds }: Holder): string | undefined {
@@ -15,6 +19,11 @@ export function formatAge({ ageSeconds }: Holder): string | undefined {
 /** How long ago an ISO 8601 time was. */
 export function formatSince(time: string): string {
   return formatDuration(Date.now() - Date.parse(time));
+}
+
+/** How long it is until an ISO 8601 time. */
+export function formatUntil(time: string): string {
+  return formatDuration(Date.parse(time) - Date.now());
 }
 
 /** `tpu:0,1,2,3`, for devices of one kind. */
@@ -73,14 +82,4 @@ export function sayCaveats({ warnings, holdersIncompleteReason }: DeviceList): v
 
 export function noDevices(kind: string | undefined): string {
   return kind === undefined ? "No accelerator found on this host." : `No ${kind} device found on this host.`;
-}
-
-export function printNoDevices(kind: string | undefined): void {
-  print(noDevices(kind));
-}
-
-/** Lines for a shell's `eval`. */
-export function printExports(env: Record<string, string>, unset: readonly string[]): void {
-  const exports = Object.entries(env).map(([name, value]) => `export ${name}=${shellQuote(value)}\n`);
-  write(STDOUT, [...unset.map((name) => `unset ${shellQuote(name)}\n`), ...exports].join(""));
 }

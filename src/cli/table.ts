@@ -1,7 +1,7 @@
 import { sum } from "../common/collections.js";
 import { escapeForTerminal, truncate } from "../common/text.js";
 import { terminalColumns } from "../host/terminal.js";
-import { paint, STDOUT, type Style, write } from "./output.js";
+import { paint, print, STDOUT, type Style, write } from "./output.js";
 
 export interface Column<Row> {
   title: string;
@@ -27,6 +27,11 @@ export function formatTable<Row>(rows: readonly Row[], columns: readonly Column<
 
 export function tableWidth<Row>(rows: readonly Row[], columns: readonly Column<NoInfer<Row>>[]): number {
   return widthOf(fill(rows, columns));
+}
+
+export function printPairs(pairs: readonly (readonly [string, string])[]): void {
+  const width = Math.max(...pairs.map(([term]) => term.length));
+  for (const [term, meaning] of pairs) print(`  ${term.padEnd(width)}  ${meaning}`);
 }
 
 type Filled<Row> = Column<Row> & { cells: string[]; width: number };

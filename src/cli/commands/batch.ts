@@ -4,10 +4,11 @@ import type { LineOutcome } from "../../job/sweep/line-job.js";
 import { describeEnd, summarize } from "../../job/sweep/narrator.js";
 import { runSweep, type SweepOptions } from "../../job/sweep/run-sweep.js";
 import type { WaitStatus } from "../../lease/options.js";
-import { defineCommand, JSON_FLAG, parseCount } from "../command.js";
+import { defineCommand, JSON_FLAG } from "../command.js";
 import { detach } from "../detach.js";
 import { pointToDoctor } from "../doctor-hint.js";
 import { followInterrupt } from "../exit.js";
+import { optionalCount } from "../flag-values.js";
 import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
 import { print, printJson, say, sayError } from "../output.js";
 import { printTable } from "../table.js";
@@ -31,7 +32,7 @@ export const command = defineCommand({
   mostOperands: 1,
   async run(values, [file = "-"]) {
     const { logs, resume, json } = values;
-    const parallel = values.jobs === undefined ? undefined : parseCount(values.jobs, "--jobs");
+    const parallel = optionalCount(values.jobs, "--jobs");
     const options: SweepOptions = { ...jobOptions(values), logs, parallel, resume };
     const { fd, ...source } = openSweep(file);
     if (values.detach) return detach({ source }, options, { json, input: fd });

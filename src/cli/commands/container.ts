@@ -2,7 +2,7 @@ import { runContainer } from "../../export/container/run.js";
 import { isTerminal } from "../../host/terminal.js";
 import { TIMED_OUT } from "../../job/outcome.js";
 import { defineCommand } from "../command.js";
-import { JOB_FLAGS, jobOptions, LEASE_FLAGS } from "../lease-flags.js";
+import { JOB_FLAGS, JOIN_SLICE_FLAG, jobOptions, LEASE_FLAGS } from "../lease-flags.js";
 import { STDERR, say } from "../output.js";
 
 export const command = defineCommand({
@@ -15,7 +15,7 @@ export const command = defineCommand({
     after: JOB_FLAGS.after,
     timeout: JOB_FLAGS.timeout,
     grace: JOB_FLAGS.grace,
-    "join-slice": { help: "take the whole host, as one of the hosts of its TPU slice" },
+    ...JOIN_SLICE_FLAG,
     json: { help: "print errors as JSON" },
   },
   takesCommand: true,

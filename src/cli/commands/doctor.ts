@@ -2,8 +2,10 @@ import { usageError } from "../../common/errors.js";
 import { diagnose } from "../../doctor/diagnose.js";
 import { READ_AT_EACH_END_MIB, readLog } from "../../doctor/log-file.js";
 import { isTerminal } from "../../host/terminal.js";
-import { defineCommand, JSON_FLAG } from "../command.js";
+import { CHECK_FLAGS } from "../check-flags.js";
+import { defineCommand, JSON_FLAG, KIND_FLAG } from "../command.js";
 import { printDiagnosis } from "../diagnosis.js";
+import { optionalList } from "../flag-values.js";
 import { printJson, say, warn } from "../output.js";
 
 export const command = defineCommand({
@@ -12,12 +14,11 @@ export const command = defineCommand({
     "It changes nothing. Without --probe it takes no device and imports no framework, so it is safe beside a job.",
   flags: {
     python: { value: "PATH", help: "the job's interpreter or virtual environment (default: the active one)" },
-    kind: { value: "KIND", short: "k", help: "only this kind of device" },
+    ...KIND_FLAG,
     explain: { help: "explain a failed job's log: FILE, or the standard input" },
     probe: { help: "lease a device, and have each framework compute on it" },
     timeout: { value: "T", help: "how long each framework gets under --probe (default: 2m)" },
-    only: { value: "ID,...", isList: true, help: "only these checks, or those that begin so, such as jax or storage" },
-    skip: { value: "ID,...", isList: true, help: "not these checks" },
+    ...CHECK_FLAGS,
     verbose: { short: "v", help: "also show the checks that pass" },
     ...JSON_FLAG,
   },
@@ -42,8 +43,8 @@ export const command = defineCommand({
       kind,
       probe,
       probeTimeout: timeout,
-      only: only === undefined ? undefined : [only],
-      skip: skip === undefined ? undefined : [skip],
+      only: optionalList(only),
+      skip: optionalList(skip),
       log: log?.text,
     });
     if (json) printJson(diagnosis);

@@ -10,7 +10,7 @@ import { carryOut, checkPlan, type FreePlan, planFree } from "../../lease/free.j
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { JOB_FLAGS } from "../lease-flags.js";
 import { print, printJson, STDERR, say, warn, write } from "../output.js";
-import { formatAge, formatCommand, printSimulated } from "../render.js";
+import { formatAge, formatCommand, formatPid, printSimulated } from "../render.js";
 import { printTable } from "../table.js";
 
 export const command = defineCommand({
@@ -65,7 +65,7 @@ function showPlan(machine: Machine, { targets, leases, staleLocks, blindSpots }:
     print("To be stopped:");
     printTable(targets, [
       { title: "DEVICE", cell: ({ devices }) => devices.join(",") },
-      { title: "PID", cell: ({ pid }) => (pid > 0 ? String(pid) : "?") },
+      { title: "PID", cell: formatPid },
       { title: "USER", cell: ({ user }) => user },
       { title: "AGE", cell: formatAge },
       { title: "COMMAND", cell: formatCommand },

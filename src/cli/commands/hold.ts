@@ -5,7 +5,7 @@ import { startHold } from "../../job/detached.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { LEASE_FLAGS, leaseOptions } from "../lease-flags.js";
 import { printJson, say } from "../output.js";
-import { printExports } from "../render.js";
+import { printExports } from "../shell-exports.js";
 
 export const command = defineCommand({
   usage: "[--for TIME] [OPTIONS]",

@@ -8,7 +8,8 @@ import { HOST_DEVICE } from "../../compute/drivers/host-device.js";
 import { pjrtDrivers } from "../../compute/drivers/pjrt/index.js";
 import { Model } from "../../compute/model/model.js";
 import { kindOf } from "../../inventory/discovery.js";
-import { defineCommand, JSON_FLAG, parseCount, type Values } from "../command.js";
+import { defineCommand, JSON_FLAG, type Values } from "../command.js";
+import { optionalCount } from "../flag-values.js";
 import { assignFiles, planOutputFiles, readArray, writeArray } from "../infer/files.js";
 import { printReport, type Report } from "../infer/render.js";
 import { madeUpInputs, type TimingPlan, timeModel } from "../infer/timing.js";
@@ -52,7 +53,7 @@ export const command = defineCommand({
     });
     await model.launch(device, {
       ...npuOptions(values),
-      threads: values.threads === undefined ? undefined : parseCount(values.threads, "--threads"),
+      threads: optionalCount(values.threads, "--threads"),
     });
     const { runtime, concurrency } = device.capabilities;
     if (plan && plan.concurrency > concurrency) {
@@ -120,9 +121,9 @@ function timingPlan({ time, runs, for: duration, concurrency }: Values<typeof FL
   if (!time && runs === undefined && duration === undefined && concurrency === undefined) return undefined;
   const limit = duration ?? (runs === undefined ? USUAL_DURATION : undefined);
   return {
-    runs: runs === undefined ? Number.POSITIVE_INFINITY : parseCount(runs, "--runs"),
+    runs: optionalCount(runs, "--runs") ?? Number.POSITIVE_INFINITY,
     durationMs: limit === undefined ? Number.POSITIVE_INFINITY : parseDuration(limit, "--for"),
-    concurrency: concurrency === undefined ? 1 : parseCount(concurrency, "--concurrency"),
+    concurrency: optionalCount(concurrency, "--concurrency") ?? 1,
   };
 }
 

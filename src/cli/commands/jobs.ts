@@ -5,7 +5,8 @@ import type { JobList } from "../../history/types.js";
 import { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
 import { findJobs } from "../../job/find.js";
-import { defineCommand, JSON_FLAG, parseCount, type Values } from "../command.js";
+import { defineCommand, JSON_FLAG, type Values } from "../command.js";
+import { isAll, parseCount } from "../flag-values.js";
 import { printJobs, printWhole } from "../job-view.js";
 import { print, printJson, say, warn } from "../output.js";
 import { PERIOD_FLAGS } from "../period-flags.js";
@@ -53,8 +54,7 @@ function search(
   machine: Machine,
   { user, state, since, until, limit, json }: Values<typeof FILTERS & typeof JSON_FLAG>,
 ) {
-  const count =
-    limit?.trim().toLowerCase() === "all" ? Number.POSITIVE_INFINITY : limit && parseCount(limit, "--limit");
+  const count = isAll(limit) ? Number.POSITIVE_INFINITY : limit && parseCount(limit, "--limit");
   const query = { user, states: statesIn(state), since, until, limit: count || (json ? undefined : USUAL_ROWS) };
   return queryJobs(machine, query, !json && state === undefined);
 }

@@ -5,10 +5,11 @@ import { isActive } from "../../history/types.js";
 import { Machine } from "../../host/machine.js";
 import { isLive } from "../../inventory/claims.js";
 import { findJobs, findLatestDetached, requireOwner } from "../../job/find.js";
-import { defineCommand, parseCount } from "../command.js";
+import { defineCommand } from "../command.js";
 import { dispatch } from "../dispatch.js";
 import { pointToDoctor } from "../doctor-hint.js";
-import { describeEnd, exitCodeFor } from "../job-view.js";
+import { optionalCount } from "../flag-values.js";
+import { describeEnd, exitCodeFor } from "../job-end.js";
 import { LogReader } from "../log-reader.js";
 import { printJson, STDERR, STDOUT, say, warn, write } from "../output.js";
 
@@ -25,7 +26,7 @@ export const command = defineCommand({
   mostOperands: 1,
   async run({ follow, tail, json }, typed) {
     if (follow && json) throw usageError("--follow cannot be used with --json", "Give one of them.");
-    const lastLines = tail === undefined ? undefined : parseCount(tail, "--tail", 0);
+    const lastLines = optionalCount(tail, "--tail", 0);
     let job = chooseJob(new Machine(process.env, warn), typed);
     if (job.info.type === "slice") return showSliceRun(job, { follow, json, tail });
     const path = logOf(job);

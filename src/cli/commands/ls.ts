@@ -1,7 +1,6 @@
-import { formatDuration } from "../../common/duration.js";
 import { listDevices } from "../../inventory/list.js";
 import type { Device, DeviceList } from "../../inventory/types.js";
-import { defineCommand, JSON_FLAG } from "../command.js";
+import { defineCommand, JSON_FLAG, KIND_FLAG } from "../command.js";
 import { READING_COLUMNS, stateStyle } from "../device-columns.js";
 import { print, printJson } from "../output.js";
 import {
@@ -10,7 +9,8 @@ import {
   formatAge,
   formatCommand,
   formatSince,
-  printNoDevices,
+  formatUntil,
+  noDevices,
   printSimulated,
   sayCaveats,
   withIdleness,
@@ -19,7 +19,7 @@ import { type Column, printTable } from "../table.js";
 
 export const command = defineCommand({
   usage: "[OPTIONS]",
-  flags: { kind: { value: "KIND", short: "k", help: "only this kind: tpu, ve, mblt, cuda or cpu" }, ...JSON_FLAG },
+  flags: { ...KIND_FLAG, ...JSON_FLAG },
   async run({ kind, json }) {
     const listing = await listDevices({ kind });
     if (json) printJson(listing);
@@ -43,7 +43,7 @@ function render(listing: DeviceList, kind: string | undefined): void {
   printSimulated(listing);
   if (slice) print(describeSlice(slice));
   if (devices.length > 0) printTable(devices, COLUMNS);
-  else printNoDevices(kind);
+  else print(noDevices(kind));
   if (devices.length === 0 && kind === undefined) {
     print("`chipmux ls --kind cpu` lists the CPU cores; `chipmux sim v6e-8 -- bash` simulates a TPU host.", "dim");
   }
@@ -57,7 +57,7 @@ function formatDetail({ lease, holders, outsidePool }: Device): string | undefin
   const [holder, ...others] = holders;
   const more = others.length > 0 ? ` and ${others.length} more` : "";
   if (lease?.type === "hold" && lease.until) {
-    const left = formatDuration(Date.parse(lease.until) - Date.now());
+    const left = formatUntil(lease.until);
     return `${lease.user}, held for another ${left}${holder ? `: ${holder.command}${more}` : ""}`;
   }
   if (lease) return `${lease.user}, ${formatSince(lease.since)}: ${lease.command}`;

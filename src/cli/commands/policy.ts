@@ -6,8 +6,8 @@ import { ownUid, requireUid, uidOf, userName } from "../../host/users.js";
 import { loadVendors } from "../../inventory/registry.js";
 import { allowanceOf, POLICY_FILE, parsePolicy, readPolicyFile, warnOfUnknownKinds } from "../../lease/policy.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
-import { printPairs } from "../help.js";
 import { print, printJson, warn } from "../output.js";
+import { printPairs } from "../table.js";
 
 export const command = defineCommand({
   usage: "[FILE] [OPTIONS]",

@@ -7,6 +7,7 @@ import { allClaims } from "../../inventory/claims.js";
 import { findJobs } from "../../job/find.js";
 import { defineCommand } from "../command.js";
 import { dispatch } from "../dispatch.js";
+import { refuseBoth } from "../flag-values.js";
 import { warn } from "../output.js";
 import { argumentsToRepeat, environmentToRepeat } from "../repeat.js";
 
@@ -23,7 +24,7 @@ export const command = defineCommand({
   },
   mostOperands: 1,
   async run({ detach, foreground, timeout, json }, typed) {
-    if (detach && foreground) throw usageError("--detach contradicts --foreground", "Give one of them.");
+    refuseBoth({ detach, foreground }, "detach", "foreground");
     const machine = new Machine(process.env, warn);
     const [job, ...others] = findJobs(machine, typed);
     if (!job || others.length > 0) throw usageError("rerun needs one job's id", "`chipmux jobs` shows the ids.");

@@ -15,7 +15,7 @@ import type { WaitStatus } from "../../lease/options.js";
 import { defineCommand } from "../command.js";
 import { pointToDoctor } from "../doctor-hint.js";
 import { followInterrupt } from "../exit.js";
-import { JOB_FLAGS, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
+import { JOB_FLAGS, JOIN_SLICE_FLAG, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
 import { STDERR, say, warn } from "../output.js";
 
 /** A shell mentions every other signal that kills a command, and here it never gets to see them. */
@@ -27,7 +27,7 @@ export const command = defineCommand({
   flags: {
     ...LEASE_FLAGS,
     ...JOB_FLAGS,
-    "join-slice": { help: "take the whole host, as one of the hosts of its TPU slice" },
+    ...JOIN_SLICE_FLAG,
     detach: { short: "d", help: "return at once and print the job's id; see `logs`, `wait` and `cancel`" },
     quiet: { short: "q", help: "print only warnings and errors" },
     json: { help: "print errors, and a detached job's id, as JSON" },

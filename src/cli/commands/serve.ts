@@ -7,7 +7,8 @@ import { keepHeapSmall } from "../../host/heap.js";
 import { ignoreSignal } from "../../host/signals.js";
 import { Monitor } from "../../inventory/monitor.js";
 import { startedWithHangupIgnored } from "../../job/signal-relay.js";
-import { defineCommand, parseCount } from "../command.js";
+import { defineCommand, KIND_FLAG } from "../command.js";
+import { optionalCount } from "../flag-values.js";
 import { printJson, STDOUT, say, warn, write } from "../output.js";
 
 const DEFAULT_PORT = 9477;
@@ -19,12 +20,12 @@ export const command = defineCommand({
   flags: {
     port: { value: "N", short: "p", help: `the port (default ${DEFAULT_PORT}); 0 picks a free one` },
     host: { value: "ADDRESS", help: "listen on this address (default 127.0.0.1); 0.0.0.0 is all of them" },
-    kind: { value: "KIND", short: "k", help: "only this kind" },
+    ...KIND_FLAG,
     once: { help: "print the metrics and exit, as for node_exporter's textfile collector" },
     json: { help: "print errors, and the address once it is listening, as JSON" },
   },
   async run(values) {
-    const port = values.port === undefined ? DEFAULT_PORT : parseCount(values.port, "--port", 0);
+    const port = optionalCount(values.port, "--port", 0) ?? DEFAULT_PORT;
     if (port > HIGHEST_PORT) throw usageError(`there is no port ${port}`, `Give one up to ${HIGHEST_PORT}.`);
     if (values.once && values.json)
       throw usageError("--once prints Prometheus's text, not JSON", "For JSON, use `chipmux top --json`.");

@@ -9,11 +9,12 @@ import { SignalRelay } from "../../job/signal-relay.js";
 import { mountArguments, mountedEnvironment } from "../../sim/mount.js";
 import { listProfiles } from "../../sim/profiles.js";
 import { createSimulation, type Simulation, simulatedEnvironment } from "../../sim/simulation.js";
-import { defineCommand, parseCount } from "../command.js";
+import { defineCommand } from "../command.js";
 import { followInterrupt } from "../exit.js";
-import { printPairs } from "../help.js";
+import { parseCount } from "../flag-values.js";
 import { print, printJson, say, warn } from "../output.js";
-import { printExports } from "../render.js";
+import { printExports } from "../shell-exports.js";
+import { printPairs } from "../table.js";
 
 export const command = defineCommand({
   usage: "[PROFILE|CAPTURE] [OPTIONS] [-- COMMAND...]",

@@ -1,5 +1,7 @@
 import { diagnoseSlices } from "../../slice/doctor.js";
+import { CHECK_FLAGS } from "../check-flags.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
+import { optionalList } from "../flag-values.js";
 import { printJson, say } from "../output.js";
 import { printSliceDiagnosis } from "../slice/diagnosis.js";
 import { ADDRESS_FLAG } from "../slice/flags.js";
@@ -10,16 +12,15 @@ export const command = defineCommand({
   flags: {
     type: { value: "TYPE", short: "t", help: "only the slices of this type" },
     python: { value: "PATH", help: "the job's interpreter on the hosts (default: the one that ranks find on PATH)" },
-    only: { value: "ID,...", isList: true, help: "only these checks, or those that begin so, such as jax or storage" },
-    skip: { value: "ID,...", isList: true, help: "not these checks" },
+    ...CHECK_FLAGS,
     ...ADDRESS_FLAG,
     ...JSON_FLAG,
   },
   async run({ type, python, only, skip, address, json }) {
     const diagnosis = await diagnoseSlices({
       ...{ type, python, address },
-      only: only === undefined ? undefined : [only],
-      skip: skip === undefined ? undefined : [skip],
+      only: optionalList(only),
+      skip: optionalList(skip),
       onNote: say,
     });
     if (json) printJson(diagnosis);

@@ -9,8 +9,9 @@ import type { SliceRunOptions } from "../../slice/options.js";
 import { Draft } from "../../slice/plan.js";
 import type { Task } from "../../slice/protocol.js";
 import { commandTask } from "../../slice/tasks.js";
-import { defineCommand, parseCount, type Values } from "../command.js";
+import { defineCommand, type Values } from "../command.js";
 import { followInterrupt } from "../exit.js";
+import { optionalCount, refuseBoth } from "../flag-values.js";
 import { JOB_FLAGS } from "../lease-flags.js";
 import { print, printJson, say } from "../output.js";
 import { ADDRESS_FLAG, parseRanks, parseVariables, RANKS_FLAG } from "../slice/flags.js";
@@ -84,22 +85,20 @@ export const command = defineCommand({
 function runOptions(values: Values<typeof FLAGS>): SliceRunOptions {
   const { type, replicas, wait, backoff, grace, address } = values;
   const setup = values.setup?.filter((step) => step.trim());
-  if (values["no-wait"] && wait !== undefined) throw usageError("--wait contradicts --no-wait", "Give one of them.");
-  const count = (flag: "slices" | "retries" | "host-retries", least: number) =>
-    values[flag] === undefined ? undefined : parseCount(values[flag], `--${flag}`, least);
+  refuseBoth(values, "wait", "no-wait");
   return {
     ...{ type, replicas, backoff, grace, address },
     name: values.name?.trim(),
     // Each in a subshell, and with a line break in case it ends in a comment.
     setup: setup?.map((step) => `( ${step}\n)`).join(" && "),
-    slices: count("slices", 1),
+    slices: optionalCount(values.slices, "--slices"),
     perChip: values["per-chip"],
     linger: !values["no-linger"],
     env: parseVariables(values.env),
     upload: values["no-upload"] ? false : undefined,
     wait: values["no-wait"] ? 0 : wait,
-    retries: count("retries", 0),
-    hostRetries: count("host-retries", 0),
+    retries: optionalCount(values.retries, "--retries", 0),
+    hostRetries: optionalCount(values["host-retries"], "--host-retries", 0),
     hostBackoff: values["host-backoff"],
     hostTimeout: values["host-timeout"],
     preemptSignal: values["preempt-signal"],

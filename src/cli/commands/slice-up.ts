@@ -5,7 +5,8 @@ import { ForegroundCommand } from "../../job/foreground.js";
 import { SignalRelay } from "../../job/signal-relay.js";
 import { onHead, startSimulatedCluster } from "../../sim/cluster/lifecycle.js";
 import { startInTurn } from "../../slice/ray/remembered.js";
-import { defineCommand, JSON_FLAG, parseCount, type Values } from "../command.js";
+import { defineCommand, JSON_FLAG, type Values } from "../command.js";
+import { parseCount } from "../flag-values.js";
 import { print, printJson, say, warn } from "../output.js";
 import { HOST_FLAGS, upOnHosts } from "../slice/real-hosts.js";
 

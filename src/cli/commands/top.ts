@@ -5,7 +5,7 @@ import { keepHeapSmall } from "../../host/heap.js";
 import { signalExitCode } from "../../host/signals.js";
 import { isTerminal, terminalColumns } from "../../host/terminal.js";
 import { Monitor } from "../../inventory/monitor.js";
-import { defineCommand } from "../command.js";
+import { defineCommand, KIND_FLAG } from "../command.js";
 import { printJson, STDOUT, write } from "../output.js";
 import { drawFrame, type View } from "../top/frame.js";
 import { History } from "../top/history.js";
@@ -19,7 +19,7 @@ export const command = defineCommand({
   usage: "[OPTIONS]",
   details: "q quits, and the arrow keys scroll. Without a terminal it prints one frame.",
   flags: {
-    kind: { value: "KIND", short: "k", help: "only this kind" },
+    ...KIND_FLAG,
     interval: { value: "TIME", short: "i", help: "the time between readings (default 2s)" },
     once: { help: "print one frame and exit" },
     json: { help: "print the devices and the queue once, as JSON" },

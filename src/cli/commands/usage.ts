@@ -2,7 +2,7 @@ import { sum } from "../../common/collections.js";
 import { formatMoment } from "../../common/moment.js";
 import type { UsageRow } from "../../history/types.js";
 import { readUsage } from "../../history/usage.js";
-import { defineCommand, JSON_FLAG } from "../command.js";
+import { defineCommand, JSON_FLAG, KIND_FLAG } from "../command.js";
 import { print, printJson, warn } from "../output.js";
 import { PERIOD_FLAGS } from "../period-flags.js";
 import { printSimulated } from "../render.js";
@@ -17,7 +17,7 @@ export const command = defineCommand({
   flags: {
     ...PERIOD_FLAGS,
     user: { value: "NAME", short: "u", help: "this user only" },
-    kind: { value: "KIND", short: "k", help: "this kind of device only" },
+    ...KIND_FLAG,
     ...JSON_FLAG,
   },
   async run({ json, ...query }) {

@@ -6,7 +6,7 @@ import { Machine } from "../../host/machine.js";
 import { haveEnded, watchJobs } from "../../job/await-jobs.js";
 import { findJobs } from "../../job/find.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
-import { describeEnd, exitCodeFor } from "../job-view.js";
+import { describeEnd, exitCodeFor } from "../job-end.js";
 import { print, printJson, warn } from "../output.js";
 
 export const command = defineCommand({

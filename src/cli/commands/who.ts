@@ -1,12 +1,13 @@
 import { listDevices } from "../../inventory/list.js";
-import { defineCommand, JSON_FLAG } from "../command.js";
+import { defineCommand, JSON_FLAG, KIND_FLAG } from "../command.js";
 import { print, printJson } from "../output.js";
 import {
   describeLock,
   formatAge,
   formatCommand,
   formatGib,
-  printNoDevices,
+  formatPid,
+  noDevices,
   printSimulated,
   sayCaveats,
 } from "../render.js";
@@ -14,7 +15,7 @@ import { printTable } from "../table.js";
 
 export const command = defineCommand({
   usage: "[DEVICE...] [OPTIONS]",
-  flags: { kind: { value: "KIND", short: "k", help: "only this kind" }, ...JSON_FLAG },
+  flags: { ...KIND_FLAG, ...JSON_FLAG },
   mostOperands: Number.POSITIVE_INFINITY,
   async run({ kind, json }, ids) {
     const listing = await listDevices({ kind, devices: ids.length > 0 ? ids : undefined });
@@ -24,13 +25,13 @@ export const command = defineCommand({
     }
     printSimulated(listing);
     const rows = listing.devices.flatMap((device) => device.holders.map((holder) => ({ device, holder })));
-    if (listing.devices.length === 0) printNoDevices(kind);
+    if (listing.devices.length === 0) print(noDevices(kind));
     else if (rows.length === 0)
       print(`No ${listing.holdersComplete ? "" : "visible "}process is using ${ids.join(", ") || "a device"}.`);
     else {
       printTable(rows, [
         { title: "DEVICE", cell: ({ device }) => device.id },
-        { title: "PID", cell: ({ holder }) => (holder.pid > 0 ? String(holder.pid) : "?") },
+        { title: "PID", cell: ({ holder }) => formatPid(holder) },
         { title: "USER", cell: ({ holder }) => holder.user },
         { title: "AGE", cell: ({ holder }) => formatAge(holder) },
         {

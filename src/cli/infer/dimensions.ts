@@ -2,7 +2,7 @@ import { usageError } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
 import { parseShape } from "../../compute/array/shape.js";
 import { dimensionNamesOf, type ValueInfo } from "../../compute/array/values.js";
-import { parseCount } from "../command.js";
+import { parseCount } from "../flag-values.js";
 
 /**
  * The inputs with fixed shapes. A dynamic dimension is 1 unless `dims` sizes it.

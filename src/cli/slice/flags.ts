@@ -1,5 +1,6 @@
 import { usageError } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
+import { isAll } from "../flag-values.js";
 
 export const ADDRESS_FLAG = {
   address: { value: "URL", help: "Ray's dashboard (default: RAY_ADDRESS, then the cluster of `slice up`)" },
@@ -10,7 +11,7 @@ export const RANKS_FLAG = {
 } as const;
 
 export function parseRanks(text: string | undefined): (rank: number) => boolean {
-  if (text === undefined || text.trim().toLowerCase() === "all") return () => true;
+  if (text === undefined || isAll(text)) return () => true;
   const spans = splitList(text).map((span) => {
     const [, first, last = first] = span.match(/^(\d+)(?:-(\d+))?$/) ?? [];
     return { first: Number(first), last: Number(last) };

@@ -5,7 +5,7 @@ import type { Device } from "../../inventory/types.js";
 import { READING_COLUMNS, stateStyle } from "../device-columns.js";
 import { paint, STDOUT, type Style } from "../output.js";
 import { QUEUE_COLUMNS } from "../queue-columns.js";
-import { describeSlice, formatAge, formatCommand, formatIds, noDevices } from "../render.js";
+import { describeSlice, formatAge, formatCommand, formatIds, formatPid, noDevices } from "../render.js";
 import { type Column, formatTable, tableWidth } from "../table.js";
 import { drawGrid } from "./chip-grid.js";
 import type { History, Series } from "./history.js";
@@ -89,7 +89,7 @@ function drawHolders(devices: Device[], columns: number): string[] {
     group.slice(0, 1).map(({ holder }) => ({ ...holder, ids: group.map(({ id }) => id) })),
   );
   const table: Column<(typeof rows)[number]>[] = [
-    { title: "PID", cell: ({ pid }) => (pid > 0 ? String(pid) : "?") },
+    { title: "PID", cell: formatPid },
     { title: "USER", cell: ({ user }) => user },
     { title: "HOLDS", cell: ({ ids }) => formatIds(ids) },
     { title: "AGE", cell: formatAge },

@@ -2,7 +2,7 @@ import { ChipmuxError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import type { Environment } from "../host/host.js";
 import { kindOf } from "../inventory/discovery.js";
-import { holding } from "./async/lifetime.js";
+import { retaining } from "./async/lifetime.js";
 import { Context } from "./device/context.js";
 import { Device } from "./device/device.js";
 import { DeviceHandle } from "./device-handle.js";
@@ -35,7 +35,7 @@ export class Accelerator extends DeviceHandle {
   /** The device's own memory, once the tensor operations so far have run. */
   async memory(): Promise<MemoryFigures> {
     const { uses, backend } = this.#context.assertOpen().device;
-    const figures = await holding([uses], async () => backend.memory?.());
+    const figures = await retaining([uses], async () => backend.memory?.());
     if (figures) return figures;
     throw new ChipmuxError(
       "UNSUPPORTED",

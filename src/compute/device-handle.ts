@@ -3,7 +3,7 @@
 import { type DType, parseDType } from "./array/dtype.js";
 import type { ScalarValue } from "./array/scalar.js";
 import { parseShape, specOf } from "./array/shape.js";
-import { holding } from "./async/lifetime.js";
+import { retaining } from "./async/lifetime.js";
 import { Context } from "./device/context.js";
 import type { Device } from "./device/device.js";
 import type { MemoryAccess, ModelFormat } from "./driver.js";
@@ -131,7 +131,7 @@ export class DeviceHandle implements Disposable {
   /** Resolves once every tensor operation so far has finished. */
   async synchronize(): Promise<void> {
     const { uses, backend } = this.#context.assertOpen().device;
-    await holding([uses], async () => backend.tensors?.synchronize());
+    await retaining([uses], async () => backend.tensors?.synchronize());
   }
 
   get disposed(): boolean {

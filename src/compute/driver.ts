@@ -35,10 +35,10 @@ export interface Target {
   env: Environment;
   /** The path of a runtime library that the caller has named. */
   plugin?: string;
-  lease?: Leased;
+  lease?: LeaseFacts;
 }
 
-export interface Leased {
+export interface LeaseFacts {
   /** The device's PCI address. */
   pci?: string;
   /** Those of the lease's other devices, but for any that it has passed on to a lease inside it. */
@@ -215,8 +215,8 @@ export interface Tensors<Buffer extends DeviceBuffer = DeviceBuffer> {
   /** Frees `old`, whose place `next` takes. They have one spec, and a failure of `next` is as in `write`. */
   supersede(old: Buffer, next: Buffer): void;
   /**
-   * Adds a holder, who must `free` it too, and for whom its elements stay as they are, whatever is written. A device that
-   * also runs models must have this.
+   * Adds a use of the buffer, which another `free` ends. Until then its elements stay as they are, whatever is written.
+   * A device that also runs models must have this.
    */
   retain?(buffer: Buffer): void;
   free(buffer: Buffer): void;

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
-import type { Block } from "../../src/compute/drivers/ort/blocks.js";
+import type { OrtBuffer } from "../../src/compute/drivers/ort/buffers.js";
 import type { View } from "../../src/compute/tensor/view.js";
 import { Accelerator, jit, scope, Tensor } from "../../src/index.js";
 import { expectCacheInPlace } from "../support/cached-attention.js";
@@ -107,4 +107,4 @@ test("what a tensor cannot be is refused before the run", async () => {
 });
 
 test("attention adds to a donated cache in place", () =>
-  expectCacheInPlace(device, (tensor) => ((Tensor.unwrap(tensor) as View).buffer() as Block).address));
+  expectCacheInPlace(device, (tensor) => ((Tensor.unwrap(tensor) as View).buffer() as OrtBuffer).address));

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { describe, expect, test } from "vitest";
 import { range, sum } from "../../src/common/collections.js";
-import type { Block } from "../../src/compute/drivers/ort/blocks.js";
+import type { OrtBuffer } from "../../src/compute/drivers/ort/buffers.js";
 import { Accelerator, type ErrorCode, einsum, jit, Tensor } from "../../src/index.js";
 import * as nn from "../../src/nn.js";
 import { expectError } from "../support/errors.js";
@@ -249,7 +249,7 @@ test("batchNorm updates running statistics from outside a jit function at each c
 
 test("a write by indices leaves the other elements where they are, and changes none if it fails", async () => {
   const [x, row] = [device.zeros([3, 2]), ones(1, 2)];
-  const placeOf = () => (Tensor.unwrap(x).buffer() as Block).address;
+  const placeOf = () => (Tensor.unwrap(x).buffer() as OrtBuffer).address;
   const writes = [
     (at: number) => x.indexCopy_(0, ids(at), row),
     (at: number) => x.indexAdd_(0, ids(at), row, { alpha: 2 }),

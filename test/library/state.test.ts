@@ -1,12 +1,12 @@
 import { expect, test } from "vitest";
-import type { Block } from "../../src/compute/drivers/ort/blocks.js";
+import type { OrtBuffer } from "../../src/compute/drivers/ort/buffers.js";
 import { Accelerator, jit } from "../../src/index.js";
 import { testState } from "../support/state.js";
 
 const open = () => new Accelerator("cpu:0");
 const device = open();
 
-testState({ device, open, addressOf: (buffer) => (buffer as Block).address, programs: 100 });
+testState({ device, open, addressOf: (buffer) => (buffer as OrtBuffer).address, programs: 100 });
 
 test("the event loop goes on while an asynchronous call computes", async () => {
   const x = device.ones([600, 600]);

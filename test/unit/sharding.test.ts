@@ -37,7 +37,7 @@ test("each element goes to its place on the devices of its tile, and comes back"
       const shard = { data: new Int32Array(product(shardShape)), shape: shardShape };
       cutTile(whole, tile, shard);
       pasteTile(gathered, tile, shard);
-      for (const device of tile.holders) held[device] = shard.data;
+      for (const device of tile.devices) held[device] = shard.data;
     }
     const found = range(product(shape)).map((position) => {
       const index = indexAt(position, shape);

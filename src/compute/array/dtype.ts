@@ -78,7 +78,7 @@ export function byteLengthOf(dtype: DType, count: number): number {
 
 const TYPED_ARRAY_PROTOTYPE = Object.getPrototypeOf(Uint8Array.prototype);
 
-/** What V8 says of a typed array, whatever a subclass claims. */
+/** What V8 says of a typed array, whatever a subclass overrides. */
 function intrinsic(array: unknown, property: PropertyKey) {
   return Reflect.get(TYPED_ARRAY_PROTOTYPE, property, array);
 }
@@ -126,11 +126,11 @@ export function isExotic(dtype: DType): boolean {
   return dtype.startsWith("float8") || dtype in ELEMENTS_PER_BYTE;
 }
 
-/** @param holder What is to have the dtype, such as `a tensor on cpu:0`. */
-export function parseDType<D extends DType>(given: unknown, allowed: readonly D[], holder: string): D {
+/** @param subject What is to have the dtype, such as `a tensor on cpu:0`. */
+export function parseDType<D extends DType>(given: unknown, allowed: readonly D[], subject: string): D {
   const name = typeof given === "string" ? given.trim().toLowerCase() : undefined;
   const dtype = allowed.find((candidate) => candidate === name);
   if (dtype) return dtype;
-  const message = `${holder} cannot have the dtype ${describe(given)}`;
+  const message = `${subject} cannot have the dtype ${describe(given)}`;
   throw new ChipmuxError("UNSUPPORTED", message, `Use ${listChoices(allowed)}.`);
 }

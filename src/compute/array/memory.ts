@@ -12,7 +12,7 @@ const MOST_REUSED_BYTES = 32 * 1024 * 1024;
 
 type Sized = Pick<Spec, "dtype" | "shape">;
 
-/** Refuses what does not fit in the host's memory. The kernel would grant it, and kill the process on first use. */
+/** Refuses what does not fit in the host's memory. The kernel would allow it, and then kill the process on first use. */
 export function requireHostMemory(array: Sized): number {
   const byteLength = byteLengthOf(array.dtype, product(array.shape));
   bytesSinceCheck += byteLength;

@@ -23,7 +23,7 @@ export class Uses {
 }
 
 /** Keeps each of `held` alive until `work` has settled. */
-export async function holding<T>(held: readonly Uses[], work: () => Promise<T>): Promise<T> {
+export async function retaining<T>(held: readonly Uses[], work: () => Promise<T>): Promise<T> {
   for (const uses of held) uses.retain();
   try {
     return await work();

@@ -3,7 +3,7 @@ import { ChipmuxError, usageError } from "../../common/errors.js";
 import { describe } from "../array/describe.js";
 import { disposedError, Uses } from "../async/lifetime.js";
 import type { Device } from "./device.js";
-import type { Owned } from "./holdings.js";
+import type { Resource } from "./holdings.js";
 
 /** An Accelerator that is never disposed of keeps its device until the thread ends. */
 const open = new Set<Context>();
@@ -49,12 +49,12 @@ export class Context {
   }
 
   /**
-   * Disposes of `owned` when this context ends or `handle` is collected. `owned` must not lead back to `handle`.
+   * Disposes of `resource` when this context ends or `handle` is collected. `resource` must not lead back to `handle`.
    * @param byteLength How much memory it holds.
-   * @returns A function that cancels both, for `owned` to call once it has been disposed of.
+   * @returns A function that cancels both, for `resource` to call once it has been disposed of.
    */
-  adopt(owned: Owned, handle: object, byteLength: number): () => void {
-    return this.device.holdings.add(this, owned, handle, byteLength);
+  adopt(resource: Resource, handle: object, byteLength: number): () => void {
+    return this.device.holdings.add(this, resource, handle, byteLength);
   }
 
   /** Comes before taking more memory on the device. */

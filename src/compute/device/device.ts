@@ -47,7 +47,7 @@ export class Device {
   static open(given: unknown, { env = process.env, plugin }: OpenOptions): Device {
     const request = parseRequest(given);
     requireValidPlugin(request, plugin);
-    const keyOf = (id: string | number) => identityOf(id, env, plugin);
+    const keyOf = (id: string | number) => keyOfDevice(id, env, plugin);
     const needsLease = isLeased(request) && !Device.#open.has(keyOf(request));
     const { release, keep, ...target } = needsLease
       ? leaseDevice(request, env, (id) => findDriver(id)?.checkLibraries?.({ id, env, plugin }))
@@ -115,7 +115,7 @@ function isLeased(request: string | number): boolean {
 }
 
 /** An id means another device on each simulated host, and one that takes no lease with each library. */
-function identityOf(request: string | number, env: Environment, plugin: string | undefined): string {
+function keyOfDevice(request: string | number, env: Environment, plugin: string | undefined): string {
   const id = String(request);
   return `${id} ${isLeased(request) ? env.CHIPMUX_ROOT : findDriver(id)?.libraryOf?.({ id, env, plugin })}`;
 }

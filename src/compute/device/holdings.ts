@@ -1,7 +1,7 @@
 import { getHeapStatistics } from "node:v8";
 import { collectGarbage, nativeFinalizer } from "../../host/garbage.js";
 
-export interface Owned {
+export interface Resource {
   dispose(): void;
 }
 
@@ -13,14 +13,14 @@ const MOST_YOUNG = 1024;
 interface Holding {
   owner: object;
   /** Absent once it has been disposed of. */
-  owned?: Owned;
+  resource?: Resource;
   /** The program's own object, which is held as it is while the holding is young, and weakly afterwards. */
   handle?: object;
   weakHandle?: WeakRef<object>;
 }
 
 /** It must outlast every device, since a registry that is itself collected calls nothing. */
-const collected = nativeFinalizer<Holding>(({ owned }) => owned?.dispose());
+const collected = nativeFinalizer<Holding>(({ resource }) => resource?.dispose());
 
 /**
  * Everything that this thread holds on a device, so that what the program drops is freed too. V8 cannot be left to it:
@@ -34,22 +34,22 @@ export class Holdings {
   #bytes = 0;
   #limit = LEAST_SLACK_BYTES;
 
-  /** @returns A function for `owned` to call once it has been disposed of. */
-  add(owner: object, owned: Owned, handle: object, byteLength: number): () => void {
-    const holding: Holding = { owner, owned, handle, weakHandle: undefined };
+  /** @returns A function for `resource` to call once it has been disposed of. */
+  add(owner: object, resource: Resource, handle: object, byteLength: number): () => void {
+    const holding: Holding = { owner, resource, handle, weakHandle: undefined };
     this.#bytes += byteLength + OVERHEAD_BYTES;
     if (this.#young.push(holding) > MOST_YOUNG) this.#age();
     else if (!this.#isAgingDue) this.#ageSoon();
     return () => {
-      if (!holding.owned) return;
+      if (!holding.resource) return;
       this.#bytes -= byteLength + OVERHEAD_BYTES;
-      holding.owned = holding.handle = undefined;
+      holding.resource = holding.handle = undefined;
       if (holding.weakHandle && this.#aged.delete(holding)) collected.unregister(holding);
     };
   }
 
   disposeOf(owner: object): void {
-    for (const holding of [...this.#aged, ...this.#young]) if (holding.owner === owner) holding.owned?.dispose();
+    for (const holding of [...this.#aged, ...this.#young]) if (holding.owner === owner) holding.resource?.dispose();
   }
 
   /**
@@ -60,7 +60,7 @@ export class Holdings {
     if (this.#bytes <= this.#limit) return;
     this.#age();
     collectGarbage();
-    for (const { weakHandle, owned } of this.#aged) if (!weakHandle?.deref()) owned?.dispose();
+    for (const { weakHandle, resource } of this.#aged) if (!weakHandle?.deref()) resource?.dispose();
     const slack = Math.max(LEAST_SLACK_BYTES, this.#bytes / 16, slackForHeap());
     this.#limit = Math.max(this.#limit, this.#bytes + slack);
   }

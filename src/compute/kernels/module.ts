@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { ChipmuxError, orUndefined, usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
 import { describe } from "../array/describe.js";
-import { disposedError, holding } from "../async/lifetime.js";
+import { disposedError, retaining } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { KernelArgument, LoadedModule, ParameterType } from "../driver.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -41,7 +41,7 @@ export class KernelModule implements Disposable {
     const { modules } = backend;
     if (!modules) throw new ChipmuxError("UNSUPPORTED", `${id} loads no kernels`, "Use tensor operators, or a model.");
     const path = parsePath(given);
-    return new KernelModule(path, context, await holding([uses], () => modules.load(path)));
+    return new KernelModule(path, context, await retaining([uses], () => modules.load(path)));
   }
 
   /** @param parameters The types in its C prototype, which nothing can check. */
@@ -51,7 +51,7 @@ export class KernelModule implements Disposable {
       throw usageError(`expected the name of a kernel, but got ${describe(name)}`, "Give its symbol, as nm lists it.");
     }
     const types = parseParameters(parameters);
-    const entry = await holding([device.uses], () => this.#loaded.find(name));
+    const entry = await retaining([device.uses], () => this.#loaded.find(name));
     const parse = (args: unknown[]): KernelArgument[] => {
       this.#live();
       if (Trace.current) throw notTraceable("launch a kernel");
@@ -65,7 +65,7 @@ export class KernelModule implements Disposable {
       launch: (...args) => entry.launch(parse(args)),
       call: async (...args) => {
         const parsed = parse(args);
-        return holding([device.uses], () => entry.call(parsed));
+        return retaining([device.uses], () => entry.call(parsed));
       },
     };
   }

@@ -95,7 +95,7 @@ function parseArray(value: unknown, info: ValueInfo, model: LoadedModel): ModelV
   const isBare = isTypedArray(value) || Array.isArray(value) || typeof value !== "object" || value === null;
   const { data, dtype = info.dtype, shape: stated } = partsOf(isBare ? { data: value } : value);
   if (dtype !== info.dtype) throw dtypeMismatch(info, "input", info.dtype, String(dtype));
-  let elements = info.dtype === "string" ? parseStrings(data, info) : parseNumbers(data, info);
+  let elements = info.dtype === "string" ? parseStrings(data, info) : parseElements(data, info);
   const shape = stated === undefined ? inferShape(info, elements.length) : parseShape(stated);
   // Only onnxruntime-node's tensors have a location. It lets their data run on past the shape, and leaves scalars unchecked.
   const isFeed = !isBare && "location" in value;
@@ -121,7 +121,7 @@ function parseStrings(data: unknown, info: ValueInfo): string[] {
   throw dtypeMismatch(info, "input", "a list of strings", describe(data));
 }
 
-function parseNumbers(data: unknown, info: ValueInfo): TypedArray {
+function parseElements(data: unknown, info: ValueInfo): TypedArray {
   if (holds(data, info.dtype)) return plainView(data, info.dtype);
   throw dtypeMismatch(info, "input", `${info.dtype}, in ${withArticle(arrayTypeOf(info.dtype).name)}`, describe(data));
 }

@@ -37,38 +37,38 @@ export function parseLaunchOptions(options: LaunchOptions, format: ModelFormat):
     threads: parseLimit(options.threads, "threads", MOST_THREADS),
     maxPending: parseLimit(options.maxPending, "maxPending", Number.MAX_SAFE_INTEGER),
     buckets: parseBuckets(options.buckets),
-    shard: parseChoice(options.shard, "shard", ["batch", "weights"]),
+    shard: parseKeyword(options.shard, "shard", ["batch", "weights"]),
     ...parseNpuOptions(options),
   });
 }
 
 function parseNpuOptions(options: NpuOptions): NpuOptions {
-  const cores = parseNumbers(options.cores, "cores", CORES);
-  const clusters = parseNumbers(options.clusters, "clusters", CLUSTERS);
-  const coreMode = parseChoice(options.coreMode, "coreMode", CORE_MODES) ?? (cores && "single");
+  const cores = parseIndexSet(options.cores, "cores", CORES);
+  const clusters = parseIndexSet(options.clusters, "clusters", CLUSTERS);
+  const coreMode = parseKeyword(options.coreMode, "coreMode", CORE_MODES) ?? (cores && "single");
   if (cores && coreMode !== "single") {
     throw usageError(`cores cannot be chosen in the core mode ${coreMode}`, "Use single, or leave out cores.");
   }
   if (clusters && coreMode !== "multi" && coreMode !== "global4") {
     throw usageError("clusters can be chosen only in the core modes multi and global4", "Name one of those.");
   }
-  const inputDType = parseChoice(options.inputDType, "inputDType", ["float32", "uint8", "int8"]);
-  const outputDType = parseChoice(options.outputDType, "outputDType", ["float32", "int8"]);
+  const inputDType = parseKeyword(options.inputDType, "inputDType", ["float32", "uint8", "int8"]);
+  const outputDType = parseKeyword(options.outputDType, "outputDType", ["float32", "int8"]);
   if (outputDType === "int8" && inputDType !== "int8") {
     throw usageError("int8 outputs need int8 inputs", 'Set inputDType to "int8" too.');
   }
-  const layout = parseChoice(options.layout, "layout", ["hwc", "chw"]);
+  const layout = parseKeyword(options.layout, "layout", ["hwc", "chw"]);
   return { coreMode, cores, clusters, layout, inputDType, outputDType };
 }
 
-function parseChoice<const T extends string>(value: unknown, name: string, choices: readonly T[]): T | undefined {
+function parseKeyword<const T extends string>(value: unknown, name: string, choices: readonly T[]): T | undefined {
   const choice = choices.find((known) => typeof value === "string" && value.trim().toLowerCase() === known);
   if (choice || value === undefined) return choice;
   throw usageError(`there is no ${name} ${describe(value)}`, `Use ${listChoices(choices)}.`);
 }
 
 /** In order, and each once. */
-function parseNumbers(value: unknown, name: string, count: number): number[] | undefined {
+function parseIndexSet(value: unknown, name: string, count: number): number[] | undefined {
   if (value === undefined) return undefined;
   const numbers = Array.isArray(value) ? [...new Set(value)] : [];
   if (numbers.length > 0 && numbers.every((number) => Number.isInteger(number) && number >= 0 && number < count))

@@ -2,7 +2,7 @@ import { range } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 import type { ModelValue, ValueInfo } from "../array/values.js";
 import { throwIfAborted } from "../async/call-queue.js";
-import { disposedError, holding, Uses } from "../async/lifetime.js";
+import { disposedError, retaining, Uses } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import { isBuffer, type LoadedModel, type RunOptions, type Value } from "../driver.js";
 import type { PinnedRegion } from "../pinned/region.js";
@@ -16,7 +16,7 @@ import { Loans } from "./loans.js";
 import { Staging } from "./staging.js";
 
 /** How to run a call. `donated` are among its tensors, and are disposed of as soon as it has been accepted. */
-export type Call = Omit<RunOptions, "donated"> & { donated?: readonly View[] };
+export type CallSettings = Omit<RunOptions, "donated"> & { donated?: readonly View[] };
 
 /** A model on its device: its calls, and what they keep alive. */
 export class LaunchedModel {
@@ -59,7 +59,7 @@ export class LaunchedModel {
   }
 
   /** Gives values on the host if the call asks for that, and otherwise a view for each output. */
-  run(inputs: readonly Input[], { donated = [], ...options }: Call): Promise<(ModelValue | View)[]> {
+  run(inputs: readonly Input[], { donated = [], ...options }: CallSettings): Promise<(ModelValue | View)[]> {
     const { signal } = options;
     return this.#admit([], signal, async () => {
       const loans = new Loans();
@@ -150,7 +150,7 @@ export class LaunchedModel {
     this.admission.enter();
     try {
       throwIfAborted(signal);
-      return await holding([...held, this.#uses], call);
+      return await retaining([...held, this.#uses], call);
     } finally {
       this.admission.leave();
     }

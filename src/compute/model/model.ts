@@ -6,7 +6,7 @@ import { listChoices } from "../../common/text.js";
 import type { DescribedArray, NumericArray } from "../array/array-like.js";
 import { describe } from "../array/describe.js";
 import type { HostArray, ModelMetadata, ModelValue, ValueInfo } from "../array/values.js";
-import { disposedError, holding } from "../async/lifetime.js";
+import { disposedError, retaining } from "../async/lifetime.js";
 import { Context, deviceMismatch } from "../device/context.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
 import type { Placement } from "../npu-options.js";
@@ -105,7 +105,7 @@ export class Model implements Disposable {
     }
     if (options.shard) device.requireMesh();
     context.makeRoom();
-    await holding([device.uses], async () => {
+    await retaining([device.uses], async () => {
       const loaded = await device.queue.submit(() => models.load(source, options));
       const launched = new LaunchedModel(loaded, context, maxPending, buckets);
       try {

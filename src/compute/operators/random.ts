@@ -10,7 +10,7 @@ import type { Node } from "../graph/node.js";
 import { inWideFloats } from "./layer.js";
 import { convert, FLOATS, type Operand, within } from "./operand.js";
 import { operator } from "./operator.js";
-import type { Target } from "./structure.js";
+import type { DTypeAndShape } from "./structure.js";
 
 // Random numbers from a state of one int64, in integer arithmetic that every device does alike.
 
@@ -118,17 +118,21 @@ function drawing<Operands extends Operand[], Settings>(
   });
 }
 
-export const rand = drawing("rand", "", (stream, _, [dtype, shape]: Target) => stream.uniform(shape, dtype));
+export const rand = drawing("rand", "", (stream, _, [dtype, shape]: DTypeAndShape) => stream.uniform(shape, dtype));
 
-export const randn = drawing("randn", "", (stream, _, [dtype, shape]: Target) => {
+export const randn = drawing("randn", "", (stream, _, [dtype, shape]: DTypeAndShape) => {
   const uniform = () => stream.uniform(shape, widened(dtype));
   return g.cast(normalFrom(uniform(), uniform()), dtype);
 });
 
-export const randint = drawing("randint", "s", (stream, [low, high]: [Operand, Operand], [dtype, shape]: Target) => {
-  const first = convert(low, "int64");
-  return g.cast(g.add(stream.below(shape, g.sub(convert(high, "int64"), first)), first), dtype);
-});
+export const randint = drawing(
+  "randint",
+  "s",
+  (stream, [low, high]: [Operand, Operand], [dtype, shape]: DTypeAndShape) => {
+    const first = convert(low, "int64");
+    return g.cast(g.add(stream.below(shape, g.sub(convert(high, "int64"), first)), first), dtype);
+  },
+);
 
 export const dropout = drawing("dropout", "t", (stream, [input]: [Node], p: number) =>
   inWideFloats(input, (x) => dropOut(x, p, stream)),

@@ -9,7 +9,7 @@ import { operator } from "./operator.js";
 
 // Operators that make, move or pick elements, and do no arithmetic on them.
 
-export type Target = [dtype: DType, shape: Shape];
+export type DTypeAndShape = [dtype: DType, shape: Shape];
 
 function spread(source: Node, shape: Shape): Node {
   if (sameShape(broadcastShapes(source.shape, shape), shape)) return g.broadcast(source, shape);
@@ -25,17 +25,17 @@ function fillValue(value: Operand, dtype: DType): Node {
   );
 }
 
-export const copy = operator("copy", "t", ([source]: [Node], [dtype, shape]: Target) =>
+export const copy = operator("copy", "t", ([source]: [Node], [dtype, shape]: DTypeAndShape) =>
   spread(g.cast(source, dtype), shape),
 );
 
 export const detach = operator("detach", "t", ([x]: [Node]) => g.detach(x));
 
-export const fill = operator("fill", "s", ([value]: [Operand], [dtype, shape]: Target) =>
+export const fill = operator("fill", "s", ([value]: [Operand], [dtype, shape]: DTypeAndShape) =>
   g.broadcast(fillValue(value, dtype), shape),
 );
 
-export const arange = operator("arange", "s", ([start, step]: [Operand, Operand], [dtype, [length]]: Target) => {
+export const arange = operator("arange", "s", ([start, step]: [Operand, Operand], [dtype, [length]]: DTypeAndShape) => {
   const working = isFloat(within(NUMBERS, dtype)) ? "float64" : "int64";
   const steps = g.mul(g.cast(g.iota(length as number), working), convert(step, working));
   return g.cast(g.add(steps, convert(start, working)), dtype);

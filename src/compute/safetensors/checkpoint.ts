@@ -12,7 +12,7 @@ import { readJsonObject } from "./json.js";
 
 // Finds the files of a checkpoint, and opens them.
 
-export interface Shard {
+export interface CheckpointFile {
   path: string;
   /** The tensors that an index expects of it. Without an index, all of them count. */
   names?: ReadonlySet<string>;
@@ -29,13 +29,13 @@ export function parsePath(given: unknown): string {
 }
 
 /** @param path That of a file, an index or a folder. */
-export async function findShards(path: string): Promise<Shard[]> {
+export async function findFiles(path: string): Promise<CheckpointFile[]> {
   const file = await reading(path, async () => ((await stat(path)).isDirectory() ? checkpointIn(path) : path));
   return isIndex(file) ? readIndex(file) : [{ path: file }];
 }
 
-export function withShard<T>(
-  { path, names }: Shard,
+export function withHeader<T>(
+  { path, names }: CheckpointFile,
   use: (header: Header, content: Content) => T | Promise<T>,
 ): Promise<T> {
   return withFile(path, async (content) => {
@@ -58,7 +58,7 @@ async function checkpointIn(folder: string): Promise<string> {
   throw new ChipmuxError("BAD_FILE", message, fix);
 }
 
-async function readIndex(path: string): Promise<Shard[]> {
+async function readIndex(path: string): Promise<CheckpointFile[]> {
   const refuse = (problem: string) =>
     new ChipmuxError("BAD_FILE", `the index ${path} ${problem}`, "Name a model.safetensors.index.json that is whole.");
   const { weight_map: files } = await withFile(path, (content) => {

@@ -38,7 +38,7 @@ export const STORED_TYPES = new Map<string, { bits: number; dtype?: DType }>([
 const PART_BYTES = 2 ** 30;
 
 /** An array's bytes. One Uint8Array cannot span more than 4 GiB on Node 20, though an array of floats can. */
-export function partsOf({ buffer, byteOffset, byteLength }: TypedArray): Uint8Array[] {
+export function bytesInParts({ buffer, byteOffset, byteLength }: TypedArray): Uint8Array[] {
   return Array.from({ length: Math.ceil(byteLength / PART_BYTES) }, (_, index) => {
     const start = index * PART_BYTES;
     return new Uint8Array(buffer, byteOffset + start, Math.min(PART_BYTES, byteLength - start));

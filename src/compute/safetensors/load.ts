@@ -7,7 +7,7 @@ import { isHalf } from "../array/halves.js";
 import { newArray } from "../array/memory.js";
 import { type Spec, specOf, withinLimits } from "../array/shape.js";
 import { widenHalves } from "../array/widen.js";
-import { holding } from "../async/lifetime.js";
+import { retaining } from "../async/lifetime.js";
 import { Context } from "../device/context.js";
 import type { Content } from "../onnx/content.js";
 import { fromData } from "../tensor/create.js";
@@ -15,8 +15,8 @@ import { parseShard } from "../tensor/sharding.js";
 import { Tensor } from "../tensor/tensor.js";
 import type { AcceleratorLike } from "../tensor/types.js";
 import type { View } from "../tensor/view.js";
-import { findShards, parsePath, type Shard, withShard } from "./checkpoint.js";
-import { type Metadata, partsOf, STORED_TYPES } from "./format.js";
+import { type CheckpointFile, findFiles, parsePath, withHeader } from "./checkpoint.js";
+import { bytesInParts, type Metadata, STORED_TYPES } from "./format.js";
 import type { Entry } from "./header.js";
 
 export interface LoadSafetensorsOptions {
@@ -35,7 +35,7 @@ interface Destination {
   shard?: ShardChooser;
 }
 
-interface Plan extends Entry {
+interface TensorToLoad extends Entry {
   stored: Spec;
   dtype: DType;
   axis?: number;
@@ -52,15 +52,15 @@ export async function loadSafetensors(
   options: LoadSafetensorsOptions = {},
 ): Promise<Record<string, Tensor>> {
   const destination = parseDestination(target, options);
-  const shards = await findShards(parsePath(path));
+  const files = await findFiles(parsePath(path));
   // A fault in the last shard must not show only after minutes of loading the others.
-  for (const shard of shards) await withShard(shard, ({ entries }) => planFor(shard, entries, destination));
+  for (const file of files) await withHeader(file, ({ entries }) => tensorsToLoad(file, entries, destination));
 
   const views = new Map<string, View>();
   try {
-    for (const shard of shards) {
-      await withShard(shard, ({ entries }, content) =>
-        uploadEach(planFor(shard, entries, destination), content, destination.context, views),
+    for (const file of files) {
+      await withHeader(file, ({ entries }, content) =>
+        uploadEach(tensorsToLoad(file, entries, destination), content, destination.context, views),
       );
     }
     return Object.fromEntries(Array.from(views, ([name, view]) => [name, new Tensor(view.live())]));
@@ -73,8 +73,8 @@ export async function loadSafetensors(
 /** The `__metadata__` of a checkpoint, without reading its tensors. Where shards disagree, the last one counts. */
 export async function readSafetensorsMetadata(path: string | URL): Promise<Metadata> {
   let all: Metadata = {};
-  for (const shard of await findShards(parsePath(path))) {
-    all = { ...all, ...(await withShard(shard, ({ metadata }) => metadata)) };
+  for (const file of await findFiles(parsePath(path))) {
+    all = { ...all, ...(await withHeader(file, ({ metadata }) => metadata)) };
   }
   return all;
 }
@@ -95,7 +95,11 @@ function parseDestination(target: unknown, options: LoadSafetensorsOptions): Des
   };
 }
 
-function planFor({ path }: Shard, entries: readonly Entry[], { context, floats, shard }: Destination): Plan[] {
+function tensorsToLoad(
+  { path }: CheckpointFile,
+  entries: readonly Entry[],
+  { context, floats, shard }: Destination,
+): TensorToLoad[] {
   const { id, tensors } = context.device;
   return entries.map((entry) => {
     const refuse = (problem: string, fix: string) =>
@@ -120,25 +124,34 @@ function planFor({ path }: Shard, entries: readonly Entry[], { context, floats, 
 }
 
 /** Adds each tensor to `views` as soon as it is made. All pass through one buffer, as fresh pages cost more than a read. */
-async function uploadEach(plans: Plan[], content: Content, context: Context, views: Map<string, View>): Promise<void> {
-  if (plans.length === 0) return;
-  const { stored: largest } = plans.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
+async function uploadEach(
+  tensors: TensorToLoad[],
+  content: Content,
+  context: Context,
+  views: Map<string, View>,
+): Promise<void> {
+  if (tensors.length === 0) return;
+  const { stored: largest } = tensors.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a));
   const staging = newArray(largest);
   try {
-    for (const plan of plans) {
-      const { name, start, stored } = plan;
+    for (const tensor of tensors) {
+      const { name, start, stored } = tensor;
       const data = new (arrayTypeOf(stored.dtype))(staging.buffer, 0, stored.size);
       await fill(data, content, start);
-      views.set(name, uploadAs(context, plan, data));
+      views.set(name, uploadAs(context, tensor, data));
       // A device that works in the background would otherwise fall behind the disk, with a copy of each in its queue.
-      await holding([context.device.uses], () => context.device.tensors.synchronize());
+      await retaining([context.device.uses], () => context.device.tensors.synchronize());
     }
   } finally {
     discard(staging);
   }
 }
 
-function uploadAs(context: Context, { stored: { dtype, shape }, dtype: wanted, axis }: Plan, data: TypedArray): View {
+function uploadAs(
+  context: Context,
+  { stored: { dtype, shape }, dtype: wanted, axis }: TensorToLoad,
+  data: TypedArray,
+): View {
   if (!isHalf(dtype) || context.device.tensors.dtypes.includes(dtype)) {
     return fromData(context, { data, dtype, shape }, { dtype: wanted, shard: axis });
   }
@@ -149,9 +162,9 @@ function uploadAs(context: Context, { stored: { dtype, shape }, dtype: wanted, a
 }
 
 function discard(array: TypedArray): void {
-  for (const part of partsOf(array)) discardArray(part);
+  for (const part of bytesInParts(array)) discardArray(part);
 }
 
 async function fill(array: TypedArray, content: Content, start: number): Promise<void> {
-  for (const part of partsOf(array)) await content.copyTo(part, start + part.byteOffset);
+  for (const part of bytesInParts(array)) await content.copyTo(part, start + part.byteOffset);
 }

@@ -8,7 +8,7 @@ import { Tensor } from "../tensor/tensor.js";
 import { notTraceable, Trace } from "../tensor/trace.js";
 import { View } from "../tensor/view.js";
 import { parsePath } from "./checkpoint.js";
-import { isIndex, LENGTH_BYTES, METADATA_KEY, MOST_HEADER_BYTES, partsOf, STORED_TYPES } from "./format.js";
+import { bytesInParts, isIndex, LENGTH_BYTES, METADATA_KEY, MOST_HEADER_BYTES, STORED_TYPES } from "./format.js";
 import { replaceFile } from "./replace-file.js";
 import { type Snapshot, snapshotOf } from "./snapshot.js";
 
@@ -120,7 +120,7 @@ async function* contentsOf(header: Buffer, snapshots: readonly Snapshot[]): Asyn
   for (const snapshot of snapshots) {
     const data = await snapshot.read();
     snapshot.release();
-    for (const part of partsOf(data)) {
+    for (const part of bytesInParts(data)) {
       yield part;
       discardArray(part);
     }

@@ -9,10 +9,10 @@ export class Allocation {
   readonly #context: Context;
   readonly #disown: () => void;
 
-  constructor(context: Context, holder: object, buffer: DeviceBuffer) {
+  constructor(context: Context, handle: object, buffer: DeviceBuffer) {
     this.buffer = buffer;
     this.#context = context;
-    this.#disown = context.adopt(this, holder, byteLengthOf(buffer.spec.dtype, buffer.spec.size));
+    this.#disown = context.adopt(this, handle, byteLengthOf(buffer.spec.dtype, buffer.spec.size));
   }
 
   /** Leaves the buffer to the caller. */

@@ -5,16 +5,16 @@ import { checkOptionNames } from "../../common/options.js";
 import { parseWhole } from "../array/arguments.js";
 import { describe } from "../array/describe.js";
 import { disposedError } from "../async/lifetime.js";
-import { Compiled } from "./compiled.js";
 import { signatureOf } from "./nested.js";
 import { inlined, record } from "./recording.js";
+import { Replayer } from "./replayer.js";
 import type { Storage } from "./storage.js";
 import type { Tensor } from "./tensor.js";
 import { notTraceable, Trace } from "./trace.js";
 import type { View } from "./view.js";
 
 /** About what a runtime keeps for a small compiled program. */
-const PROGRAM_BYTES = 128 * 1024;
+const EXECUTABLE_BYTES = 128 * 1024;
 
 export interface JitOptions {
   /** How many compiled graphs to keep. The default is 32. */
@@ -43,24 +43,24 @@ export function jit<Args extends unknown[] = Tensor[], Result = Tensor>(
   if (typeof fn !== "function")
     throw usageError(`expected a function, but got ${describe(fn)}`, "Write jit((x) => …).");
   checkOptionNames(options, ["cacheSize"]);
-  const cache = new GraphCache(parseWhole(options.cacheSize ?? 32, "cacheSize", 1));
-  const compiledFor = (args: Args, views: View[]) =>
+  const cache = new ReplayerCache(parseWhole(options.cacheSize ?? 32, "cacheSize", 1));
+  const replayerFor = (args: Args, views: View[]) =>
     disentangled(
       signatureOf(args, views),
       views,
-      (key, bound) => cache.get(key) ?? cache.add(key, new Compiled(record(fn, args, bound)), jitted),
+      (key, bound) => cache.get(key) ?? cache.add(key, new Replayer(record(fn, args, bound)), jitted),
     );
   const jitted = (...args: Args): Result => {
     if (cache.disposed) throw disposedError("jit function");
     const outer = Trace.current;
     if (outer) return inlined(record(fn, args), outer) as Result;
     const views: View[] = [];
-    return compiledFor(args, views).run(views) as Result;
+    return replayerFor(args, views).run(views) as Result;
   };
   const callLater = async (args: Args): Promise<Result> => {
     if (cache.disposed) throw disposedError("jit function");
     const views: View[] = [];
-    return compiledFor(args, views).runLater(views) as Promise<Result>;
+    return replayerFor(args, views).runLater(views) as Promise<Result>;
   };
   const async = (...args: Args): Promise<Result> => {
     if (Trace.current) throw notTraceable("make an asynchronous call");
@@ -76,28 +76,28 @@ export function callTraced<Args extends unknown[], Result>(fn: (...args: Args) =
   const outer = Trace.current;
   if (outer) return inlined(record(fn, args), outer) as Result;
   const views: View[] = [];
-  const made: Compiled[] = [];
+  const made: Replayer[] = [];
   const make: Obtain = (_, bound) => {
-    const compiled = new Compiled(record(fn, args, bound));
-    made.push(compiled);
-    return compiled;
+    const replayer = new Replayer(record(fn, args, bound));
+    made.push(replayer);
+    return replayer;
   };
   try {
     return disentangled(signatureOf(args, views), views, make).run(views) as Result;
   } finally {
-    for (const compiled of made) compiled.retire();
+    for (const replayer of made) replayer.retire();
   }
 }
 
-type Obtain = (key: string, bound: ReadonlySet<number>) => Compiled;
+type Obtain = (key: string, bound: ReadonlySet<number>) => Replayer;
 
 /** Stand-ins would not see each other's writes, so arguments that share a storage get a graph for that very storage. */
-function disentangled(signature: string, views: readonly View[], obtain: Obtain): Compiled {
+function disentangled(signature: string, views: readonly View[], obtain: Obtain): Replayer {
   const bound = new Set<number>();
   for (let key = signature; ; ) {
-    const compiled = obtain(key, bound);
-    const entangled = compiled.entangledAmong(views).filter((index) => !bound.has(index));
-    if (entangled.length === 0) return compiled;
+    const replayer = obtain(key, bound);
+    const entangled = replayer.entangledAmong(views).filter((index) => !bound.has(index));
+    if (entangled.length === 0) return replayer;
     for (const index of entangled) {
       bound.add(index);
       key += ` ${index}=${identityOf(views[index] as View)}`;
@@ -114,9 +114,9 @@ function identityOf({ storage, layout }: View): string {
   return `${storageNumbers.get(storage)} at ${layout.offset}`;
 }
 
-class GraphCache {
+class ReplayerCache {
   disposed = false;
-  readonly #entries: LRUCache<string, { compiled: Compiled; disown(): void }>;
+  readonly #entries: LRUCache<string, { replayer: Replayer; disown(): void }>;
 
   constructor(size: number) {
     this.#entries = new LRUCache({
@@ -125,7 +125,7 @@ class GraphCache {
       sizeCalculation: () => 1,
       dispose(entry) {
         entry.disown();
-        entry.compiled.uses.release();
+        entry.replayer.uses.release();
       },
     });
   }
@@ -134,16 +134,16 @@ class GraphCache {
     return this.#entries.size;
   }
 
-  get(key: string): Compiled | undefined {
-    const compiled = this.#entries.get(key)?.compiled;
-    return compiled?.isStale ? undefined : compiled;
+  get(key: string): Replayer | undefined {
+    const replayer = this.#entries.get(key)?.replayer;
+    return replayer?.isStale ? undefined : replayer;
   }
 
   /** The graph goes when it is evicted, when its Accelerator ends, or when `handle` is collected. */
-  add(key: string, compiled: Compiled, handle: object): Compiled {
-    const disown = compiled.context.adopt({ dispose: () => this.#entries.delete(key) }, handle, PROGRAM_BYTES);
-    this.#entries.set(key, { compiled, disown });
-    return compiled;
+  add(key: string, replayer: Replayer, handle: object): Replayer {
+    const disown = replayer.context.adopt({ dispose: () => this.#entries.delete(key) }, handle, EXECUTABLE_BYTES);
+    this.#entries.set(key, { replayer, disown });
+    return replayer;
   }
 
   dispose(): void {

@@ -2,7 +2,7 @@ import { type DType, parseDType, type TypedArray } from "../array/dtype.js";
 import { newArray } from "../array/memory.js";
 import { type ScalarValue, widened } from "../array/scalar.js";
 import { asNumber, type Spec } from "../array/shape.js";
-import { holding } from "../async/lifetime.js";
+import { retaining } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { DeviceBuffer } from "../driver.js";
 import { copy } from "../operators/structure.js";
@@ -47,7 +47,7 @@ function read<T>(view: View, download: (buffer: DeviceBuffer) => T): T | TypedAr
 
 export function download(view: View): Promise<TypedArray> {
   const { device } = view.live().storage.context;
-  return holding([device.uses], async () => read(view, (buffer) => device.tensors.download(buffer)));
+  return retaining([device.uses], async () => read(view, (buffer) => device.tensors.download(buffer)));
 }
 
 export function downloadSync(view: View): TypedArray {

@@ -8,7 +8,7 @@ import type { Spec } from "../../array/shape.js";
 import { runLater, runNow, type Steps, step } from "../../async/steps.js";
 import { type Executable, isBuffer, type RunOptions, type Value } from "../../driver.js";
 import type { Ort, Pointer, Status } from "./api.js";
-import { type Block, type Blocks, isUnshared, retained } from "./blocks.js";
+import { type BufferPool, isUnshared, type OrtBuffer, retained } from "./buffers.js";
 import type { InPlaceGroup } from "./in-place.js";
 import { Owned } from "./owned.js";
 import { encodeNames, runOffThread } from "./session.js";
@@ -23,7 +23,7 @@ export interface Session {
   handle: Pointer;
   /** Those that a run is given, and then those of `fixedInputs`. */
   inputs: readonly { name: string; dtype?: DType }[];
-  fixedInputs?: readonly Block[];
+  fixedInputs?: readonly OrtBuffer[];
   outputs: readonly { name: string }[];
   /** If they are known before a run, it can write straight into memory of ours. */
   outputSpecs?: readonly Spec[];
@@ -32,15 +32,15 @@ export interface Session {
 }
 
 export interface SessionRunOptions extends RunOptions {
-  /** The blocks that some outputs are written into, by those outputs' positions. Each gets another holder. */
-  into?: Map<number, Block>;
+  /** The buffers that some outputs are written into, by those outputs' positions. Each gets another use. */
+  into?: Map<number, OrtBuffer>;
 }
 
 /** A session, made from a graph or from a model's file. */
-export class OrtExecutable implements Executable<Block> {
+export class OrtExecutable implements Executable<OrtBuffer> {
   protected readonly ort: Ort;
   protected readonly session: Session;
-  readonly #blocks: Blocks;
+  readonly #pool: BufferPool;
   readonly #inputNames: BigUint64Array;
   readonly #outputNames: BigUint64Array;
   readonly #allOutputs: readonly number[];
@@ -48,15 +48,15 @@ export class OrtExecutable implements Executable<Block> {
   readonly #feeds: BigUint64Array;
   readonly #fetches: BigUint64Array;
   /** The outputs that lie in the session's memory. */
-  readonly #adopted = new Set<Block>();
+  readonly #adopted = new Set<OrtBuffer>();
   /** Dropped if a run shows that a model declares a wrong shape. */
   #outputSpecs?: readonly Spec[];
 
-  constructor(ort: Ort, blocks: Blocks, session: Session) {
+  constructor(ort: Ort, pool: BufferPool, session: Session) {
     const { inputs, fixedInputs = [], outputs } = session;
     this.ort = ort;
     this.session = session;
-    this.#blocks = blocks;
+    this.#pool = pool;
     this.#inputNames = encodeNames(inputs.map(({ name }) => name));
     this.#outputNames = encodeNames(outputs.map(({ name }) => name));
     this.#allOutputs = range(outputs.length);
@@ -69,31 +69,33 @@ export class OrtExecutable implements Executable<Block> {
     this.#outputSpecs = session.outputSpecs;
   }
 
-  run(inputs: readonly Value<Block>[], options: SessionRunOptions): Promise<Value<Block>[]> {
+  run(inputs: readonly Value<OrtBuffer>[], options: SessionRunOptions): Promise<Value<OrtBuffer>[]> {
     return runLater(this.#call(inputs, options));
   }
 
-  runSync(inputs: readonly Value<Block>[], options?: SessionRunOptions): Value<Block>[] {
+  runSync(inputs: readonly Value<OrtBuffer>[], options?: SessionRunOptions): Value<OrtBuffer>[] {
     const specs = this.#outputSpecs;
-    return specs && !options ? this.#runOnBlocks(inputs as Block[], specs) : runNow(this.#call(inputs, options ?? {}));
+    return specs && !options
+      ? this.#runOnBuffers(inputs as OrtBuffer[], specs)
+      : runNow(this.#call(inputs, options ?? {}));
   }
 
   free(): void {
-    for (const block of this.session.fixedInputs ?? []) this.#blocks.free(block);
+    for (const buffer of this.session.fixedInputs ?? []) this.#pool.free(buffer);
     // With no room to move one, the session's memory just lasts as long as it does.
-    for (const block of this.#adopted) orUndefined(() => this.#blocks.moveOut(block));
+    for (const buffer of this.#adopted) orUndefined(() => this.#pool.moveOut(buffer));
     this.session.close();
   }
 
   /** The path of every eager operator, which allocates as little as it can. */
-  #runOnBlocks(inputs: readonly Block[], specs: readonly Spec[]): Block[] {
+  #runOnBuffers(inputs: readonly OrtBuffer[], specs: readonly Spec[]): OrtBuffer[] {
     const feeds = this.#feeds;
     const fetches = this.#fetches;
-    for (let index = 0; index < inputs.length; index++) feeds[index] = (inputs[index] as Block).value;
+    for (let index = 0; index < inputs.length; index++) feeds[index] = (inputs[index] as OrtBuffer).value;
     const outputs = specs.map((spec, index) => {
-      const block = this.#blocks.take(spec);
-      fetches[index] = block.value;
-      return block;
+      const buffer = this.#pool.take(spec);
+      fetches[index] = buffer.value;
+      return buffer;
     });
     const status = this.ort.api.Run(
       this.session.handle,
@@ -106,19 +108,19 @@ export class OrtExecutable implements Executable<Block> {
       fetches,
     );
     if (!status) return outputs;
-    for (const block of outputs) this.#blocks.free(block);
+    for (const buffer of outputs) this.#pool.free(buffer);
     throw this.ort.errorOf(status);
   }
 
-  *#call(inputs: readonly Value<Block>[], options: SessionRunOptions): Steps<Value<Block>[]> {
+  *#call(inputs: readonly Value<OrtBuffer>[], options: SessionRunOptions): Steps<Value<OrtBuffer>[]> {
     const owned = new Owned(this.ort);
-    const outputs: Value<Block>[] = [];
+    const outputs: Value<OrtBuffer>[] = [];
     const specs = this.#outputSpecs;
     const read = inputs.filter(isBuffer);
     const wanted = options.outputs ?? this.#allOutputs;
-    const inherited = this.#inheritedBlocks(inputs, wanted, options);
-    for (const block of (options.into ?? inherited)?.values() ?? []) this.#blocks.forgetPrepared(block);
-    for (const block of read) block.runs++;
+    const inherited = this.#inheritedBuffers(inputs, wanted, options);
+    for (const buffer of (options.into ?? inherited)?.values() ?? []) this.#pool.forgetPrepared(buffer);
+    for (const buffer of read) buffer.runs++;
     try {
       const feeds = [...inputs, ...(this.session.fixedInputs ?? [])].map((input, index) => {
         if (isBuffer(input)) return input.value;
@@ -128,7 +130,7 @@ export class OrtExecutable implements Executable<Block> {
       yield* specs ? this.#intoOurMemory(call, specs) : this.#intoItsMemory(call);
       return outputs;
     } catch (error) {
-      for (const output of outputs) if (isBuffer(output)) this.#blocks.free(output);
+      for (const output of outputs) if (isBuffer(output)) this.#pool.free(output);
       if (!(error instanceof ChipmuxError) || error.code !== "SHAPE_MISMATCH") throw error;
       // A cache that has to grow needs new memory.
       if (inherited) return yield* this.#call(inputs, { ...options, donated: undefined });
@@ -136,25 +138,25 @@ export class OrtExecutable implements Executable<Block> {
       this.#outputSpecs = undefined;
       return yield* this.#call(inputs, options);
     } finally {
-      for (const block of read) block.runs--;
+      for (const buffer of read) buffer.runs--;
       owned.release();
       // A long run may have seemed like idleness, while its memory could not be given back.
-      this.#blocks.noteWork();
+      this.#pool.noteWork();
     }
   }
 
-  /** The donated blocks that outputs are to be written into, by those outputs' positions. Undefined for none. */
-  #inheritedBlocks(
-    inputs: readonly Value<Block>[],
+  /** The donated buffers that outputs are to be written into, by those outputs' positions. Undefined for none. */
+  #inheritedBuffers(
+    inputs: readonly Value<OrtBuffer>[],
     wanted: readonly number[],
     { donated }: RunOptions,
-  ): Map<number, Block> | undefined {
+  ): Map<number, OrtBuffer> | undefined {
     const { session } = this;
     if (!donated?.length) return undefined;
     const free = new Map(
       donated
-        .map((index) => [session.inputs[index]?.name, inputs[index] as Block] as const)
-        .filter(([, block]) => isUnshared(block)),
+        .map((index) => [session.inputs[index]?.name, inputs[index] as OrtBuffer] as const)
+        .filter(([, buffer]) => isUnshared(buffer)),
     );
     const positions = new Map(wanted.map((index) => [session.outputs[index]?.name, index]));
     const pairs = (session.inPlace ?? [])
@@ -162,13 +164,13 @@ export class OrtExecutable implements Executable<Block> {
       .flat();
     return pairs.length === 0
       ? undefined
-      : new Map(pairs.map(({ input, output }) => [positions.get(output) as number, free.get(input) as Block]));
+      : new Map(pairs.map(({ input, output }) => [positions.get(output) as number, free.get(input) as OrtBuffer]));
   }
 
   *#intoOurMemory({ feeds, wanted, inherited, options, owned, outputs }: Call, specs: readonly Spec[]): Steps<void> {
     const fetches = wanted.map((index) => {
       const [spec, old] = [specs[index] as Spec, inherited?.get(index)];
-      const output = old ? retained(old) : options.toHost ? newHostArray(spec) : this.#blocks.take(spec);
+      const output = old ? retained(old) : options.toHost ? newHostArray(spec) : this.#pool.take(spec);
       outputs.push(output);
       return isBuffer(output) ? output.value : wrapValue(this.ort, output, spec.dtype, owned);
     });
@@ -208,12 +210,12 @@ export class OrtExecutable implements Executable<Block> {
       for (const [index, value] of values.entries()) {
         const old = reused[index];
         if (old) owned.add(value);
-        outputs.push(old ? retained(old) : this.#blocks.adopt(value, specOfValue(ort, value), this.#adopted));
+        outputs.push(old ? retained(old) : this.#pool.adopt(value, specOfValue(ort, value), this.#adopted));
       }
       // An output that is an input too lies in that input's memory.
       for (const [index, name] of names.entries()) {
         if (session.inputs.some((input) => input.name === name))
-          outputs[index] = this.#blocks.replaceByCopy(outputs[index] as Block);
+          outputs[index] = this.#pool.replaceByCopy(outputs[index] as OrtBuffer);
       }
     }
     for (const copy of copies) yield* finishCopy(copy);
@@ -233,11 +235,11 @@ interface Call {
   /** 0 leaves an input to its default. */
   feeds: Pointer[];
   wanted: readonly number[];
-  inherited?: Map<number, Block>;
+  inherited?: Map<number, OrtBuffer>;
   options: RunOptions;
   owned: Owned;
   /** Receives each output as it is made, so that a failure loses none. */
-  outputs: Value<Block>[];
+  outputs: Value<OrtBuffer>[];
 }
 
 /** The caller must release each. */

@@ -11,7 +11,7 @@ import { allocateOnHost } from "../../array/memory.js";
 import type { Driver } from "../../driver.js";
 import { Ort } from "./api.js";
 import { Arena } from "./arena.js";
-import { Blocks } from "./blocks.js";
+import { BufferPool } from "./buffers.js";
 import { ortLibraryPath } from "./library.js";
 import { loadModel } from "./model.js";
 import { OrtTensors } from "./tensors.js";
@@ -25,7 +25,7 @@ export const ortDriver: Driver = {
   open({ env }) {
     loaded ??= load(env);
     const { ort, arena } = loaded;
-    const blocks = new Blocks(ort, arena);
+    const pool = new BufferPool(ort, arena);
     return {
       runtime: `ONNX Runtime ${ort.version}`,
       // One of libuv's threads is left for files and DNS.
@@ -37,10 +37,10 @@ export const ortDriver: Driver = {
         allocate: (spec) =>
           allocateOnHost(spec, (byteLength) => Object.assign(new Pages(byteLength), { access: "shared" as const })),
       },
-      models: { formats: ["onnx"], load: (source, { threads }) => loadModel(ort, blocks, source, threads) },
-      tensors: new OrtTensors(ort, blocks),
+      models: { formats: ["onnx"], load: (source, { threads }) => loadModel(ort, pool, source, threads) },
+      tensors: new OrtTensors(ort, pool),
       close(onClosed) {
-        blocks.rest();
+        pool.rest();
         onClosed();
       },
     };

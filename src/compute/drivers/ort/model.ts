@@ -5,7 +5,7 @@ import { isFixedArray, type ModelMetadata, type ValueInfo } from "../../array/va
 import type { Binding, LoadedModel, ModelSource, PinnedArgument } from "../../driver.js";
 import { metadataOf } from "../../onnx/outline.js";
 import type { Ort, Status } from "./api.js";
-import type { Block, Blocks } from "./blocks.js";
+import type { BufferPool, OrtBuffer } from "./buffers.js";
 import { OrtExecutable } from "./executable.js";
 import { findInPlaceGroups } from "./in-place.js";
 import { type ModelSession, openSession } from "./model-session.js";
@@ -15,20 +15,20 @@ import { MEMCPY, wrapMemory } from "./values.js";
 
 export async function loadModel(
   ort: Ort,
-  blocks: Blocks,
+  pool: BufferPool,
   source: ModelSource,
   threads: number | undefined,
-): Promise<LoadedModel<Block>> {
+): Promise<LoadedModel<OrtBuffer>> {
   const opened = await openSession(ort, source, threads);
   try {
-    return new OrtModel(ort, blocks, opened);
+    return new OrtModel(ort, pool, opened);
   } catch (error) {
     opened.close();
     throw error;
   }
 }
 
-class OrtModel extends OrtExecutable implements LoadedModel<Block> {
+class OrtModel extends OrtExecutable implements LoadedModel<OrtBuffer> {
   readonly inputs: ValueInfo[];
   readonly overridableInputs: ValueInfo[];
   readonly outputs: ValueInfo[];
@@ -36,7 +36,7 @@ class OrtModel extends OrtExecutable implements LoadedModel<Block> {
   readonly externalBytes: number;
   readonly metadata: ModelMetadata;
 
-  constructor(ort: Ort, blocks: Blocks, { session: handle, externalBytes, outline, close }: ModelSession) {
+  constructor(ort: Ort, pool: BufferPool, { session: handle, externalBytes, outline, close }: ModelSession) {
     const inputs = readSignature(ort, handle, "Input");
     const overridableInputs = readSignature(ort, handle, "OverridableInitializer");
     const feedable = [...inputs, ...overridableInputs];
@@ -45,7 +45,7 @@ class OrtModel extends OrtExecutable implements LoadedModel<Block> {
     const isFixed =
       [...feedable, ...outputs].every(isFixedArray) && outputs.every((output) => passedThrough(feedable, output) < 0);
     const outputSpecs = isFixed ? outputs.map(({ dtype, shape }) => specOf(dtype, shape)) : undefined;
-    super(ort, blocks, { handle, inputs: feedable, outputs, outputSpecs, inPlace: findInPlaceGroups(outline), close });
+    super(ort, pool, { handle, inputs: feedable, outputs, outputSpecs, inPlace: findInPlaceGroups(outline), close });
     this.inputs = inputs;
     this.overridableInputs = overridableInputs;
     this.outputs = outputs;

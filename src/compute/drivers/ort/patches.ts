@@ -4,7 +4,7 @@ import { runLater, runNow, running, type Steps } from "../../async/steps.js";
 import type { Executable, Value } from "../../driver.js";
 import type { Succession } from "../../graph/state.js";
 import { type OnnxGraph, type OnnxNode, resultsOf } from "../../onnx/encode.js";
-import { type Block, type Blocks, isUnshared, retained } from "./blocks.js";
+import { type BufferPool, isUnshared, type OrtBuffer, retained } from "./buffers.js";
 import type { OrtExecutable } from "./executable.js";
 import { readsOf } from "./schedule.js";
 
@@ -100,51 +100,51 @@ function resultOf(node: OnnxNode): string {
 }
 
 /** Runs a session whose last outputs are the steps of its patches. */
-export class Patching implements Executable<Block> {
+export class Patching implements Executable<OrtBuffer> {
   readonly #executable: OrtExecutable;
-  readonly #blocks: Blocks;
+  readonly #pool: BufferPool;
   readonly #patches: readonly Patch[];
   readonly #specs: readonly Spec[];
   readonly #firstStep: number;
 
-  constructor(executable: OrtExecutable, blocks: Blocks, patches: readonly Patch[], outputSpecs: readonly Spec[]) {
+  constructor(executable: OrtExecutable, pool: BufferPool, patches: readonly Patch[], outputSpecs: readonly Spec[]) {
     this.#executable = executable;
-    this.#blocks = blocks;
+    this.#pool = pool;
     this.#patches = patches;
     this.#specs = outputSpecs;
     this.#firstStep = outputSpecs.length - patches.flatMap(({ steps }) => steps).length;
   }
 
-  run(inputs: readonly Value<Block>[]): Promise<Value<Block>[]> {
-    return runLater(this.#run(inputs as Block[]));
+  run(inputs: readonly Value<OrtBuffer>[]): Promise<Value<OrtBuffer>[]> {
+    return runLater(this.#run(inputs as OrtBuffer[]));
   }
 
-  runSync(inputs: readonly Value<Block>[]): Value<Block>[] {
-    return runNow(this.#run(inputs as Block[]));
+  runSync(inputs: readonly Value<OrtBuffer>[]): Value<OrtBuffer>[] {
+    return runNow(this.#run(inputs as OrtBuffer[]));
   }
 
   free(): void {
     this.#executable.free();
   }
 
-  *#run(given: readonly Block[]): Steps<Value<Block>[]> {
-    const blocks = this.#blocks;
+  *#run(given: readonly OrtBuffer[]): Steps<Value<OrtBuffer>[]> {
+    const pool = this.#pool;
     const inputs = [...given];
-    const into = new Map<number, Block>();
+    const into = new Map<number, OrtBuffer>();
     try {
       let position = this.#firstStep;
       for (const { input, output, steps } of this.#patches) {
-        const old = given[input] as Block;
-        const target = isUnshared(old) ? retained(old) : blocks.copyOf(old);
+        const old = given[input] as OrtBuffer;
+        const target = isUnshared(old) ? retained(old) : pool.copyOf(old);
         inputs[input] = target;
         into.set(output, target);
-        for (const _ of steps) into.set(position, blocks.window(target, 0, this.#specs[position++] as Spec));
+        for (const _ of steps) into.set(position, pool.window(target, 0, this.#specs[position++] as Spec));
       }
       const outputs = yield* running(this.#executable, inputs, { into });
-      for (const window of outputs.splice(this.#firstStep)) blocks.free(window as Block);
+      for (const window of outputs.splice(this.#firstStep)) pool.free(window as OrtBuffer);
       return outputs;
     } finally {
-      for (const block of into.values()) blocks.free(block);
+      for (const buffer of into.values()) pool.free(buffer);
     }
   }
 }

@@ -11,7 +11,7 @@ import { successionsOf, withGuardedState } from "../../graph/state.js";
 import { encodeOnnx } from "../../onnx/encode.js";
 import type { Ort, Pointer } from "./api.js";
 import { blockWidthOf } from "./blocked.js";
-import { type Block, type Blocks, retained } from "./blocks.js";
+import { type BufferPool, type OrtBuffer, retained } from "./buffers.js";
 import { emitOnnx } from "./emit.js";
 import { OrtExecutable } from "./executable.js";
 import { findPatches, Patching } from "./patches.js";
@@ -19,63 +19,63 @@ import { Preparing } from "./prepared.js";
 import { createPlainSession } from "./session.js";
 
 /** Tensors in host memory. Every operation is done by the time it returns. */
-export class OrtTensors implements Tensors<Block> {
+export class OrtTensors implements Tensors<OrtBuffer> {
   readonly dtypes = TENSOR_DTYPES;
   readonly slicesAtOperands = true;
   readonly #ort: Ort;
-  readonly #blocks: Blocks;
+  readonly #pool: BufferPool;
   readonly #move: NativeFunction = libc("void *memmove(void *target, const void *source, size_t length)");
   /** By encoded model. Graphs that differ only in their shapes share one, since each takes half a millisecond to make. */
   readonly #sessions = new Map<string, { session: Pointer; uses: Uses }>();
   /** Asked once. The runtime has no width on a processor that it has no blocked kernels for. */
   #blocking?: { width: number | undefined };
 
-  constructor(ort: Ort, blocks: Blocks) {
+  constructor(ort: Ort, pool: BufferPool) {
     this.#ort = ort;
-    this.#blocks = blocks;
+    this.#pool = pool;
   }
 
-  upload(spec: Spec, data: TypedArray): Block {
-    const block = this.#blocks.take(spec);
-    this.#move(block.address, data, block.byteLength);
-    return block;
+  upload(spec: Spec, data: TypedArray): OrtBuffer {
+    const buffer = this.#pool.take(spec);
+    this.#move(buffer.address, data, buffer.byteLength);
+    return buffer;
   }
 
-  async download(block: Block): Promise<TypedArray> {
-    return this.downloadSync(block);
+  async download(buffer: OrtBuffer): Promise<TypedArray> {
+    return this.downloadSync(buffer);
   }
 
-  downloadSync(block: Block): TypedArray {
-    const data = newArray(block.spec);
-    this.#move(data, block.address, block.byteLength);
+  downloadSync(buffer: OrtBuffer): TypedArray {
+    const data = newArray(buffer.spec);
+    this.#move(data, buffer.address, buffer.byteLength);
     return data;
   }
 
-  window(block: Block, offset: number, spec: Spec): Block {
-    return this.#blocks.window(block, offset, spec);
+  window(buffer: OrtBuffer, offset: number, spec: Spec): OrtBuffer {
+    return this.#pool.window(buffer, offset, spec);
   }
 
-  write(target: Block, offset: number, source: Block): Block {
-    const own = target.holders > 1 ? this.#blocks.replaceByCopy(target) : target;
-    this.#blocks.forgetPrepared(own);
+  write(target: OrtBuffer, offset: number, source: OrtBuffer): OrtBuffer {
+    const own = target.uses > 1 ? this.#pool.replaceByCopy(target) : target;
+    this.#pool.forgetPrepared(own);
     const skipped = offset * (own.byteLength / own.spec.size);
     this.#move(own.address + BigInt(skipped), source.address, source.byteLength);
     return own;
   }
 
-  supersede(old: Block): void {
+  supersede(old: OrtBuffer): void {
     this.free(old);
   }
 
-  retain(block: Block): void {
-    retained(block);
+  retain(buffer: OrtBuffer): void {
+    retained(buffer);
   }
 
-  free(block: Block): void {
-    this.#blocks.free(block);
+  free(buffer: OrtBuffer): void {
+    this.#pool.free(buffer);
   }
 
-  compile(graph: Graph): Executable<Block> {
+  compile(graph: Graph): Executable<OrtBuffer> {
     const guarded = withGuardedState(graph, { guardsWholes: false });
     const checked = withFaultCode(guarded);
     if (!checked) return this.#executableOf(guarded);
@@ -90,17 +90,17 @@ export class OrtTensors implements Tensors<Block> {
 
   async synchronize(): Promise<void> {}
 
-  #withoutFaultCode(outputs: Value<Block>[]): Value<Block>[] {
-    const last = outputs.at(-1) as Block | HostArray;
+  #withoutFaultCode(outputs: Value<OrtBuffer>[]): Value<OrtBuffer>[] {
+    const last = outputs.at(-1) as OrtBuffer | HostArray;
     const faultCode = (isBuffer(last) ? this.downloadSync(last) : last.data)[0] as number;
     for (const output of outputs.splice(faultCode === 0 ? -1 : 0)) if (isBuffer(output)) this.free(output);
     throwIfFault(faultCode);
     return outputs;
   }
 
-  #executableOf(graph: Graph): Executable<Block> {
+  #executableOf(graph: Graph): Executable<OrtBuffer> {
     // It stores every intermediate, even one that only repeats a value.
-    for (const node of graph.nodes) if (node.op !== "input") this.#blocks.withRoom(() => requireHostMemory(node));
+    for (const node of graph.nodes) if (node.op !== "input") this.#pool.withRoom(() => requireHostMemory(node));
     const { model: plain, parameters, preparations, shapes } = emitOnnx(graph, this.#blockWidthFor(graph));
     const patches = findPatches(plain, successionsOf(graph) ?? []);
     const steps = patches.flatMap(({ input, steps }) =>
@@ -115,7 +115,7 @@ export class OrtTensors implements Tensors<Block> {
       ...steps.map(({ spec }) => spec),
     ];
     const { session, uses } = this.#sessionFor(encodeOnnx(model));
-    const executable = new OrtExecutable(this.#ort, this.#blocks, {
+    const executable = new OrtExecutable(this.#ort, this.#pool, {
       handle: session,
       inputs: model.inputs,
       fixedInputs: parameters.map(({ dtype, shape, data }) => this.upload(specOf(dtype, shape), data)),
@@ -123,9 +123,9 @@ export class OrtTensors implements Tensors<Block> {
       outputSpecs,
       close: () => uses.release(),
     });
-    const patching = patches.length === 0 ? executable : new Patching(executable, this.#blocks, patches, outputSpecs);
+    const patching = patches.length === 0 ? executable : new Patching(executable, this.#pool, patches, outputSpecs);
     const compiled = preparations.map(({ input, how }) => ({ input, how: this.#executableOf(how) }));
-    return compiled.length === 0 ? patching : new Preparing(patching, this.#blocks, compiled);
+    return compiled.length === 0 ? patching : new Preparing(patching, this.#pool, compiled);
   }
 
   #blockWidthFor({ nodes }: Graph): number | undefined {

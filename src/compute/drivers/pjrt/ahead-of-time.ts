@@ -37,13 +37,13 @@ export interface MemoryUse {
   peakBytes: number;
 }
 
-export interface Compiled extends Signature {
+export interface CompiledAhead extends Signature {
   memory: MemoryUse;
   /** What `Model.load` takes on such a TPU. */
   file: Uint8Array;
 }
 
-export interface Assessment extends Partial<Compiled> {
+export interface Assessment extends Partial<CompiledAhead> {
   type: string;
   /** Such as `TPU v6 lite`. */
   device: string;
@@ -108,7 +108,7 @@ export class Topology implements Disposable {
   }
 
   /** For one of its devices. Throws `OUT_OF_MEMORY` if the program does not fit. */
-  *compile(code: Uint8Array): Steps<Compiled> {
+  *compile(code: Uint8Array): Steps<CompiledAhead> {
     const plugin = this.#plugin;
     const made = yield* plugin.slowCall("Compile", {
       topology: this.#handle,

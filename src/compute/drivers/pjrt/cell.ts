@@ -47,7 +47,7 @@ export class Cell {
     return this.#isGuarded;
   }
 
-  /** Whether anything but its one holder could still need the elements. */
+  /** Whether anything but the caller could still need the elements. */
   get isShared(): boolean {
     return !this.uses.isSole || this.#fallback !== undefined;
   }

@@ -6,7 +6,7 @@ import type { Steps } from "../../async/steps.js";
 import type { Plugin } from "./api/plugin.js";
 import type { Field, Pointer } from "./api/struct.js";
 import type { Client } from "./client.js";
-import { type Layout, parseLayout, rearrange, rowMajor } from "./layout.js";
+import { type MemoryLayout, parseLayout, rearrange, rowMajor } from "./layout.js";
 import { Transfer } from "./transfer.js";
 
 /** For how long the plugin may use the host memory that a buffer is made from. */
@@ -53,7 +53,7 @@ export class PjrtDevice {
   }
 
   /** What an upload makes unless it is told otherwise. A TPU's has tiles, and for some shapes is not row-major. */
-  defaultLayout(spec: Spec): Layout {
+  defaultLayout(spec: Spec): MemoryLayout {
     const { plugin, client } = this;
     const rank = spec.shape.length;
     if (!plugin.has("Layouts_PJRT_Client_GetDefaultLayout")) return rowMajor(rank);

@@ -2,7 +2,7 @@ import { range } from "../../../common/collections.js";
 import type { TypedArray } from "../../array/dtype.js";
 import { newArray } from "../../array/memory.js";
 import type { HostArray } from "../../array/values.js";
-import { holding } from "../../async/lifetime.js";
+import { retaining } from "../../async/lifetime.js";
 import { runLater, runNow, type Steps } from "../../async/steps.js";
 import {
   type Binding,
@@ -22,7 +22,7 @@ import { moveTo } from "./helpers.js";
 import { Launch } from "./launch.js";
 import { type Shardings, sameSharding } from "./mesh/sharding.js";
 import { Program, type Programs } from "./program.js";
-import type { Operation, Runner } from "./runner.js";
+import type { Runnable, Runner } from "./runner.js";
 import { lazily } from "./stream.js";
 import type { Transfer } from "./transfer.js";
 
@@ -48,7 +48,7 @@ interface HostMemory {
 /** A program on a device or a mesh, from a graph or from a model's file. A run cannot be stopped once it has started. */
 export class PjrtExecutable implements Executable<Cell> {
   readonly #runner: Runner;
-  readonly #operation: Operation;
+  readonly #runnable: Runnable;
   readonly #ports: Ports;
   readonly #allOutputs: readonly number[];
   /** Every array is in the layout that cells have. */
@@ -58,23 +58,23 @@ export class PjrtExecutable implements Executable<Cell> {
   constructor(runner: Runner, programs: Programs, ports: Ports) {
     const { inputs, outputs, endsInFaultCode, state } = ports;
     this.#runner = runner;
-    this.#operation = { programs, results: outputs.map(({ spec }) => spec), endsInFaultCode, state };
+    this.#runnable = { programs, results: outputs.map(({ spec }) => spec), endsInFaultCode, state };
     this.#ports = ports;
     this.#allOutputs = range(outputs.length - (endsInFaultCode ? 1 : 0));
     this.#takesCells = [...inputs, ...outputs].every(({ layout }) => !layout);
   }
 
   run(inputs: readonly Value<Cell>[], options: RunOptions): Promise<Value<Cell>[]> {
-    return holding([this.#operation.programs.uses], () => runLater(this.#runToEnd(inputs, options)));
+    return retaining([this.#runnable.programs.uses], () => runLater(this.#runToEnd(inputs, options)));
   }
 
   runSync(inputs: readonly Value<Cell>[], options?: RunOptions): Value<Cell>[] {
-    if (!options && this.#takesCells) return this.#runner.enqueue(this.#operation, inputs as Cell[]);
+    if (!options && this.#takesCells) return this.#runner.enqueue(this.#runnable, inputs as Cell[]);
     return runNow(this.#runToEnd(inputs, options ?? {}));
   }
 
   async prepare(): Promise<void> {
-    const { programs } = this.#operation;
+    const { programs } = this.#runnable;
     // On a mesh, a graph's program depends on how its inputs turn out to be sharded.
     if (!(programs instanceof Program)) return;
     await runLater(this.#runner.stream.catchUp(programs));
@@ -84,7 +84,7 @@ export class PjrtExecutable implements Executable<Cell> {
 
   /** There must be one program, and that must be ready. */
   bind(inputs: readonly PinnedArgument[], outputs: readonly PinnedArgument[]): Binding {
-    const launch = this.#newLaunch(this.#operation.programs as Program);
+    const launch = this.#newLaunch(this.#runnable.programs as Program);
     const addressesOf = (side: readonly PinnedArgument[]) => side.map(({ block }) => block.address);
     const use = this.#runner.group.client.isHost ? HOST_USE.forBufferLife : HOST_USE.untilTransferred;
     const memory = { sources: addressesOf(inputs), targets: addressesOf(outputs), use, fed: [] };
@@ -96,7 +96,7 @@ export class PjrtExecutable implements Executable<Cell> {
   }
 
   free(): void {
-    this.#runner.free(this.#operation.programs);
+    this.#runner.free(this.#runnable.programs);
   }
 
   #newLaunch(program: Program, donated?: readonly number[]): Launch {
@@ -108,7 +108,7 @@ export class PjrtExecutable implements Executable<Cell> {
     const { stream } = this.#runner;
     const shardingOf = (input: Value<Cell>, index: number) =>
       isBuffer(input) ? input.sharding : this.#ports.fromHost?.[index];
-    const choose = () => this.#operation.programs.programFor(inputs.map(shardingOf));
+    const choose = () => this.#runnable.programs.programFor(inputs.map(shardingOf));
     if (inputs.some(isBuffer) || !choose().isReady) yield* stream.catchUp(lazily(() => [choose()]));
     const program = choose();
 
@@ -129,7 +129,7 @@ export class PjrtExecutable implements Executable<Cell> {
   }
 
   *#runProgram(program: Program, inputs: readonly Value<Cell>[], options: RunOptions): Steps<Value<Cell>[]> {
-    const { endsInFaultCode, state = [] } = this.#operation;
+    const { endsInFaultCode, state = [] } = this.#runnable;
     const { toHost, outputs: wanted = this.#allOutputs, donated = state.map(({ input }) => input) } = options;
     const ports = this.#ports;
     const launch = this.#newLaunch(

@@ -57,7 +57,7 @@ export class DeviceGroup {
     const shard = { data: newArray(part.spec), shape: part.spec.shape };
     for (const tile of tilesOf(whole.shape, sharding)) {
       cutTile(whole, tile, shard);
-      for (const at of tile.holders)
+      for (const at of tile.devices)
         receive((devices[at] as PjrtDevice).upload(part, shard.data, HOST_USE.duringCall), at);
     }
   }
@@ -79,7 +79,7 @@ export class DeviceGroup {
     const part = shardOf(transfer, sharding);
     const shard = { data: newArray(part.spec), shape: part.spec.shape };
     for (const tile of tilesOf(whole.shape, sharding)) {
-      const at = tile.holders[0] as number;
+      const at = tile.devices[0] as number;
       yield* (this.devices[at] as PjrtDevice).download(buffers[at] as Pointer, part, shard.data);
       pasteTile(whole, tile, shard);
     }

@@ -2,7 +2,7 @@ import { type Spec, specOf } from "../../array/shape.js";
 import * as g from "../../graph/build.js";
 import type { Node } from "../../graph/node.js";
 import { formatSharding, type Sharding } from "./mesh/sharding.js";
-import type { Pinned } from "./mesh/variants.js";
+import type { FixedShardings } from "./mesh/variants.js";
 
 // The driver's own small programs. PJRT's buffers cannot be pointed into or changed, so even reading a range takes one.
 
@@ -11,7 +11,7 @@ export interface Helper {
   name: string;
   /** The result is going to replace the first operand. */
   isInPlace?: true;
-  pinned?: Pinned;
+  fixed?: FixedShardings;
   compute(...inputs: Node[]): Node;
 }
 
@@ -37,5 +37,5 @@ export const LARGER: Helper = { name: "larger", compute: g.max };
 
 /** (source): a copy that is sharded so. */
 export function moveTo(sharding: Sharding | undefined): Helper {
-  return { name: `move ${formatSharding(sharding)}`, pinned: new Map([[0, sharding]]), compute: (source) => source };
+  return { name: `move ${formatSharding(sharding)}`, fixed: new Map([[0, sharding]]), compute: (source) => source };
 }

@@ -11,7 +11,7 @@ import type { Program } from "./program.js";
 
 const DESTROY = FUNCTIONS.Buffer_Destroy;
 
-export interface LaunchOptions {
+export interface LaunchSettings {
   wantsCompletion?: boolean;
   /** The inputs whose memory the program may reuse, if it asks to. Any other is copied first. */
   donated?: readonly number[];
@@ -35,7 +35,7 @@ export class Launch {
     program: Program,
     inputCount: number,
     outputCount: number,
-    { wantsCompletion, donated = [] }: LaunchOptions = {},
+    { wantsCompletion, donated = [] }: LaunchSettings = {},
   ) {
     const { devices, first, plugin, isPartitioned } = group;
     const count = devices.length;

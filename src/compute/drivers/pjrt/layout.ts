@@ -6,19 +6,19 @@ import { STRUCTS } from "./api/abi.js";
 import { type Field, Struct } from "./api/struct.js";
 
 /** How an array's elements are arranged in memory. */
-export interface Layout {
+export interface MemoryLayout {
   /** The axes, from the one whose index varies fastest. */
   minorToMajor: number[];
   /** The blocks that a TPU cuts it into, each within the one before. */
   tiles: number[][];
 }
 
-export function rowMajor(rank: number): Layout {
+export function rowMajor(rank: number): MemoryLayout {
   return { minorToMajor: rowMajorOrder(rank), tiles: [] };
 }
 
 /** From XLA's notation, such as `{1,0:T(8,128)(2,1)}`. */
-export function parseLayout(text: string): Layout {
+export function parseLayout(text: string): MemoryLayout {
   const [axes = "", details = ""] = text.split(":");
   const integersIn = (part: string) => (part.match(/\d+/g) ?? []).map(Number);
   const tiles = details.match(/(?<=T(\([^)]*\))*)\([^)]*\)/g) ?? [];
@@ -26,7 +26,7 @@ export function parseLayout(text: string): Layout {
 }
 
 /** A `PJRT_Buffer_MemoryLayout`. */
-export function encodeLayout({ minorToMajor, tiles }: Layout): Struct {
+export function encodeLayout({ minorToMajor, tiles }: MemoryLayout): Struct {
   const words = (values: number[]) => BigInt64Array.from(values, BigInt);
   return Struct.of(STRUCTS.Buffer_MemoryLayout, {
     "tiled.struct_size": STRUCTS.Buffer_MemoryLayout_Tiled.size,
@@ -39,7 +39,7 @@ export function encodeLayout({ minorToMajor, tiles }: Layout): Struct {
 }
 
 /** Copies an array that is not empty from one untiled layout into another, in host memory. */
-export function rearrange(spec: Spec, source: Field, from: Layout, target: Field, to: Layout): void {
+export function rearrange(spec: Spec, source: Field, from: MemoryLayout, target: Field, to: MemoryLayout): void {
   reorder(spec.shape, elementsAt(spec, source), from.minorToMajor, elementsAt(spec, target), to.minorToMajor);
 }
 

@@ -10,7 +10,7 @@ import type { Cell } from "./cell.js";
 import { type Compiler, type Partitioning, refusal, withExecutable } from "./compiler.js";
 import type { PjrtDevice } from "./device.js";
 import { PjrtExecutable } from "./executable.js";
-import type { Layout } from "./layout.js";
+import type { MemoryLayout } from "./layout.js";
 import type { Sharding } from "./mesh/sharding.js";
 import { Program } from "./program.js";
 import { isProgramFile, parseProgramFile } from "./program-file.js";
@@ -38,8 +38,10 @@ export async function loadModel(runner: Runner, compiler: Compiler, source: Mode
     program.shardings = made.shardings;
     const inputs = made.inputs.map((shard, index) => wholeOf(shard, made.shardings?.inputs[index]));
     const outputs = made.outputs.map((shard, index) => wholeOf(shard, made.shardings?.outputs[index]));
-    const transfersOf = (wholes: ValueInfo[], shards: ValueInfo[], layouts: Layout[]) =>
-      wholes.map((whole, index) => transferOf(device, whole, shards[index] as ValueInfo, layouts[index] as Layout));
+    const transfersOf = (wholes: ValueInfo[], shards: ValueInfo[], layouts: MemoryLayout[]) =>
+      wholes.map((whole, index) =>
+        transferOf(device, whole, shards[index] as ValueInfo, layouts[index] as MemoryLayout),
+      );
     const ports = {
       inputs: transfersOf(inputs, made.inputs, made.inputLayouts),
       outputs: transfersOf(outputs, made.outputs, made.outputLayouts),
@@ -70,7 +72,12 @@ function wholeOf(shard: ValueInfo, sharding: Sharding | undefined): ValueInfo {
 }
 
 /** Only a layout that the program has chosen is spelled out. The device's default is left to the plugin. */
-function transferOf(device: PjrtDevice, { name, dtype, shape }: ValueInfo, shard: ValueInfo, layout: Layout): Transfer {
+function transferOf(
+  device: PjrtDevice,
+  { name, dtype, shape }: ValueInfo,
+  shard: ValueInfo,
+  layout: MemoryLayout,
+): Transfer {
   const spec = specOf(dtype, shape);
   if (spec.size === 0 || isDeepStrictEqual(layout, device.defaultLayout(specOf(dtype, shard.shape))))
     return Transfer.of(spec);

@@ -18,7 +18,7 @@ import type { DeviceGroup } from "./group.js";
 import { type Helper, LARGER, moveTo } from "./helpers.js";
 import { Launch } from "./launch.js";
 import { type Sharding, sameSharding } from "./mesh/sharding.js";
-import { type Pinned, Variants } from "./mesh/variants.js";
+import { type FixedShardings, Variants } from "./mesh/variants.js";
 import { Program, type Programs } from "./program.js";
 import { emitStableHlo } from "./stablehlo/emit.js";
 import { lazily, type Prerequisite, type Stream } from "./stream.js";
@@ -27,7 +27,7 @@ import { Transfer } from "./transfer.js";
 const MOST_HELPERS = 256;
 
 /** A computation as one device or mesh runs it. */
-export interface Operation {
+export interface Runnable {
   readonly programs: Programs;
   readonly results: readonly Spec[];
   /** The last of the results says whether the others mean anything, and is not given out. */
@@ -43,7 +43,7 @@ export class Runner {
   readonly stream: Stream;
   readonly missedWrites = new MissedWrites<Cell>();
   readonly #compiler: Compiler;
-  readonly #helpers = new LRUCache<string, Operation>({
+  readonly #helpers = new LRUCache<string, Runnable>({
     max: MOST_HELPERS,
     dispose: ({ programs }) => this.free(programs),
   });
@@ -57,9 +57,9 @@ export class Runner {
   }
 
   /** The caller gets one of their `uses`. */
-  compile(graph: Graph, { isForCpu = false, pinned }: { isForCpu?: boolean; pinned?: Pinned }): Programs {
+  compile(graph: Graph, { isForCpu = false, fixed }: { isForCpu?: boolean; fixed?: FixedShardings }): Programs {
     return this.group.isPartitioned
-      ? new Variants(this.#compiler, graph, isForCpu, pinned)
+      ? new Variants(this.#compiler, graph, isForCpu, fixed)
       : this.#compiler.programOf(emitStableHlo(graph, { isForCpu }));
   }
 
@@ -79,18 +79,18 @@ export class Runner {
   }
 
   /** Returns at once. A failure shows when a result is read. */
-  enqueue(operation: Operation, inputs: readonly Cell[]): Cell[] {
-    if (operation.state) for (const input of inputs) this.dispelDoubtNow(input);
-    const all = operation.results.map((spec) => new Cell(this.group.plugin, spec));
-    this.stream.submit(() => this.#issue(operation, inputs, all), this.#prerequisiteOf(operation, inputs));
-    const [outputs, faultCode] = operation.endsInFaultCode ? [all.slice(0, -1), all.at(-1)] : [all];
+  enqueue(runnable: Runnable, inputs: readonly Cell[]): Cell[] {
+    if (runnable.state) for (const input of inputs) this.dispelDoubtNow(input);
+    const all = runnable.results.map((spec) => new Cell(this.group.plugin, spec));
+    this.stream.submit(() => this.#issue(runnable, inputs, all), this.#prerequisiteOf(runnable, inputs));
+    const [outputs, faultCode] = runnable.endsInFaultCode ? [all.slice(0, -1), all.at(-1)] : [all];
     this.#passOnDoubts(inputs, outputs, faultCode);
-    for (const { output } of operation.state ?? []) outputs[output]?.doubtBy(outputs[output].doubt, true);
+    for (const { output } of runnable.state ?? []) outputs[output]?.doubtBy(outputs[output].doubt, true);
     return outputs;
   }
 
   runHelper(helper: Helper, operands: readonly Cell[]): Cell {
-    return this.enqueue(this.#operationOf(helper, operands), operands)[0] as Cell;
+    return this.enqueue(this.#runnableOf(helper, operands), operands)[0] as Cell;
   }
 
   /** Gives a cell that nothing has used yet the sharding of `model`. Usually it has that already, and nothing runs. */
@@ -98,18 +98,18 @@ export class Runner {
     const moveIfNeeded = () =>
       sameSharding(cell.sharding, model.sharding) || cell.hasFailed || model.hasFailed
         ? undefined
-        : this.#operationOf(moveTo(model.sharding), [cell]);
+        : this.#runnableOf(moveTo(model.sharding), [cell]);
     const move = () => {
-      const operation = moveIfNeeded();
-      if (!operation) return;
+      const runnable = moveIfNeeded();
+      if (!runnable) return;
       const moved = new Cell(this.group.plugin, cell.spec);
-      this.#issue(operation, [cell], [moved]);
+      this.#issue(runnable, [cell], [moved]);
       cell.takeBackFrom(moved);
       moved.uses.release();
     };
     const needs = lazily(() => {
-      const operation = moveIfNeeded();
-      return operation ? [this.#prerequisiteOf(operation, [cell])] : [];
+      const runnable = moveIfNeeded();
+      return runnable ? [this.#prerequisiteOf(runnable, [cell])] : [];
     });
     this.stream.submit(move, needs);
   }
@@ -163,15 +163,15 @@ export class Runner {
     this.#helpers.clear();
   }
 
-  #prerequisiteOf({ programs }: Operation, inputs: readonly Cell[]): Prerequisite {
+  #prerequisiteOf({ programs }: Runnable, inputs: readonly Cell[]): Prerequisite {
     const { turns } = this.group;
     if (!turns && programs instanceof Program) return programs;
     return lazily(() => [programFor(programs, inputs), turns]);
   }
 
-  #issue(operation: Operation, inputs: readonly Cell[], outputs: readonly Cell[]): void {
+  #issue(runnable: Runnable, inputs: readonly Cell[], outputs: readonly Cell[]): void {
     try {
-      const launch = this.#launchOf(operation, inputs);
+      const launch = this.#launchOf(runnable, inputs);
       for (let index = 0; index < inputs.length; index++) launch.setInput(index, (inputs[index] as Cell).buffers);
       const run = launch.startNow(inputs);
       this.#latestRun?.uses.release();
@@ -183,33 +183,33 @@ export class Runner {
     }
   }
 
-  #launchOf(operation: Operation, inputs: readonly Cell[]): Launch {
-    const { programs, results, state } = operation;
+  #launchOf(runnable: Runnable, inputs: readonly Cell[]): Launch {
+    const { programs, results, state } = runnable;
     const program = programFor(programs, inputs);
-    const launch = operation.launch?.program === program ? operation.launch : undefined;
+    const launch = runnable.launch?.program === program ? runnable.launch : undefined;
     if (launch && !state) return launch;
     // A run on a failed input would fail too, and take the donated elements with it.
     const replaced = inputs.some(({ hasFailed }) => hasFailed) ? [] : (state ?? []).map(({ input }) => input);
     const donated = replaced.filter((index) => !inputs[index]?.isShared);
     if (launch?.donated.join() === donated.join()) return launch;
     const options = { wantsCompletion: true, donated };
-    operation.launch = new Launch(this.group, program, inputs.length, results.length, options);
-    return operation.launch;
+    runnable.launch = new Launch(this.group, program, inputs.length, results.length, options);
+    return runnable.launch;
   }
 
-  #operationOf(helper: Helper, operands: readonly Cell[]): Operation {
+  #runnableOf(helper: Helper, operands: readonly Cell[]): Runnable {
     const key = `${helper.name} ${operands.map(({ spec }) => spec.key)}`;
-    const operation = this.#helpers.get(key) ?? this.#compileHelper(helper, operands);
-    this.#helpers.set(key, operation);
-    return operation;
+    const runnable = this.#helpers.get(key) ?? this.#compileHelper(helper, operands);
+    this.#helpers.set(key, runnable);
+    return runnable;
   }
 
-  #compileHelper({ compute, isInPlace, pinned }: Helper, operands: readonly Cell[]): Operation {
+  #compileHelper({ compute, isInPlace, fixed }: Helper, operands: readonly Cell[]): Runnable {
     const inputs = operands.map(({ spec }) => g.input(spec.dtype, spec.shape));
     const result = compute(...inputs);
     const graph = { ...graphOf([result]), inputs, state: isInPlace && new Map([[inputs[0] as Node, 0]]) };
     const results = [specOf(result.dtype, result.shape)];
-    return { programs: this.compile(graph, { pinned }), results, state: successionsOf(graph) };
+    return { programs: this.compile(graph, { fixed }), results, state: successionsOf(graph) };
   }
 
   /** Several are merged on the device, so that a loop of any length leaves its result with one. */

@@ -6,7 +6,7 @@ import { PRIMITIVE_TYPES, STRUCTS } from "./api/abi.js";
 import type { Plugin } from "./api/plugin.js";
 import { type Pointer, Struct } from "./api/struct.js";
 import { SHARDING_TYPES, TUPLE, XLA, type XlaShape } from "./api/xla-schema.js";
-import { type Layout, rowMajor } from "./layout.js";
+import { type MemoryLayout, rowMajor } from "./layout.js";
 import { decodeSharding, type Shardings } from "./mesh/sharding.js";
 
 // PJRT has no call for an executable's inputs, but gives its compiled HLO, which starts with their shapes. That works
@@ -19,8 +19,8 @@ export interface Signature {
 
 /** What an executable takes and gives, and how it expects each of those to lie in the device's memory. */
 export interface Interface extends Signature {
-  inputLayouts: Layout[];
-  outputLayouts: Layout[];
+  inputLayouts: MemoryLayout[];
+  outputLayouts: MemoryLayout[];
   /** Of a partitioned one, whose inputs and outputs are then those of one device. */
   shardings?: ProgramShardings;
 }
@@ -71,7 +71,7 @@ function describeValue(name: string, { elementType, dimensions, isDynamic }: Xla
   return { name, dtype, shape: dimensions };
 }
 
-function layoutOf({ layout, dimensions }: XlaShape): Layout {
+function layoutOf({ layout, dimensions }: XlaShape): MemoryLayout {
   if (!layout) return rowMajor(dimensions.length);
   return { minorToMajor: layout.minorToMajor, tiles: layout.tiles.map((tile) => tile.dimensions) };
 }

@@ -3,7 +3,7 @@ import { TENSOR_DTYPES, type TypedArray } from "../../array/dtype.js";
 import { requireHostMemory } from "../../array/memory.js";
 import { type Shape, type Spec, specOf } from "../../array/shape.js";
 import { CallQueue } from "../../async/call-queue.js";
-import { holding, type Uses } from "../../async/lifetime.js";
+import { retaining, type Uses } from "../../async/lifetime.js";
 import { runLater, runNow, type Steps } from "../../async/steps.js";
 import type { Executable, Shards, Tensors } from "../../driver.js";
 import type { Graph, Node } from "../../graph/node.js";
@@ -134,7 +134,7 @@ export class PjrtTensors implements Tensors<Cell>, Shards<Cell> {
 
   /** Runs `steps` off the event loop once every earlier operation has been issued, and keeps `held` until then. */
   #whenReached<T>(held: readonly Uses[], steps: () => Steps<T>): Promise<T> {
-    return holding(held, async () => {
+    return retaining(held, async () => {
       await runLater(this.#stream.catchUp());
       return this.#waits.submit(() => runLater(steps()));
     });

@@ -3,7 +3,7 @@ import { byteLengthOf } from "../../array/dtype.js";
 import type { Spec } from "../../array/shape.js";
 import { BUFFER_TYPES } from "./api/abi.js";
 import { addressOf, type Pointer, type Struct } from "./api/struct.js";
-import { encodeLayout, type Layout, rowMajor } from "./layout.js";
+import { encodeLayout, type MemoryLayout, rowMajor } from "./layout.js";
 
 const MOST_KEPT = 1024;
 
@@ -19,10 +19,10 @@ export class Transfer {
   /** Without it, a download would keep the device's own layout. */
   readonly rowMajor: Struct;
   /** The array's layout on the device, if that is not the default. */
-  readonly layout?: Layout;
+  readonly layout?: MemoryLayout;
   readonly encodedLayout?: Struct;
 
-  constructor(spec: Spec, layout?: Layout) {
+  constructor(spec: Spec, layout?: MemoryLayout) {
     this.spec = spec;
     this.byteLength = byteLengthOf(spec.dtype, spec.size);
     this.dimensions = BigInt64Array.from(spec.shape, BigInt);

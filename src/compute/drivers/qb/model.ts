@@ -22,7 +22,7 @@ export interface Launched extends Placement {
 }
 
 /** All of a call that depends only on the shapes of its inputs, which seldom change. */
-interface Plan {
+interface PreparedCall {
   shapes: Shape[];
   infer: Request;
   /** Absent, like `inferInto`, where only the run tells their shapes. */
@@ -43,7 +43,7 @@ export class QbModel implements LoadedModel {
   readonly #variants: Variants;
   readonly #outputVariants: Variants;
   readonly #outputDType: DType;
-  #lastPlan?: Plan;
+  #lastCall?: PreparedCall;
 
   constructor(device: QbDevice, name: string, launched: Launched, options: NpuOptions) {
     // The runtime takes a model's 16-bit inputs as float32.
@@ -62,7 +62,7 @@ export class QbModel implements LoadedModel {
   }
 
   run(inputs: readonly HostArray[], options: RunOptions): Promise<HostArray[]> {
-    const { outputs: specs, infer } = this.#planFor(inputs);
+    const { outputs: specs, infer } = this.#prepareCall(inputs);
     return this.#device.threads.call(withAddresses(infer, inputs.map(addressOf)), async (results: Borrowed[]) => {
       const outputs: HostArray[] = [];
       for (const [index, result] of results.entries())
@@ -73,7 +73,7 @@ export class QbModel implements LoadedModel {
 
   runSync(inputs: readonly HostArray[], options?: RunOptions): HostArray[] {
     const { bridge } = this.#device;
-    const { outputs: specs, infer, inferInto } = this.#planFor(inputs);
+    const { outputs: specs, infer, inferInto } = this.#prepareCall(inputs);
     if (specs && inferInto) {
       const outputs = specs.map(newHostArray);
       bridge.call(withAddresses(inferInto, [...inputs, ...outputs].map(addressOf)));
@@ -113,8 +113,8 @@ export class QbModel implements LoadedModel {
   }
 
   /** Also checks what the core cannot: that the inputs suit one variant, and are batches of one size. */
-  #planFor(inputs: readonly HostArray[]): Plan {
-    const last = this.#lastPlan;
+  #prepareCall(inputs: readonly HostArray[]): PreparedCall {
+    const last = this.#lastCall;
     if (last && inputs.every(({ shape }, index) => sameShape(shape, last.shapes[index] as Shape))) return last;
     const shapes = inputs.map(({ shape }) => shape);
     checkVariant(this.#variants, shapes);
@@ -123,8 +123,8 @@ export class QbModel implements LoadedModel {
     const isKnown = this.outputs.every(({ dimNames }) => !dimNames);
     const outputs = isKnown ? this.outputs.map(({ dtype, shape }) => specOf(dtype, [...inFront, ...shape])) : undefined;
     const inferInto = outputs && this.#infer("infer_into", [...inputs, ...outputs], inputs.length);
-    this.#lastPlan = { shapes, outputs, infer: this.#infer("infer", inputs), inferInto };
-    return this.#lastPlan;
+    this.#lastCall = { shapes, outputs, infer: this.#infer("infer", inputs), inferInto };
+    return this.#lastCall;
   }
 
   #infer(operation: string, arrays: readonly Pick<Spec, "shape" | "dtype">[], ...args: unknown[]): Request {

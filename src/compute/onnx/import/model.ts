@@ -29,9 +29,9 @@ import { withContent } from "../content.js";
 import { bindByCopying } from "./binding.js";
 import { storedSpec } from "./narrow.js";
 import { type Network, readNetwork } from "./network.js";
-import type { Placed, Placement, Request } from "./planner.js";
 import { RANDOM_STATE } from "./random.js";
 import { RecompileWatch } from "./recompiling.js";
+import type { Request, SlottedArray, SlottedValue } from "./stage-cutter.js";
 import { type Stage, Stages } from "./stages.js";
 
 /** Runs an ONNX model on any device that has tensors and takes values from the host. */
@@ -126,7 +126,7 @@ class ImportedModel implements LoadedModel {
       ...this.#weights,
       { ...RANDOM_STATE, data: Uint32Array.of(randomInt(2 ** 32), this.#runs) },
     ];
-    const place = (value: Value): Placement => {
+    const place = (value: Value): SlottedValue => {
       if (value === null) return null;
       if (Array.isArray(value)) return value.map(place);
       const { dtype, shape } = isBuffer(value) ? value.spec : (value as HostArray);
@@ -134,7 +134,7 @@ class ImportedModel implements LoadedModel {
       return { dtype, shape, slot: slots.push(isBuffer(value) ? value : asStored(value as HostArray)) - 1 };
     };
     const placed = inputs.map(place);
-    const donated = (options.donated ?? []).flatMap((index) => (placed[index] as Placed).slot ?? []);
+    const donated = (options.donated ?? []).flatMap((index) => (placed[index] as SlottedArray).slot ?? []);
     const outputs = options.outputs ?? range(this.outputs.length);
     return { slots, request: { inputs: placed, slotCount: slots.length, donated, outputs } };
   }
@@ -154,10 +154,10 @@ class ImportedModel implements LoadedModel {
         for (const value of made) slots.push(value);
         if (outputs) {
           this.#watch.note(route.hasCompiled, answer !== undefined);
-          return outputs.map((placement) => this.#collect(placement, slots, options));
+          return outputs.map((slotted) => this.#collect(slotted, slots, options));
         }
         for (const value of made) between.push(value);
-        answer = { ...(question as Placed), data: yield* this.#read(slots[question?.slot as number] as Value) };
+        answer = { ...(question as SlottedArray), data: yield* this.#read(slots[question?.slot as number] as Value) };
       }
     } finally {
       for (const buffer of between.filter(isBuffer)) this.#tensors.free(buffer);
@@ -172,10 +172,10 @@ class ImportedModel implements LoadedModel {
     );
   }
 
-  #collect(placement: Placement, slots: readonly Value[], options: RunOptions): Value {
-    if (placement === null) return null;
-    if (Array.isArray(placement)) return placement.map((item) => this.#collect(item, slots, options) as ModelValue);
-    const { dtype, shape, slot } = placement;
+  #collect(slotted: SlottedValue, slots: readonly Value[], options: RunOptions): Value {
+    if (slotted === null) return null;
+    if (Array.isArray(slotted)) return slotted.map((item) => this.#collect(item, slots, options) as ModelValue);
+    const { dtype, shape, slot } = slotted;
     if (slot !== undefined)
       return options.toHost
         ? { data: (slots[slot] as HostArray).data, dtype, shape: [...shape] }

@@ -4,14 +4,14 @@ import type { HostArray } from "../../array/values.js";
 import { Uses } from "../../async/lifetime.js";
 import type { Executable, Tensors } from "../../driver.js";
 import type { Network } from "./network.js";
-import { type Plan, Planner, type Request } from "./planner.js";
+import { type Request, StageCutter, type StageGraph } from "./stage-cutter.js";
 
 /** Of one model's programs. An older one is loaded again from the cache on disk. */
-const MOST_PROGRAMS = 128;
+const MOST_EXECUTABLES = 128;
 /** A stage that only reads an array has no program, and takes next to no memory. */
-const STAGES_FOR_EACH_PROGRAM = 16;
+const STAGES_FOR_EACH_EXECUTABLE = 16;
 
-export interface Stage extends Omit<Plan, "graph"> {
+export interface Stage extends Omit<StageGraph, "graph"> {
   id: number;
   executable?: Executable;
   uses: Uses;
@@ -30,8 +30,8 @@ export class Stages {
   readonly #network: Network;
   readonly #tensors: Tensors;
   readonly #kept = new LRUCache<string, Stage>({
-    maxSize: MOST_PROGRAMS * STAGES_FOR_EACH_PROGRAM,
-    sizeCalculation: ({ executable }) => (executable ? STAGES_FOR_EACH_PROGRAM : 1),
+    maxSize: MOST_EXECUTABLES * STAGES_FOR_EACH_EXECUTABLE,
+    sizeCalculation: ({ executable }) => (executable ? STAGES_FOR_EACH_EXECUTABLE : 1),
     dispose: ({ uses }) => uses.release(),
   });
   #count = 0;
@@ -42,17 +42,17 @@ export class Stages {
   }
 
   routeFor(request: Request): Route {
-    let planner: Planner | undefined;
+    let cutter: StageCutter | undefined;
     let latest: Stage | undefined;
-    /** The planner is needed only from the first stage that is new, and then has to catch up. */
+    /** The cutter is needed only from the first stage that is new, and then has to catch up. */
     const untold: (HostArray | undefined)[] = [];
-    const plan = () => {
-      const own = planner ?? new Planner(this.#network, request);
-      planner = own;
+    const cutNext = () => {
+      const own = cutter ?? new StageCutter(this.#network, request);
+      cutter = own;
       return untold
         .splice(0)
         .map((answer) => own.next(answer))
-        .at(-1) as Plan;
+        .at(-1) as StageGraph;
     };
     const route: Route = {
       hasCompiled: false,
@@ -62,7 +62,7 @@ export class Stages {
           : JSON.stringify(request);
         untold.push(answer);
         const known = this.#kept.get(key);
-        latest = known ?? this.#compile(key, plan());
+        latest = known ?? this.#compile(key, cutNext());
         route.hasCompiled ||= !known && latest.executable !== undefined;
         latest.uses.retain();
         return latest;
@@ -75,7 +75,7 @@ export class Stages {
     this.#kept.clear();
   }
 
-  #compile(key: string, { graph, ...rest }: Plan): Stage {
+  #compile(key: string, { graph, ...rest }: StageGraph): Stage {
     const executable = graph && this.#tensors.compile(graph);
     const stage = { ...rest, id: this.#count++, executable, uses: new Uses(() => executable?.free()) };
     this.#kept.set(key, stage);

@@ -175,7 +175,7 @@ function blame({ label }: Step, cause: unknown): ChipmuxError {
     code === "BAD_MODEL" || code === "UNSUPPORTED"
       ? "Export the model again, or launch it on cpu:0."
       : "Check the inputs: their shapes must fit each other, and their values the model.";
-  // Definitions take for granted the inputs that the standard requires.
+  // Definitions assume that the inputs which the standard requires are there.
   const message =
     cause instanceof TypeError ? "an input or an attribute is missing, or of the wrong kind" : messageOf(cause);
   return new ChipmuxError(code, `${label}: ${message}`, fix, { cause });

@@ -6,7 +6,7 @@ import { type Graph, graphOf } from "../../graph/node.js";
 import { withContent } from "../content.js";
 import { refusal } from "./model.js";
 import { readNetwork } from "./network.js";
-import { type Placed, Planner } from "./planner.js";
+import { type SlottedArray, StageCutter } from "./stage-cutter.js";
 
 export interface WholeModel {
   /** Its inputs are the model's and its weights. */
@@ -29,7 +29,7 @@ export async function importWhole(
   const inputs = fixShapes(network.inputs);
   // After the weights and the random state.
   const firstSlot = network.weights.length + 1;
-  const { graph = graphOf([]), outputs } = new Planner(network, {
+  const { graph = graphOf([]), outputs } = new StageCutter(network, {
     inputs: inputs.map(({ dtype, shape }, index) => ({
       dtype,
       shape,
@@ -44,7 +44,7 @@ export async function importWhole(
     throw new ChipmuxError("UNSUPPORTED", message, "Launch it on the TPU, where it is compiled in stages.");
   }
   const described = network.outputs.map((info, index) => {
-    const { shape } = (outputs[index] ?? {}) as Partial<Placed>;
+    const { shape } = (outputs[index] ?? {}) as Partial<SlottedArray>;
     return shape ? { name: info.name, dtype: info.dtype, shape } : info;
   });
   return { graph, inputs, outputs: described };

@@ -20,7 +20,7 @@ export type Shardings = readonly (Sharding | undefined)[];
 export interface Tile {
   start: number[];
   shape: number[];
-  holders: number[];
+  devices: number[];
 }
 
 /** Over all the devices, in their order. */
@@ -80,7 +80,7 @@ export function tilesOf(shape: Shape, sharding: Sharding): Tile[] {
     return {
       start,
       shape: shard.map((size, axis) => Math.min(size, left[axis] as number)),
-      holders: devices.slice(tile * copies, (tile + 1) * copies),
+      devices: devices.slice(tile * copies, (tile + 1) * copies),
     };
   });
 }

@@ -10,7 +10,7 @@ import { type Annotate, emitAnnotatable } from "../stablehlo/emit.js";
 import { formatSharding, type Sharding, type Shardings, sameSharding, shardShapeOf } from "./sharding.js";
 
 /** The shardings that some outputs must have, by their positions. XLA chooses for the others. */
-export type Pinned = ReadonlyMap<number, Sharding | undefined>;
+export type FixedShardings = ReadonlyMap<number, Sharding | undefined>;
 
 /** A graph on a mesh. It is compiled once for each way that its inputs are sharded. */
 export class Variants implements Programs {
@@ -24,16 +24,16 @@ export class Variants implements Programs {
   readonly #outputs: readonly Shape[];
   /** For each output that takes the place of an input, the position of that. */
   readonly #forebears: [output: number, input: number][];
-  readonly #pinned: Pinned;
+  readonly #fixed: FixedShardings;
 
-  constructor(compiler: Compiler, graph: Graph, isForCpu: boolean, pinned: Pinned = new Map()) {
+  constructor(compiler: Compiler, graph: Graph, isForCpu: boolean, fixed: FixedShardings = new Map()) {
     const { inputs, outputs, state, heirs } = graph;
     this.#compiler = compiler;
     this.#annotate = emitAnnotatable(graph, { isForCpu });
     this.#inputs = inputs.map(({ shape }) => shape);
     this.#outputs = outputs.map(({ shape }) => shape);
     this.#forebears = Array.from(state ?? heirs ?? [], ([input, output]) => [output, inputs.indexOf(input)]);
-    this.#pinned = pinned;
+    this.#fixed = fixed;
   }
 
   programFor(inputs: Shardings): Program {
@@ -44,23 +44,23 @@ export class Variants implements Programs {
   }
 
   #compile(inputs: Shardings): Program {
-    const pinned: Pinned = new Map([
+    const fixed: FixedShardings = new Map([
       ...this.#unevenOutputs(inputs),
       ...this.#forebears.map(([output, input]) => [output, inputs[input]] as const),
-      ...this.#pinned,
+      ...this.#fixed,
     ]);
     const text = this.#annotate({
       inputs: inputs.map(formatSharding),
-      outputs: this.#outputs.map((_, index) => (pinned.has(index) ? formatSharding(pinned.get(index)) : undefined)),
+      outputs: this.#outputs.map((_, index) => (fixed.has(index) ? formatSharding(fixed.get(index)) : undefined)),
     });
     return this.#compiler.programOf(text, {
-      freeOutputs: this.#outputs.map((_, index) => !pinned.has(index)),
+      freeOutputs: this.#outputs.map((_, index) => !fixed.has(index)),
       check: ({ inputs: takes, outputs: gives, shardings }: Interface) => {
         for (const [index, shape] of this.#inputs.entries())
           requireAsAsked(shape, inputs[index], takes[index]?.shape, shardings?.inputs[index]);
         for (const [index, shape] of this.#outputs.entries()) {
           const actual = shardings?.outputs[index];
-          requireAsAsked(shape, pinned.has(index) ? pinned.get(index) : actual, gives[index]?.shape, actual);
+          requireAsAsked(shape, fixed.has(index) ? fixed.get(index) : actual, gives[index]?.shape, actual);
         }
       },
     });

@@ -104,7 +104,7 @@ export class Operations extends FunctionWriter {
   }
 
   reduce({ fn, axes, dtype, shape }: NodeOf<"reduce">, x: Value): Value {
-    const operands = [x, this.constant(identityOf(fn, dtype), dtype)];
+    const operands = [x, this.constant(neutralElementOf(fn, dtype), dtype)];
     const result = { dtype, shape: reducedShape(x.shape, axes, false) };
     return this.reshape(
       this.op("reduce", operands, result, lists({ dimensions: axes }), this.#combiner(fn, dtype)),
@@ -117,7 +117,7 @@ export class Operations extends FunctionWriter {
     const attributes = lists({ window_dimensions: sizes, window_strides: strides, window_dilations: dilations });
     return this.op(
       "reduce_window",
-      [x, this.constant(identityOf(fn, dtype), dtype)],
+      [x, this.constant(neutralElementOf(fn, dtype), dtype)],
       node,
       attributes,
       this.#combiner(fn, dtype),
@@ -191,7 +191,7 @@ function precisionOf({ dtype }: Typed): string {
 }
 
 /** The value that changes nothing in a reduction. */
-function identityOf(fn: Reduction, dtype: DType): ScalarValue {
+function neutralElementOf(fn: Reduction, dtype: DType): ScalarValue {
   if (fn === "sum" || fn === "prod") return fn === "sum" ? 0 : 1;
   return fn === "min" ? highestOf(dtype) : lowestOf(dtype);
 }

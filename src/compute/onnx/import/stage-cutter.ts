@@ -16,18 +16,18 @@ import { Walker } from "./walk.js";
 // random state, the caller's arrays, and then the outputs of each stage. Most models are one stage.
 
 /** An array of a run. An empty one has no slot. */
-export interface Placed {
+export interface SlottedArray {
   dtype: DType;
   shape: Shape;
   slot?: number;
 }
 
 /** A model's input or output: an array, a sequence, or nothing. */
-export type Placement = Placed | Placement[] | null;
+export type SlottedValue = SlottedArray | SlottedValue[] | null;
 
 /** All that decides the first stage. */
 export interface Request {
-  inputs: Placement[];
+  inputs: SlottedValue[];
   /** The first slot after those of the inputs. */
   slotCount: number;
   /** The slots whose memory an output may take. */
@@ -36,18 +36,18 @@ export interface Request {
   outputs: readonly number[];
 }
 
-export interface Plan {
+export interface StageGraph {
   /** Absent if there is nothing to compute. */
   graph?: Graph;
   /** The slot of each of its inputs. */
   reads: number[];
   /** Either the next stage depends on the elements of an array, or this is the last. */
-  question?: Required<Placed>;
-  outputs?: Placement[];
+  question?: Required<SlottedArray>;
+  outputs?: SlottedValue[];
 }
 
 /** Gives the same stages whenever it gets the same request and answers, so that they can be kept. */
-export class Planner {
+export class StageCutter {
   readonly #network: Network;
   readonly #request: Request;
   readonly #lowering: Lowering<Value[]>;
@@ -69,14 +69,14 @@ export class Planner {
         randomBits(this.#leaf(network.weights.length, RANDOM_STATE), this.#draws++, shape, seed),
     });
     const inputs = network.body.inputs.map((_, index) => {
-      const placement = request.inputs[index] ?? null;
-      return placement === null && index >= network.inputs.length ? undefined : this.#valueAt(placement);
+      const slotted = request.inputs[index] ?? null;
+      return slotted === null && index >= network.inputs.length ? undefined : this.#valueAt(slotted);
     });
     this.#lowering = walker.run(network.body, inputs);
   }
 
   /** @param answer To the question of the stage before, whose graph is of no use from here on. */
-  next(answer?: HostArray): Plan {
+  next(answer?: HostArray): StageGraph {
     for (const node of this.#computed.splice(0)) {
       g.become(node, g.input(node.dtype, node.shape));
       this.#slots.set(node, this.#slotCount++);
@@ -99,14 +99,14 @@ export class Planner {
     return fromStored(leafOf({ ...storedSpec(dtype, shape), data: weight.data }), dtype, shape);
   }
 
-  #valueAt(placement: Placement): Value {
-    if (placement === null) return null;
-    if (Array.isArray(placement)) return placement.map((item) => this.#valueAt(item));
-    const { dtype, shape, slot } = placement;
+  #valueAt(slotted: SlottedValue): Value {
+    if (slotted === null) return null;
+    if (Array.isArray(slotted)) return slotted.map((item) => this.#valueAt(item));
+    const { dtype, shape, slot } = slotted;
     return fromStored(this.#leaf(slot, storedSpec(dtype, shape)), dtype, shape);
   }
 
-  #stageUpTo({ node, live }: Pause): Plan {
+  #stageUpTo({ node, live }: Pause): StageGraph {
     const { dtype, shape } = node;
     if (node.op === "input") return { reads: [], question: { dtype, shape, slot: this.#slots.get(node) as number } };
     this.#computed = [...new Set([node, ...this.#worthKeeping(live)])];
@@ -124,9 +124,9 @@ export class Planner {
     return nodes.filter((node) => varying.has(node));
   }
 
-  #lastStage(results: Value[]): Plan {
+  #lastStage(results: Value[]): StageGraph {
     const stored: Node[] = [];
-    const place = (value: Value, info: ValueInfo): Placement => {
+    const place = (value: Value, info: ValueInfo): SlottedValue => {
       if (value === null) return null;
       if (Array.isArray(value)) return value.map((item) => place(item, info));
       requireDeclaredType(value, info);

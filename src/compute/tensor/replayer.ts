@@ -1,6 +1,6 @@
 import { groupBy, range } from "../../common/collections.js";
 import { extentOf } from "../array/strides.js";
-import { disposedError, holding, Uses } from "../async/lifetime.js";
+import { disposedError, retaining, Uses } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { Write } from "./captures.js";
 import { asRunningCall, markingInUse, requireNotInUse } from "./in-use.js";
@@ -11,7 +11,7 @@ import type { DeviceStorage } from "./storage.js";
 import { View } from "./view.js";
 
 /** A recording on its device. It is compiled when it first runs. */
-export class Compiled {
+export class Replayer {
   readonly context: Context;
   readonly uses = new Uses(() => {
     this.#plan?.free();
@@ -64,7 +64,7 @@ export class Compiled {
       return asRunningCall(() => this.#finish(call, outputs));
     };
     const uses = [this.uses, ...new Set([context, ...reads.map((storage) => storage.context)].map(({ uses }) => uses))];
-    return holding(uses, async () => {
+    return retaining(uses, async () => {
       try {
         return await markingInUse(reads, writes, () => context.device.queue.submit(work, { reads, writes }));
       } finally {

@@ -1,7 +1,8 @@
 import { RunView } from "../src/cli/slice/run-view.js";
 import { range } from "../src/common/collections.js";
-import { chooseShape, describeSlices } from "../src/slice/list.js";
+import { describeSlices } from "../src/slice/list.js";
 import { rankVariables } from "../src/slice/rank-variables.js";
+import { chooseShape } from "../src/slice/shape.js";
 import { nodesOfSlice } from "../test/support/ray-nodes.js";
 import { report } from "./measure.js";
 

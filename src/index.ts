@@ -74,7 +74,7 @@ export type { ClusterOptions, OutputLine, ReserveOptions, SliceRunOptions } from
 export type { SliceHost } from "./slice/protocol.js";
 export { type ReservedSlice, reserveSlice } from "./slice/reserve.js";
 export type { RankResult, SliceResult } from "./slice/results.js";
-export { callOnSlice, runOnSlice } from "./slice/run.js";
+export { callOnSlice, runOnSlice } from "./slice/run-on-slice.js";
 export {
   type Attachment,
   type AttachRequest,

@@ -5,12 +5,12 @@ import { usageError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import { validate } from "../common/validate.js";
 import { Machine } from "../host/machine.js";
-import { hostSteps, pluginSteps } from "./checks/host.js";
+import { hostChecks, pluginChecks } from "./checks/host.js";
+import { subjectChecks } from "./checks/subject.js";
 import { explainLog } from "./explain.js";
-import { planSubject } from "./plan.js";
 import { describePython } from "./python/versions.js";
-import { idMatcher, runSteps } from "./steps.js";
-import { storageSteps } from "./storage/index.js";
+import { idMatcher, runChecks } from "./run-checks.js";
+import { storageChecks } from "./storage/index.js";
 import { type Survey, takeSurvey } from "./survey.js";
 import type { DiagnoseOptions, Diagnosis } from "./types.js";
 import { giveVerdicts } from "./verdicts.js";
@@ -40,31 +40,34 @@ export async function diagnose(options: DiagnoseOptions = {}): Promise<Diagnosis
   const survey = await takeSurvey(new Machine(options.env), options);
   const plans = survey.subjects
     .filter(({ devices }) => devices.length > 0)
-    .map((subject) => ({ subject, steps: planSubject(survey, subject, options.probe ? probeTimeoutMs : undefined) }));
-  const steps = [
-    ...hostSteps(survey, options.kind),
-    ...plans.flatMap((plan) => plan.steps),
-    ...(await pluginSteps(survey)),
-    ...storageSteps(survey),
+    .map((subject) => ({
+      subject,
+      checks: subjectChecks(survey, subject, options.probe ? probeTimeoutMs : undefined),
+    }));
+  const checks = [
+    ...hostChecks(survey, options.kind),
+    ...plans.flatMap((plan) => plan.checks),
+    ...(await pluginChecks(survey)),
+    ...storageChecks(survey),
   ];
-  const known = [...steps.map(({ id }) => id), ...idsOfEveryKind(survey)];
+  const known = [...checks.map(({ id }) => id), ...idsOfEveryKind(survey)];
   const isNamed = options.only ? idMatcher(options.only, known) : () => true;
   // Without its interpreter a framework's checks find nothing to look at, which must not pass for health.
   const frameworks = plans.flatMap(({ subject }) => subject.checkup.frameworks);
-  const needsPython = steps.some(({ id }) => isNamed(id) && frameworks.some((it) => id.startsWith(`${it.id}.`)));
+  const needsPython = checks.some(({ id }) => isNamed(id) && frameworks.some((it) => id.startsWith(`${it.id}.`)));
   const isWanted = (id: string) =>
     isNamed(id) || (id === "env.python" && needsPython && survey.interpreter.finding.status === "fail");
   const isSkipped = options.skip ? idMatcher(options.skip, known) : () => false;
-  const results = await runSteps(steps.filter(({ id }) => isWanted(id) && !isSkipped(id)));
+  const results = await runChecks(checks.filter(({ id }) => isWanted(id) && !isSkipped(id)));
 
   const explained = options.log === undefined ? [] : explainLog(options.log, survey, results);
-  const checks = [...explained, ...results.values()].map(({ outcome: _, ...check }) => check);
-  const verdicts = options.only ? [] : plans.flatMap((plan) => giveVerdicts(plan.subject, plan.steps, results));
+  const shown = [...explained, ...results.values()].map(({ outcome: _, ...check }) => check);
+  const verdicts = options.only ? [] : plans.flatMap((plan) => giveVerdicts(plan.subject, plan.checks, results));
   return withoutUndefined({
     schema: 1,
-    ok: !checks.some(({ status }) => status === "fail"),
+    ok: !shown.some(({ status }) => status === "fail"),
     simulated: survey.listing.simulated,
-    checks,
+    checks: shown,
     // On a host with two kinds that a framework can use, it takes the first.
     verdicts: verdicts.filter(
       ({ framework }, index) => verdicts.findIndex((it) => it.framework === framework) === index,
@@ -76,5 +79,5 @@ export async function diagnose(options: DiagnoseOptions = {}): Promise<Diagnosis
 
 /** So that one list of ids serves every host of a cluster. */
 function idsOfEveryKind(survey: Survey): string[] {
-  return survey.subjects.flatMap((subject) => planSubject(survey, subject, 1)).map(({ id }) => id);
+  return survey.subjects.flatMap((subject) => subjectChecks(survey, subject, 1)).map(({ id }) => id);
 }

@@ -2,7 +2,7 @@ import { stripVTControlCharacters } from "node:util";
 import { withoutUndefined } from "../common/collections.js";
 import { truncate } from "../common/text.js";
 import type { Symptom } from "../vendors/checkup.js";
-import type { Result, Results } from "./steps.js";
+import type { Result, Results } from "./run-checks.js";
 import type { Subject, Survey } from "./survey.js";
 
 const LONGEST_EVIDENCE = 300;

@@ -7,7 +7,7 @@ import { BUILT_IN_CHECKUPS, FALLBACK_KIND } from "../vendors/built-in-checkups.j
 import { type Finding, type Framework, fail, fallsBack, pass, warn } from "../vendors/checkup.js";
 import { findSymptoms, lastError } from "./explain.js";
 import { probeCommand, readReport } from "./python/scripts.js";
-import type { Results, Step } from "./steps.js";
+import type { BoundCheck, Results } from "./run-checks.js";
 import type { Subject, Survey } from "./survey.js";
 
 /** The sum of the squares of 1 to 4. */
@@ -30,8 +30,8 @@ interface Probe {
 }
 
 /** A framework whose environment asks for the CPU is probed there, since that is where a job would run. */
-export function probeSteps(survey: Survey, { vendor, checkup }: Subject, timeoutMs: number): Step[] {
-  return checkup.frameworks.map((framework): Step => {
+export function probeChecks(survey: Survey, { vendor, checkup }: Subject, timeoutMs: number): BoundCheck[] {
+  return checkup.frameworks.map((framework): BoundCheck => {
     const onCpu = BUILT_IN_CHECKUPS.get(FALLBACK_KIND)?.frameworks.find(({ id }) => id === framework.id);
     const target =
       onCpu && framework.asksForCpu?.(survey.machine.env)

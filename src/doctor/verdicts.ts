@@ -1,6 +1,6 @@
 import { withoutUndefined } from "../common/collections.js";
 import { installed } from "../vendors/packages.js";
-import type { Results, Step } from "./steps.js";
+import type { BoundCheck, Results } from "./run-checks.js";
 import type { Subject } from "./survey.js";
 import type { Verdict } from "./types.js";
 
@@ -12,14 +12,18 @@ const SENTENCES: Record<Verdict["outcome"], (noun: string) => string> = {
   fails: (noun) => `will not start on the ${noun}`,
 };
 
-/** @param steps The subject's own. The first of them that decides a program's fate is the cause. */
-export function giveVerdicts({ vendor, checkup, exam }: Subject, steps: readonly Step[], results: Results): Verdict[] {
+/** @param checks The subject's own. The first of them that decides a program's fate is the cause. */
+export function giveVerdicts(
+  { vendor, checkup, exam }: Subject,
+  checks: readonly BoundCheck[],
+  results: Results,
+): Verdict[] {
   return checkup.frameworks.flatMap(({ id, name, packages }) => {
     const version = installed(exam.python, packages[0])?.version;
     if (version === undefined) return [];
-    const relevant = steps
+    const relevant = checks
       .filter(({ frameworks }) => frameworks?.includes(id) ?? true)
-      .flatMap((step) => results.get(step.id) ?? []);
+      .flatMap((check) => results.get(check.id) ?? []);
     // A framework that has turned to the CPU never meets the device's troubles.
     const decisive =
       relevant.find(({ outcome }) => outcome === "falls-back") ??

@@ -3,14 +3,15 @@ import type { ErrorDescription } from "../common/errors.js";
 import { errorFrom } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import type { DiagnoseOptions, Diagnosis } from "../doctor/types.js";
-import { SliceJob } from "./job.js";
-import { chooseShape, describeSlices, requireSlices } from "./list.js";
+import { describeSlices } from "./list.js";
 import type { SliceStatus } from "./list-types.js";
 import type { ClusterOptions, ReserveOptions } from "./options.js";
-import { agentSettings, packRuntime, shapeOf } from "./plan.js";
+import { agentSettings, packRuntime } from "./plan.js";
 import type { SliceHost } from "./protocol.js";
 import { RayClient } from "./ray/client.js";
 import { liveNodes } from "./ray/state.js";
+import { SliceRun } from "./run.js";
+import { chooseShape, requireSlices, shapeOf } from "./shape.js";
 
 export interface SliceDiagnoseOptions
   extends ClusterOptions,
@@ -57,7 +58,7 @@ export async function diagnoseSlices(options: SliceDiagnoseOptions = {}): Promis
   const runtime = await packRuntime(options.settings);
   const plan = { ...agentSettings({}), runtime, shape, doctor: { python, only, skip } };
   const hosts: HostDiagnosis[] = [];
-  for await (const record of new SliceJob(client, plan, options).run()) {
+  for await (const record of new SliceRun(client, plan, options).start()) {
     if (record.type === "ended" && record.error) throw errorFrom(record.error);
     if (record.type !== "examined") continue;
     if (record.error?.code === "BAD_USAGE") throw errorFrom(record.error);

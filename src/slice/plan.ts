@@ -7,10 +7,10 @@ import { newId } from "../common/ids.js";
 import { packStandalone } from "../export/standalone/pack.js";
 import type { Environment } from "../host/host.js";
 import { ownUid } from "../host/users.js";
-import { parseAcceleratorType } from "../vendors/tpu/accelerator-type.js";
 import { hashFiles, WorkingFolder } from "./folder.js";
 import { checkSliceOptions, type SliceRunOptions } from "./options.js";
 import type { AgentPlan, Plan, RetryPolicy, Shape, Task } from "./protocol.js";
+import { shapeOf } from "./shape.js";
 
 /** JAX takes TERM for a preemption notice and carries on, so a failure is not over until this has passed. */
 const DEFAULT_GRACE = "3s";
@@ -18,19 +18,6 @@ const DEFAULT_HOST_TIMEOUT = "12s";
 /** An idle host is heard from once a second. */
 const SHORTEST_HOST_TIMEOUT_MS = 3000;
 const DEFAULT_HOST_RETRIES = 10;
-
-export function shapeOf(name: string): Shape {
-  const { type, generation, chips, chipsPerHost, topology } = parseAcceleratorType(name);
-  const size = type.split("-")[1];
-  const spellings = generation.types?.prefixes.map((prefix) => `${prefix}-${size}`) ?? [];
-  return withoutUndefined({
-    type,
-    spellings,
-    chips,
-    chipsPerHost,
-    topology: /-\d+x/i.test(name) ? topology.join("x") : undefined,
-  });
-}
 
 /** A run as far as it can be checked and planned without a cluster, which may have to supply the type. */
 export class Draft {

@@ -2,11 +2,11 @@
 
 import { ChipmuxError, errorFrom } from "../common/errors.js";
 import type { WorkingFolder } from "./folder.js";
-import { SliceJob } from "./job.js";
 import type { ReserveOptions } from "./options.js";
 import { Draft } from "./plan.js";
 import type { Failure, LogRecord, SliceHost, Task } from "./protocol.js";
 import { Results, type SliceResult } from "./results.js";
+import { SliceRun } from "./run.js";
 import { commandTask, functionTask, type ModulePath } from "./tasks.js";
 
 /** Slices that belong to this process until it releases them or exits. Calls run one at a time, in order. */
@@ -29,13 +29,13 @@ export interface ReservedSlice extends AsyncDisposable {
 /** Resolves once every host has been checked, and has its lease and its files. */
 export async function reserveSlice(options: ReserveOptions = {}): Promise<ReservedSlice> {
   const draft = new Draft(options, { retries: false });
-  const job = await SliceJob.plan(draft);
-  return new Reservation(job, new Results(job.id, options), draft.folder).open();
+  const run = await SliceRun.from(draft);
+  return new Reservation(run, new Results(run.id, options), draft.folder).open();
 }
 
 /** It reads the run's records only while somebody waits, so that when idle it keeps no process from exiting. */
 class Reservation implements ReservedSlice {
-  readonly #job: SliceJob;
+  readonly #run: SliceRun;
   readonly #results: Results;
   readonly #folder?: WorkingFolder;
   readonly #records: AsyncGenerator<LogRecord>;
@@ -45,15 +45,15 @@ class Reservation implements ReservedSlice {
   #ending?: unknown;
   #released?: Promise<void>;
 
-  constructor(job: SliceJob, results: Results, folder: WorkingFolder | undefined) {
-    this.#job = job;
+  constructor(run: SliceRun, results: Results, folder: WorkingFolder | undefined) {
+    this.#run = run;
     this.#results = results;
     this.#folder = folder;
-    this.#records = job.run();
+    this.#records = run.start();
   }
 
   get id(): string {
-    return this.#job.id;
+    return this.#run.id;
   }
 
   get hosts(): readonly SliceHost[] {
@@ -94,7 +94,7 @@ class Reservation implements ReservedSlice {
 
   async #stop(): Promise<void> {
     if (this.#ending) return;
-    await this.#job.stop();
+    await this.#run.stop();
     await this.#turn;
     await this.#readUntil().catch(() => {});
   }
@@ -105,7 +105,7 @@ class Reservation implements ReservedSlice {
       if (this.#ending) throw this.#ending;
       this.#results.clear();
       // Counted only once it is sent, since the driver waits for each number in turn.
-      await this.#job.call(this.#calls + 1, task);
+      await this.#run.call(this.#calls + 1, task);
       this.#calls++;
       return conclude(await this.#readUntil("done"));
     });

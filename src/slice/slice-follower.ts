@@ -1,9 +1,9 @@
 import { messageOf } from "../common/errors.js";
 import { JobRecorder } from "../history/job-recorder.js";
 import { Machine } from "../host/machine.js";
+import { FOLLOWER_FD, type FollowerBrief, noteNews } from "./history.js";
 import { Channel } from "./ray/channel.js";
 import { RayClient } from "./ray/client.js";
-import { FOLLOWER_FD, type FollowerBrief, noteNews } from "./run-record.js";
 
 // Keeps a detached run's record. The run does not depend on it.
 

@@ -2,8 +2,8 @@ import { execFileSync } from "node:child_process";
 import { appendFileSync, readFileSync, truncateSync } from "node:fs";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
-import { planSubject } from "../../src/doctor/plan.js";
-import { storageSteps } from "../../src/doctor/storage/index.js";
+import { subjectChecks } from "../../src/doctor/checks/subject.js";
+import { storageChecks } from "../../src/doctor/storage/index.js";
 import { takeSurvey } from "../../src/doctor/survey.js";
 import { Machine } from "../../src/host/machine.js";
 import type { Diagnosis } from "../../src/index.js";
@@ -79,8 +79,8 @@ describe("--explain", () => {
 test("the manual lists every id", async () => {
   const survey = await takeSurvey(new Machine(withJax().host.env), {});
   const ids = [
-    ...storageSteps(survey),
-    ...survey.subjects.flatMap((subject) => [...planSubject(survey, subject, 1), ...subject.checkup.symptoms]),
+    ...storageChecks(survey),
+    ...survey.subjects.flatMap((subject) => [...subjectChecks(survey, subject, 1), ...subject.checkup.symptoms]),
   ].map(({ id }) => id);
   const manual = readFileSync("docs/reference/doctor.md", "utf8");
   // The checks that every kind or every framework has stand once, under a placeholder.

@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { portsOf } from "../../src/lease/ports.js";
-import { shapeOf } from "../../src/slice/plan.js";
 import { rankVariables } from "../../src/slice/rank-variables.js";
+import { shapeOf } from "../../src/slice/shape.js";
 import { BUILT_IN_VENDORS } from "../../src/vendors/built-in.js";
 import type { Vendor } from "../../src/vendors/vendor.js";
 import { addFpgas, FPGA_PLUGIN } from "../support/extra-devices.js";

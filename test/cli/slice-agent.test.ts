@@ -2,8 +2,8 @@ import { spawn } from "node:child_process";
 import { existsSync } from "node:fs";
 import type { Duplex } from "node:stream";
 import { describe, expect, test } from "vitest";
-import { shapeOf } from "../../src/slice/plan.js";
 import type { FromAgent, Plan, ToAgent } from "../../src/slice/protocol.js";
+import { shapeOf } from "../../src/slice/shape.js";
 import { installation, simulate } from "../support/host.js";
 
 // How a host ends its rank. The test gives the real agent the orders that Ray's driver would.

@@ -3,7 +3,7 @@ import { createServer, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Machine } from "../../src/host/machine.js";
-import { isPreempted } from "../../src/vendors/tpu/identity.js";
+import { isPreempted } from "../../src/vendors/tpu/metadata.js";
 import { ADA, ordinaryUser, testWith, twoUsers } from "../support/abilities.js";
 import { expectRefusal, simulate, type TestHost } from "../support/host.js";
 

@@ -119,7 +119,7 @@ describe("a run", () => {
     await Promise.all([client.finish(), holder.finish()]);
   });
 
-  test("takes turns with competing gangs, none of which is split or stuck", async () => {
+  test("takes turns with competing runs, none of which is split or stuck", async () => {
     const script = 'mkdir "$CHIPMUX_ROOT/taken" && sleep 1 && rmdir "$CHIPMUX_ROOT/taken" && echo $TPU_NAME';
     const outcomes = await Promise.all([2, 1, 2].map((slices) => run(`--slices ${slices}`, script).finish()));
     expect(outcomes).toMatchObject([{ code: 0 }, { code: 0 }, { code: 0 }]);

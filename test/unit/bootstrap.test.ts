@@ -3,11 +3,11 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { liveProcesses } from "../../src/host/processes.js";
-import { onEvery } from "../../src/slice/bootstrap/call.js";
-import { RayNode } from "../../src/slice/bootstrap/host/ray-node.js";
-import { checkAlike, type Inspected, planSlices } from "../../src/slice/bootstrap/plan.js";
-import { asOnHosts } from "../../src/slice/bootstrap/record.js";
+import { onEvery } from "../../src/slice/bootstrap/every-host.js";
+import { LocalNode } from "../../src/slice/bootstrap/host/local-node.js";
+import { asOnHosts } from "../../src/slice/bootstrap/remembered.js";
 import { sshRemote } from "../../src/slice/bootstrap/remote.js";
+import { arrangeSlices, checkAlike, type Inspected } from "../../src/slice/bootstrap/slices.js";
 import { recallCluster } from "../../src/slice/ray/remembered.js";
 import { expectRefusal, simulate } from "../support/host.js";
 import { isRunning } from "../support/process.js";
@@ -30,7 +30,7 @@ function host(number: number, workerId?: number, changes: Partial<Inspected> = {
 test("hosts get their own places, in whatever order a slice's are named", () => {
   const order = fc.shuffledSubarray(range(4), { minLength: 4 });
   const places = (first: number[], second: number[]) =>
-    planSlices([...first.map((id) => host(10 + id, id)), ...second.map((id) => host(20 + id, id))], {}).map(
+    arrangeSlices([...first.map((id) => host(10 + id, id)), ...second.map((id) => host(20 + id, id))], {}).map(
       ({ remote, identity }) => `${remote.name} ${identity.sliceName} ${identity.workerId} ${identity.topology}`,
     );
   const expected = [10, 20].flatMap((base) => range(4).map((id) => `h${base + id} slice-192-0-2-${base} ${id} 4x4`));
@@ -41,18 +41,18 @@ test("hosts get their own places, in whatever order a slice's are named", () => 
 });
 
 test("hosts that do not know their place are taken in order, however many chips each has", () => {
-  const workers = planSlices(
+  const workers = arrangeSlices(
     range(4).map((number) => host(number)),
     { type: "v5e-8" },
   );
   expect(workers.map(({ identity }) => identity.workerId)).toEqual([0, 1, 0, 1]);
-  expect(() => planSlices([host(1)], {})).toThrow("h1 does not know its slice's type");
+  expect(() => arrangeSlices([host(1)], {})).toThrow("h1 does not know its slice's type");
 });
 
 test("anything but whole slices of like hosts is refused", () => {
   const whole = range(4).map((id) => host(id, id));
-  expect(() => planSlices([...whole.slice(0, 3), host(9, 2)], {})).toThrow("worker 3 was not named");
-  expect(() => planSlices([host(9, 0, { chips: 0 })], {})).toThrow("h9 has no TPU");
+  expect(() => arrangeSlices([...whole.slice(0, 3), host(9, 2)], {})).toThrow("worker 3 was not named");
+  expect(() => arrangeSlices([host(9, 0, { chips: 0 })], {})).toThrow("h9 has no TPU");
   const odd = host(9, 3, { versions: { ray: "2.61.0", python: "3.11.9" } });
   expect(() => checkAlike(host(0), [...whole, odd])).toThrow("h9 has Ray 2.61.0 on Python 3.11.9, but h0 has");
   expect(() => checkAlike(host(0), [...whole, host(9, 0, { address: "192.0.2.1" })])).toThrow("h1 and h9 are both");
@@ -74,7 +74,7 @@ test("a node's record names a process only by its start time in this boot", asyn
   const sample = JSON.parse(readFileSync("test/fixtures/ray-node-1.json", "utf8"));
   const stop = (bootId: string | undefined, startTick: number | undefined) => {
     machine.write("worker.json", JSON.stringify({ ...sample, bootId, processes: [{ pid, startTick }] }));
-    return new RayNode(`${machine.root}/home`, "worker").stop();
+    return new LocalNode(`${machine.root}/home`, "worker").stop();
   };
   const [bootId, startTick] = [
     liveProcesses.read("sys/kernel/random/boot_id")?.trim(),

@@ -4,12 +4,12 @@ import { describe, expect, test } from "vitest";
 import { parseRanks, parseVariables } from "../../src/cli/slice/flags.js";
 import { range } from "../../src/common/collections.js";
 import { LineMerger } from "../../src/slice/lines.js";
-import { chooseShape, describeSlices } from "../../src/slice/list.js";
-import { shapeOf } from "../../src/slice/plan.js";
+import { describeSlices } from "../../src/slice/list.js";
 import type { LogRecord } from "../../src/slice/protocol.js";
 import { firstRank, rankVariables, workerVariables } from "../../src/slice/rank-variables.js";
 import { parseAddress } from "../../src/slice/ray/settings.js";
 import { Results } from "../../src/slice/results.js";
+import { chooseShape, shapeOf } from "../../src/slice/shape.js";
 import type { Chip } from "../../src/vendors/tpu/discover.js";
 import { nodesOfSlice } from "../support/ray-nodes.js";
 

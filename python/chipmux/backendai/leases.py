@@ -28,7 +28,7 @@ class Leases:
         #: By lease id. It is replaced and never changed, so that it can be read without the lock.
         self.held: dict[str, Devices] = {}
         #: Held by local users, or promised to those in the queue.
-        self.reserved: Devices = frozenset()
+        self.spoken_for: Devices = frozenset()
         self._client = client
         self._kind = kind
         self._note = note
@@ -38,14 +38,14 @@ class Leases:
         queue = self._client.call("queue")
         ours = (self._kind, self._note, _user_name())
         held: dict[str, Devices] = {}
-        reserved: set[str] = set()
+        spoken_for: set[str] = set()
         for claim in queue["leases"] + queue["waiting"]:
             devices = frozenset(claim.get("devices") or claim["candidates"])
             if (claim["kind"], claim.get("note"), claim["user"]) == ours:
                 held[claim["id"]] = devices
             elif claim["type"] == "hold" or "candidates" in claim:
-                reserved |= devices
-        self.held, self.reserved = held, frozenset(reserved)
+                spoken_for |= devices
+        self.held, self.spoken_for = held, frozenset(spoken_for)
 
     def take(self, count: int, excluded: Iterable[str]) -> Devices:
         """Leases a valid set of devices now, or raises."""
@@ -53,7 +53,7 @@ class Leases:
             self.refresh()
             self._end_unwanted()
             # Left in the pool, the devices of a hold by the agent's own user would be chosen first.
-            bars = [f"!{id}" for id in self.reserved.union(excluded)]
+            bars = [f"!{id}" for id in self.spoken_for.union(excluded)]
             pool = "\n".join([os.environ.get("CHIPMUX_POOL", ""), *bars])
             job = self._start("--chips", str(count), "--no-wait", CHIPMUX_POOL=pool)
             devices = frozenset(job["devices"])

@@ -16,9 +16,9 @@ from . import measures, settings
 from .alloc_map import LeasedAllocMap
 from .client import ChipmuxError, Client, Json
 from .containers import Containers, docker_arguments, warn_of_unmet
-from .keeper import Keeper
 from .leases import Devices, Leases
 from .monitor import Monitor
+from .reconciler import Reconciler
 from .slot import Allocation, Slot, in_order, index_of
 
 
@@ -37,7 +37,7 @@ class DevicePlugin(AbstractComputePlugin):
         self._version = version("chipmux")
         self._containers = Containers(self._slot)
         self._monitor = Monitor(self.key)
-        self._keeper: Keeper | None = None
+        self._reconciler: Reconciler | None = None
         self._groups: set[int] = set()
         try:
             await self._enable()
@@ -61,13 +61,13 @@ class DevicePlugin(AbstractComputePlugin):
             warn_of_unmet(self.key, needs, self._host_address)
         leases = Leases(self._client, self.key, settings.lease_note(self.local_config))
         await asyncio.to_thread(leases.refresh)
-        self._keeper = Keeper(self._slot, leases, masked)
+        self._reconciler = Reconciler(self._slot, leases, masked)
         self._monitor.enable(self._client, devices)
         self.slot_types = [(self._slot.name, SlotTypes.COUNT)]
 
     async def cleanup(self) -> None:
-        if self._keeper:
-            await self._keeper.stop()
+        if self._reconciler:
+            await self._reconciler.stop()
 
     async def update_plugin_config(self, plugin_config: Mapping[str, Any]) -> None:
         """The agent fixes its devices at start, so settings wait for a restart."""
@@ -106,27 +106,27 @@ class DevicePlugin(AbstractComputePlugin):
 
     async def available_slots(self) -> Mapping[Any, Decimal]:
         """Leaves out what local jobs have, so that the manager schedules around them."""
-        if not self._keeper:
+        if not self._reconciler:
             return {}
         devices = await self._monitor.look()
         free = frozenset(device["id"] for device in devices if device["state"] == "free")
-        available = self._keeper.capacity(free).intersection(self._monitor.devices)
+        available = self._reconciler.capacity(free).intersection(self._monitor.devices)
         return {self._slot.name: Decimal(len(available))}
 
     async def create_alloc_map(self) -> LeasedAllocMap:
         alloc_map = LeasedAllocMap(self._slot, self._monitor.devices, self._take)
-        if self._keeper:
-            self._keeper.maps.append(alloc_map)
+        if self._reconciler:
+            self._reconciler.maps.append(alloc_map)
         return alloc_map
 
     def _take(self, count: int) -> Devices:
         # This blocks the event loop, so it must not wait for a chipmux that is known to hang.
-        if self._monitor.problem or not self._keeper:
+        if self._monitor.problem or not self._reconciler:
             raise ChipmuxError(f"the plugin is disabled: {self._monitor.problem}")
-        return self._keeper.take(count)
+        return self._reconciler.take(count)
 
     async def restore_from_container(self, container: Any, alloc_map: LeasedAllocMap) -> None:
-        if self._keeper:
+        if self._reconciler:
             devices = await self._containers.read(container.id, container.backend_obj)
             alloc_map.apply_allocation(self._slot.allocation_of(devices))
 
@@ -153,7 +153,7 @@ class DevicePlugin(AbstractComputePlugin):
 
     async def get_docker_networks(self, device_alloc: Allocation) -> list[str]:
         # No other call comes once a container has started.
-        for alloc_map in self._keeper.maps if self._keeper else []:
+        for alloc_map in self._reconciler.maps if self._reconciler else []:
             alloc_map.container_started(device_alloc)
         return []
 
@@ -176,12 +176,12 @@ class DevicePlugin(AbstractComputePlugin):
 
     async def gather_node_measures(self, ctx: Any) -> list[Any]:
         # The first of these calls comes straight after the restoring of kernels at start.
-        if self._keeper:
-            self._keeper.agent_has_started()
+        if self._reconciler:
+            self._reconciler.agent_has_started()
         return measures.node_measures(self.key, await self._monitor.look())
 
     async def gather_container_measures(self, ctx: Any, container_ids: Sequence[str]) -> list[Any]:
-        if not (self._keeper and self._keeper.in_use()):
+        if not (self._reconciler and self._reconciler.in_use()):
             return []
         containers = await self._containers.devices_of(container_ids)
         return measures.container_measures(self.key, await self._monitor.look(), containers)

@@ -16,29 +16,29 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-PLAN_VARIABLE = "CHIPMUX_TPU_LAUNCH"
-#: In a Ray worker and its children, the key of its chips in Ray's plan.
+SETTINGS_VARIABLE = "CHIPMUX_TPU_LAUNCH"
+#: In a Ray worker and its children, the key of its chips in the settings for Ray.
 WORKER_VARIABLE = "CHIPMUX_TPU_RAY_WORKER"
 
 
-def read_plans() -> Any:
+def read_settings() -> Any:
     import json
 
-    return json.loads(os.environ.get(PLAN_VARIABLE, "{}"))
+    return json.loads(os.environ.get(SETTINGS_VARIABLE, "{}"))
 
 
-class Plan:
+class Launcher:
     """What chipmux worked out for one of torch's launchers."""
 
     def __init__(self, framework: str) -> None:
         self.framework = framework
-        self._plans = read_plans()
+        self._settings = read_settings()
 
     @property
     def own(self) -> Any:
         """Looked up each time, since Ray may narrow a worker after the import."""
-        worker = self._plans["ray"]["workers"].get(os.environ.get(WORKER_VARIABLE), {})
-        return worker.get(self.framework, self._plans[self.framework])
+        worker = self._settings["ray"]["workers"].get(os.environ.get(WORKER_VARIABLE), {})
+        return worker.get(self.framework, self._settings[self.framework])
 
     def size(self) -> int:
         if "refusal" in self.own:
@@ -47,7 +47,7 @@ class Plan:
 
     def enter_rank(self, rank: int, processes: int) -> None:
         # Ray workers may also be the ranks of one job on the whole lease.
-        whole = self._plans[self.framework]["ranks"]
+        whole = self._settings[self.framework]["ranks"]
         if processes == 1:
             os.environ.update(self.own["alone"])
         elif rank < processes == len(whole):
@@ -71,60 +71,60 @@ def adapt_jax(cluster: Any) -> None:
 
 
 def adapt_ray(tpu: Any) -> None:
-    plan, manager = read_plans()["ray"], tpu.TPUAcceleratorManager
+    settings, manager = read_settings()["ray"], tpu.TPUAcceleratorManager
     list_chips = manager.get_current_process_visible_accelerator_ids
     narrow = manager.set_current_process_visible_accelerator_ids
 
     def list_in_wiring_order() -> Any:
         # Ray hands out neighbours in this list, and libtpu's numbers say nothing about the wiring.
-        chips, order = list_chips(), plan["wiringOrder"]
+        chips, order = list_chips(), settings["wiringOrder"]
         return sorted(chips, key=order.index) if chips and set(chips) <= set(order) else chips
 
     def narrow_fully(visible_tpu_chips: list[str]) -> None:
         narrow(visible_tpu_chips)
         # Ray leaves it unset for a worker that has every chip in sight.
-        chips = os.environ.get("TPU_VISIBLE_CHIPS", ",".join(plan["wiringOrder"]))
+        chips = os.environ.get("TPU_VISIBLE_CHIPS", ",".join(settings["wiringOrder"]))
         if not chips:
             return
         key = ",".join(sorted(chips.split(","), key=int))
-        if key not in plan["workers"]:
+        if key not in settings["workers"]:
             raise RuntimeError(
                 f"chipmux: Ray gave this worker chips {key}, which are not wired as one block of "
                 "the lease. Have every worker ask for the same number of chips."
             )
-        os.environ.update({**plan["workers"][key]["variables"], WORKER_VARIABLE: key})
+        os.environ.update({**settings["workers"][key]["variables"], WORKER_VARIABLE: key})
 
     manager.get_current_process_visible_accelerator_ids = staticmethod(list_in_wiring_order)
     manager.set_current_process_visible_accelerator_ids = staticmethod(narrow_fully)
 
 
 def adapt_torch_xla(tpu: Any) -> None:
-    plan = Plan("torch_xla")
+    launcher = Launcher("torch_xla")
 
     def configure_topology(local_rank: int, local_world_size: int, base_port: int = 0) -> None:
-        plan.enter_rank(local_rank, local_world_size)
+        launcher.enter_rank(local_rank, local_world_size)
 
-    tpu.num_local_processes = plan.size
+    tpu.num_local_processes = launcher.size
     tpu.configure_topology = configure_topology
-    tpu.configure_one_chip_topology = lambda: plan.enter_rank(0, 1)
+    tpu.configure_one_chip_topology = lambda: launcher.enter_rank(0, 1)
 
 
 def adapt_torch_tpu(hardware: Any) -> None:
-    plan = Plan("torch_tpu")
+    launcher = Launcher("torch_tpu")
     scan_pci = hardware._scan_pci_tpus
 
     def scan_lease() -> tuple[int, dict[int, str]]:
         # TorchTPU's own topologies, by number of devices, lack some leases, such as a pair of v6e.
-        leased = {plan.size(): plan.own["ranks"][0]["TORCH_TPU_TOPOLOGY"]}
-        return plan.size(), {**leased, **(scan_pci()[1] or {})}
+        leased = {launcher.size(): launcher.own["ranks"][0]["TORCH_TPU_TOPOLOGY"]}
+        return launcher.size(), {**leased, **(scan_pci()[1] or {})}
 
     hardware._scan_pci_tpus = scan_lease
 
     def enter_rank(rank: str) -> None:
         processes = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE")
-        plan.enter_rank(int(rank), int(processes or plan.size()))
+        launcher.enter_rank(int(rank), int(processes or launcher.size()))
 
-    os.environ.update(plan.own["alone"])
+    os.environ.update(launcher.own["alone"])
     if "LOCAL_RANK" in os.environ:
         enter_rank(os.environ["LOCAL_RANK"])
 
@@ -154,7 +154,7 @@ class AdaptingFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        if name not in ADAPTERS or name.partition(".")[0] not in read_plans():
+        if name not in ADAPTERS or name.partition(".")[0] not in read_settings():
             return None
         spec = PathFinder.find_spec(name, path)
         if spec is not None:

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from .agents import Agents
 from .errors import SliceError
-from .gang import Gang
 from .reservation import Reservation
-from .survey import Host
+from .slices import Host
 
 #: Compute Engine's notice. Ranks that are still saving after it are stopped.
 NOTICE_SECONDS = 30
@@ -35,7 +35,7 @@ class Attempt:
     ) -> None:
         self.plan, self.number, self.reservation, self.emit = plan, number, reservation, emit
         self.hosts = reservation.hosts
-        self.gang = Gang(plan, self.hosts, reservation.strategy, read_upload, emit)
+        self.agents = Agents(plan, self.hosts, reservation.strategy, read_upload, emit)
         self.hosts_per_slice = len(self.hosts) // plan["slices"]
         self.ready: dict[int, Any] = {}
 
@@ -44,12 +44,12 @@ class Attempt:
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         try:
-            await self.gang.close(self._describe_ending(error))
+            await self.agents.close(self._describe_ending(error))
         finally:
             self.reservation.release()
         # Ranks crash when a peer vanishes, often before the loss is known.
-        if isinstance(error, SliceError) and self.gang.loss:
-            raise self.gang.loss from None
+        if isinstance(error, SliceError) and self.agents.loss:
+            raise self.agents.loss from None
 
     def _describe_ending(self, error: BaseException | None) -> dict[str, Any]:
         """For each host's history. A reservation's only way to end well is to be stopped."""
@@ -63,22 +63,22 @@ class Attempt:
 
     async def receive(self) -> tuple[int, Any]:
         """The next message from any host, unless it is one that ends the attempt."""
-        index, message = await self.gang.messages.get()
+        index, message = await self.agents.messages.get()
         if message["type"] == "failed":
             raise HostRefused(self.hosts[index], **message["error"])
-        if message["type"] == "lost" and self.gang.loss:
-            raise self.gang.loss
+        if message["type"] == "lost" and self.agents.loss:
+            raise self.agents.loss
         return index, message
 
     async def prepare(self) -> None:
         """Returns once every host has its lease and its files, and they agree on versions."""
         while len(self.ready) < len(self.hosts):
             index, message = await self.receive()
-            if self.gang.loss:
-                raise self.gang.loss
+            if self.agents.loss:
+                raise self.agents.loss
             if message["type"] == "started":
                 place = self._place(index)
-                self.gang.send(index, {"type": "prepare", "plan": self.plan, "place": place})
+                self.agents.send(index, {"type": "prepare", "plan": self.plan, "place": place})
             elif message["type"] == "ready":
                 self.ready[index] = message
         self._compare_versions()
@@ -116,7 +116,7 @@ class Attempt:
         for index in range(len(self.hosts)):
             leader = index - index % self.hosts_per_slice if self.plan["replicas"] else 0
             coordinator = {"address": self.hosts[leader].address, **self.ready[leader]["ports"]}
-            self.gang.send(index, {"type": "start", "task": task, "coordinator": coordinator})
+            self.agents.send(index, {"type": "start", "task": task, "coordinator": coordinator})
 
         failure, stop_timer = None, None
         running = sum(ready["ranks"] for ready in self.ready.values())
@@ -128,7 +128,7 @@ class Attempt:
                     on_result(message)
                 elif message["type"] == "preempted":
                     stop_timer = stop_timer or self._stop_ranks(NOTICE_SECONDS)
-                    self.gang.broadcast({"type": "notice"})
+                    self.agents.broadcast({"type": "notice"})
                     note = (
                         f"{self.hosts[index]} is being preempted; sent {self.plan['preemptSignal']}"
                     )
@@ -140,13 +140,13 @@ class Attempt:
             if stop_timer:
                 stop_timer.cancel()
         # After a notice, even ranks that exit with 0 have only saved their work, not finished it.
-        if self.gang.loss:
-            raise self.gang.loss
+        if self.agents.loss:
+            raise self.agents.loss
         return failure
 
     def _stop_ranks(self, after_seconds: float) -> asyncio.TimerHandle:
         loop = asyncio.get_running_loop()
-        return loop.call_later(after_seconds, self.gang.broadcast, {"type": "stop"})
+        return loop.call_later(after_seconds, self.agents.broadcast, {"type": "stop"})
 
 
 def describe_failure(host: Host, failing: Any) -> SliceError:

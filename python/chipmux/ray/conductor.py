@@ -71,7 +71,7 @@ class CallDriver(Driver):
                 await attempt.prepare()
                 await self._enter_leases(attempt)
                 await race(self._perform(attempt), until_notice(attempt))
-                if (loss := attempt.gang.loss) and not self.results:
+                if (loss := attempt.agents.loss) and not self.results:
                     self.note(f"{loss.host} is being preempted; sent SIGTERM to every rank")
                     self.has_notice = True
                     await race(self._let_ranks_save(attempt), until_trouble(attempt))
@@ -116,7 +116,7 @@ class CallDriver(Driver):
         try:
             if self.entered:
                 if not self.is_finished:
-                    attempt.gang.broadcast({"type": "stop"})
+                    attempt.agents.broadcast({"type": "stop"})
                 seconds = self.plan["graceMs"] / 1000 + KILL_SECONDS
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(asyncio.gather(*map(end, self.ranks)), seconds)
@@ -138,7 +138,7 @@ class CallDriver(Driver):
         async def save() -> None:
             # A guard finds only a rank that has entered.
             await asyncio.gather(*self.entered, return_exceptions=True)
-            attempt.gang.broadcast({"type": "notice"})
+            attempt.agents.broadcast({"type": "notice"})
             await asyncio.gather(*map(until_done, self.ranks))
 
         with contextlib.suppress(asyncio.TimeoutError):

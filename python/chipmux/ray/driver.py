@@ -14,13 +14,13 @@ from typing import Any, BinaryIO
 
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from .agents import Agents, HostLost
 from .attempt import Attempt, HostRefused
 from .errors import SliceError
-from .gang import Gang, HostLost
 from .link import cache_path, store_upload
 from .mailbox import Mailbox
 from .reservation import Reservation, reserve
-from .survey import live_hosts
+from .slices import live_hosts
 
 #: Ray goes on listing a dead node for a quarter of a minute, and a preempted one for longer.
 SHUN_LOST_SECONDS = 60
@@ -92,8 +92,8 @@ class Driver:
             call = asyncio.create_task(self.mailbox.receive(f"call_{number}", 0.02))
             trouble = asyncio.create_task(attempt.receive())
             await first_of(call, trouble)
-            if attempt.gang.loss:
-                raise attempt.gang.loss
+            if attempt.agents.loss:
+                raise attempt.agents.loss
             failure = await attempt.perform(json.loads(call.result()), self.emit)
             self.emit({"type": "done", **({"failure": failure.describe()} if failure else {})})
 
@@ -149,21 +149,21 @@ class Driver:
         def on_node(index: int) -> Any:
             return NodeAffinitySchedulingStrategy(hosts[index].node_id, soft=False)
 
-        gang = Gang(self.plan, hosts, on_node, self.read_upload, self.emit)
+        agents = Agents(self.plan, hosts, on_node, self.read_upload, self.emit)
         silent = set(range(len(hosts)))
         try:
             while silent:
-                index, message = await gang.messages.get()
+                index, message = await agents.messages.get()
                 host = hosts[index]
                 if message["type"] == "started":
                     addresses = [peer.address for peer in hosts if peer.slice == host.slice]
                     place = {"worker": host.worker, "addresses": addresses}
-                    gang.send(index, {"type": "examine", "plan": self.plan, "place": place})
+                    agents.send(index, {"type": "examine", "plan": self.plan, "place": place})
                 elif index in silent and message["type"] != "preempted":
                     silent.remove(index)
                     self.emit({**message, "type": "examined", "host": host.describe()})
         finally:
-            await gang.close()
+            await agents.close()
 
     async def work(self) -> None:
         await self.collect_uploads()

@@ -15,7 +15,7 @@ from ray.util.placement_group import placement_group, placement_group_table, rem
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from .errors import SliceError
-from .survey import SLICE_LABEL, WORKER_LABEL, Host, Survey
+from .slices import SLICE_LABEL, WORKER_LABEL, Host, Offer
 
 LOOK_AGAIN_SECONDS = 1
 #: Hosts whose head is ours are free at once, unless other Ray work has their chips.
@@ -50,20 +50,20 @@ async def reserve(
     """
     count, deadline = plan["slices"], time.monotonic() + (math.inf if wait is None else wait)
     in_use: dict[str, float] = {}
-    heads, claimed = None, None
+    heads, requested = None, None
     try:
         while True:
-            survey = Survey(plan["shape"], avoid)
-            shortage = survey.shortage(count)
+            offer = Offer(plan["shape"], avoid)
+            shortage = offer.shortage(count)
             if shortage and wait is None:
                 raise shortage
             now = time.monotonic()
-            excluded = {*survey.problems, *(name for name in in_use if in_use[name] > now)}
-            if heads and claimed != (survey.head_resource, excluded):
+            excluded = {*offer.problems, *(name for name in in_use if in_use[name] > now)}
+            if heads and requested != (offer.head_resource, excluded):
                 remove_placement_group(heads)
                 heads = None
-            claimed = survey.head_resource, excluded
-            heads = heads or claim_heads(plan["id"], count, *claimed)
+            requested = offer.head_resource, excluded
+            heads = heads or request_heads(plan["id"], count, *requested)
 
             if await is_created(heads, LOOK_AGAIN_SECONDS):
                 reservation = await pin_hosts(plan, heads, avoid, in_use)
@@ -73,7 +73,7 @@ async def reserve(
                 remove_placement_group(heads)
                 heads = None
 
-            obstacles = [f"the {survey.type} slices are in use", *survey.problems.values()]
+            obstacles = [f"the {offer.type} slices are in use", *offer.problems.values()]
             reason = shortage.message if shortage else "; ".join(obstacles[:3])
             if time.monotonic() >= deadline:
                 fix = "See `chipmux slice ls`, or wait longer."
@@ -84,8 +84,8 @@ async def reserve(
             remove_placement_group(heads)
 
 
-def claim_heads(run_id: str, count: int, resource: str, excluded: set[str]) -> Any:
-    """One group for all the heads, so that two gangs can never each hold a part of what they need.
+def request_heads(run_id: str, count: int, resource: str, excluded: set[str]) -> Any:
+    """One group for all the heads, so that two runs can never each hold a part of what they need.
 
     The autoscaler, ray-tpu and Levanter go by the same resource.
     """
@@ -96,9 +96,9 @@ def claim_heads(run_id: str, count: int, resource: str, excluded: set[str]) -> A
 async def pin_hosts(
     plan: Any, heads: Any, avoid: dict[str, float], in_use: dict[str, float]
 ) -> Reservation | None:
-    survey = Survey(plan["shape"], avoid)
+    offer = Offer(plan["shape"], avoid)
     head_nodes = set(placement_group_table(heads)["bundles_to_node_id"].values())
-    slices = [hosts for hosts in survey.complete if hosts[0].node_id in head_nodes]
+    slices = [hosts for hosts in offer.complete if hosts[0].node_id in head_nodes]
     if len(slices) < plan["slices"]:
         return None
     hosts = [host for hosts in slices for host in hosts]

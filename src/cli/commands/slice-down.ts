@@ -1,6 +1,6 @@
 import { asSimulated, stopSimulatedCluster } from "../../sim/cluster/lifecycle.js";
 import { stopOnHosts } from "../../slice/bootstrap/down.js";
-import { asOnHosts } from "../../slice/bootstrap/record.js";
+import { asOnHosts } from "../../slice/bootstrap/remembered.js";
 import { recallCluster } from "../../slice/ray/remembered.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { print, printJson, warn } from "../output.js";

@@ -4,10 +4,10 @@ import { formatBytes, plural } from "../../common/text.js";
 import { exitAtOnce } from "../../host/native.js";
 import { signalExitCode } from "../../host/signals.js";
 import { onEndingSignal } from "../../job/abort-on-signals.js";
-import { SliceJob } from "../../slice/job.js";
 import type { SliceRunOptions } from "../../slice/options.js";
 import { Draft } from "../../slice/plan.js";
 import type { Task } from "../../slice/protocol.js";
+import { SliceRun } from "../../slice/run.js";
 import { commandTask } from "../../slice/tasks.js";
 import { defineCommand, type Values } from "../command.js";
 import { followInterrupt } from "../exit.js";
@@ -68,12 +68,12 @@ export const command = defineCommand({
     const [draft, task] = [new Draft(runOptions(values)), commandTask(argv)];
     if (values["dry-run"]) return showPlan(draft, task, values.json);
 
-    const job = await SliceJob.plan(draft, task);
-    const interrupts = stopOnSignals(job, view, outlet);
-    for await (const record of job.run()) {
+    const run = await SliceRun.from(draft, task);
+    const interrupts = stopOnSignals(run, view, outlet);
+    for await (const record of run.start()) {
       view.show(record);
       await outlet.drained;
-      if (record.type === "accepted" && values.detach && !interrupts.first) return detach(job, values.json);
+      if (record.type === "accepted" && values.detach && !interrupts.first) return detach(run, values.json);
       if (record.type !== "ended") continue;
       if (!interrupts.first) return view.conclude(record.error, values.json);
       return followInterrupt(signalExitCode(interrupts.first), interrupts.first);
@@ -106,8 +106,8 @@ function runOptions(values: Values<typeof FLAGS>): SliceRunOptions {
   };
 }
 
-/** On a second signal, or if nobody reads its output, it leaves, and the job's watchdog sees the stop through. */
-function stopOnSignals(job: SliceJob, view: RunView, outlet: Outlet): { first?: NodeJS.Signals } {
+/** On a second signal, or if nobody reads its output, it leaves, and the run's watchdog sees the stop through. */
+function stopOnSignals(run: SliceRun, view: RunView, outlet: Outlet): { first?: NodeJS.Signals } {
   const interrupts: { first?: NodeJS.Signals } = {};
   onEndingSignal((signal) => {
     if (interrupts.first) exitAtOnce(signalExitCode(signal));
@@ -119,14 +119,14 @@ function stopOnSignals(job: SliceJob, view: RunView, outlet: Outlet): { first?: 
     };
     setInterval(leaveIfStalled, STALLED_MS / 2).unref();
     // The reader of the log meets the same trouble, and reports it.
-    job.stop().catch(() => {});
+    run.stop().catch(() => {});
   });
   return interrupts;
 }
 
-function detach(job: SliceJob, json: boolean | undefined): number {
-  const { id } = job;
-  job.goOnInBackground();
+function detach(run: SliceRun, json: boolean | undefined): number {
+  const { id } = run;
+  run.goOnInBackground();
   if (json) printJson({ schema: 1, id });
   else print(id);
   say(`submitted; see \`chipmux slice logs -f ${id}\` and \`chipmux slice stop ${id}\``);

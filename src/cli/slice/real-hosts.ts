@@ -2,10 +2,10 @@ import { groupBy } from "../../common/collections.js";
 import { usageError } from "../../common/errors.js";
 import { plural, splitList } from "../../common/text.js";
 import { describeTpu } from "../../slice/bootstrap/gcloud.js";
-import type { HostGroup } from "../../slice/bootstrap/plan.js";
 import { sshRemote } from "../../slice/bootstrap/remote.js";
+import type { HostGroup } from "../../slice/bootstrap/slices.js";
 import { startOnHosts } from "../../slice/bootstrap/up.js";
-import { shapeOf } from "../../slice/plan.js";
+import { shapeOf } from "../../slice/shape.js";
 import type { Values } from "../command.js";
 import { print, printJson, say } from "../output.js";
 

@@ -5,12 +5,12 @@ import { containerNeeds } from "../../export/container/needs.js";
 import { idsOf } from "../../inventory/discovery.js";
 import { type Finding, fail, pass } from "../../vendors/checkup.js";
 import { combine } from "../combine.js";
-import type { Step } from "../steps.js";
+import type { BoundCheck } from "../run-checks.js";
 import type { Subject, Survey } from "../survey.js";
 
 const REMAKE_NODES = "sudo udevadm trigger\nIf that does not bring it back, restart the host.";
 
-export function deviceSteps(survey: Survey, subject: Subject): Step[] {
+export function deviceChecks(survey: Survey, subject: Subject): BoundCheck[] {
   const { kind, onRequest } = subject.vendor;
   if (onRequest) return [];
   return [

@@ -5,7 +5,7 @@ import { ownUid } from "../../host/users.js";
 import { idsOf } from "../../inventory/discovery.js";
 import type { Holder } from "../../inventory/types.js";
 import { type Finding, fail, pass, warn } from "../../vendors/checkup.js";
-import type { Step } from "../steps.js";
+import type { BoundCheck } from "../run-checks.js";
 import type { Subject, Survey } from "../survey.js";
 import { afterDriver } from "./devices.js";
 
@@ -14,15 +14,15 @@ const LONGEST_COMMAND = 80;
 
 type Devices = Subject["devices"];
 
-export function holderSteps(survey: Survey, subject: Subject): Step[] {
+export function holderChecks(survey: Survey, subject: Subject): BoundCheck[] {
   const { kind, onRequest, runtimeLock } = subject.vendor;
   if (onRequest) return [];
-  const holders: Step = {
+  const holders: BoundCheck = {
     id: `${kind}.holders`,
     after: afterDriver(subject),
     run: () => judgeHolders(survey, subject),
   };
-  const lock: Step = {
+  const lock: BoundCheck = {
     id: `${kind}.lock`,
     after: [holders.id],
     frameworks: subject.checkup.lock?.frameworks,

@@ -4,7 +4,7 @@ import { callVendor, orWarning } from "../../inventory/vendor-call.js";
 import { FALLBACK_KIND } from "../../vendors/built-in-checkups.js";
 import { fail, pass } from "../../vendors/checkup.js";
 import type { VendorCheck } from "../../vendors/vendor.js";
-import type { Step } from "../steps.js";
+import type { BoundCheck } from "../run-checks.js";
 import type { Survey } from "../survey.js";
 
 const vendorChecksSchema = v.array(
@@ -17,8 +17,8 @@ const vendorChecksSchema = v.array(
 );
 
 /** @param namedKind The kind that the user asked about, if any. */
-export function hostSteps({ listing, interpreter, leased }: Survey, namedKind: string | undefined): Step[] {
-  const devices: Step = {
+export function hostChecks({ listing, interpreter, leased }: Survey, namedKind: string | undefined): BoundCheck[] {
+  const devices: BoundCheck = {
     id: "host.devices",
     run() {
       const accelerators = listing.devices.filter(({ kind }) => kind !== FALLBACK_KIND);
@@ -36,12 +36,12 @@ export function hostSteps({ listing, interpreter, leased }: Survey, namedKind: s
 }
 
 /** The checks that vendors offer through their public interface. Their ids are known only once they have run. */
-export async function pluginSteps({ machine, subjects }: Survey): Promise<Step[]> {
+export async function pluginChecks({ machine, subjects }: Survey): Promise<BoundCheck[]> {
   const offered = subjects.map(async ({ vendor, exam }) => {
     const ask = () => (exam.all.length > 0 && vendor.checks?.(machine, exam.all)) || [];
     const checks = await orWarning(machine, callVendor<VendorCheck[]>(vendor, "checking", vendorChecksSchema, ask));
     return (checks ?? []).map(
-      ({ name, status, summary, fix }): Step => ({
+      ({ name, status, summary, fix }): BoundCheck => ({
         id: `${vendor.kind}.${name}`,
         run: () => ({ status, summary, fix }),
       }),

@@ -1,7 +1,7 @@
 import { formatBytes } from "../../common/text.js";
 import type { ProcessTable } from "../../host/processes.js";
 import { type Finding, fail, pass, warn } from "../../vendors/checkup.js";
-import type { Step } from "../steps.js";
+import type { BoundCheck } from "../run-checks.js";
 import type { Subject, Survey } from "../survey.js";
 
 const ENOUGH_LOCKED_BYTES = 2 ** 30;
@@ -10,9 +10,9 @@ const KERNEL_DEFAULT_LOCKED_BYTES = 8 * 2 ** 20;
 const ENOUGH_OPEN_FILES = 4096;
 const CAP_IPC_LOCK = 1n << 14n;
 
-export function limitSteps(survey: Survey, { checkup: { limits } }: Subject): Step[] {
+export function limitChecks(survey: Survey, { checkup: { limits } }: Subject): BoundCheck[] {
   if (!limits) return [];
-  const memlock: Step = { id: "host.memlock", run: () => judgeMemlock(survey) };
+  const memlock: BoundCheck = { id: "host.memlock", run: () => judgeMemlock(survey) };
   const { openFiles } = limits;
   return openFiles ? [memlock, { id: "host.open-files", run: () => judgeOpenFiles(survey, openFiles) }] : [memlock];
 }

@@ -9,11 +9,11 @@ import {
   reinstallCommand,
   requirementsOf,
 } from "../../vendors/packages.js";
-import type { Step } from "../steps.js";
+import type { BoundCheck } from "../run-checks.js";
 import type { Subject, Survey } from "../survey.js";
 
 /** What holds for every framework: it is whole, it is there once, and it has what it declares. */
-export function packageSteps({ subjects }: Survey, { vendor, checkup, exam }: Subject): Step[] {
+export function packageChecks({ subjects }: Survey, { vendor, checkup, exam }: Subject): BoundCheck[] {
   const mainPackages = subjects.flatMap((subject) => subject.checkup.frameworks.map(({ packages }) => packages[0]));
   const checks = checkup.frameworks.flatMap((framework) => {
     const others = mainPackages.filter((name) => !framework.packages.includes(name));
@@ -23,7 +23,7 @@ export function packageSteps({ subjects }: Survey, { vendor, checkup, exam }: Su
       frameworkCheck(framework, "libraries", (python) => judgeLibraries(python, framework)),
     ];
   });
-  const anyFramework: Step = {
+  const anyFramework: BoundCheck = {
     id: `${vendor.kind}.frameworks`,
     run() {
       const { python } = exam;
@@ -37,7 +37,7 @@ export function packageSteps({ subjects }: Survey, { vendor, checkup, exam }: Su
       };
     },
   };
-  return [anyFramework, ...checks.map((check): Step => ({ ...check, run: () => check.run(exam) }))];
+  return [anyFramework, ...checks.map((check): BoundCheck => ({ ...check, run: () => check.run(exam) }))];
 }
 
 const packagesOf = (python: Python, { packages }: Framework) =>

@@ -1,14 +1,14 @@
 import { parseMountInfo } from "../../common/mount-info.js";
-import type { Step } from "../steps.js";
+import type { BoundCheck } from "../run-checks.js";
 import type { Survey } from "../survey.js";
 import { judgeUnmounted } from "./disks.js";
-import { judgeFstab, judgeMountPoints, judgeReadOnly } from "./mount-table.js";
+import { judgeFstab, judgeMountPoints, judgeReadOnly } from "./mount-checks.js";
 import { parseFstab } from "./mounts.js";
 import { judgeRemote } from "./remote.js";
 import { judgeSpace } from "./space.js";
 import type { Storage } from "./storage.js";
 
-export function storageSteps({ machine, inContainer }: Survey): Step[] {
+export function storageChecks({ machine, inContainer }: Survey): BoundCheck[] {
   const storage: Storage = {
     machine,
     mounts: parseMountInfo(machine.read("/proc/self/mountinfo") ?? ""),

@@ -1,20 +1,17 @@
 import { createReadStream } from "node:fs";
 import { machine } from "node:os";
 import { Readable } from "node:stream";
-import { range } from "../../common/collections.js";
-import { ChipmuxError, toChipmuxError } from "../../common/errors.js";
-import { lastLine, plural } from "../../common/text.js";
+import { ChipmuxError } from "../../common/errors.js";
+import { lastLine } from "../../common/text.js";
 import type { StandaloneArchive } from "../../export/standalone/pack.js";
+import { execute, type Finished } from "./execute.js";
 import { type Calls, REPLY_MARK, type Reply, type RequestOf, type ResultOf } from "./protocol.js";
-import { execute, type Finished, loginCommand, loginError, type Remote } from "./remote.js";
+import { loginCommand, loginError, type Remote } from "./remote.js";
 
 const NOT_INSTALLED = 97;
 const SSH_FAILED = 255;
 /** The rest of stderr is the chatter of ssh, gcloud and login scripts. */
 const PIP_COMPLAINT = /(?<=^ERROR: ).*|No module named .*/gm;
-/** gcloud takes about 100 MB for each. */
-const MOST_AT_ONCE = 16;
-
 /** Runs one of `Calls` on a host, and first sends it the archive if it lacks that. Tokens travel on stdin. */
 export async function callHost<Name extends keyof Calls>(
   remote: Remote,
@@ -65,25 +62,4 @@ function failure(remote: Remote, { code, stderr }: Finished): ChipmuxError {
     `${remote.name}: chipmux does not run there: ${lastLine(stderr).trim() || `exit code ${code}`}`,
     fix,
   );
-}
-
-/** Lets every call finish, so that none is still at work when a failure is reported. */
-export async function onEvery<Host, T>(hosts: readonly Host[], act: (host: Host) => Promise<T>): Promise<T[]> {
-  const results: T[] = [];
-  const errors: ChipmuxError[] = [];
-  const queue = hosts.entries();
-  const work = async () => {
-    for (const [index, host] of queue) {
-      try {
-        results[index] = await act(host);
-      } catch (error) {
-        errors.push(toChipmuxError(error));
-      }
-    }
-  };
-  await Promise.all(range(MOST_AT_ONCE).map(work));
-  const [first] = errors;
-  if (!first) return results;
-  const others = errors.length > 1 ? ` (and ${plural(errors.length - 1, "other host")} failed)` : "";
-  throw new ChipmuxError(first.code, first.message + others, first.fix, { cause: first });
 }

@@ -2,8 +2,9 @@ import { rmSync } from "node:fs";
 import { ChipmuxError, toChipmuxError } from "../../common/errors.js";
 import { packStandalone } from "../../export/standalone/pack.js";
 import { forgetCluster } from "../ray/remembered.js";
-import { callHost, onEvery } from "./call.js";
-import { type ClusterOnHosts, privateFolder } from "./record.js";
+import { callHost } from "./call.js";
+import { onEvery } from "./every-host.js";
+import { type ClusterOnHosts, privateFolder } from "./remembered.js";
 import { Tunnel } from "./tunnel.js";
 
 export interface DownOptions {

@@ -2,8 +2,8 @@ import * as v from "valibot";
 import { ChipmuxError, orUndefined, usageError } from "../../common/errors.js";
 import { validate } from "../../common/validate.js";
 import { findExecutable } from "../../host/executables.js";
-import type { HostGroup } from "./plan.js";
-import { execute } from "./remote.js";
+import { execute } from "./execute.js";
+import type { HostGroup } from "./slices.js";
 
 export interface GcloudOptions {
   zone?: string;

@@ -6,10 +6,11 @@ import { packStandalone, type StandaloneArchive } from "../../export/standalone/
 import { RayClient } from "../ray/client.js";
 import { recallCluster, rememberCluster } from "../ray/remembered.js";
 import { liveNodes } from "../ray/state.js";
-import { callHost, onEvery } from "./call.js";
-import { checkAlike, type HostGroup, type Inspected, planSlices, type Worker } from "./plan.js";
-import { asOnHosts, privateFolder } from "./record.js";
+import { callHost } from "./call.js";
+import { onEvery } from "./every-host.js";
+import { asOnHosts, privateFolder } from "./remembered.js";
 import type { Remote } from "./remote.js";
+import { arrangeSlices, checkAlike, type HostGroup, type Inspected, type Worker } from "./slices.js";
 import { Tunnel } from "./tunnel.js";
 
 const LONGEST_JOIN_MS = 90_000;
@@ -40,7 +41,7 @@ export async function startOnHosts(options: UpOptions): Promise<ClusterUp> {
   if (remembered && !earlier) throw inTheWay;
 
   const archive = await packStandalone({ lean: true });
-  const { head, workers } = await survey(archive, { ...options, head: options.head ?? earlier?.head.remote });
+  const { head, workers } = await inspectHosts(archive, { ...options, head: options.head ?? earlier?.head.remote });
   if (earlier && earlier.head.address !== head.address) throw inTheWay;
   const headAddress = head.address;
   const settingsOf = ({ python, address }: Inspected) => ({ python, address, headAddress });
@@ -78,7 +79,7 @@ export async function startOnHosts(options: UpOptions): Promise<ClusterUp> {
   return { head, workers: joined };
 }
 
-async function survey(archive: StandaloneArchive, { groups, head: named, python, say }: UpOptions) {
+async function inspectHosts(archive: StandaloneArchive, { groups, head: named, python, say }: UpOptions) {
   const inspect = async (remote: Remote) => {
     const report = await callHost(remote, archive, "inspect", { python });
     for (const warning of report.warnings) say(`warning: ${remote.name}: ${warning}`);
@@ -91,7 +92,7 @@ async function survey(archive: StandaloneArchive, { groups, head: named, python,
   const workers: Worker[] = [];
   for (const group of groups) {
     const hosts = await onEvery(group.remotes, async (remote) => (remote === first.remote ? first : inspect(remote)));
-    workers.push(...planSlices(hosts, group));
+    workers.push(...arrangeSlices(hosts, group));
   }
   const head = named ? first : (workers[0] as Worker);
   checkAlike(head, workers);

@@ -6,7 +6,7 @@ import { importModule } from "../../common/package.js";
 import type { JobEnding } from "../../history/details.js";
 import { Machine } from "../../host/machine.js";
 import { exitProcess } from "../../host/native.js";
-import { isPreempted } from "../../vendors/tpu/identity.js";
+import { isPreempted } from "../../vendors/tpu/metadata.js";
 import type { AgentPlan, FromAgent, ToAgent } from "../protocol.js";
 import { workerVariables } from "../rank-variables.js";
 import { Agent } from "./agent.js";

@@ -26,12 +26,12 @@ const schema = v.object({
 /** The cluster that `slice up` has started, which later commands use unless they are given another. */
 export type RememberedCluster = v.InferOutput<typeof schema>;
 
-export function recordPath(env: Environment): string {
+export function rememberedPath(env: Environment): string {
   return join(stateHome(env), "cluster.json");
 }
 
 export function recallCluster(env: Environment): RememberedCluster | undefined {
-  const path = recordPath(env);
+  const path = rememberedPath(env);
   const text = orUndefined(() => readFileSync(path, "utf8"));
   try {
     return text === undefined ? undefined : validate(schema, JSON.parse(text));
@@ -42,7 +42,7 @@ export function recallCluster(env: Environment): RememberedCluster | undefined {
 }
 
 export function rememberCluster(env: Environment, cluster: Omit<RememberedCluster, "format">): void {
-  const path = recordPath(env);
+  const path = rememberedPath(env);
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
   writeFileSync(`${path}.${process.pid}`, JSON.stringify({ format: CLUSTER_FORMAT, ...cluster }), { mode: 0o600 });
   renameSync(`${path}.${process.pid}`, path);
@@ -54,7 +54,7 @@ export async function startInTurn<T>(
   say: (message: string) => void,
   start: () => Promise<T>,
 ): Promise<T> {
-  const path = `${recordPath(env)}.lock`;
+  const path = `${rememberedPath(env)}.lock`;
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
   const fd = openSync(path, "w", 0o600);
   try {
@@ -67,5 +67,5 @@ export async function startInTurn<T>(
 }
 
 export function forgetCluster(env: Environment): void {
-  rmSync(recordPath(env), { force: true });
+  rmSync(rememberedPath(env), { force: true });
 }

@@ -1,7 +1,7 @@
 import { range } from "../../common/collections.js";
 import { splitList } from "../../common/text.js";
 import type { Host } from "../../host/host.js";
-import { numberAfter } from "../support.js";
+import { numberAfter } from "../discovery.js";
 import type { Attachment, AttachRequest, Vendor, VendorDevice } from "../vendor.js";
 import { cpuQuota } from "./quota.js";
 

@@ -1,7 +1,7 @@
 import { messageOf } from "../../common/errors.js";
 import { splitList } from "../../common/text.js";
 import type { Host, PciFunction } from "../../host/host.js";
-import { driverProblem, nodeProblem } from "../support.js";
+import { driverProblem, nodeProblem } from "../discovery.js";
 import { CONTROL_NODE, type Gpu, type Instance, WSL_NODE } from "./gpu.js";
 import { isOutOfReach, loadNvml, NvmlDevice, openNvml } from "./nvml.js";
 import { narrowToInherited } from "./selection.js";

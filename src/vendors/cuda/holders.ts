@@ -1,5 +1,5 @@
 import type { Host } from "../../host/host.js";
-import { believedIfOpen, inOwnNamespace } from "../support.js";
+import { believedIfOpen, inOwnNamespace } from "../holder-pids.js";
 import type { VendorHolder } from "../vendor.js";
 import type { Gpu } from "./gpu.js";
 import { isMpsServer } from "./mps.js";

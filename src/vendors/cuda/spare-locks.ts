@@ -1,5 +1,5 @@
 import type { Host } from "../../host/host.js";
-import { numberAfter } from "../support.js";
+import { numberAfter } from "../discovery.js";
 
 const MICROSOFT_PCI_VENDOR = 0x1414;
 const WSL_ADAPTER = 0x008e;

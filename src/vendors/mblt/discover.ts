@@ -1,6 +1,6 @@
 import { splitList } from "../../common/text.js";
 import type { Host, PciFunction } from "../../host/host.js";
-import { driverProblem, GIB, nodeProblem, numberAfter } from "../support.js";
+import { driverProblem, GIB, nodeProblem, numberAfter } from "../discovery.js";
 import type { VendorDevice } from "../vendor.js";
 import { SELECTION, variableThatHides } from "./selection.js";
 

@@ -1,6 +1,6 @@
 import { groupBy, range } from "../../common/collections.js";
 import type { Host } from "../../host/host.js";
-import { inOwnNamespace } from "../support.js";
+import { inOwnNamespace } from "../holder-pids.js";
 import type { Attachment, AttachRequest, Vendor, VendorHolder } from "../vendor.js";
 import { type AriesStatus, queryAries } from "./aries-driver.js";
 import { discoverNpus, type Npu, RENUMBERED_VARIABLE, renameNode, targetName } from "./discover.js";

@@ -7,7 +7,7 @@ import { type Chip, sharedNodesOf } from "./discover.js";
 import type { Generation } from "./generations.js";
 import { localSlice } from "./identity.js";
 import { HOOK_FOLDER, hookVariables, undoEarlierHook } from "./launch-hook.js";
-import { blockVariables, planLaunchers } from "./launchers.js";
+import { blockVariables, launcherSettings } from "./launchers.js";
 import { PLATFORM_VARIABLE, placementVariables, platformVariables } from "./platform.js";
 import { metricsPorts, type SelectedChip, selectChips } from "./selection.js";
 import { blockBounds, parseSides } from "./shapes.js";
@@ -81,7 +81,7 @@ function standaloneVariables(host: Host, request: AttachRequest<Chip>): Variable
   };
   // With every chip there is nothing to select, and launchers fill in the per-process variables as they always do.
   if (selected.length === request.all.length) return { ...singleHost, ...hookVariables(host.env) };
-  const launchers = planLaunchers(selected, (count) => chipBounds(host, generation, count));
+  const launchers = launcherSettings(selected, (count) => chipBounds(host, generation, count));
   return { ...singleHost, ...blockVariables(selected, bounds), ...hookVariables(host.env, launchers) };
 }
 

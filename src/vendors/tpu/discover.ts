@@ -1,6 +1,6 @@
 import { groupBy } from "../../common/collections.js";
 import type { Host, PciFunction } from "../../host/host.js";
-import { driverProblem, nodeProblem, numberAfter } from "../support.js";
+import { driverProblem, nodeProblem, numberAfter } from "../discovery.js";
 import type { VendorDevice } from "../vendor.js";
 import { type Generation, GOOGLE_PCI_VENDOR, generationOf } from "./generations.js";
 

@@ -1,4 +1,4 @@
-import { GIB } from "../support.js";
+import { GIB } from "../discovery.js";
 
 export const GOOGLE_PCI_VENDOR = 0x1ae0;
 

@@ -5,16 +5,13 @@ import type { Host } from "../../host/host.js";
 import type { Slice } from "../vendor.js";
 import { type AcceleratorType, parseAcceleratorType } from "./accelerator-type.js";
 import type { Chip } from "./discover.js";
+import { mayAskMetadata, metadataServer, readMetadata } from "./metadata.js";
 import { platformVariables } from "./platform.js";
 import { parseSides } from "./shapes.js";
 import { parseHosts, parseIndex, parseTopology, parseTypeName, withoutMalformed } from "./slice-settings.js";
 import { parseTpuEnv } from "./tpu-env.js";
 
 export const TPU_ENV_FILES = ["/etc/tpu/tpu-env", "/home/tpu-runtime/tpu-env"] as const;
-
-/** An address rather than the server's name, because a DNS look-up cannot be timed out. */
-const METADATA_ADDRESS = "169.254.169.254";
-const METADATA_TIMEOUT_MS = 1000;
 
 /** What one source says, still as text. */
 type Statement = Partial<Record<"type" | "topology" | "workerId" | "workers" | "hostBounds", string>>;
@@ -57,26 +54,6 @@ function fromTpuEnv(host: Host, text: string, source: string): Statement {
     host.warn(`${source} is garbled: line ${badLines[0]} is not KEY: 'value'. Lines like it are ignored.`);
   }
   return fromSettings((name) => values.get(name) ?? values.get(`TPU_${name}`));
-}
-
-function mayAskMetadata(host: Host): boolean {
-  if (host.env.TPU_SKIP_MDS_QUERY !== undefined) return false;
-  if (host.simulated && !host.env.GCE_METADATA_HOST) return false;
-  return host.read("/sys/class/dmi/id/product_name") === "Google Compute Engine";
-}
-
-function metadataServer(host: Host): string {
-  return host.env.GCE_METADATA_HOST || METADATA_ADDRESS;
-}
-
-function readMetadata(host: Host, key: string): Promise<string | undefined> {
-  const url = `http://${metadataServer(host)}/computeMetadata/v1/instance/${key}`;
-  return host.fetchText(url, { "Metadata-Flavor": "Google" }, METADATA_TIMEOUT_MS);
-}
-
-/** Whether Compute Engine has given notice, after which the host has about 30 s. */
-export async function isPreempted(host: Host): Promise<boolean> {
-  return mayAskMetadata(host) && (await readMetadata(host, "preempted").catch(() => undefined))?.trim() === "TRUE";
 }
 
 async function askMetadata(host: Host): Promise<Statement[]> {

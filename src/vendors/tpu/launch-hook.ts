@@ -2,10 +2,10 @@ import { packagePath } from "../../common/package.js";
 import type { Environment } from "../../host/host.js";
 
 // Some of what frameworks do on a TPU host no inherited variable can correct. So a job's Python gets a start-up hook,
-// which adapts each framework in its plan when that is imported, and does nothing otherwise.
+// which adapts a framework when that is imported, if it has settings for it. Otherwise it does nothing.
 
-const PLAN_VARIABLE = "CHIPMUX_TPU_LAUNCH";
-/** The hook sets it in a Ray worker, to name a part of that plan. */
+const SETTINGS_VARIABLE = "CHIPMUX_TPU_LAUNCH";
+/** The hook sets it in a Ray worker, to name that worker's part of the settings. */
 const WORKER_VARIABLE = "CHIPMUX_TPU_RAY_WORKER";
 export const HOOK_FOLDER = packagePath("python", "chipmux", "launch_hook");
 
@@ -13,23 +13,23 @@ type Variables = Record<string, string>;
 
 /**
  * JAX asks the metadata server for each MEGASCALE variable that is unset, and so joins whatever multislice the host was
- * made for. Empty values would stop that, but libtpu reads them too. So every plan has the hook stop it.
+ * made for. Empty values would stop that, but libtpu reads them too. So the hook stops it in every job.
  * @param launchers What to do about the frameworks that start a process for each chip.
  */
 export function hookVariables(env: Environment, launchers: object = {}): Variables {
   return {
     PYTHONPATH: [HOOK_FOLDER, ...usersOwnPythonPath(env)].join(":"),
-    [PLAN_VARIABLE]: JSON.stringify({ jax: {}, ...launchers }),
+    [SETTINGS_VARIABLE]: JSON.stringify({ jax: {}, ...launchers }),
   };
 }
 
 /** Takes back what `hookVariables` has added to an environment that is now being inherited. */
 export function undoEarlierHook(env: Environment): { restored: Variables; obsolete: string[] } {
-  if (!env[PLAN_VARIABLE]) return { restored: {}, obsolete: [] };
+  if (!env[SETTINGS_VARIABLE]) return { restored: {}, obsolete: [] };
   const pythonPath = usersOwnPythonPath(env).join(":");
   return {
     restored: pythonPath ? { PYTHONPATH: pythonPath } : {},
-    obsolete: [PLAN_VARIABLE, WORKER_VARIABLE, "PYTHONPATH"],
+    obsolete: [SETTINGS_VARIABLE, WORKER_VARIABLE, "PYTHONPATH"],
   };
 }
 

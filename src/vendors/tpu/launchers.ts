@@ -13,7 +13,7 @@ import { validBlocks } from "./shapes.js";
 /** Variables to set in one process. An empty value makes libtpu pass over a selection variable. */
 type Variables = Record<string, string>;
 
-interface LauncherPlan {
+interface TorchSettings {
   /** For a process that runs by itself. */
   alone: Variables;
   ranks: Variables[];
@@ -32,20 +32,20 @@ export function blockVariables(selected: SelectedChip[], bounds: string): Variab
 }
 
 /** What the start-up hook gives each process that a framework starts on part of a host. */
-export function planLaunchers(selected: SelectedChip[], boundsOf: (count: number) => string): object {
-  return { ...planTorch(selected, boundsOf(selected.length)), ray: planRay(selected, boundsOf) };
+export function launcherSettings(selected: SelectedChip[], boundsOf: (count: number) => string): object {
+  return { ...torchSettings(selected, boundsOf(selected.length)), ray: raySettings(selected, boundsOf) };
 }
 
 /** torch_xla and TorchTPU start a process per device, count those devices on the PCI bus, and give rank N chip N. */
-function planTorch(selected: SelectedChip[], bounds: string): Record<string, LauncherPlan> {
-  return { torch_xla: planTorchXla(selected, bounds), torch_tpu: planTorchTpu(selected, bounds) };
+function torchSettings(selected: SelectedChip[], bounds: string): Record<string, TorchSettings> {
+  return { torch_xla: torchXlaSettings(selected, bounds), torch_tpu: torchTpuSettings(selected, bounds) };
 }
 
 /**
  * Ray narrows a worker with `TPU_VISIBLE_CHIPS` and the older bounds, which the lease's paths and newer bounds outrank.
  * So a worker gets all that a lease of its chips would have.
  */
-function planRay(selected: SelectedChip[], boundsOf: (count: number) => string): object {
+function raySettings(selected: SelectedChip[], boundsOf: (count: number) => string): object {
   const chips = selected.map(({ chip }) => chip);
   const blocks = range(chips.length)
     .flatMap((fewer) => validBlocks(chips, fewer + 1))
@@ -53,12 +53,15 @@ function planRay(selected: SelectedChip[], boundsOf: (count: number) => string):
   const workers = blocks.map((block) => {
     const bounds = boundsOf(block.length);
     const variables = blockVariables(block, bounds);
-    return [variables.TPU_VISIBLE_CHIPS, { variables, ...(block.length < chips.length && planTorch(block, bounds)) }];
+    return [
+      variables.TPU_VISIBLE_CHIPS,
+      { variables, ...(block.length < chips.length && torchSettings(block, bounds)) },
+    ];
   });
   return { wiringOrder: selected.map(({ libtpuIndex }) => String(libtpuIndex)), workers: Object.fromEntries(workers) };
 }
 
-function planTorchXla(selected: SelectedChip[], bounds: string): LauncherPlan {
+function torchXlaSettings(selected: SelectedChip[], bounds: string): TorchSettings {
   const peers = selected.map((chip) => ({ selected: chip, core: 0 }));
   const variables = (group: Peer[], rank: number, processBounds: string) => ({
     ...selectionVariables([(group[rank] as Peer).selected]),
@@ -76,7 +79,7 @@ function planTorchXla(selected: SelectedChip[], bounds: string): LauncherPlan {
 }
 
 /** TorchTPU drives each core of a two-function chip from its own process, and then numbers cores instead of chips. */
-function planTorchTpu(selected: SelectedChip[], bounds: string): LauncherPlan {
+function torchTpuSettings(selected: SelectedChip[], bounds: string): TorchSettings {
   const cores = selected[0]?.chip.generation.functions ?? 1;
   const peers = selected.flatMap((chip) => range(cores).map((core) => ({ selected: chip, core })));
   const select = ({ selected: { libtpuIndex }, core }: Peer) => ({

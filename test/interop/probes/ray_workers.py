@@ -12,7 +12,7 @@ class Worker:
     def variables(self) -> dict[str, str]:
         import sitecustomize
 
-        return {**os.environ, "torchProcesses": str(sitecustomize.Plan("torch_xla").size())}
+        return {**os.environ, "torchProcesses": str(sitecustomize.Launcher("torch_xla").size())}
 
 
 ray.init(num_cpus=0, include_dashboard=False, object_store_memory=80_000_000)

@@ -8,7 +8,7 @@ import { ChipmuxError, usageError } from "../../../common/errors.js";
 import { shellQuote } from "../../../common/text.js";
 import { BOOTSTRAP_CONFIG, clusterVariables, identityVariables } from "../../ray/node-settings.js";
 import { DASHBOARD_PORT, GCS_PORT, type NodeSettings, type RequestOf, type ResultOf } from "../protocol.js";
-import { RayNode } from "./ray-node.js";
+import { LocalNode } from "./local-node.js";
 
 // The head is a Ray node of its own, with no TPU, even on a host of the slice. It needs a `HOME` that ranks must not
 // inherit, and the cluster then outlives that host's worker.
@@ -17,7 +17,7 @@ import { RayNode } from "./ray-node.js";
 const HEAD_PORTS = ["--dashboard-agent-listen-port=52364", "--min-worker-port=20000", "--max-worker-port=20999"];
 
 export async function startHead(folder: string, settings: RequestOf<"startHead">): Promise<ResultOf<"startHead">> {
-  const head = new RayNode(folder, "head");
+  const head = new LocalNode(folder, "head");
   refuseOtherCluster(folder, settings);
   if (head.headAddress) return { token: readFileSync(`${folder}/token`, "utf8"), started: false };
   for (const port of [GCS_PORT, DASHBOARD_PORT]) await requireFreePort(port);
@@ -36,7 +36,7 @@ export async function startHead(folder: string, settings: RequestOf<"startHead">
 
 export async function startWorker(folder: string, request: RequestOf<"startWorker">): Promise<ResultOf<"startWorker">> {
   const { headAddress, chips, token, alive } = request;
-  const worker = new RayNode(folder, "worker");
+  const worker = new LocalNode(folder, "worker");
   refuseOtherCluster(folder, request);
   if (worker.headAddress && alive) return { started: false };
   await worker.stop();
@@ -53,8 +53,8 @@ export async function stop(folder: string, { headAddress }: RequestOf<"stop">): 
   return {};
 }
 
-function nodesIn(folder: string): RayNode[] {
-  return [new RayNode(folder, "worker"), new RayNode(folder, "head")];
+function nodesIn(folder: string): LocalNode[] {
+  return [new LocalNode(folder, "worker"), new LocalNode(folder, "head")];
 }
 
 function refuseOtherCluster(folder: string, { headAddress }: NodeSettings): void {

@@ -56,7 +56,7 @@ def draining_nodes() -> set[str]:
     return set(ray._private.state.state.get_draining_nodes())
 
 
-class Survey:
+class Offer:
     """The slices of one type, as they are now."""
 
     def __init__(self, shape: Any, avoid: dict[str, float]) -> None:

@@ -19,7 +19,7 @@ export type Inspected = HostReport & { remote: Remote };
 export type Worker = Inspected & { identity: NodeIdentity };
 
 /** Gives each host its place, and refuses anything but whole slices. */
-export function planSlices(hosts: readonly Inspected[], group: Omit<HostGroup, "remotes">): Worker[] {
+export function arrangeSlices(hosts: readonly Inspected[], group: Omit<HostGroup, "remotes">): Worker[] {
   const workers: Worker[] = [];
   while (workers.length < hosts.length) workers.push(...takeSlice(hosts.slice(workers.length), group));
   return workers;

@@ -18,13 +18,13 @@ const recordSchema = v.object({
   headAddress: v.string(),
   /** Start times count from the boot, so an earlier boot's could name somebody else's process. */
   bootId: v.optional(v.string()),
-  /** Its keeper, and `ray start` beneath that, by which the node is still found if the keeper is killed. */
+  /** Its supervisor, and `ray start` beneath that, by which the node is still found if the supervisor is killed. */
   processes: v.array(v.object({ pid: v.number(), startTick: v.number() })),
 });
 type NodeRecord = v.InferOutput<typeof recordSchema>;
 
 /** One `ray start --block` on this host. It is known by its processes' ids and start times, never by their names. */
-export class RayNode {
+export class LocalNode {
   readonly #recordPath: string;
   readonly #logPath: string;
 
@@ -40,7 +40,7 @@ export class RayNode {
 
   async start(command: readonly string[], env: Environment, headAddress: string): Promise<void> {
     const log = openSync(this.#logPath, "w");
-    const keeper = spawn(process.execPath, [packagePath("dist", "slice-bootstrap-keeper.js"), ...command], {
+    const supervisor = spawn(process.execPath, [packagePath("dist", "slice-ray-supervisor.js"), ...command], {
       env,
       stdio: ["ignore", log, log],
       detached: true,
@@ -55,13 +55,13 @@ export class RayNode {
         JSON.stringify({ format: NODE_FORMAT, headAddress, bootId: bootId(), processes } satisfies NodeRecord),
       );
     };
-    const keeperPid = keeper.pid as number;
-    record([keeperPid]);
+    const supervisorPid = supervisor.pid as number;
+    record([supervisorPid]);
 
     const output = () => readFileSync(this.#logPath, "utf8");
     await becomesTrue(() => output().includes(READY) || this.#running().length === 0, LONGEST_START_MS);
-    const [rayStart] = liveProcesses.descendants([keeperPid]);
-    if (rayStart && output().includes(READY)) return record([keeperPid, rayStart.pid]);
+    const [rayStart] = liveProcesses.descendants([supervisorPid]);
+    if (rayStart && output().includes(READY)) return record([supervisorPid, rayStart.pid]);
     await this.stop();
     const fix = `See ${this.#logPath} there. The hosts must be able to reach each other on every TCP port.`;
     const reason = lastLine(output()).trim() || "it gave no reason";

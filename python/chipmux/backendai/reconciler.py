@@ -16,7 +16,7 @@ LOOK_EVERY_SECONDS = 0.2
 RECHECK_SECONDS = 10
 
 
-class Keeper:
+class Reconciler:
     """Serves every agent in the process. Each has a map of its own over the same devices."""
 
     def __init__(self, slot: Slot, leases: Leases, masked: Collection[str]) -> None:
@@ -35,7 +35,7 @@ class Keeper:
 
     def capacity(self, free: Devices) -> Devices:
         """The devices that kernels have, have only just given up, or could get."""
-        return (free - self._leases.reserved).union(*self.in_use(), *self._leases.held.values())
+        return (free - self._leases.spoken_for).union(*self.in_use(), *self._leases.held.values())
 
     def agent_has_started(self) -> None:
         """It has restored every kernel that it is going to."""

@@ -1,7 +1,7 @@
 import { dirname, join } from "node:path";
 import * as v from "valibot";
 import { validate } from "../../common/validate.js";
-import { type RememberedCluster, recordPath } from "../ray/remembered.js";
+import { type RememberedCluster, rememberedPath } from "../ray/remembered.js";
 import { remoteSchema } from "./remote.js";
 
 /** A host is known by its address in the cluster, because one host can be logged in to by several names. */
@@ -17,5 +17,5 @@ export function asOnHosts(cluster: RememberedCluster | undefined): ClusterOnHost
 
 /** On this machine, for the token and the tunnel's sockets. */
 export function privateFolder(): string {
-  return join(dirname(recordPath(process.env)), "cluster");
+  return join(dirname(rememberedPath(process.env)), "cluster");
 }

@@ -12,7 +12,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from . import link
 from .errors import SliceError
-from .survey import Host, draining_nodes
+from .slices import Host, draining_nodes
 
 ray.cloudpickle.register_pickle_by_value(link)
 
@@ -28,7 +28,7 @@ class HostLost(SliceError):
         self.host = host
 
 
-class Gang:
+class Agents:
     def __init__(
         self,
         plan: Any,

@@ -1,5 +1,4 @@
 import type { Host, PciFunction } from "../host/host.js";
-import type { VendorHolder } from "./vendor.js";
 
 export const GIB = 2 ** 30;
 
@@ -24,21 +23,4 @@ export function driverProblem({ driver }: PciFunction, expected: string): string
 export function numberAfter(prefix: string, name: string): number | undefined {
   const digits = name.startsWith(prefix) ? name.slice(prefix.length) : "";
   return /^\d+$/.test(digits) ? Number(digits) : undefined;
-}
-
-/**
- * A driver numbers processes as the host does. Inside a PID namespace the same number may be an innocent process,
- * so it is believed only if that process has the device open.
- */
-export function inOwnNamespace(host: Host, reported: VendorHolder[], openers: readonly number[]): VendorHolder[] {
-  return host.inPidNamespace ? believedIfOpen(reported, openers) : reported;
-}
-
-/** Gives the pid 0 to each holder that is not among the openers. */
-export function believedIfOpen(reported: VendorHolder[], openers: readonly number[]): VendorHolder[] {
-  return reported.flatMap((holder) => {
-    if (openers.includes(holder.pid)) return holder;
-    // An idle stranger cannot be told from this very process under its other pid.
-    return holder.idle ? [] : { ...holder, pid: 0 };
-  });
 }

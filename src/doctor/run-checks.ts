@@ -11,30 +11,30 @@ export type Result = CheckResult & Pick<Finding, "outcome">;
 export type Results = ReadonlyMap<string, Result>;
 
 /** A check, bound to what it looks at. */
-export interface Step extends Omit<Check, "run"> {
+export interface BoundCheck extends Omit<Check, "run"> {
   timeoutMs?: number;
   run(earlier: Results): ReturnType<Check["run"]>;
 }
 
-/** Runs each id once, in order. A step is skipped if one that it comes after has failed, or was skipped in that way. */
-export async function runSteps(steps: readonly Step[]): Promise<Results> {
+/** Runs each id once, in order. A check is skipped if one that it comes after has failed, or was skipped in that way. */
+export async function runChecks(checks: readonly BoundCheck[]): Promise<Results> {
   const results = new Map<string, Result>();
-  for (const step of steps) {
-    if (results.has(step.id)) continue;
-    const earlier = (step.after ?? []).flatMap((id) => results.get(id) ?? []);
+  for (const check of checks) {
+    if (results.has(check.id)) continue;
+    const earlier = (check.after ?? []).flatMap((id) => results.get(id) ?? []);
     const cause = earlier.map(({ id, status, cause }) => (status === "fail" ? id : cause)).find(Boolean);
     const finding = cause
       ? ({ status: "skip", summary: `Not checked, because ${cause} has failed`, cause } as const)
-      : await runStep(step, results);
-    if (finding) results.set(step.id, withoutUndefined({ id: step.id, ...finding }));
+      : await runCheck(check, results);
+    if (finding) results.set(check.id, withoutUndefined({ id: check.id, ...finding }));
   }
   return results;
 }
 
 /** One check that throws or hangs must not cost the others. */
-async function runStep(step: Step, earlier: Results): Promise<Finding | undefined> {
+async function runCheck(check: BoundCheck, earlier: Results): Promise<Finding | undefined> {
   try {
-    return await withinTime(step.run(earlier), step.timeoutMs ?? DEFAULT_TIMEOUT_MS);
+    return await withinTime(check.run(earlier), check.timeoutMs ?? DEFAULT_TIMEOUT_MS);
   } catch (error) {
     const fix = "If the cause is not on this host, report it with the file that `chipmux capture` writes.";
     return { status: "warn", summary: `The check could not be made: ${messageOf(error)}`, fix };

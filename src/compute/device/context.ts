@@ -16,11 +16,11 @@ if (!isMainThread) {
   });
 }
 
-/** What one Accelerator has made on its device. All of it ends with the Accelerator. */
+/** The inside of one Accelerator or Mesh: its use of a Device, and the owner of all that it makes there. */
 export class Context {
   readonly device: Device;
   closed = false;
-  /** A call that holds one keeps the memory of its tensors, even once it is closed. */
+  /** A call that has one of these keeps the context's tensors in memory, even after the context has closed. */
   readonly uses = new Uses(() => {
     this.device.holdings.disposeOf(this);
     this.device.uses.release();
@@ -32,7 +32,7 @@ export class Context {
     open.add(this);
   }
 
-  /** That of an Accelerator, or of the first one that is open on the device with this id. */
+  /** The context of an Accelerator, or of the first one that is open on the device with this id. */
   static of(given: unknown): Context {
     const id = typeof given === "string" ? given.trim().toLowerCase() : undefined;
     const context = id ? [...open].find(({ device }) => device.id === id) : byAccelerator.get(given as object);
@@ -57,7 +57,7 @@ export class Context {
     return this.device.holdings.add(this, resource, handle, byteLength);
   }
 
-  /** Comes before taking more memory on the device. */
+  /** Call it before taking more memory on the device. */
   makeRoom(): void {
     this.device.holdings.makeRoom();
   }

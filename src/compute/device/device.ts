@@ -1,6 +1,6 @@
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import type { Environment } from "../../host/host.js";
-import { kindOf, parseDeviceIds } from "../../inventory/discovery.js";
+import { kindOf } from "../../inventory/discovery.js";
 import { describe } from "../array/describe.js";
 import { CallQueue } from "../async/call-queue.js";
 import { Uses } from "../async/lifetime.js";
@@ -8,14 +8,15 @@ import type { Backend, Driver, Shards, Tensors } from "../driver.js";
 import { HOST_DEVICE } from "../drivers/host-device.js";
 import { DRIVERS } from "../drivers/index.js";
 import { Holdings } from "./holdings.js";
-import { leaseDevice } from "./lease.js";
+import { type DeviceLease, leaseDevice, withNothingToRelease } from "./lease.js";
+import { type DeviceName, parseDeviceName } from "./name.js";
 
 export interface OpenOptions {
   env?: Environment;
   plugin?: string;
 }
 
-/** An open device, shared by all of this thread's Accelerators for it. A mesh of them is one too. */
+/** An open device, shared by all of this thread's Accelerators for it. A mesh is a Device too. */
 export class Device {
   static readonly #open = new Map<string, Device>();
 
@@ -24,7 +25,7 @@ export class Device {
   readonly queue: CallQueue;
   readonly uses: Uses;
   readonly holdings = new Holdings();
-  /** Those of a mesh. */
+  /** The devices of a mesh. Absent for a single device. */
   readonly members?: readonly Device[];
   readonly #key: string;
   readonly #cleanUps: (() => void)[] = [];
@@ -43,39 +44,49 @@ export class Device {
     Device.#open.set(key, this);
   }
 
-  /** The caller gets one of its `uses`. */
+  /** Finds, leases and starts a device, unless this thread has it open already. The caller gets one of its `uses`. */
   static open(given: unknown, { env = process.env, plugin }: OpenOptions): Device {
-    const request = parseRequest(given);
-    requireValidPlugin(request, plugin);
-    const keyOf = (id: string | number) => keyOfDevice(id, env, plugin);
-    const needsLease = isLeased(request) && !Device.#open.has(keyOf(request));
-    const { release, keep, ...target } = needsLease
-      ? leaseDevice(request, env, (id) => findDriver(id)?.checkLibraries?.({ id, env, plugin }))
-      : { id: request as string, env, release() {}, keep() {} };
-    // A number may turn out to mean one that is open.
-    const known = Device.#open.get(keyOf(target.id));
-    if (known) {
-      release();
-      known.uses.retain();
-      return known;
-    }
+    const name = parseDeviceName(given);
+    requireValidPlugin(name, plugin);
+    const alreadyOpen = Device.#share(keyOfDevice(name, env, plugin));
+    if (alreadyOpen) return alreadyOpen;
+
+    const lease = leaseIfNeeded(name, env, plugin);
+    // Only leasing tells which id a number stands for, and that device may be open too.
+    const key = keyOfDevice(lease.id, env, plugin);
+    const openUnderItsId = Device.#share(key);
+    if (!openUnderItsId) return Device.#start(key, lease, plugin);
+    lease.release();
+    return openUnderItsId;
+  }
+
+  /** Opens a mesh, which keeps its members open. The caller gets one of its `uses`. */
+  static join(members: readonly Device[]): Device {
+    const key = JSON.stringify(members.map((member) => member.#key));
+    return Device.#share(key) ?? Device.#startMesh(key, members);
+  }
+
+  /** The open device with this key, if there is one. The caller gets one of its `uses`. */
+  static #share(key: string): Device | undefined {
+    const device = Device.#open.get(key);
+    device?.uses.retain();
+    return device;
+  }
+
+  /** Has the driver open a leased device. The lease ends when the device closes, or at once if this fails. */
+  static #start(key: string, { release, keep, ...target }: DeviceLease, plugin: string | undefined): Device {
     try {
       const driver = findDriver(target.id) ?? refuseKind(target.id);
       const backend = driver.open({ ...target, plugin });
       if (driver.isPermanent) keep();
-      return new Device(target.id, backend, keyOf(target.id), release);
+      return new Device(target.id, backend, key, release);
     } catch (error) {
       release();
       throw error;
     }
   }
 
-  /** A mesh, which keeps its members open. The caller gets one of its `uses`. */
-  static join(members: readonly Device[]): Device {
-    const key = JSON.stringify(members.map((member) => member.#key));
-    const known = Device.#open.get(key);
-    known?.uses.retain();
-    if (known) return known;
+  static #startMesh(key: string, members: readonly Device[]): Device {
     const [join] = members.map(({ id, backend }) => backend.join ?? refuseMember(id));
     const backend = join?.(members) as Backend;
     for (const { uses } of members) uses.retain();
@@ -85,7 +96,7 @@ export class Device {
     return new Device(`mesh(${members.map(({ id }) => id)})`, backend, key, releaseMembers, members);
   }
 
-  /** For what a layer above keeps for as long as the device is open. */
+  /** Lets a layer above free what it keeps for as long as the device is open. */
   beforeClosing(cleanUp: () => void): void {
     this.#cleanUps.push(cleanUp);
   }
@@ -95,7 +106,7 @@ export class Device {
       throw usageError(`${this.id} is one device, and has no shards`, "Use a Mesh, or leave out `shard`.");
   }
 
-  /** Of a mesh. */
+  /** Only a mesh has them. */
   get shards(): Shards {
     return this.backend.shards as Shards;
   }
@@ -110,40 +121,24 @@ export class Device {
   }
 }
 
-function isLeased(request: string | number): boolean {
-  return typeof request === "number" || !findDriver(request)?.needsNoLease;
+function needsLease(name: DeviceName): boolean {
+  return typeof name === "number" || !findDriver(name)?.needsNoLease;
 }
 
-/** An id means another device on each simulated host, and one that takes no lease with each library. */
-function keyOfDevice(request: string | number, env: Environment, plugin: string | undefined): string {
-  const id = String(request);
-  return `${id} ${isLeased(request) ? env.CHIPMUX_ROOT : findDriver(id)?.libraryOf?.({ id, env, plugin })}`;
+function leaseIfNeeded(name: DeviceName, env: Environment, plugin: string | undefined): DeviceLease {
+  if (!needsLease(name)) return withNothingToRelease({ id: name as string, env });
+  return leaseDevice(name, env, (id) => findDriver(id)?.checkLibraries?.({ id, env, plugin }));
 }
 
-function requireValidPlugin(request: string | number, plugin: unknown): void {
-  if (plugin === undefined || (typeof plugin === "string" && request !== HOST_DEVICE)) return;
-  throw usageError(
-    `${request} cannot take ${describe(plugin)} as its plugin`,
-    "Open pjrt:0, with the path of a plugin.",
-  );
+/** An id is not enough. Each simulated host has its own `tpu:0`, and each plugin its own `pjrt:0`. */
+function keyOfDevice(name: DeviceName, env: Environment, plugin: string | undefined): string {
+  const id = String(name);
+  return `${id} ${needsLease(name) ? env.CHIPMUX_ROOT : findDriver(id)?.libraryOf?.({ id, env, plugin })}`;
 }
 
-function parseRequest(given: unknown): string | number {
-  const device = typeof given === "string" && /^\s*\d+\s*$/.test(given) ? Number(given) : given;
-  if (Number.isSafeInteger(device) && (device as number) >= 0) return device as number;
-  const isBareHost = typeof device === "string" && device.trim().toLowerCase() === kindOf(HOST_DEVICE);
-  const [id, ...others] = isBareHost ? [HOST_DEVICE] : typeof device === "string" ? parseDeviceIds([device]) : [];
-  if (!id || others.length > 0) {
-    const message = `expected one device, as an id or a number from 0, but got ${describe(given)}`;
-    throw new ChipmuxError(
-      "NO_SUCH_DEVICE",
-      message,
-      `Give an id such as "${HOST_DEVICE}"; \`chipmux ls\` lists the others.`,
-    );
-  }
-  if (id === HOST_DEVICE || kindOf(id) !== kindOf(HOST_DEVICE)) return id;
-  const fix = `Open ${HOST_DEVICE}, which means every core that this process may use.`;
-  throw new ChipmuxError("NO_SUCH_DEVICE", `${id} cannot be opened by itself`, fix);
+function requireValidPlugin(name: DeviceName, plugin: unknown): void {
+  if (plugin === undefined || (typeof plugin === "string" && name !== HOST_DEVICE)) return;
+  throw usageError(`${name} cannot take ${describe(plugin)} as its plugin`, "Open pjrt:0, with the path of a plugin.");
 }
 
 function findDriver(id: string): Driver | undefined {

@@ -5,7 +5,7 @@ export interface Resource {
   dispose(): void;
 }
 
-/** What even the smallest holding costs, in our objects, its runtime's and a page. */
+/** What even the smallest resource costs: our objects, the runtime's objects and a page. */
 const OVERHEAD_BYTES = 8192;
 const LEAST_SLACK_BYTES = 128 * 1024 * 1024;
 const MOST_YOUNG = 1024;
@@ -14,16 +14,16 @@ interface Holding {
   owner: object;
   /** Absent once it has been disposed of. */
   resource?: Resource;
-  /** The program's own object, which is held as it is while the holding is young, and weakly afterwards. */
+  /** The object that keeps the resource in use. It is held strongly while the holding is young, and weakly afterwards. */
   handle?: object;
   weakHandle?: WeakRef<object>;
 }
 
-/** It must outlast every device, since a registry that is itself collected calls nothing. */
+/** Shared by all devices and never dropped, since a registry that is itself collected calls nothing. */
 const collected = nativeFinalizer<Holding>(({ resource }) => resource?.dispose());
 
 /**
- * Everything that this thread holds on a device, so that what the program drops is freed too. V8 cannot be left to it:
+ * Lists everything that this thread has on a device, so that what the user drops is freed too. V8 alone would not do:
  * it sees only small objects, and runs no finalizer in a loop that never yields.
  */
 export class Holdings {
@@ -53,8 +53,8 @@ export class Holdings {
   }
 
   /**
-   * Frees what has been dropped, once more is held than ever was in use. A program that disposes of its things thus
-   * pays only while it grows. The caller must not be using anything whose handle it has let go of.
+   * Frees what has been dropped, but only when more is held than has ever been in use. So code that disposes of its
+   * tensors pays for a collection only while it grows. The caller must keep the handle of everything that it is using.
    */
   makeRoom(): void {
     if (this.#bytes <= this.#limit) return;
@@ -88,7 +88,7 @@ export class Holdings {
 /** A collection takes time in proportion to the heap, so a large one is collected less often. */
 function slackForHeap(): number {
   const measure = () => 2 * getHeapStatistics().used_heap_size;
-  // What has just been disposed of still counts, and must not raise the limit on more of itself.
+  // The objects that were just disposed of are still in the heap. Counting them would let garbage raise the limit.
   if (measure() > LEAST_SLACK_BYTES) collectGarbage();
   return measure();
 }

@@ -6,7 +6,8 @@ import { Machine } from "../../host/machine.js";
 import { kindOf } from "../../inventory/discovery.js";
 import { withoutSavedSelections } from "../../vendors/inherited.js";
 import type { LeaseAnswer, LeaseOrder } from "./lease.js";
-import { nthAccelerator, takeDevice } from "./take-device.js";
+import { nthAccelerator } from "./numbering.js";
+import { takeDevice } from "./take-device.js";
 
 const { device, env, argv, shareableKinds, port, answers }: LeaseOrder = workerData;
 

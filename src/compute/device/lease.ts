@@ -1,5 +1,5 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from "node:worker_threads";
-import { ChipmuxError, type ErrorDescription, errorFrom } from "../../common/errors.js";
+import { type ErrorDescription, errorFrom } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
 import { findFlag, raiseFlag } from "../../host/flags.js";
 import type { Environment } from "../../host/host.js";
@@ -7,14 +7,15 @@ import { duplicate } from "../../host/native.js";
 import { ownProcessId } from "../../host/processes.js";
 import type { Target } from "../driver.js";
 import { DRIVERS } from "../drivers/index.js";
+import type { DeviceName } from "./name.js";
 
-// A device is opened in a constructor, yet finding and leasing one is asynchronous, as vendors may be. So a worker thread
-// does it while this one waits. The worker stays, idle, to hold the lease, and ends with the thread that started it.
+// `new Accelerator` is synchronous, but finding and leasing a device is not, since a vendor's code may await. So a worker
+// thread does both while this one blocks. The worker then stays, idle, to hold the lease. It ends with this thread.
 
 const LONGEST_WAIT_MS = 60_000;
 
 export interface LeaseOrder {
-  device: string | number;
+  device: DeviceName;
   env: Environment;
   /** Shown in `chipmux queue`. */
   argv: string[];
@@ -28,21 +29,64 @@ export type LeasedDevice = Omit<Target, "plugin">;
 /** The lease lasts for as long as `fds` are open. The first is the device's own file. */
 export type LeaseAnswer = (LeasedDevice & { fds: number[] }) | { id?: string; error: ErrorDescription };
 
-interface DeviceLease extends LeasedDevice {
+export interface DeviceLease extends LeasedDevice {
   release(): void;
-  /** Makes it last until the process ends. `release` then does nothing. */
+  /** Makes the lease last until the process ends. `release` then does nothing. */
   keep(): void;
 }
 
-/** By host and id. A lease that was joined may have ended since, and could not be joined again. */
+/** The leases that last until the process ends. One that was joined may have ended since, and could not be joined again. */
 const kept = new Map<string, LeasedDevice["lease"]>();
 
-/** @param onUnusable Hears of a device in bad health first, and may throw a more useful error. */
-export function leaseDevice(device: string | number, env: Environment, onUnusable: (id: string) => void): DeviceLease {
-  const keyOf = (id?: string | number) => `${env.CHIPMUX_ROOT} ${id}`;
-  const again = (id: string) => ({ id, env, lease: kept.get(keyOf(id)), release() {}, keep() {} });
-  if (kept.has(keyOf(device))) return again(device as string);
+/** @param onUnusable Is told of a device in bad health first, and may throw a more useful error. */
+export function leaseDevice(name: DeviceName, env: Environment, onUnusable: (id: string) => void): DeviceLease {
+  const keptBefore = findKept(name, env);
+  if (keptBefore) return keptBefore;
 
+  const worker = askWorker(name, env);
+  const { answer } = worker;
+  // Only the answer tells which id a number stands for.
+  const keptUnderItsId = answer.id === undefined ? undefined : findKept(answer.id, env);
+  if (keptUnderItsId) {
+    worker.end();
+    return keptUnderItsId;
+  }
+  if ("error" in answer) {
+    worker.end();
+    if (answer.id && answer.error.code === "DEVICE_UNUSABLE") onUnusable(answer.id);
+    throw errorFrom(answer.error);
+  }
+
+  const { fds, ...leased } = answer;
+  let isKept = false;
+  return {
+    ...leased,
+    release: () => isKept || worker.end(),
+    keep() {
+      isKept = true;
+      // The lease's other devices may be somebody else's by the time that this one is opened again.
+      kept.set(keyOf(leased.id, env), leased.lease && { ...leased.lease, otherPci: [] });
+      outliveThread(fds);
+    },
+  };
+}
+
+/** For a device that needs no lease, or whose lease is kept for good. */
+export function withNothingToRelease(device: LeasedDevice): DeviceLease {
+  return { ...device, release() {}, keep() {} };
+}
+
+function keyOf(name: DeviceName, env: Environment): string {
+  return `${env.CHIPMUX_ROOT} ${name}`;
+}
+
+function findKept(name: DeviceName, env: Environment): DeviceLease | undefined {
+  const key = keyOf(name, env);
+  return kept.has(key) ? withNothingToRelease({ id: name as string, env, lease: kept.get(key) }) : undefined;
+}
+
+/** Blocks until a new worker has leased the device, or has failed to. `end` releases any lease, and stops the worker. */
+function askWorker(device: DeviceName, env: Environment): { answer: LeaseAnswer; end(): void } {
   const { port1: port, port2 } = new MessageChannel();
   const answers = new Int32Array(new SharedArrayBuffer(4));
   const shareableKinds = DRIVERS.flatMap(({ kind, isShareable }) => (isShareable ? kind : []));
@@ -55,42 +99,23 @@ export function leaseDevice(device: string | number, env: Environment, onUnusabl
   worker.on("error", () => {}).unref();
 
   Atomics.wait(answers, 0, 0, LONGEST_WAIT_MS);
-  const answer: LeaseAnswer | undefined = receiveMessageOnPort(port)?.message;
-  const letGo = () => {
-    port.postMessage("release");
-    Atomics.wait(answers, 0, 1, LONGEST_WAIT_MS);
+  const answer: LeaseAnswer = receiveMessageOnPort(port)?.message ?? { error: timedOut(device) };
+  const end = () => {
+    if ("fds" in answer) {
+      port.postMessage("release");
+      Atomics.wait(answers, 0, 1, LONGEST_WAIT_MS);
+    }
     void worker.terminate();
   };
-  if (!answer || "error" in answer) {
-    void worker.terminate();
-    if (answer?.id && kept.has(keyOf(answer.id))) return again(answer.id);
-    if (answer?.id && answer.error.code === "DEVICE_UNUSABLE") onUnusable(answer.id);
-    if (answer) throw errorFrom(answer.error);
-    throw new ChipmuxError(
-      "SYSTEM_ERROR",
-      `looking for device ${device} did not finish`,
-      "See what `chipmux ls` says.",
-    );
-  }
-  const { fds, ...leased } = answer;
-  if (kept.has(keyOf(leased.id))) {
-    letGo();
-    return again(leased.id);
-  }
-  let isKept = false;
-  return {
-    ...leased,
-    release: () => isKept || letGo(),
-    keep() {
-      isKept = true;
-      // The rest of the lease may be somebody else's by the time that this device is opened again.
-      kept.set(keyOf(leased.id), leased.lease && { ...leased.lease, otherPci: [] });
-      outliveThread(fds);
-    },
-  };
+  return { answer, end };
 }
 
-/** Node closes a worker's descriptors when that ends, but does not know of copies. One set of them is enough. */
+function timedOut(device: DeviceName): ErrorDescription {
+  const message = `looking for device ${device} did not finish`;
+  return { code: "SYSTEM_ERROR", message, fix: "See what `chipmux ls` says." };
+}
+
+/** Node closes a worker's descriptors when it ends, but not copies of them. A flag says that a set has been copied. */
 function outliveThread(fds: number[]): void {
   const [deviceFile] = fds as [number];
   const copied = { name: `kept by ${JSON.stringify(ownProcessId())}`, from: 0, to: 0 };

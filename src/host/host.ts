@@ -17,7 +17,10 @@ export interface PciFunction {
 
 /** A shared library whose functions are named by their C prototypes. */
 export interface NativeLibrary {
-  /** Calls a function that returns an integer. It runs off the main thread, so a stuck driver can be timed out. */
+  /**
+   * Calls a function that returns an integer. It runs off the main thread, so a stuck driver can be timed out.
+   * A capture records the call if its arguments are numbers, strings, `null` and typed arrays.
+   */
   call(prototype: string, ...args: unknown[]): Promise<number>;
 }
 
@@ -34,6 +37,9 @@ export interface Listener {
 /** Sends one request to an open device node. Resolves to the call's return value, which is negative on failure. */
 export type Ioctl = (request: number, argument?: Uint8Array) => Promise<number>;
 
+/** @param clock Microseconds on `CLOCK_MONOTONIC`, for a driver that stamps its answers. A replay gives the time as it was. */
+export type NodeUser<T> = (ioctl: Ioctl, clock: () => number) => Promise<T>;
+
 /**
  * A vendor's only door to the machine. Paths are written as on a real host, and `CHIPMUX_ROOT` is applied beneath
  * them, so one body of code serves real, simulated and captured hosts.
@@ -43,8 +49,10 @@ export interface Host {
   readonly env: Environment;
   /** Whether paths lead into the tree that `CHIPMUX_ROOT` names. */
   readonly simulated: boolean;
-  /** Whether we are inside a PID namespace, where a pid that a driver reports may name some other process. */
+  /** Whether a pid that a driver reports may name some other process: inside a PID namespace, and in some replays. */
   readonly inPidNamespace: boolean;
+  /** Our pid, which a driver may list among its users. In a replay it is that of the process that made the capture. */
+  readonly ownPid: number;
 
   /** A small text file, without the white space around it. */
   read(path: string): string | undefined;
@@ -71,7 +79,7 @@ export interface Host {
   allowedCpus(): string | undefined;
 
   /** Opens a device node read-only while `use` runs. Only for drivers that admit any number of openers. */
-  withNode<T>(path: string, use: (ioctl: Ioctl) => Promise<T>): Promise<T>;
+  withNode<T>(path: string, use: NodeUser<T>): Promise<T>;
   /** Where `bytes` lie in memory, for a structure that points to them. */
   addressOf(bytes: Uint8Array): bigint;
   /** Throws if the library is not installed. */

@@ -1,11 +1,13 @@
 import * as fs from "node:fs";
 import { basename, dirname, resolve } from "node:path";
 import { errnoOf, orAbsent, orUndefined, usageError } from "../common/errors.js";
-import type { Environment, Host, Ioctl, Listener, NativeLibrary, PciFunction } from "./host.js";
+import { noteAddress } from "./call-arguments.js";
+import type { Environment, Host, Listener, NativeLibrary, NodeUser, PciFunction } from "./host.js";
 import { findListeners } from "./listeners.js";
 import { koffi, loadLibrary } from "./native.js";
 import { indexPciVendors, readPciFunction } from "./pci.js";
 import { inRootPidNamespace, liveProcesses, ProcessTable } from "./processes.js";
+import { Replay } from "./replay.js";
 import { ownUid } from "./users.js";
 
 const PCI_ADDRESS = /[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]/g;
@@ -25,6 +27,8 @@ export class Machine implements Host {
   /** `CHIPMUX_STATE_DIR` as an absolute path, since the keeper of a lease may change its working directory. */
   readonly chosenStateFolder?: string;
   readonly #onWarning?: (message: string) => void;
+  readonly #hasAnswers: boolean;
+  #loadedReplay?: Replay;
   #pciVendors?: Map<number, string[]>;
 
   constructor(env: Environment = process.env, onWarning?: (message: string) => void) {
@@ -34,11 +38,29 @@ export class Machine implements Host {
     this.chosenStateFolder = env.CHIPMUX_STATE_DIR && resolve(env.CHIPMUX_STATE_DIR);
     const captured = this.root !== "" && fs.existsSync(`${this.root}/proc`);
     this.processes = captured ? new ProcessTable(`${this.root}/proc`) : liveProcesses;
+    this.#hasAnswers = this.simulated && Replay.existsIn(this.root);
     this.#onWarning = onWarning;
   }
 
   get inPidNamespace(): boolean {
-    return this.processes.live && !inRootPidNamespace();
+    if (this.processes.live) return this.#hasAnswers || !inRootPidNamespace();
+    return this.#replay?.asker?.inPidNamespace ?? false;
+  }
+
+  get ownPid(): number {
+    return this.#replay?.asker?.pid ?? process.pid;
+  }
+
+  /** Where there is one, no library is loaded and no node is opened. */
+  get #replay(): Replay | undefined {
+    if (this.#hasAnswers) this.#loadedReplay ??= new Replay(this.root, (node) => this.#openersOf(node));
+    return this.#loadedReplay;
+  }
+
+  #openersOf(node: string): number[] {
+    const path = this.path(node);
+    const descriptors = this.processes.openFiles(new Set([path])).openers.get(path) ?? [];
+    return [...new Set(descriptors.map(({ pid }) => pid))];
   }
 
   /** Where a host's path really is. */
@@ -102,22 +124,28 @@ export class Machine implements Host {
     return this.processes.statusField("self", "Cpus_allowed_list");
   }
 
-  async withNode<T>(path: string, use: (ioctl: Ioctl) => Promise<T>): Promise<T> {
+  async withNode<T>(path: string, use: NodeUser<T>): Promise<T> {
+    if (this.#replay) return this.#replay.withNode(path, use);
     const node = await fs.promises.open(this.path(path), O_RDONLY);
     const prototype = "int ioctl(int fd, unsigned long request, void *argument)";
     try {
-      return await use((request, argument) => loadLibrary(null).call(prototype, node.fd, request, argument ?? null));
+      return await use(
+        (request, argument) => loadLibrary(null).call(prototype, node.fd, request, argument ?? null),
+        () => Number(process.hrtime.bigint() / 1000n),
+      );
     } finally {
       await node.close();
     }
   }
 
   addressOf(bytes: Uint8Array): bigint {
-    return koffi().address(bytes);
+    const address = koffi().address(bytes);
+    if (this.#hasAnswers) noteAddress(address, bytes);
+    return address;
   }
 
   library(name: string): NativeLibrary {
-    return loadLibrary(name);
+    return this.#replay ? this.#replay.library(name) : loadLibrary(name);
   }
 
   async fetchText(url: string, headers: Record<string, string>, timeoutMs: number): Promise<string | undefined> {

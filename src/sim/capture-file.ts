@@ -3,17 +3,21 @@ import { dirname, join, normalize } from "node:path";
 import * as v from "valibot";
 import { ChipmuxError, errnoOf, messageOf } from "../common/errors.js";
 import { validate } from "../common/validate.js";
+import { ANSWERS_FILE, answersSchema } from "../host/answers.js";
 import type { Tree } from "./tree.js";
 
-export const CAPTURE_VERSION = 1;
+export const CAPTURE_VERSION = 2;
 const LARGEST_CAPTURE_BYTES = 32 * 1024 * 1024;
 
 /** A replay keeps its own state and commands in `/run`, which a capture must not be able to replace. */
 const isSafePath = (path: string) => /^\/(?!run(\/|$))[^\0]*[^/\0]$/.test(path) && normalize(path) === path;
 
+/** chipmux's own files, apart from its settings. A job in a planted history could be run again. */
+const isOwnState = (path: string) => path.replace(/^\/etc\/chipmux\b/, "").includes("/chipmux");
+
 const captureSchema = v.object({
   format: v.literal("chipmux-capture"),
-  version: v.literal(CAPTURE_VERSION),
+  version: v.picklist([1, CAPTURE_VERSION]),
   /** The release that wrote it. */
   chipmux: v.string(),
   entries: v.record(
@@ -24,7 +28,9 @@ const captureSchema = v.object({
       v.object({ type: v.literal("link"), target: v.pipe(v.string(), v.nonEmpty()) }),
     ]),
   ),
-  /** What `ls --json` gave on the host, masked. It has the readings that a replay cannot ask a driver for. */
+  /** Version 1 has none. */
+  answers: v.optional(answersSchema(), { libraries: {}, nodes: {} }),
+  /** What `ls --json` gave on the host, masked. It is for people: a replay does not read it. */
   listing: v.unknown(),
 });
 
@@ -53,15 +59,18 @@ function checkLinks({ entries }: Capture): void {
     for (let parent = dirname(path); parent !== "/"; parent = dirname(parent)) {
       if ((entries[parent]?.type ?? "folder") !== "folder") throw new Error(`${path} lies beneath a file or a link`);
     }
-    // These are only ever read as text.
+    // A descriptor's link is only ever read as text, and may say anything. So no other link may lead to one.
     if (entry.type !== "link" || /^\/proc\/\d+\/fd\/\d+$/.test(path)) continue;
     const climbs = normalize(entry.target) !== entry.target || join(`.${dirname(path)}`, entry.target).startsWith("..");
-    if (entry.target.startsWith("/") || climbs) throw new Error(`${path} leads out of the capture`);
+    const mayReachDescriptor = entry.target.split("/").includes("fd");
+    if (entry.target.startsWith("/") || climbs || mayReachDescriptor)
+      throw new Error(`${path} leads out of the capture`);
   }
 }
 
-export function unpackCapture({ entries }: Capture, tree: Tree): void {
-  for (const [path, entry] of Object.entries(entries)) {
+export function unpackCapture({ entries, answers }: Capture, tree: Tree): void {
+  tree.file(ANSWERS_FILE, JSON.stringify(answers));
+  for (const [path, entry] of Object.entries(entries).filter(([path]) => !isOwnState(path))) {
     if (entry.type === "link") tree.rawLink(path, entry.target);
     else if (entry.type === "file") tree.file(path, entry.text, (entry.mode ?? 0o644) & 0o666);
     else if (path !== "/tmp") tree.folder(path);

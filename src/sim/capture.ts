@@ -1,54 +1,83 @@
 import { lstatSync, readlinkSync } from "node:fs";
-import { basename, resolve } from "node:path";
+import { resolve } from "node:path";
+import * as v from "valibot";
+import { groupBy } from "../common/collections.js";
 import { orUndefined } from "../common/errors.js";
 import { packageVersion } from "../common/package.js";
 import type { Environment } from "../host/host.js";
-import { Machine } from "../host/machine.js";
-import { discover } from "../inventory/discovery.js";
+import { discover, type FoundDevice } from "../inventory/discovery.js";
 import { takeSnapshot } from "../inventory/snapshot.js";
-import type { DeviceList, Holder } from "../inventory/types.js";
+import type { DeviceList } from "../inventory/types.js";
+import { callVendor, orWarning } from "../inventory/vendor-call.js";
+import { BUILT_IN_CHECKUPS } from "../vendors/built-in-checkups.js";
+import { DRIVER_VERSION_FILE } from "../vendors/cuda/gpu.js";
 import { TPU_ENV_FILES } from "../vendors/tpu/identity.js";
+import type { Vendor } from "../vendors/vendor.js";
 import { CAPTURE_VERSION, type Capture, type Entry } from "./capture-file.js";
+import { processEntries } from "./captured-processes.js";
+import { findSerials, maskIdentifiers, maskListing, userMask } from "./masking.js";
+import { withoutGpuSelection } from "./real-gpus.js";
+import { RecordingMachine } from "./recording-machine.js";
 import { linkText } from "./tree.js";
 
-const FIRST_MASKED_UID = 60_001;
 const MOST_LINK_HOPS = 40;
 
-/** Notes what the vendors ask about, so that a capture holds that and nothing else. */
-class RecordingMachine extends Machine {
-  readonly touched = new Set<string>();
-  readonly texts = new Map<string, string>();
-  readonly threads = new Map<number, number>();
+/** Records this host for replay, with nothing private in it. */
+export async function captureHost(env: Environment, warn: (message: string) => void): Promise<Capture> {
+  // A selection would keep NVML from being asked about the other MIG instances.
+  const machine = new RecordingMachine(withoutGpuSelection(env));
+  const listing = await takeSnapshot(machine, {});
+  const found = await discover(machine);
+  await discover(machine, ["cpu"]);
+  await Promise.all(
+    Array.from(
+      groupBy(found, ({ vendor }) => vendor),
+      ([vendor, own]) => rehearse(machine, vendor, own),
+    ),
+  );
+  // The doctor reads it only where a framework is installed.
+  machine.read(DRIVER_VERSION_FILE);
+  for (const omission of machine.omissions) warn(omission);
 
-  override path(hostPath: string): string {
-    this.touched.add(hostPath);
-    return super.path(hostPath);
-  }
-
-  override read(path: string): string | undefined {
-    const text = super.read(path);
-    if (text !== undefined) this.texts.set(path, text);
-    return text;
-  }
-
-  override processOf(threadId: number): ReturnType<Machine["processOf"]> {
-    const owner = super.processOf(threadId);
-    if (owner) this.threads.set(threadId, owner.pid);
-    return owner;
-  }
+  const maskUser = userMask();
+  const capture: Capture = {
+    format: "chipmux-capture",
+    version: CAPTURE_VERSION,
+    chipmux: packageVersion(),
+    entries: {
+      ...fileEntries(machine),
+      ...sliceEntries(listing),
+      ...processEntries(machine, found, listing, maskUser),
+    },
+    answers: machine.answers(),
+    listing: maskListing(listing, maskUser),
+  };
+  return maskIdentifiers(capture, findSerials(listing, machine.texts));
 }
 
-/** Records this host for replay. User names, command arguments, host names and project names are left out. */
-export async function captureHost(env: Environment): Promise<Capture> {
-  const machine = new RecordingMachine(env);
-  const listing = maskListing(await takeSnapshot(machine, {}));
-  await discover(machine, ["cpu"]);
+/** Asks what `run` and `doctor` would ask beyond a listing. It takes no lease. */
+async function rehearse(host: RecordingMachine, vendor: Vendor, found: FoundDevice[]): Promise<void> {
+  const attempt = (ask: () => unknown) => orWarning(host, callVendor(vendor, "capturing", v.unknown(), ask));
+  const all = found.map(({ device }) => device);
+  const usable = found.flatMap(({ device, unusable }) => (unusable ? [] : device));
+  const attach = async (devices: typeof all) => {
+    const { sharedNodes = [] } = await vendor.attach(host, { devices, all, isolated: false, joinSlice: false });
+    for (const node of sharedNodes) host.access(node);
+  };
+  // The other checks are about the caller's variables, packages and disks.
+  const checks = BUILT_IN_CHECKUPS.get(vendor.kind)?.checks.filter(({ id }) => id.startsWith(`${vendor.kind}.`));
+  for (const devices of [...usable.map((device) => [device]), usable]) {
+    if (devices.length > 0) await attempt(() => attach(devices));
+  }
+  for (const check of checks ?? []) await attempt(() => check.run({ host, all, inContainer: false }));
+  await attempt(() => vendor.checks?.(host, all));
+}
 
+function fileEntries(machine: RecordingMachine): Record<string, Entry> {
   const entries: Record<string, Entry> = {};
   const isPrivate = (path: string) => TPU_ENV_FILES.some((file) => file === path);
   for (const path of [...machine.touched].filter((path) => !isPrivate(path))) recordPath(machine, path, entries);
-  Object.assign(entries, sliceEntries(listing), processEntries(listing, machine.threads));
-  return { format: "chipmux-capture", version: CAPTURE_VERSION, chipmux: packageVersion(), entries, listing };
+  return entries;
 }
 
 /** Follows `path` a component at a time, recording each link on the way and whatever it ends in. */
@@ -79,35 +108,6 @@ function recordPath(machine: RecordingMachine, path: string, entries: Record<str
   }
 }
 
-function maskListing(listing: DeviceList): DeviceList {
-  const uids = new Map<string, string>();
-  const maskUser = (name: string) => {
-    if (!uids.has(name)) uids.set(name, String(name === "root" ? 0 : FIRST_MASKED_UID + uids.size));
-    return uids.get(name) as string;
-  };
-  const program = (command: string) => basename(command.split(" ")[0] ?? "");
-  const maskHolder = ({ job, ...holder }: Holder): Holder => ({
-    ...holder,
-    user: maskUser(holder.user),
-    command: program(holder.command),
-    job: job && { pid: job.pid, command: program(job.command) },
-  });
-  return {
-    ...listing,
-    // They can quote paths and file contents.
-    warnings: [],
-    devices: listing.devices.map(({ lease: _, details: { uuid: _uuid, ...details } = {}, ...device }) => ({
-      ...device,
-      details,
-      holders: device.holders.map(maskHolder),
-    })),
-    runtimeLocks: listing.runtimeLocks.map(({ user: _user, command: _command, ...lock }) => ({
-      ...lock,
-      owner: maskUser(lock.owner),
-    })),
-  };
-}
-
 /** The slice may have come from variables or the metadata server, and its real file names the project and hosts. */
 function sliceEntries({ slice }: DeviceList): Record<string, Entry> {
   if (!slice) return {};
@@ -119,31 +119,4 @@ function sliceEntries({ slice }: DeviceList): Record<string, Entry> {
   };
   const lines = Object.entries(settings).flatMap(([key, value]) => (value === undefined ? [] : `${key}: '${value}'\n`));
   return { [TPU_ENV_FILES[0]]: { type: "file", text: lines.join("") } };
-}
-
-/** A `/proc` of the holders alone. With no holder there is none, and a replay can then run jobs and see them. */
-function processEntries({ devices }: DeviceList, threads: Map<number, number>): Record<string, Entry> {
-  const holders = devices.flatMap(({ holders, nodes }) =>
-    holders.filter(({ pid }) => pid > 0).map((holder) => ({ ...holder, nodes })),
-  );
-  if (holders.length === 0) return {};
-  const entries: Record<string, Entry> = {};
-  const write = (path: string, text: string) => {
-    entries[`/proc/${path}`] = { type: "file", text };
-  };
-  const uptime = Math.max(...holders.map(({ ageSeconds = 0 }) => ageSeconds));
-  const writeProcess = (pid: number, parentPid: number, uid: string, command: string, ageSeconds = 0) => {
-    write(`${pid}/stat`, `${pid} (${command}) S ${parentPid} ${"0 ".repeat(17)}${(uptime - ageSeconds) * 100}\n`);
-    write(`${pid}/status`, `Tgid:\t${pid}\nUid:\t${uid}\n`);
-    write(`${pid}/cmdline`, command);
-  };
-  write("uptime", `${uptime}\n`);
-  for (const [thread, pid] of threads) write(`${thread}/status`, `Tgid:\t${pid}\n`);
-  let fd = 3;
-  for (const { pid, user, command, ageSeconds, job, nodes } of holders) {
-    if (job) writeProcess(job.pid, 1, user, job.command);
-    writeProcess(pid, job?.pid ?? 1, user, command, ageSeconds);
-    for (const node of nodes) entries[`/proc/${pid}/fd/${fd++}`] = { type: "link", target: node };
-  }
-  return entries;
 }

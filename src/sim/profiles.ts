@@ -3,6 +3,7 @@ import { listChoices } from "../common/text.js";
 import { parseAcceleratorType } from "../vendors/tpu/accelerator-type.js";
 import { GENERATIONS, type Generation } from "../vendors/tpu/generations.js";
 import { TPU_ENV_FILES } from "../vendors/tpu/identity.js";
+import { addGpus, H100, RTX_4090 } from "./cuda-host.js";
 import { addAries, addRegulus } from "./mblt-host.js";
 import { addChips, addCloudDevices, addLookAlikes, identitySettings, writeTpuEnv } from "./tpu-host.js";
 import type { Tree } from "./tree.js";
@@ -41,6 +42,8 @@ const NAMED: Record<string, (workerId?: number) => Profile> = {
   "8i": () => ({ summary: "4 × TPU 8i", build: (tree) => addChips(tree, generation("8i"), 4) }),
   "8t": () => ({ summary: "4 × TPU 8t", build: (tree) => addChips(tree, generation("8t"), 4) }),
   slice: (workerId = 1) => tpuHost("v6e-16", workerId),
+  h100: () => ({ summary: "8 × NVIDIA H100", build: (tree) => addGpus(tree, H100, 8) }),
+  rtx4090: () => ({ summary: "2 × NVIDIA GeForce RTX 4090", build: (tree) => addGpus(tree, RTX_4090, 2) }),
   ve: () => ({
     summary: "4 × NEC VE10B, one partitioned, with slots out of order",
     build: (tree) => addCards(tree, [{ slot: 2 }, { slot: 0 }, { slot: 1 }, { slot: 3, partitioned: true }]),

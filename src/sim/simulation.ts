@@ -19,6 +19,7 @@ import { Machine } from "../host/machine.js";
 import { cpu } from "../vendors/cpu/index.js";
 import { readCapture, unpackCapture } from "./capture-file.js";
 import { findProfile, type Profile } from "./profiles.js";
+import { addDriverDecoys, hasGpus, withoutRealGpus } from "./real-gpus.js";
 import { Tree } from "./tree.js";
 
 /** What describes the real host or a lease on it, and would contradict the simulated one. */
@@ -58,6 +59,7 @@ export function createSimulation(
     // So that `chipmux` works inside, even from a checkout that was never installed.
     tree.file("/run/bin/chipmux", `#!/bin/sh\nexec ${shellJoin([process.execPath, commandScript()])} "$@"\n`, 0o755);
     profile.build(tree);
+    if (hasGpus(root)) addDriverDecoys(tree);
     if (!existsSync(`${root}/sys/devices/system/cpu`)) copyRealCores(tree);
     tree.file(SUMMARY_FILE, profile.summary);
   } catch (error) {
@@ -68,7 +70,8 @@ export function createSimulation(
 }
 
 export function simulatedEnvironment({ root }: Simulation, inherited: Environment): Record<string, string | undefined> {
-  const kept = Object.entries(inherited).filter(([name]) => !REAL_HOST_VARIABLES.test(name));
+  const base = hasGpus(root) ? withoutRealGpus(root, inherited) : inherited;
+  const kept = Object.entries(base).filter(([name]) => !REAL_HOST_VARIABLES.test(name));
   return {
     ...Object.fromEntries(kept),
     CHIPMUX_ROOT: root,

@@ -3,17 +3,18 @@ import { ChipmuxError, errnoOf } from "../../common/errors.js";
 import { shellQuote } from "../../common/text.js";
 import { captureHost } from "../../sim/capture.js";
 import { defineCommand } from "../command.js";
-import { print, printJson, say } from "../output.js";
+import { print, printJson, say, warn } from "../output.js";
 
 export const command = defineCommand({
   usage: "[FILE] [OPTIONS]",
   details:
-    "It writes what chipmux reads of /sys, /dev and /proc to FILE (default chipmux-capture.json; - is stdout).\n" +
-    "User names, command arguments, serial numbers, host names and project names are left out.",
+    "It writes what chipmux reads of /sys, /dev and /proc, and what the drivers answer, to FILE (default\n" +
+    "chipmux-capture.json; - is stdout). User names, command arguments, serial numbers, UUIDs, host names and\n" +
+    "project names are masked or left out.",
   flags: { json: { help: "print the file's path as JSON" } },
   mostOperands: 1,
   async run({ json }, [file = "chipmux-capture.json"]) {
-    const capture = await captureHost(process.env);
+    const capture = await captureHost(process.env, warn);
     if (file === "-") {
       printJson(capture);
       return 0;

@@ -8,6 +8,7 @@ import { requireBubblewrap, withSignalsRestored } from "../../job/isolate.js";
 import { SignalRelay } from "../../job/signal-relay.js";
 import { mountArguments, mountedEnvironment } from "../../sim/mount.js";
 import { listProfiles } from "../../sim/profiles.js";
+import { hasGpus } from "../../sim/real-gpus.js";
 import { createSimulation, type Simulation, simulatedEnvironment } from "../../sim/simulation.js";
 import { defineCommand } from "../command.js";
 import { followInterrupt } from "../exit.js";
@@ -15,6 +16,9 @@ import { parseCount } from "../flag-values.js";
 import { print, printJson, say, warn } from "../output.js";
 import { printExports } from "../shell-exports.js";
 import { printPairs } from "../table.js";
+
+const REAL_GPUS_IN_REACH =
+  "CHIPMUX_ROOT alone does not hide this machine's real GPUs from CUDA. To run CUDA programs safely, add: -- bash";
 
 export const command = defineCommand({
   usage: "[PROFILE|CAPTURE] [OPTIONS] [-- COMMAND...]",
@@ -38,6 +42,7 @@ export const command = defineCommand({
     const relay = new SignalRelay(true);
     const simulation = createSimulation(source, { folder: dir, workerId });
     if (dir !== undefined && given.length === 0 && !mount) {
+      if (hasGpus(simulation.root) && hasGpus()) warn(REAL_GPUS_IN_REACH);
       if (json) printJson({ schema: 1, root: simulation.root });
       else printExports({ CHIPMUX_ROOT: simulation.root }, []);
       return 0;

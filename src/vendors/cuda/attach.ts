@@ -2,7 +2,7 @@ import { range } from "../../common/collections.js";
 import type { Host } from "../../host/host.js";
 import type { Attachment, AttachRequest } from "../vendor.js";
 import { addressVariables } from "./discover.js";
-import { CONTROL_NODE, type Gpu } from "./gpu.js";
+import { CONTROL_NODE, type Gpu, MEMORY_NODE } from "./gpu.js";
 import { findMpsDaemon } from "./mps.js";
 import { doubtAboutNumbers, SELECTION } from "./selection.js";
 
@@ -24,7 +24,7 @@ export function attachGpus(host: Host, request: AttachRequest<Gpu>): Attachment 
     },
     envAmongOthers: { CUDA_VISIBLE_DEVICES: uuids },
     unset: ["JAX_PLATFORM_NAME", "JAX_CUDA_VISIBLE_DEVICES"],
-    sharedNodes: commonNode ? [commonNode] : [CONTROL_NODE, "/dev/nvidia-uvm"],
+    sharedNodes: commonNode ? [commonNode] : [CONTROL_NODE, MEMORY_NODE],
   };
   return SELECTION.saveIn(attachment, host.env, isolated);
 }

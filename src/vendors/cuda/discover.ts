@@ -7,7 +7,7 @@ import { isOutOfReach, loadNvml, NvmlDevice, openNvml } from "./nvml.js";
 import { narrowToInherited } from "./selection.js";
 import { spareLockFiles } from "./spare-locks.js";
 
-const NVIDIA_PCI_VENDOR = 0x10de;
+export const NVIDIA_PCI_VENDOR = 0x10de;
 /** A card's audio and USB functions, and NVSwitches, are in other classes. */
 const DISPLAY_CLASS = 0x03;
 const ADDRESSES_VARIABLE = "CHIPMUX_CUDA_ADDRESSES";

@@ -2,8 +2,10 @@ import type { VendorDevice } from "../vendor.js";
 import type { NvmlDevice } from "./nvml.js";
 
 export const CONTROL_NODE = "/dev/nvidiactl";
+export const MEMORY_NODE = "/dev/nvidia-uvm";
 /** Under WSL2 every GPU, of any make, is reached through this one node. */
 export const WSL_NODE = "/dev/dxg";
+export const DRIVER_VERSION_FILE = "/sys/module/nvidia/version";
 
 /** A compute instance of a GPU in MIG mode. */
 export interface Instance {

@@ -2,32 +2,27 @@ import { range } from "../../common/collections.js";
 import { orUndefined } from "../../common/errors.js";
 import type { Host, NativeLibrary } from "../../host/host.js";
 import type { Readings, VendorHolder } from "../vendor.js";
+import {
+  MEMORY_INFO,
+  MIG_ENABLED,
+  NO_PERMISSION,
+  NOT_FOUND,
+  NOT_SUPPORTED,
+  NVML_LIBRARY,
+  PCI_INFO,
+  PROCESS_INFO,
+  STATUS_TEXTS,
+  SUCCESS,
+  TEMPERATURE_GPU,
+  TEXT_BYTES,
+  VALUE_NOT_AVAILABLE,
+} from "./nvml-abi.js";
 
-const LIBRARY = "libnvidia-ml.so.1";
 /** Not every distribution adds this folder to the loader's. */
-const WSL_LIBRARY = `/usr/lib/wsl/lib/${LIBRARY}`;
-const SUCCESS = 0;
-const NOT_SUPPORTED = 3;
-const NO_PERMISSION = 4;
-const NOT_FOUND = 6;
-const MIG_ENABLED = 1;
-const PCI_INFO_BYTES = 68;
-const PCI_INFO_BUS_ID = 36;
-const TEXT_BYTES = 96;
-const TEMPERATURE_GPU = 0;
-const PROCESS_INFO_BYTES = 24;
-const EARLY_R535_PROCESS_INFO_BYTES = 32;
-const MEMORY_INFO_BYTES = 40;
-const MEMORY_INFO_VERSION = (2 << 24) | MEMORY_INFO_BYTES;
+const WSL_LIBRARY = `/usr/lib/wsl/lib/${NVML_LIBRARY}`;
 const MOST_PROCESSES = 1024;
-const VALUE_NOT_AVAILABLE = 2n ** 64n - 1n;
-const STATUS_TEXTS: Record<number, string> = {
-  [NO_PERMISSION]: "no permission",
-  [NOT_FOUND]: "not found",
-  9: "the driver is not loaded",
-  15: "the GPU has fallen off the bus",
-  18: "the driver and library versions differ",
-};
+/** A count may come from a stranger's capture. */
+const MOST_DEVICES = 256;
 
 const sessions = new WeakMap<NativeLibrary, Promise<void>>();
 
@@ -42,13 +37,13 @@ export function isOutOfReach(error: unknown): boolean {
 }
 
 export function loadNvml(host: Host): NativeLibrary | undefined {
-  return orUndefined(() => host.library(LIBRARY)) ?? orUndefined(() => host.library(WSL_LIBRARY));
+  return orUndefined(() => host.library(NVML_LIBRARY)) ?? orUndefined(() => host.library(WSL_LIBRARY));
 }
 
 /** Starts NVML once in a process. It creates no CUDA context, so it takes nothing from a job. */
 export async function openNvml(host: Host): Promise<NativeLibrary> {
   const library = loadNvml(host);
-  if (!library) throw new Error(`${LIBRARY} cannot be loaded; it comes with the NVIDIA driver's utilities`);
+  if (!library) throw new Error(`${NVML_LIBRARY} cannot be loaded; it comes with the NVIDIA driver's utilities`);
   const session = sessions.get(library) ?? library.call("int nvmlInit_v2()").then((status) => check(status, "start"));
   sessions.set(library, session);
   await session.catch((error) => {
@@ -67,7 +62,12 @@ async function processInfoBytes(library: NativeLibrary): Promise<number> {
       () => false,
     );
   const isEarlyR535 = (await has("ConfComputeMemSizeInfo")) && !(await has("RunningProcessDetailList"));
-  return isEarlyR535 ? EARLY_R535_PROCESS_INFO_BYTES : PROCESS_INFO_BYTES;
+  return isEarlyR535 ? PROCESS_INFO.earlyR535Bytes : PROCESS_INFO.bytes;
+}
+
+function amountAt(structure: Buffer, offset: number): number | undefined {
+  const amount = structure.readBigUInt64LE(offset);
+  return amount === VALUE_NOT_AVAILABLE ? undefined : Number(amount);
 }
 
 /** The getters of one GPU or MIG instance. Each gives undefined for what this GPU or driver does not support. */
@@ -101,7 +101,7 @@ export class NvmlDevice {
     find: (index: number, handle: Buffer) => Promise<number>,
   ) {
     const devices: NvmlDevice[] = [];
-    for (const index of range(count)) {
+    for (const index of range(Math.min(count, MOST_DEVICES))) {
       const handle = Buffer.alloc(8);
       const status = await find(index, handle);
       if (status === NOT_FOUND || status === NO_PERMISSION) continue;
@@ -127,10 +127,10 @@ export class NvmlDevice {
     return NvmlDevice.#collect(library, most, (index, handle) => library.call(prototype, this.#handle, index, handle));
   }
 
-  /** @param version What a versioned structure must start with. */
-  async #get(getter: string, bytes: number, version = 0): Promise<Buffer | undefined> {
+  /** @param version What a versioned structure is marked with, beside its size. */
+  async #get(getter: string, bytes: number, version?: number): Promise<Buffer | undefined> {
     const result = Buffer.alloc(bytes);
-    result.writeUInt32LE(version);
+    if (version) result.writeUInt32LE((version << 24) | bytes);
     const status = await this.#library.call(`int nvmlDeviceGet${getter}(uint64_t, void *)`, this.#handle, result);
     return status === SUCCESS ? result : undefined;
   }
@@ -150,18 +150,18 @@ export class NvmlDevice {
 
   /** As sysfs writes it: NVML's domain has eight digits. */
   async pciAddress(): Promise<string> {
-    const info = await this.#get("PciInfo_v3", PCI_INFO_BYTES);
+    const info = await this.#get("PciInfo_v3", PCI_INFO.bytes);
     if (!info) throw new Error("NVML does not give a GPU's PCI address");
     return info
-      .toString("utf8", PCI_INFO_BUS_ID, info.indexOf(0, PCI_INFO_BUS_ID))
+      .toString("utf8", PCI_INFO.busId, info.indexOf(0, PCI_INFO.busId))
       .toLowerCase()
       .replace(/^0{4}(?=\w{4}:)/, "");
   }
 
   /** The call's first version counts what the driver reserves as used, which nvidia-smi does not. */
-  async memory(): Promise<{ totalBytes: number; usedBytes: number } | undefined> {
-    const info = await this.#get("MemoryInfo_v2", MEMORY_INFO_BYTES, MEMORY_INFO_VERSION);
-    return info && { totalBytes: Number(info.readBigUInt64LE(8)), usedBytes: Number(info.readBigUInt64LE(32)) };
+  async memory(): Promise<{ totalBytes?: number; usedBytes?: number } | undefined> {
+    const info = await this.#get("MemoryInfo_v2", MEMORY_INFO.bytes, MEMORY_INFO.version);
+    return info && { totalBytes: amountAt(info, MEMORY_INFO.total), usedBytes: amountAt(info, MEMORY_INFO.used) };
   }
 
   async readings(): Promise<Readings> {
@@ -184,19 +184,18 @@ export class NvmlDevice {
    */
   async processes(list: "Compute" | "MPSCompute"): Promise<VendorHolder[] | undefined> {
     const count = Uint32Array.of(MOST_PROCESSES);
-    const entries = Buffer.alloc(MOST_PROCESSES * EARLY_R535_PROCESS_INFO_BYTES);
+    const entries = Buffer.alloc(MOST_PROCESSES * PROCESS_INFO.earlyR535Bytes);
     const prototype = `int nvmlDeviceGet${list}RunningProcesses_v3(uint64_t, void *, void *)`;
     const status = await this.#library.call(prototype, this.#handle, count, entries);
     if (status === NOT_SUPPORTED || status === NO_PERMISSION) return undefined;
     // The MPS server is a compute process too, so its clients are never missed for want of their own list.
     if (status !== SUCCESS && list === "MPSCompute") return undefined;
     check(status, "list processes");
-    const [length = 0] = count;
-    const stride = length > 1 ? await processInfoBytes(this.#library) : PROCESS_INFO_BYTES;
-    return range(length).map((index) => {
-      const bytes = entries.readBigUInt64LE(index * stride + 8);
-      const memoryUsedBytes = bytes === VALUE_NOT_AVAILABLE ? undefined : Number(bytes);
-      return { pid: entries.readUInt32LE(index * stride), memoryUsedBytes };
-    });
+    const length = Math.min(count[0] ?? 0, MOST_PROCESSES);
+    const stride = length > 1 ? await processInfoBytes(this.#library) : PROCESS_INFO.bytes;
+    return range(length).map((index) => ({
+      pid: entries.readUInt32LE(index * stride),
+      memoryUsedBytes: amountAt(entries, index * stride + PROCESS_INFO.usedMemory),
+    }));
   }
 }

@@ -25,11 +25,11 @@ export interface AriesStatus {
 
 /** Undefined if the node does not answer as the ARIES driver does. Opening it disturbs no job. */
 export function queryAries(host: Host, node: string): Promise<AriesStatus | undefined> {
-  return host.withNode(node, async (ioctl) => {
+  return host.withNode(node, async (ioctl, clock) => {
     if ((await ioctl(REQUESTS.driverInfo, Buffer.alloc(128))) < 0) return undefined;
     const celsius = await ioctl(REQUESTS.temperature);
     const milliwatts = await ioctl(REQUESTS.totalPower);
-    const shares = await readBusyShares(host, ioctl);
+    const shares = await readBusyShares(host, ioctl, clock);
     const processes = (await listProcesses(ioctl))?.map(({ pid, memoryUsedBytes }) => ({
       pid,
       memoryUsedBytes,
@@ -58,13 +58,13 @@ export function readDriverVersion(
   });
 }
 
-async function readBusyShares(host: Host, ioctl: Ioctl): Promise<Map<number, number> | undefined> {
+async function readBusyShares(host: Host, ioctl: Ioctl, clock: () => number): Promise<Map<number, number> | undefined> {
   const rings = Buffer.alloc(SLOTS * ENTRIES_PER_SLOT * ENTRY_BYTES);
   const request = Buffer.alloc(8 + SLOTS * 4);
   request.writeBigUInt64LE(host.addressOf(rings), 0);
   if ((await ioctl(REQUESTS.monitorInfo, request)) < 0) return undefined;
   const heads = range(SLOTS).map((slot) => request.readInt32LE(8 + slot * 4));
-  return busyShares(rings, heads, Number(process.hrtime.bigint() / 1000n));
+  return busyShares(rings, heads, clock());
 }
 
 async function listProcesses(ioctl: Ioctl): Promise<{ pid: number; memoryUsedBytes: number }[] | undefined> {

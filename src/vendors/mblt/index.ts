@@ -9,7 +9,7 @@ import { SELECTION } from "./selection.js";
 /** Beyond this many of a family, their combinations are too many to list. */
 const MOST_COMBINED = 8;
 
-/** REGULUS has no published ioctls, and a simulated node answers none. */
+/** REGULUS has no published ioctls, and a simulated node answers only what was captured. */
 async function statusOf(host: Host, { family, nodes: [node], unusable }: Npu): Promise<AriesStatus | undefined> {
   if (family !== "aries" || node === undefined || unusable) return undefined;
   const status = await queryAries(host, node);
@@ -22,7 +22,7 @@ async function npuHolders(host: Host, npu: Npu, openers: number[]): Promise<Vend
   const unreported = openers.filter((pid) => !reported.some((holder) => holder.pid === pid));
   // This process has the node open only in order to ask.
   return [...reported, ...unreported.map((pid): VendorHolder => ({ pid }))].filter(
-    ({ pid, idle }) => pid !== process.pid || !idle,
+    ({ pid, idle }) => pid !== host.ownPid || !idle,
   );
 }
 

@@ -2,6 +2,7 @@ import { admits } from "../../../common/requirement.js";
 import { type Check, type Exam, type Framework, fail, fallsBack, pass } from "../../checkup.js";
 import { jaxOn, jaxPlatformsCheck } from "../../frameworks/jax.js";
 import { describePackage, frameworkCheck, installed, requirementsOf } from "../../packages.js";
+import { DRIVER_VERSION_FILE } from "../gpu.js";
 
 /** The first driver for each major release of CUDA. */
 const FIRST_DRIVERS = new Map([
@@ -20,7 +21,7 @@ const torch: Framework = {
 };
 
 function tooOldDriver({ host }: Exam, cuda: number): string | undefined {
-  const driver = host.read("/sys/module/nvidia/version");
+  const driver = host.read(DRIVER_VERSION_FILE);
   const first = FIRST_DRIVERS.get(cuda) ?? 0;
   const isOld = Number.parseInt(driver ?? "", 10) < first;
   return isOld ? `is built for CUDA ${cuda}, which needs driver ${first}, and the driver is ${driver}` : undefined;

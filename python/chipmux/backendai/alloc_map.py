@@ -53,7 +53,7 @@ class Replay:
 
 
 class LeasedAllocMap(AbstractAllocMap):
-    """Grants whole devices, and only those that `take` has chosen and leased."""
+    """Allocates whole devices, and only those that `take` has chosen and leased."""
 
     def __init__(self, slot: Slot, ids: Iterable[str], take: Callable[[int], Devices]) -> None:
         one = DeviceSlotInfo(SlotTypes.COUNT, slot.name, Decimal(1))
@@ -116,7 +116,7 @@ class LeasedAllocMap(AbstractAllocMap):
             if start.has_container and start.task is self._replay.task:
                 del self._starts[devices]  # Its creator has given up, and is cleaning up after it.
             else:
-                # The agent would forget it, and grant its devices again.
+                # The agent would forget it, and allocate its devices again.
                 start.omitted = True
                 self._mark(devices, 1)
 

@@ -27,7 +27,7 @@ class Leases:
         self.wanted: frozenset[Devices] = frozenset()
         #: By lease id. It is replaced and never changed, so that it can be read without the lock.
         self.held: dict[str, Devices] = {}
-        #: Held by local users, or promised to those in the queue.
+        #: Under the holds of local users, or promised to those in the queue.
         self.spoken_for: Devices = frozenset()
         self._client = client
         self._kind = kind
@@ -53,8 +53,8 @@ class Leases:
             self.refresh()
             self._end_unwanted()
             # Left in the pool, the devices of a hold by the agent's own user would be chosen first.
-            bars = [f"!{id}" for id in self.spoken_for.union(excluded)]
-            pool = "\n".join([os.environ.get("CHIPMUX_POOL", ""), *bars])
+            exclusions = [f"!{id}" for id in self.spoken_for.union(excluded)]
+            pool = "\n".join([os.environ.get("CHIPMUX_POOL", ""), *exclusions])
             job = self._start("--chips", str(count), "--no-wait", CHIPMUX_POOL=pool)
             devices = frozenset(job["devices"])
             self.held = {**self.held, job["id"]: devices}

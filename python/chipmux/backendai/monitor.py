@@ -56,11 +56,14 @@ class Monitor:
     async def health(self) -> Json:
         devices = await self.look()
         faults = [f"{device['id']}: {device['reason']}" for device in devices if "reason" in device]
-        working = (
-            "healthy" if not faults else "degraded" if len(faults) < len(devices) else "offline"
-        )
+        if self.problem:
+            status = "unavailable"
+        elif not faults:
+            status = "healthy"
+        else:
+            status = "degraded" if len(faults) < len(devices) else "offline"
         return {
-            "status": "unavailable" if self.problem else working,
+            "status": status,
             "status_info": self.problem or "; ".join(faults) or None,
             "metadata": {
                 device["id"]: f"{device['model']}, {device['state']}" for device in devices

@@ -52,7 +52,7 @@ class Attempt:
             raise self.agents.loss from None
 
     def _describe_ending(self, error: BaseException | None) -> dict[str, Any]:
-        """For each host's history. A reservation's only way to end well is to be stopped."""
+        """For each host's history. A run with no task ends well by being stopped."""
         is_stop = isinstance(error, (asyncio.CancelledError, KeyboardInterrupt))
         if error is None or (is_stop and "task" not in self.plan):
             return {"exitCode": 0}
@@ -113,11 +113,7 @@ class Attempt:
 
     async def perform(self, task: Any, on_result: Callable[[Any], None]) -> SliceError | None:
         """Returns once every rank has ended, with the failure that has stopped them, if any."""
-        for index in range(len(self.hosts)):
-            leader = index - index % self.hosts_per_slice if self.plan["replicas"] else 0
-            coordinator = {"address": self.hosts[leader].address, **self.ready[leader]["ports"]}
-            self.agents.send(index, {"type": "start", "task": task, "coordinator": coordinator})
-
+        self._start(task)
         failure, stop_timer = None, None
         running = sum(ready["ranks"] for ready in self.ready.values())
         try:
@@ -128,13 +124,9 @@ class Attempt:
                     on_result(message)
                 elif message["type"] == "preempted":
                     stop_timer = stop_timer or self._stop_ranks(NOTICE_SECONDS)
-                    self.agents.broadcast({"type": "notice"})
-                    note = (
-                        f"{self.hosts[index]} is being preempted; sent {self.plan['preemptSignal']}"
-                    )
-                    self.emit({"type": "note", "message": f"{note} to every rank"})
+                    self._pass_on_notice(self.hosts[index])
                 elif message["type"] == "failing" and not failure:
-                    failure = describe_failure(self.hosts[index], message)
+                    failure = rank_failure(self.hosts[index], message)
                     stop_timer = stop_timer or self._stop_ranks(0)
         finally:
             if stop_timer:
@@ -144,12 +136,23 @@ class Attempt:
             raise self.agents.loss
         return failure
 
+    def _start(self, task: Any) -> None:
+        for index in range(len(self.hosts)):
+            leader = index - index % self.hosts_per_slice if self.plan["replicas"] else 0
+            coordinator = {"address": self.hosts[leader].address, **self.ready[leader]["ports"]}
+            self.agents.send(index, {"type": "start", "task": task, "coordinator": coordinator})
+
+    def _pass_on_notice(self, host: Host) -> None:
+        self.agents.broadcast({"type": "notice"})
+        note = f"{host} is being preempted; sent {self.plan['preemptSignal']} to every rank"
+        self.emit({"type": "note", "message": note})
+
     def _stop_ranks(self, after_seconds: float) -> asyncio.TimerHandle:
         loop = asyncio.get_running_loop()
         return loop.call_later(after_seconds, self.agents.broadcast, {"type": "stop"})
 
 
-def describe_failure(host: Host, failing: Any) -> SliceError:
+def rank_failure(host: Host, failing: Any) -> SliceError:
     message = f"rank {failing['rank']} on {host} {failing['what']}"
     details = {name: failing.get(name) for name in ("rank", "exitCode", "signal")}
     return SliceError("RANK_FAILED", message, "The other ranks were stopped.", **details)

@@ -19,7 +19,8 @@ from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..command import executable
-from .conductor import Call, Conductor
+from .actor_run import Call
+from .conductor import Conductor
 from .errors import SliceError
 
 # So that only the caller needs chipmux installed.

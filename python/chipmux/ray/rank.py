@@ -42,9 +42,10 @@ class Rank:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
 
-    def enter(self, place: Mapping[str, Any], own: Mapping[str, str]) -> None:
-        self._tree = GuardedTree(place["guard"], place["mark"])
-        changes = place["changes"]
+    def enter(self, brief: Mapping[str, Any], own: Mapping[str, str]) -> None:
+        """`brief` is from this host's agent, and `own` has the variables that the user gave."""
+        self._tree = GuardedTree(brief["guard"], brief["mark"])
+        changes = brief["changes"]
         # Ray may have put a runtime environment's folders on these, which stay ahead of the host's.
         path = join_folders(os.environ.get("PATH"), changes.get("PATH"))
         hook, _, others = changes["PYTHONPATH"].partition(":")

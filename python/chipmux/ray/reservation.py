@@ -20,7 +20,7 @@ from .slices import SLICE_LABEL, WORKER_LABEL, Host, Offer
 LOOK_AGAIN_SECONDS = 1
 #: Hosts whose head is ours are free at once, unless other Ray work has their chips.
 PIN_SECONDS = 3
-SHUN_SECONDS = 5
+AVOID_IN_USE_SECONDS = 5
 
 
 @dataclass
@@ -49,8 +49,9 @@ async def reserve(
     `avoid` gives the ids of nodes whose slices will not do, each until a monotonic time.
     """
     count, deadline = plan["slices"], time.monotonic() + (math.inf if wait is None else wait)
+    # Slices whose chips other Ray work has, by name, each until a monotonic time.
     in_use: dict[str, float] = {}
-    heads, requested = None, None
+    heads = HeadRequest(plan["id"], count)
     try:
         while True:
             offer = Offer(plan["shape"], avoid)
@@ -59,19 +60,11 @@ async def reserve(
                 raise shortage
             now = time.monotonic()
             excluded = {*offer.problems, *(name for name in in_use if in_use[name] > now)}
-            if heads and requested != (offer.head_resource, excluded):
-                remove_placement_group(heads)
-                heads = None
-            requested = offer.head_resource, excluded
-            heads = heads or request_heads(plan["id"], count, *requested)
-
-            if await is_created(heads, LOOK_AGAIN_SECONDS):
-                reservation = await pin_hosts(plan, heads, avoid, in_use)
-                if reservation:
-                    heads = None
+            group = heads.ask_for(offer.head_resource, excluded)
+            if await is_created(group, LOOK_AGAIN_SECONDS):
+                if reservation := await pin_hosts(plan, group, avoid, in_use):
                     return reservation
-                remove_placement_group(heads)
-                heads = None
+                heads.withdraw()
 
             obstacles = [f"the {offer.type} slices are in use", *offer.problems.values()]
             reason = shortage.message if shortage else "; ".join(obstacles[:3])
@@ -79,23 +72,43 @@ async def reserve(
                 fix = "See `chipmux slice ls`, or wait longer."
                 raise shortage or SliceError("DEVICES_BUSY", f"gave up waiting: {reason}", fix)
             on_wait(reason)
-    finally:
-        if heads:
-            remove_placement_group(heads)
+    except BaseException:
+        heads.withdraw()
+        raise
 
 
-def request_heads(run_id: str, count: int, resource: str, excluded: set[str]) -> Any:
-    """One group for all the heads, so that two runs can never each hold a part of what they need.
+class HeadRequest:
+    """Asks for slices by their head resource, which Ray puts on worker 0 of each.
 
-    The autoscaler, ray-tpu and Levanter go by the same resource.
+    The autoscaler, ray-tpu and Levanter go by the same resource. One placement group takes all the
+    heads, so that two runs can never each hold a part of what they need.
     """
-    selector = {SLICE_LABEL: f"!in({','.join(excluded)})"} if excluded else {}
-    return create_group(run_id, [({resource: 1}, selector)] * count, "STRICT_SPREAD")
+
+    def __init__(self, run_id: str, count: int) -> None:
+        self._run_id, self._count = run_id, count
+        self._group: Any = None
+        self._asked_for: tuple[str, set[str]] | None = None
+
+    def ask_for(self, resource: str, excluded: set[str]) -> Any:
+        """Returns the group, which stays in Ray's queue for as long as the request is the same."""
+        if self._asked_for != (resource, excluded):
+            self.withdraw()
+            selector = {SLICE_LABEL: f"!in({','.join(excluded)})"} if excluded else {}
+            bundles = [({resource: 1}, selector)] * self._count
+            self._group = create_group(self._run_id, bundles, "STRICT_SPREAD")
+            self._asked_for = resource, excluded
+        return self._group
+
+    def withdraw(self) -> None:
+        if self._group:
+            remove_placement_group(self._group)
+        self._group, self._asked_for = None, None
 
 
 async def pin_hosts(
     plan: Any, heads: Any, avoid: dict[str, float], in_use: dict[str, float]
 ) -> Reservation | None:
+    """Takes the chips of every host of the heads' slices. Notes in `in_use` any that are taken."""
     offer = Offer(plan["shape"], avoid)
     head_nodes = set(placement_group_table(heads)["bundles_to_node_id"].values())
     slices = [hosts for hosts in offer.complete if hosts[0].node_id in head_nodes]
@@ -117,7 +130,7 @@ async def pin_hosts(
     # Ray does not say which bundle it could not place, so ask which hosts have their chips taken.
     free = ray._private.state.available_resources_per_node()
     taken = (host for host in hosts if free.get(host.node_id, {}).get("TPU", 0) < host.chips)
-    in_use.update({host.slice: time.monotonic() + SHUN_SECONDS for host in taken})
+    in_use.update({host.slice: time.monotonic() + AVOID_IN_USE_SECONDS for host in taken})
     return None
 
 

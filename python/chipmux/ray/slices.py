@@ -57,7 +57,7 @@ def draining_nodes() -> set[str]:
 
 
 class Offer:
-    """The slices of one type, as they are now."""
+    """What the cluster has of one type of slice, at this moment."""
 
     def __init__(self, shape: Any, avoid: dict[str, float]) -> None:
         hosts = live_hosts(shape)
@@ -71,9 +71,9 @@ class Offer:
         for host in hosts:
             slices[host.slice].append(host)
         now = time.monotonic()
-        shunned = draining_nodes() | {node for node, until in avoid.items() if until > now}
+        avoided = draining_nodes() | {node for node, until in avoid.items() if until > now}
         for name, members in slices.items():
-            if problem := find_problem(shape, members, shunned):
+            if problem := find_problem(shape, members, avoided):
                 self.problems[name] = problem
             else:
                 self.complete.append(members)
@@ -81,15 +81,14 @@ class Offer:
     def shortage(self, count: int) -> SliceError | None:
         if len(self.complete) >= count:
             return None
-        if len(self.complete) + len(self.problems) < count:
-            found = len(self.complete) + len(self.problems)
+        if (found := len(self.complete) + len(self.problems)) < count:
             message = f"expected {count} {self.type} slice{'s' * (count > 1)}, found {found}"
             return SliceError("NO_SUCH_SLICE", message, "See `chipmux slice ls`.")
         fix = "See `chipmux slice ls`. With --wait, a run waits for a repair."
         return SliceError("SLICE_BROKEN", "; ".join(list(self.problems.values())[:3]), fix)
 
 
-def find_problem(shape: Any, hosts: list[Host], shunned: set[str]) -> str | None:
+def find_problem(shape: Any, hosts: list[Host], avoided: set[str]) -> str | None:
     name, topology = hosts[0].slice, hosts[0].topology
     # GKE can split an 8-chip type over two hosts, and some Rays count a 7x chip twice.
     expected = shape["chips"] // min(shape["chipsPerHost"], max(host.chips for host in hosts))
@@ -100,4 +99,4 @@ def find_problem(shape: Any, hosts: list[Host], shunned: set[str]) -> str | None
         return f"{name}: expected {expected} hosts, found {len(hosts)}{detail}"
     if shape.get("topology", topology) != topology:
         return f"{name} is {topology}, not {shape['topology']}"
-    return next((f"{host} is unavailable" for host in hosts if host.node_id in shunned), None)
+    return next((f"{host} is unavailable" for host in hosts if host.node_id in avoided), None)

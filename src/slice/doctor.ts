@@ -1,9 +1,8 @@
 import { groupBy, withoutUndefined } from "../common/collections.js";
-import type { ErrorDescription } from "../common/errors.js";
-import { errorFrom } from "../common/errors.js";
+import { type ErrorDescription, errorFrom } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
 import type { DiagnoseOptions, Diagnosis } from "../doctor/types.js";
-import { describeSlices } from "./list.js";
+import { compareSliceNames, describeSlices } from "./list.js";
 import type { SliceStatus } from "./list-types.js";
 import type { ClusterOptions, ReserveOptions } from "./options.js";
 import { agentSettings, packRuntime } from "./plan.js";
@@ -67,10 +66,8 @@ export async function diagnoseSlices(options: SliceDiagnoseOptions = {}): Promis
   return compareHosts(slices, hosts);
 }
 
-export function compareHosts(slices: readonly SliceStatus[], examined: readonly HostDiagnosis[]): SliceDiagnosis {
-  const hosts = examined.toSorted(
-    (a, b) => a.slice.localeCompare(b.slice, "en", { numeric: true }) || a.worker - b.worker,
-  );
+function compareHosts(slices: readonly SliceStatus[], examined: readonly HostDiagnosis[]): SliceDiagnosis {
+  const hosts = examined.toSorted((a, b) => compareSliceNames(a.slice, b.slice) || a.worker - b.worker);
   const types = new Map(slices.map(({ name, type }) => [name, type]));
   const comparable = hosts.filter(({ diagnosis }) => diagnosis);
   const differences = [...groupBy(comparable, ({ slice }) => types.get(slice)).values()].flatMap((peers) => [

@@ -5,40 +5,41 @@ import { blockBounds, parseSides } from "../vendors/tpu/shapes.js";
 const CHIP = "■";
 const GAP = "   ";
 
-/**
- * The slice's chips, boxed by host, with the longer axis across. The layers of a three-dimensional slice are all
- * alike, so only as many are drawn as fit side by side in `columns`.
- */
-export function drawTopology({ generation, chipsPerHost, topology }: AcceleratorType, columns: number): string[] {
-  const [x = 1, y = 1, layers = 1] = topology;
+/** The slice's chips, boxed by host, with the longer axis across. */
+export function drawTopology(type: AcceleratorType, columns: number): string[] {
+  const [, , layers = 1] = type.topology;
+  return layers === 1 ? drawLayer(type) : sideBySide(drawLayer(type), layers, columns);
+}
+
+function drawLayer({ generation, chipsPerHost, topology }: AcceleratorType): string[] {
+  const [x = 1, y = 1] = topology;
   const [hostX = 1, hostY = 1] = parseSides(blockBounds(generation, chipsPerHost)) ?? [];
-  const cell = ` ${range(hostY)
-    .map(() => CHIP)
-    .join(" ")} `;
-  const across = (left: string, fill: string, between: string, right: string) =>
-    left +
-    range(y / hostY)
-      .map(() => fill)
-      .join(between) +
-    right;
+  const cell = ` ${repeat(CHIP, hostY, " ")} `;
   const rule = "─".repeat(cell.length);
-  const layer = [
+  const across = (left: string, fill: string, between: string, right: string) =>
+    left + repeat(fill, y / hostY, between) + right;
+  return [
     ...range(x / hostX).flatMap((row) => [
       row === 0 ? across("┌", rule, "┬", "┐") : across("├", rule, "┼", "┤"),
       ...range(hostX).map(() => across("│", cell, "│", "│")),
     ]),
     across("└", rule, "┴", "┘"),
   ];
-  if (layers === 1) return layer;
+}
 
+/** The layers of a three-dimensional slice are all alike, so only as many are drawn as fit in `columns`. */
+function sideBySide(layer: string[], layers: number, columns: number): string[] {
   const width = (layer[0] as string).length;
-  const drawn = range(Math.min(layers, Math.max(1, Math.floor((columns + GAP.length) / (width + GAP.length)))));
+  const fitting = Math.floor((columns + GAP.length) / (width + GAP.length));
+  const drawn = Math.min(layers, Math.max(1, fitting));
+  const titles = range(drawn).map((z) => `z=${z}`.padEnd(width));
   return [
-    drawn
-      .map((z) => `z=${z}`.padEnd(width))
-      .join(GAP)
-      .trimEnd(),
-    ...layer.map((line) => drawn.map(() => line).join(GAP)),
-    ...(drawn.length < layers ? [`and so on, to z=${layers - 1}`] : []),
+    titles.join(GAP).trimEnd(),
+    ...layer.map((line) => repeat(line, drawn, GAP)),
+    ...(drawn < layers ? [`and so on, to z=${layers - 1}`] : []),
   ];
+}
+
+function repeat(text: string, count: number, between: string): string {
+  return Array(count).fill(text).join(between);
 }

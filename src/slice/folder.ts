@@ -4,6 +4,7 @@ import { dirname, join, relative, resolve } from "node:path";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
 import { packTar } from "modern-tar";
+import { groupBy, sum } from "../common/collections.js";
 import { ChipmuxError, errnoOf, messageOf, orUndefined, usageError } from "../common/errors.js";
 import type { Environment } from "../host/host.js";
 import { Ignored } from "./ignored.js";
@@ -24,8 +25,8 @@ interface File extends Listed {
 }
 
 /**
- * The files of a folder that go to the hosts: all that git would not ignore. Links stay links. It is a snapshot, because
- * it is packed only once the cluster asks, and is then cached there under a hash that was taken before.
+ * The files of a folder that go to the hosts: all that git would not ignore. Links stay links.
+ * They are read at once. The cluster caches them by their hash, and asks for them later, when they may have changed.
  */
 export class WorkingFolder {
   readonly path: string;
@@ -93,17 +94,17 @@ export class WorkingFolder {
   #add(file: Listed): void {
     this.#listed.push(file);
     this.bytes += file.stats.size;
-    const tooMany = this.#listed.length > MOST_FILES;
-    if (this.bytes <= MOST_MIB * 2 ** 20 && !tooMany) return;
-    const sizes = new Map<string, number>();
-    for (const { name, stats } of this.#listed) {
-      const top = name.split("/")[0] as string;
-      sizes.set(top, (sizes.get(top) ?? 0) + (tooMany ? 1 : stats.size));
-    }
-    const [largest] = [...sizes].reduce((a, b) => (b[1] > a[1] ? b : a));
-    const message = `${this.path} has more than the ${tooMany ? `${MOST_FILES} files` : `${MOST_MIB} MiB`} that can be uploaded`;
-    const fix = `List what the hosts do not need in .gitignore, such as ${largest}, or give --no-upload.`;
-    throw new ChipmuxError("UPLOAD_TOO_LARGE", message, fix);
+    if (this.#listed.length > MOST_FILES) throw this.#tooLarge(`${MOST_FILES} files`, () => 1);
+    if (this.bytes > MOST_MIB * 2 ** 20) throw this.#tooLarge(`${MOST_MIB} MiB`, ({ stats }) => stats.size);
+  }
+
+  /** It names the file or folder at the top that weighs the most so far. */
+  #tooLarge(limit: string, weigh: (file: Listed) => number): ChipmuxError {
+    const tops = groupBy(this.#listed, ({ name }) => name.split("/")[0]);
+    const weighed = [...tops].map(([name, files]) => ({ name, weight: sum(files.map(weigh)) }));
+    const heaviest = weighed.reduce((a, b) => (b.weight > a.weight ? b : a));
+    const fix = `List what the hosts do not need in .gitignore, such as ${heaviest.name}, or give --no-upload.`;
+    return new ChipmuxError("UPLOAD_TOO_LARGE", `${this.path} has more than the ${limit} that can be uploaded`, fix);
   }
 
   #read({ name, stats }: Listed): Buffer {

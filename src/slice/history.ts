@@ -1,12 +1,13 @@
 import { spawn } from "node:child_process";
 import { errorFrom, orUndefined } from "../common/errors.js";
 import { packagePath } from "../common/package.js";
+import type { JobEnding } from "../history/details.js";
 import { type JobEstate, JobRecorder } from "../history/job-recorder.js";
 import { Machine } from "../host/machine.js";
 import { signalExitCode } from "../host/signals.js";
 import { withoutNodeSettings } from "../job/node-settings.js";
 import type { SliceRunOptions } from "./options.js";
-import type { LogRecord, Plan } from "./protocol.js";
+import type { Failure, LogRecord, Plan } from "./protocol.js";
 import { describeTask } from "./tasks.js";
 
 // A run in the history of the host that started it. Its chips are counted on their own hosts.
@@ -25,22 +26,20 @@ export function recordRun({ id, task }: Plan, options: SliceRunOptions): JobReco
   return JobRecorder.submit(new Machine(settings, options.onNote), id, submission, settings);
 }
 
-/** @param isReservation Its only way to end well is to be stopped. */
-export function noteNews(recorder: JobRecorder, news: LogRecord, isReservation = false): void {
-  if (news.type === "ready") {
+/** Follows the run's log in its entry. A run with no task ends well by being stopped. */
+export function updateHistory(recorder: JobRecorder, record: LogRecord, hasTask: boolean): void {
+  if (record.type === "ready") {
     recorder.endAttempt({});
     recorder.start([]);
   }
-  if (news.type !== "ended") return;
-  const { error } = news;
-  if (!error || (isReservation && error.code === "ABORTED")) recorder.finish({ exitCode: 0 });
-  else if (error.code === "ABORTED") recorder.finish({ exitCode: signalExitCode("SIGTERM"), cancelled: true });
-  else
-    recorder.finish({
-      exitCode: error.exitCode || errorFrom(error).exitCode,
-      signal: error.signal,
-      error: error.message,
-    });
+  if (record.type === "ended") recorder.finish(endingOf(record.error, hasTask));
+}
+
+function endingOf(failure: Failure | undefined, hasTask: boolean): JobEnding {
+  if (!failure) return { exitCode: 0 };
+  const { code, exitCode, signal, message } = failure;
+  if (code === "ABORTED") return hasTask ? { exitCode: signalExitCode("SIGTERM"), cancelled: true } : { exitCode: 0 };
+  return { exitCode: exitCode || errorFrom(failure).exitCode, signal, error: message };
 }
 
 /** Leaves a process behind that reads a detached run's log, and so learns how it ends. */

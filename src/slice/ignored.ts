@@ -2,11 +2,11 @@ import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import ignore from "ignore";
-import { orUndefined } from "../common/errors.js";
+import { ChipmuxError, orUndefined } from "../common/errors.js";
 import type { Environment } from "../host/host.js";
 
 const OWN_FILES = [".chipmuxignore"];
-/** Read as one list, or what is in a folder that the second lets through would still be ignored by the first. */
+/** They are read as one list. Otherwise `.gitignore` would still hide the files of a folder that ours lets through. */
 const ALL_FILES = [".gitignore", ...OWN_FILES];
 const GIT_STATUS = "--no-optional-locks status -z --ignored=matching -uall --no-renames --ignore-submodules .";
 
@@ -73,7 +73,7 @@ function askGit(top: string, folder: string, env: Environment): Rule | undefined
 }
 
 function rulesIn(base: string, names: string[]): Rule[] {
-  const texts = names.flatMap((name) => orUndefined(() => readFileSync(join(base, name), "utf8")) ?? []);
+  const texts = names.flatMap((name) => readPatterns(join(base, name)) ?? []);
   if (texts.length === 0) return [];
   const patterns = ignore({ ignorecase: false }).add(texts.join("\n"));
   const rule: Rule = (path) => {
@@ -81,4 +81,11 @@ function rulesIn(base: string, names: string[]): Rule[] {
     return ignored || unignored ? ignored : undefined;
   };
   return [rule];
+}
+
+/** In UTF-16 no pattern would match, and all that the file was meant to keep back would be uploaded. */
+function readPatterns(path: string): string | undefined {
+  const text = orUndefined(() => new TextDecoder().decode(readFileSync(path)));
+  if (!text?.includes("\0")) return text;
+  throw new ChipmuxError("BAD_FILE", `${path} is not UTF-8 text`, "Save it as UTF-8, with one pattern a line.");
 }

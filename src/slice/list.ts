@@ -18,35 +18,48 @@ const label = (node: RayNode, name: string) => node.labels[`ray.io/tpu-${name}`]
 
 /** @internal */
 export function describeSlices(nodes: readonly RayNode[], groups: readonly RayGroup[] = []): SliceStatus[] {
-  const users = new Map(
-    groups.flatMap(({ name, creator_job_id, bundles }) =>
-      bundles.map(({ node_id }) => [node_id, name.match(/^chipmux:(\w+):/)?.[1] ?? `Ray job ${creator_job_id}`]),
-    ),
-  );
+  const users = new Map(groups.flatMap((group) => group.bundles.map(({ node_id }) => [node_id, userOf(group)])));
   const tpuNodes = nodes.filter(
     (node) => node.resources_total.TPU && label(node, "slice-name") && label(node, "worker-id"),
   );
-  const slices = [...groupBy(tpuNodes, (node) => label(node, "slice-name") as string)].map(([name, members]) => {
-    const first = members[0] as RayNode;
-    const labelled = label(first, "pod-type") ?? "unknown";
-    const type = orUndefined(() => parseAcceleratorType(labelled));
-    // GKE can split an 8-chip type over two hosts, and some Rays count a 7x chip twice.
-    const mostChips = Math.max(...members.map(({ resources_total }) => resources_total.TPU ?? 0));
-    const expectedHosts = type && Math.floor(type.chips / Math.min(type.chipsPerHost, mostChips));
-    const hosts = members
-      .map((node) => ({ worker: Number(label(node, "worker-id")), address: node.node_ip }))
-      .sort((a, b) => a.worker - b.worker);
-    const present = new Set(hosts.map(({ worker }) => worker));
-    const missingWorkers = range(expectedHosts ?? 0).filter((worker) => !present.has(worker));
-    const usedBy = members.map(({ node_id }) => users.get(node_id)).find(Boolean);
-    const isBroken = missingWorkers.length > 0 || hosts.length !== (expectedHosts ?? hosts.length);
-    return withoutUndefined<SliceStatus>({
-      name,
-      type: type?.type ?? labelled,
-      topology: label(first, "topology"),
-      state: isBroken ? "broken" : usedBy ? "in use" : "complete",
-      ...{ expectedHosts, hosts, missingWorkers, usedBy },
-    });
+  return [...groupBy(tpuNodes, (node) => label(node, "slice-name") as string)]
+    .map(([name, members]) =>
+      describeSlice(name, members, members.map(({ node_id }) => users.get(node_id)).find(Boolean)),
+    )
+    .sort((a, b) => compareSliceNames(a.name, b.name));
+}
+
+/** `slice-2` comes before `slice-10`. */
+export function compareSliceNames(a: string, b: string): number {
+  return a.localeCompare(b, "en", { numeric: true });
+}
+
+/** A run's driver puts its id in the name of each placement group that it makes. */
+function userOf({ name, creator_job_id }: RayGroup): string {
+  return name.match(/^chipmux:(\w+):/)?.[1] ?? `Ray job ${creator_job_id}`;
+}
+
+function describeSlice(name: string, members: readonly RayNode[], usedBy: string | undefined): SliceStatus {
+  const first = members[0] as RayNode;
+  const labelled = label(first, "pod-type") ?? "unknown";
+  const type = orUndefined(() => parseAcceleratorType(labelled));
+  // GKE can split an 8-chip type over two hosts, and some Rays count a 7x chip twice.
+  const mostChips = Math.max(...members.map(({ resources_total }) => resources_total.TPU ?? 0));
+  const expectedHosts = type && Math.floor(type.chips / Math.min(type.chipsPerHost, mostChips));
+  const hosts = members
+    .map((node) => ({ worker: Number(label(node, "worker-id")), address: node.node_ip }))
+    .sort((a, b) => a.worker - b.worker);
+  const present = new Set(hosts.map(({ worker }) => worker));
+  const missingWorkers = range(expectedHosts ?? 0).filter((worker) => !present.has(worker));
+  const isBroken = missingWorkers.length > 0 || hosts.length !== (expectedHosts ?? hosts.length);
+  return withoutUndefined<SliceStatus>({
+    name,
+    type: type?.type ?? labelled,
+    topology: label(first, "topology"),
+    state: isBroken ? "broken" : usedBy ? "in use" : "complete",
+    expectedHosts,
+    hosts,
+    missingWorkers,
+    usedBy,
   });
-  return slices.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
 }

@@ -19,44 +19,37 @@ const DEFAULT_HOST_TIMEOUT = "12s";
 const SHORTEST_HOST_TIMEOUT_MS = 3000;
 const DEFAULT_HOST_RETRIES = 10;
 
-/** A run as far as it can be checked and planned without a cluster, which may have to supply the type. */
+/** A run's plan, as far as it can be made without a cluster. The cluster may still have to supply the type. */
 export class Draft {
   readonly shape?: Shape;
   readonly folder?: WorkingFolder;
   readonly options: SliceRunOptions;
   readonly #settled: Omit<Plan, "shape" | "runtime">;
 
-  /** A reservation has no `retries`, as its state cannot be made again. */
+  /** Slices that are kept for calls get no `retries`, as their ranks' state cannot be made again. */
   constructor(options: SliceRunOptions, { retries = true } = {}) {
     checkSliceOptions(options, retries);
-    const {
-      type,
-      slices = 1,
-      replicas = false,
-      perChip = false,
-      linger = true,
-      env = {},
-      upload = ".",
-      setup,
-      wait,
-    } = options;
+    const { type, slices = 1, replicas = false, perChip = false, linger = true, env = {}, setup, wait } = options;
     this.options = options;
     this.shape = type === undefined ? undefined : shapeOf(type);
+    // These come first, so that a mistake in one is reported before a large folder is read.
     const policies = {
       ...agentSettings(options),
       waitMs: wait === undefined ? undefined : parseDuration(wait, "wait"),
       preemptSignal: parseSignal(options.preemptSignal ?? "SIGTERM"),
       retries: retries ? retryPolicies(options) : {},
     };
-    const folder = upload === false ? undefined : new WorkingFolder(upload, options.settings);
-    this.folder = folder;
-    const [brokenLink] = folder?.brokenLinks() ?? [];
-    if (brokenLink)
-      options.onNote?.(`the link ${brokenLink} leads out of the upload, so it will be broken on the hosts`);
+    const folder = readFolder(options);
     const project = digest(hostname(), String(ownUid()), folder?.path ?? "");
+    this.folder = folder;
     this.#settled = {
       ...policies,
-      ...{ slices, replicas, perChip, linger, env, project },
+      slices,
+      replicas,
+      perChip,
+      linger,
+      env,
+      project,
       folder: folder && { hash: folder.hash(), files: folder.files.length, bytes: folder.bytes },
       setup: setup ? { command: setup, hash: digest(project, ...inputsOf(setup, folder, env)) } : undefined,
     };
@@ -72,7 +65,18 @@ export class Draft {
   }
 }
 
-/** Only the variables that it mentions count, or a sweep over others would install everything again for each run. */
+function readFolder({ upload = ".", settings, onNote }: SliceRunOptions): WorkingFolder | undefined {
+  if (upload === false) return undefined;
+  const folder = new WorkingFolder(upload, settings);
+  const [brokenLink] = folder.brokenLinks();
+  if (brokenLink) onNote?.(`the link ${brokenLink} leads out of the upload, so it will be broken on the hosts`);
+  return folder;
+}
+
+/**
+ * What the setup command depends on, and so runs again for. Only the variables that it mentions count. Otherwise a sweep
+ * over some other variable would install everything again for each run.
+ */
 function inputsOf(setup: string, folder: WorkingFolder | undefined, env: Readonly<Record<string, string>>): string[] {
   const files = folder?.filesNamedIn(setup) ?? [];
   const texts = [setup, ...files.map(({ content }) => content)];

@@ -14,6 +14,15 @@ const FIRST_PROCESS_PORT = 8476;
 
 type Layout = Pick<Plan, "shape" | "slices" | "replicas" | "perChip">;
 
+/** The hosts whose ranks work together: those of every slice, or of one replica. */
+interface World {
+  hosts: number;
+  /** This host's position among them. */
+  hostIndex: number;
+  /** Where PyTorch's ranks meet. */
+  master: { MASTER_ADDR: string; MASTER_PORT: string };
+}
+
 /** The first rank of a host, as output and results are numbered: slice by slice, across replicas too. */
 export function firstRank({ perChip }: Layout, { sliceId, worker, addresses }: Place, chips: number): number {
   return (sliceId * addresses.length + worker) * (perChip ? chips : 1);
@@ -29,48 +38,66 @@ export function workerVariables({ worker, addresses }: Pick<Place, "worker" | "a
 
 /** What tells each rank of a host its place, on top of the lease's environment. An undefined value unsets. */
 export function rankVariables(
-  plan: Layout,
+  layout: Layout,
   place: Place,
   coordinator: Coordinator,
   chips: readonly SelectedChip[],
   inherited: Environment,
 ): Environment[] {
   const { sliceId, worker, addresses, attempt } = place;
-  const joined = plan.replicas ? 1 : plan.slices;
-  const perHost = plan.perChip ? chips.length : 1;
-  const hostIndex = (joined > 1 ? sliceId * addresses.length : 0) + worker;
-  const worldSize = String(joined * addresses.length * perHost);
-  const inMultislice = (value: string | number) => (joined > 1 ? String(value) : undefined);
-  const master = { MASTER_ADDR: coordinator.address, MASTER_PORT: String(coordinator.torch) };
+  const slices = layout.replicas ? 1 : layout.slices;
+  const world: World = {
+    hosts: slices * addresses.length,
+    hostIndex: (slices > 1 ? sliceId * addresses.length : 0) + worker,
+    master: { MASTER_ADDR: coordinator.address, MASTER_PORT: String(coordinator.torch) },
+  };
+  const ranks = layout.perChip
+    ? perChipVariables(layout, place, world, chips)
+    : [perHostVariables(place, world, inherited)];
   const shared = {
-    CHIPMUX_WORLD_SIZE: worldSize,
+    CHIPMUX_WORLD_SIZE: String(world.hosts * ranks.length),
     CHIPMUX_SLICE_ID: String(sliceId),
     CHIPMUX_COORDINATOR: `${coordinator.address}:${coordinator.jax}`,
     CHIPMUX_ATTEMPT: String(attempt),
     JAX_COORDINATOR_ADDRESS: `${coordinator.address}:${coordinator.jax}`,
-    // With these set, a job on one slice waits for ever.
-    MEGASCALE_COORDINATOR_ADDRESS: inMultislice(`${coordinator.address}:${MEGASCALE_PORT}`),
-    MEGASCALE_PORT: inMultislice(MEGASCALE_PORT),
-    MEGASCALE_NUM_SLICES: inMultislice(joined),
-    MEGASCALE_SLICE_ID: inMultislice(sliceId),
+    ...multisliceVariables(slices, sliceId, coordinator),
   };
-  if (!plan.perChip) {
-    const wholeHost = {
-      CHIPMUX_RANK: String(hostIndex),
-      ...workerVariables(place, inherited),
-      ...sliceRendezvous({
-        ...master,
-        // torchrun's.
-        PET_NNODES: worldSize,
-        PET_NODE_RANK: String(hostIndex),
-        PET_MASTER_ADDR: master.MASTER_ADDR,
-        PET_MASTER_PORT: master.MASTER_PORT,
-      }),
-    };
-    return [{ ...shared, ...wholeHost }];
-  }
+  return ranks.map((own) => ({ ...shared, ...own }));
+}
 
-  const [x, y, z = 1] = parseSides(place.topology) ?? parseAcceleratorType(plan.shape.type).topology;
+/** A program on one slice would wait for ever with these set, so there they are unset. */
+function multisliceVariables(slices: number, sliceId: number, { address }: Coordinator): Environment {
+  const ifSeveral = (value: string | number) => (slices > 1 ? String(value) : undefined);
+  return {
+    MEGASCALE_COORDINATOR_ADDRESS: ifSeveral(`${address}:${MEGASCALE_PORT}`),
+    MEGASCALE_PORT: ifSeveral(MEGASCALE_PORT),
+    MEGASCALE_NUM_SLICES: ifSeveral(slices),
+    MEGASCALE_SLICE_ID: ifSeveral(sliceId),
+  };
+}
+
+function perHostVariables(place: Place, { hosts, hostIndex, master }: World, inherited: Environment): Environment {
+  const torchrun = {
+    PET_NNODES: String(hosts),
+    PET_NODE_RANK: String(hostIndex),
+    PET_MASTER_ADDR: master.MASTER_ADDR,
+    PET_MASTER_PORT: master.MASTER_PORT,
+  };
+  return {
+    CHIPMUX_RANK: String(hostIndex),
+    ...workerVariables(place, inherited),
+    ...sliceRendezvous({ ...master, ...torchrun }),
+  };
+}
+
+function perChipVariables(
+  { shape }: Layout,
+  { worker, addresses, topology }: Place,
+  { hosts, hostIndex, master }: World,
+  chips: readonly SelectedChip[],
+): Environment[] {
+  const perHost = chips.length;
+  const [x, y, z = 1] = parseSides(topology) ?? parseAcceleratorType(shape.type).topology;
   const processes = addresses.flatMap((address) =>
     range(perHost).map((local) => ({ address, port: FIRST_PROCESS_PORT + local })),
   );
@@ -82,17 +109,19 @@ export function rankVariables(
     LOCAL_WORLD_SIZE: String(perHost),
     PJRT_LOCAL_PROCESS_COUNT: String(perHost),
   };
-  return chips.map((chip, local) => ({
-    ...shared,
-    ...peers,
-    ...selectionVariables([chip]),
-    CHIPMUX_RANK: String(hostIndex * perHost + local),
-    ...sliceRendezvous({ ...master, WORLD_SIZE: worldSize, RANK: String(hostIndex * perHost + local) }),
-    LOCAL_RANK: String(local),
-    PJRT_LOCAL_PROCESS_RANK: String(local),
-    CLOUD_TPU_TASK_ID: String(worker * perHost + local),
-    TPU_WORKER_ID: String(worker * perHost + local),
-    TPU_PROCESS_PORT: String(FIRST_PROCESS_PORT + local),
-    TPU_RUNTIME_METRICS_PORTS: metricsPorts(chip.chip).join(","),
-  }));
+  return chips.map((chip, local) => {
+    const [inWorld, inSlice] = [String(hostIndex * perHost + local), String(worker * perHost + local)];
+    return {
+      ...peers,
+      ...selectionVariables([chip]),
+      CHIPMUX_RANK: inWorld,
+      ...sliceRendezvous({ ...master, WORLD_SIZE: String(hosts * perHost), RANK: inWorld }),
+      LOCAL_RANK: String(local),
+      PJRT_LOCAL_PROCESS_RANK: String(local),
+      CLOUD_TPU_TASK_ID: inSlice,
+      TPU_WORKER_ID: inSlice,
+      TPU_PROCESS_PORT: String(FIRST_PROCESS_PORT + local),
+      TPU_RUNTIME_METRICS_PORTS: metricsPorts(chip.chip).join(","),
+    };
+  });
 }

@@ -8,7 +8,7 @@ import { shellJoin } from "../common/text.js";
 import type { JobRecorder } from "../history/job-recorder.js";
 import { throwIfAborted } from "../lease/aborted.js";
 import type { WorkingFolder } from "./folder.js";
-import { handToFollower, noteNews, recordRun } from "./history.js";
+import { handToFollower, recordRun, updateHistory } from "./history.js";
 import { describeSlices } from "./list.js";
 import type { SliceRunOptions } from "./options.js";
 import type { Draft } from "./plan.js";
@@ -55,47 +55,41 @@ export class SliceRun {
     return new SliceRun(client, await draft.complete(shape, task), options, folder);
   }
 
-  /** Submits the Ray job that drives it, and gives its records up to `ended`. To leave sooner without detaching is to stop it. */
+  /** Submits it to Ray, and gives its records up to `ended`. Leaving sooner stops it, unless it has been detached. */
   async *start(): AsyncGenerator<LogRecord> {
-    const { signal } = this.#options;
-    throwIfAborted(signal);
-    // If that cannot be sent, the reader of the log meets the same trouble, and reports it.
-    const forgetSignal = onAbort(signal, () => this.stop().catch(() => {}));
-    const beat = () => this.#channel.send("alive", "1").catch(() => {});
-    const heartbeat = "task" in this.#plan ? undefined : setInterval(beat, HEARTBEAT_MS).unref();
-    this.#watchdog = new Watchdog(this.id, this.#options);
-    const plan = this.#plan;
-    this.#recorder = "doctor" in plan ? undefined : recordRun(plan, this.#options);
+    const [plan, options] = [this.#plan, this.#options];
+    throwIfAborted(options.signal);
+    // If the stop cannot be sent, the reader of the log meets the same trouble, and reports it.
+    const forgetSignal = onAbort(options.signal, () => this.stop().catch(() => {}));
+    const hasTask = "task" in plan;
+    const heartbeat = hasTask ? undefined : this.#startHeartbeat();
+    this.#watchdog = new Watchdog(this.id, options);
+    this.#recorder = "doctor" in plan ? undefined : recordRun(plan, options);
     let needsClient = true;
     try {
       await this.#submit();
       for await (const record of this.#channel.records()) {
         if (record.type === "need") await this.#upload(record.hash);
+        if (record.type === "accepted" && hasTask) needsClient = false;
         if (record.type === "ended") this.#watchdog.dismiss();
-        if (this.#recorder) noteNews(this.#recorder, record, !("task" in plan));
-        needsClient &&= record.type !== "accepted" || !("task" in this.#plan);
+        if (this.#recorder) updateHistory(this.#recorder, record, hasTask);
         yield record;
       }
     } catch (error) {
-      const goesOn = !needsClient && (error as ChipmuxError).code === "CLUSTER_UNREACHABLE";
-      this.#recorder?.finish({
-        error: messageOf(error),
-        exitCode: goesOn ? undefined : toChipmuxError(error).exitCode,
-      });
-      if (!goesOn) throw error;
-      this.#watchdog.dismiss();
-      const fix = `If the cluster is up, the run goes on: see \`chipmux slice logs -f ${this.id}\`.`;
-      throw new ChipmuxError("CLUSTER_UNREACHABLE", messageOf(error), fix, { cause: error });
+      const { code, exitCode } = toChipmuxError(error);
+      if (code === "CLUSTER_UNREACHABLE" && !needsClient) throw this.#leaveRunning(error);
+      this.#recorder?.finish({ error: messageOf(error), exitCode });
+      throw error;
     } finally {
       forgetSignal();
       clearInterval(heartbeat);
       this.#watchdog.trigger();
-      // Only a run that has been left without an end still has its record open.
+      // This changes nothing, unless the reader has left before the end.
       this.#recorder?.finish({ cancelled: true });
     }
   }
 
-  /** Gives a reservation its next task. They are numbered from 1. */
+  /** Gives a run that has no task of its own the next one. They are numbered from 1. */
   call(number: number, task: Task): Promise<void> {
     return this.#channel.ask(`call_${number}`, JSON.stringify(task));
   }
@@ -111,19 +105,29 @@ export class SliceRun {
     if (this.#recorder) handToFollower(this.#recorder, this.#options);
   }
 
+  /** A run with no task lasts only for as long as its driver hears from us. */
+  #startHeartbeat(): NodeJS.Timeout {
+    return setInterval(() => this.#channel.send("alive", "1").catch(() => {}), HEARTBEAT_MS).unref();
+  }
+
+  /** We have lost sight of a run that can go on without us. */
+  #leaveRunning(cause: unknown): ChipmuxError {
+    this.#recorder?.finish({ error: messageOf(cause) });
+    this.#watchdog?.dismiss();
+    const fix = `If the cluster is up, the run goes on: see \`chipmux slice logs -f ${this.id}\`.`;
+    return new ChipmuxError("CLUSTER_UNREACHABLE", messageOf(cause), fix, { cause });
+  }
+
   async #submit(): Promise<void> {
     const { "chipmux/ray/boot.py": boot = "", ...sources } = driverSources();
-    const job = {
+    const command = "doctor" in this.#plan ? DOCTOR_COMMAND : describeTask(this.#plan.task);
+    const rayJob = {
       submission_id: SUBMISSION_PREFIX + this.id,
       entrypoint: `exec ${shellJoin(["python3", "-c", boot, `gcs://${this.#channel.keyOf("plan")}`])}`,
-      metadata: runMetadata(
-        "doctor" in this.#plan ? DOCTOR_COMMAND : describeTask(this.#plan.task),
-        this.#plan.graceMs,
-        this.#options.name,
-      ),
+      metadata: runMetadata(command, this.#plan.graceMs, this.#options.name),
     };
-    await this.#client.text("api/jobs/", { method: "POST", body: JSON.stringify(job) });
-    // Not part of the job's record, where everybody would see the values of its variables.
+    await this.#client.text("api/jobs/", { method: "POST", body: JSON.stringify(rayJob) });
+    // Sent apart from the Ray job, where everybody would see the values of its variables.
     await this.#channel.send("plan", JSON.stringify({ sources, plan: this.#plan }));
   }
 

@@ -37,30 +37,33 @@ export function describeRuns(jobs: readonly RayJob[]): SliceRunInfo[] {
 
 /** With no id, this user's latest run; or, if it must be `active`, the only such one. */
 export async function findRun(client: RayClient, typedId: string | undefined, active = false): Promise<SliceRunInfo> {
-  const id = typedId?.trim().toLowerCase().replace(SUBMISSION_PREFIX, "");
   const isOwn = (run: SliceRunInfo) =>
     run.user === userName(ownUid()) && run.command !== DOCTOR_COMMAND && (run.active || !active);
   const look = async () => {
     const runs = describeRuns(await allJobs(client));
-    return id === undefined ? runs.filter(isOwn) : runsKnownAs(id, runs, isOwn);
+    return typedId === undefined ? runs.filter(isOwn) : runsKnownAs(typedId, runs, isOwn);
   };
   let found = await look();
   if (active && found.length > 1) found = await sleep(DRIVER_EXIT_MS).then(look);
   if (active && found.length > 1)
     throw usageError(`you have ${found.length} runs`, `Name one: ${listChoices(found.map((run) => run.id))}.`);
   if (found[0]) return found[0];
-  const message = id === undefined ? `you have no ${active ? "active " : ""}run` : `there is no run "${typedId}"`;
+  const message = typedId === undefined ? `you have no ${active ? "active " : ""}run` : `there is no run "${typedId}"`;
   throw new ChipmuxError("NO_SUCH_RUN", `${message} on this cluster`, "See `chipmux slice ls`.");
 }
 
 /** A whole id comes before the name of one of the user's own runs, and that before the start of an id. */
-function runsKnownAs(text: string, runs: SliceRunInfo[], isOwn: (run: SliceRunInfo) => boolean): SliceRunInfo[] {
-  const exact = runs.filter(({ id }) => id === text);
-  const named = runs.filter((run) => run.name?.toLowerCase() === text && isOwn(run));
-  if (exact.length > 0 || named.length > 0) return exact.length > 0 ? exact : named;
-  const begun = runs.filter(({ id }) => text !== "" && id.startsWith(text));
+function runsKnownAs(typed: string, runs: SliceRunInfo[], isOwn: (run: SliceRunInfo) => boolean): SliceRunInfo[] {
+  const name = typed.trim().toLowerCase();
+  // Ray's own tools show an id with its prefix.
+  const id = name.startsWith(SUBMISSION_PREFIX) ? name.slice(SUBMISSION_PREFIX.length) : name;
+  const exact = runs.filter((run) => run.id === id);
+  if (exact.length > 0) return exact;
+  const named = runs.filter((run) => run.name?.toLowerCase() === name && isOwn(run));
+  if (named.length > 0) return named;
+  const begun = runs.filter((run) => id !== "" && run.id.startsWith(id));
   if (begun.length <= 1) return begun;
-  throw usageError(`"${text}" could be ${listChoices(begun.slice(0, 4).map(({ id }) => id))}`, "Give more of the id.");
+  throw usageError(`"${id}" could be ${listChoices(begun.slice(0, 4).map((run) => run.id))}`, "Give more of the id.");
 }
 
 /** Asks the driver, which sees its ranks out. Ray's own stop would kill it after 3 s, so that is the last resort. */

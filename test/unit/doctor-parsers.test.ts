@@ -2,7 +2,8 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseMountInfo } from "../../src/common/mount-info.js";
 import { admits, appliesTo, parseRequirement } from "../../src/common/requirement.js";
-import { mountOf, parseFstab } from "../../src/doctor/storage/mounts.js";
+import { parseFstab } from "../../src/doctor/storage/fstab.js";
+import { mountOf } from "../../src/doctor/storage/mounts.js";
 
 const VALUES = { python_version: "3.11", sys_platform: "linux", extra: "" };
 

@@ -6,7 +6,7 @@ import { sleep } from "../../src/common/async.js";
 import { range } from "../../src/common/collections.js";
 import { Channel } from "../../src/slice/ray/channel.js";
 import { RayClient } from "../../src/slice/ray/client.js";
-import { runMetadata, stopRun } from "../../src/slice/runs.js";
+import { findRun, runMetadata, stopRun } from "../../src/slice/runs.js";
 
 const SILENCE_MS = 500;
 /** More than the sockets between the two sides can hold. */
@@ -69,4 +69,10 @@ test("a stop waits out a long grace period before it has Ray kill the driver", a
   });
   await stopRun(client, "id");
   expect(killedAfterMs).toBeGreaterThan(8 * MINUTE_MS);
+});
+
+test.each(["abc", " Chipmux-ABC", "a", "chipmux-trial"])("a run is found as %j", async (typed) => {
+  const job = { submission_id: "chipmux-abc", status: "RUNNING", metadata: runMetadata("true", 0, "chipmux-trial") };
+  const client = await connect((_request, response) => response.end(JSON.stringify([job])));
+  expect(await findRun(client, typed)).toMatchObject({ id: "abc" });
 });

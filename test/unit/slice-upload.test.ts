@@ -36,6 +36,16 @@ test("a host gets the files as they were when their hash was taken", async () =>
   expect(new WorkingFolder(local).hash()).not.toBe(folder.hash());
 });
 
+test("an ignore file may start with a byte order mark, and one in UTF-16 is refused", () => {
+  const { host, local } = project();
+  for (const name of ["kept.log", "secret.log"]) host.write(name, "");
+  host.write(".gitignore", "*.log\n.*\n");
+  host.write(".chipmuxignore", "\ufeff!kept.log\r\n");
+  expect(new WorkingFolder(local).files.map(({ name }) => name)).toEqual(["kept.log"]);
+  host.write(".chipmuxignore", Buffer.from("\ufeffsecret.log\r\n", "utf16le"));
+  expect(() => new WorkingFolder(local)).toThrow(/\.chipmuxignore is not UTF-8/);
+});
+
 test("modes, links, empty folders and long or odd names arrive", async () => {
   const { host, local, send } = project();
   const name = `${"깊은 폴더/".repeat(12)}-it's ${"x".repeat(150)}.sh`;

@@ -135,6 +135,7 @@ test.each([
   [" head:6379 ", "http://head:8265/"],
   ["ray://head:10001", "http://head:8265/"],
   ["head:9000", "http://head:9000/"],
+  ["proxy:80", "http://proxy/"],
   ["HTTPS://Proxy/ray", "https://proxy/ray/"],
   ["[::1]:6379", "http://[::1]:8265/"],
 ])("the address %j leads to %s", (typed, url) => {

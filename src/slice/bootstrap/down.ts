@@ -4,7 +4,7 @@ import { packStandalone } from "../../export/standalone/pack.js";
 import { forgetCluster } from "../ray/remembered.js";
 import { callHost } from "./call.js";
 import { onEvery } from "./every-host.js";
-import { type ClusterOnHosts, privateFolder } from "./remembered.js";
+import { type ClusterOnHosts, type KnownHost, privateFolder } from "./remembered.js";
 import { Tunnel } from "./tunnel.js";
 
 export interface DownOptions {
@@ -15,7 +15,7 @@ export interface DownOptions {
 
 export async function stopOnHosts({ head, workers }: ClusterOnHosts, { forget, warn }: DownOptions): Promise<void> {
   const archive = await packStandalone({ lean: true });
-  const stop = ({ remote }: ClusterOnHosts["head"]) =>
+  const stop = ({ remote }: KnownHost) =>
     callHost(remote, archive, "stop", { headAddress: head.address }).then(() => undefined, toChipmuxError);
 
   const others = workers.filter(({ address }) => address !== head.address);

@@ -4,9 +4,6 @@ import type { NodeIdentity } from "../ray/node-settings.js";
 
 // What passes between `slice up` and the copy of itself that it has sent to a host, so nothing is versioned.
 
-export const GCS_PORT = 6379;
-export const DASHBOARD_PORT = 8265;
-
 /** Starts the line of the reply, because a login script may print lines of its own. */
 export const REPLY_MARK = "chipmux-reply ";
 
@@ -32,8 +29,8 @@ export interface NodeSettings {
 export interface Calls {
   inspect(request: { python?: string }): HostReport;
   /** Does nothing if it is running. */
-  startHead(request: NodeSettings): { token: string; started: boolean };
-  /** Does nothing if it is running, unless Ray has said that it is not `alive`. */
+  startHead(request: NodeSettings): { token: string };
+  /** Does nothing if it is running and the cluster lists it as `alive`. */
   startWorker(request: NodeSettings & { chips: number; token: string; alive: boolean }): { started: boolean };
   /** Only what belongs to the cluster with this head. */
   stop(request: { headAddress: string }): object;

@@ -8,6 +8,8 @@ import { remoteSchema } from "./remote.js";
 const hostSchema = v.object({ remote: remoteSchema, address: v.string() });
 const schema = v.object({ by: v.literal("hosts"), head: hostSchema, workers: v.array(hostSchema) });
 
+export type KnownHost = v.InferOutput<typeof hostSchema>;
+
 /** What `slice down` needs to know of a cluster on real hosts. */
 export type ClusterOnHosts = v.InferOutput<typeof schema>;
 

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { shellJoin } from "../../common/text.js";
+import { DASHBOARD_PORT } from "../ray/node-settings.js";
 import { execute } from "./execute.js";
-import { DASHBOARD_PORT } from "./protocol.js";
 import { loginCommand, loginError, type Remote } from "./remote.js";
 
 /** A background ssh from a Unix socket in `folder`, which other users cannot enter, to the dashboard on the head. */

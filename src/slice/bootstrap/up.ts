@@ -8,7 +8,7 @@ import { recallCluster, rememberCluster } from "../ray/remembered.js";
 import { liveNodes } from "../ray/state.js";
 import { callHost } from "./call.js";
 import { onEvery } from "./every-host.js";
-import { asOnHosts, privateFolder } from "./remembered.js";
+import { asOnHosts, type KnownHost, privateFolder } from "./remembered.js";
 import type { Remote } from "./remote.js";
 import { arrangeSlices, checkAlike, type HostGroup, type Inspected, type Worker } from "./slices.js";
 import { Tunnel } from "./tunnel.js";
@@ -43,40 +43,50 @@ export async function startOnHosts(options: UpOptions): Promise<ClusterUp> {
   const archive = await packStandalone({ lean: true });
   const { head, workers } = await inspectHosts(archive, { ...options, head: options.head ?? earlier?.head.remote });
   if (earlier && earlier.head.address !== head.address) throw inTheWay;
-  const headAddress = head.address;
-  const settingsOf = ({ python, address }: Inspected) => ({ python, address, headAddress });
 
+  const tunnel = new Tunnel(privateFolder(), head.remote);
   // Remembered before anything starts, so that `slice down` can end a start that was interrupted.
-  const folder = privateFolder();
-  const tunnel = new Tunnel(folder, head.remote);
-  const tokenPath = `${folder}/token`;
-  const brief = ({ remote, address }: Pick<Inspected, "remote" | "address">) => ({ remote, address });
-  const everyWorker = new Map([...(earlier?.workers ?? []), ...workers].map((host) => [host.address, brief(host)]));
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
-  rememberCluster(process.env, {
-    name: `Ray on ${plural(everyWorker.size, "host")}, with its head on ${head.remote.name}`,
-    address: tunnel.address,
-    tokenPath,
-    reopen: tunnel.openCommand,
-    started: { by: "hosts", head: brief(head), workers: [...everyWorker.values()] },
-  });
-
+  remember(head, [...(earlier?.workers ?? []), ...workers], tunnel);
   options.say(`starting Ray where it is not running, with its head on ${head.remote.name}`);
-  // Any worker id but 0, for which Ray would offer the head as a slice.
-  const identity = { ...(workers[0] as Worker).identity, sliceName: "head", workerId: workers.length };
-  const { token } = await callHost(head.remote, archive, "startHead", { ...settingsOf(head), identity });
-  writeFileSync(tokenPath, token, { mode: 0o600 });
+  const token = await startHead(archive, head, workers);
   await tunnel.open();
 
   const client = await RayClient.connect({ address: tunnel.address, settings: { RAY_AUTH_TOKEN: token } });
   const census = await takeCensus(client);
   const joined = await onEvery(workers, async (worker) => {
-    const { remote, identity, chips } = worker;
-    const request = { ...settingsOf(worker), identity, chips, token, alive: census(worker) > 0 };
+    const { remote, python, address, identity, chips } = worker;
+    const request = { python, address, headAddress: head.address, identity, chips, token, alive: census(worker) > 0 };
     return { ...worker, ...(await callHost(remote, archive, "startWorker", request)) };
   });
   await untilAllAlive(client, workers);
   return { head, workers: joined };
+}
+
+function tokenPath(): string {
+  return `${privateFolder()}/token`;
+}
+
+function remember(head: KnownHost, workers: readonly KnownHost[], tunnel: Tunnel): void {
+  const brief = ({ remote, address }: KnownHost) => ({ remote, address });
+  const distinct = new Map(workers.map((host) => [host.address, brief(host)]));
+  mkdirSync(privateFolder(), { recursive: true, mode: 0o700 });
+  rememberCluster(process.env, {
+    name: `Ray on ${plural(distinct.size, "host")}, with its head on ${head.remote.name}`,
+    address: tunnel.address,
+    tokenPath: tokenPath(),
+    reopen: tunnel.openCommand,
+    started: { by: "hosts", head: brief(head), workers: [...distinct.values()] },
+  });
+}
+
+/** @returns The cluster's token, which it also saves for later commands. */
+async function startHead(archive: StandaloneArchive, head: Inspected, workers: readonly Worker[]): Promise<string> {
+  const { remote, python, address } = head;
+  // Any worker id but 0, for which Ray would offer the head as a slice.
+  const identity = { ...(workers[0] as Worker).identity, sliceName: "head", workerId: workers.length };
+  const { token } = await callHost(remote, archive, "startHead", { python, address, headAddress: address, identity });
+  writeFileSync(tokenPath(), token, { mode: 0o600 });
+  return token;
 }
 
 async function inspectHosts(archive: StandaloneArchive, { groups, head: named, python, say }: UpOptions) {

@@ -4,7 +4,8 @@ import { deferred } from "../../common/async.js";
 import { ChipmuxError } from "../../common/errors.js";
 import { packagePath } from "../../common/package.js";
 import { limitFor, stopLineage } from "../../host/lineage.js";
-import type { GuardOrder, Launch } from "./guarded.js";
+import { sendOrder } from "./guard-orders.js";
+import type { Launch } from "./guarded.js";
 
 /** What a rank that Ray has started needs in order to put itself under its guard. */
 export interface Guardianship {
@@ -40,16 +41,12 @@ export class ActorGuard {
   }
 
   giveNotice(signal: NodeJS.Signals): void {
-    this.#order({ type: "notice", signal });
+    sendOrder(this.#guard, { type: "notice", signal });
   }
 
   /** TERM to the rank and all that it has started, and KILL after the grace period. */
   stop(graceMs?: number): Promise<void> {
-    this.#order({ type: "stop", graceMs });
+    sendOrder(this.#guard, { type: "stop", graceMs });
     return this.#ended.promise;
-  }
-
-  #order(order: GuardOrder): void {
-    if (this.#guard.connected) this.#guard.send(order, () => {});
   }
 }

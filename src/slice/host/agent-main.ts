@@ -7,7 +7,7 @@ import type { JobEnding } from "../../history/details.js";
 import { Machine } from "../../host/machine.js";
 import { exitProcess } from "../../host/native.js";
 import { isPreempted } from "../../vendors/tpu/metadata.js";
-import type { AgentPlan, FromAgent, ToAgent } from "../protocol.js";
+import type { AgentPlan, DoctorPlan, FromAgent, Place, Plan, ToAgent } from "../protocol.js";
 import { workerVariables } from "../rank-variables.js";
 import { Agent } from "./agent.js";
 
@@ -46,30 +46,35 @@ async function close(ending: JobEnding = { error: "the run's driver has gone, or
   if (link.destroyed) exitProcess(0);
 }
 
+function prepare(plan: Plan, place: Place): Promise<void> {
+  const warn = (warning: string) => send({ type: "note", message: `${place.addresses[place.worker]}: ${warning}` });
+  const machine = new Machine(process.env, warn);
+  agent = new Agent(machine, plan, place, send);
+  expectPings(plan);
+  watchForPreemption(machine);
+  return agent.prepare();
+}
+
+async function examine(plan: DoctorPlan, place: Pick<Place, "worker" | "addresses">): Promise<void> {
+  expectPings(plan);
+  // From the library, because every run would pay for a doctor in this bundle.
+  const { diagnose }: typeof import("../../doctor/diagnose.js") = await importModule("./diagnose.js");
+  // A rank's variables, so that the doctor does not warn of a program that is started on this host alone.
+  const env = {
+    ...process.env,
+    ...workerVariables(place, process.env),
+    CHIPMUX_WORLD_SIZE: String(place.addresses.length),
+  };
+  await send({ type: "examined", diagnosis: await diagnose({ ...plan.doctor, env }) });
+}
+
 async function obey(order: ToAgent): Promise<void> {
   silence?.refresh();
   switch (order.type) {
-    case "prepare": {
-      const { plan, place } = order;
-      const warn = (warning: string) => send({ type: "note", message: `${place.addresses[place.worker]}: ${warning}` });
-      const machine = new Machine(process.env, warn);
-      agent = new Agent(machine, plan, place, send);
-      expectPings(plan);
-      watchForPreemption(machine);
-      return agent.prepare();
-    }
-    case "examine": {
-      expectPings(order.plan);
-      // From the library, because every run would pay for a doctor in this bundle.
-      const { diagnose }: typeof import("../../doctor/diagnose.js") = await importModule("./diagnose.js");
-      // As a rank would have it, which has company on the other hosts.
-      const company = {
-        ...workerVariables(order.place, process.env),
-        CHIPMUX_WORLD_SIZE: String(order.place.addresses.length),
-      };
-      const diagnosis = await diagnose({ ...order.plan.doctor, env: { ...process.env, ...company } });
-      return send({ type: "examined", diagnosis });
-    }
+    case "prepare":
+      return prepare(order.plan, order.place);
+    case "examine":
+      return examine(order.plan, order.place);
     case "start":
       return agent?.start(order.task, order.coordinator);
     case "notice":

@@ -2,6 +2,7 @@ import { range } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 import { newId } from "../../common/ids.js";
 import { packagePath } from "../../common/package.js";
+import { lastLine } from "../../common/text.js";
 import type { JobEnding } from "../../history/details.js";
 import { JobRecorder } from "../../history/job-recorder.js";
 import { requireExecutable } from "../../host/executables.js";
@@ -39,7 +40,6 @@ export class Agent {
   readonly #send: Send;
   readonly #closing = new AbortController();
   #grant?: Grant;
-  /** This host's part in the attempt. */
   #recorder?: JobRecorder;
   #setup?: GuardedCommand;
   #ranks: Rank[] = [];
@@ -67,7 +67,7 @@ export class Agent {
     await workspace.receive(this.#plan);
     process.chdir(workspace.folder);
     const env = this.#environment(grant);
-    await this.#runSetup(workspace, grant, env);
+    await this.#setUpIfNeeded(workspace, grant, env);
     if (program !== undefined) requireExecutable(program, env);
 
     const [versions, ports] = await Promise.all([frameworkVersions(program, env), freePorts()]);
@@ -80,11 +80,11 @@ export class Agent {
     throwIfAborted(this.#closing.signal);
     const grant = this.#grant as Grant;
     const devices = grant.devices.map(({ device }) => device as Chip);
-    const chips = selectChips({ devices, all: devices, isolated: false, joinSlice: true });
-    const places = rankVariables(this.#plan, this.#place, coordinator, chips, grant.env);
+    const chips = selectChips({ devices, all: devices, isolated: false });
+    const variables = rankVariables(this.#plan, this.#place, coordinator, chips, grant.env);
     const perform = (rank: Rank, local: number) => {
       const own = this.#plan.perChip ? { CHIPMUX_DEVICES: grant.devices[local]?.id } : {};
-      const env = this.#environment(grant, { ...places[local], ...own });
+      const env = this.#environment(grant, { ...variables[local], ...own });
       if (task.type === "command") return rank.runCommand(task.command, env);
       if (task.type === "function") return rank.callFunction(task, env);
       return rank.guardActor(this.#changesIn(env));
@@ -143,15 +143,23 @@ export class Agent {
     };
   }
 
-  async #runSetup(workspace: Workspace, grant: Grant, env: Environment): Promise<void> {
+  async #setUpIfNeeded(workspace: Workspace, grant: Grant, env: Environment): Promise<void> {
     const { id, setup } = this.#plan;
     if (!setup || [setup.hash, id].includes(workspace.recall("setup") ?? "")) return;
     const uploaded = await workspace.hashUpload();
     throwIfAborted(this.#closing.signal);
     workspace.remember("setup", "");
+    await this.#runSetup(setup.command, grant, env);
+    // If it has changed uploaded files, the next upload will undo that. Then it counts only for this run's retries.
+    workspace.remember("setup", uploaded === (await workspace.hashUpload()) ? setup.hash : id);
+  }
+
+  async #runSetup(command: string, grant: Grant, env: Environment): Promise<void> {
     let lastOutput = "";
     this.#setup = new GuardedCommand({
-      ...{ command: ["sh", "-c", setup.command], env, ...this.#termsOf(grant) },
+      ...this.#termsOf(grant),
+      command: ["sh", "-c", command],
+      env,
       onOutput: (_stream, text) => {
         lastOutput = (lastOutput + text).slice(-LAST_WORDS_LENGTH);
         // None of it is the run's result.
@@ -159,26 +167,21 @@ export class Agent {
       },
     });
     const ending = await this.#setup.ended;
-    if (ending.exitCode !== 0) {
-      // Its output may be filtered out, or buried under that of other hosts.
-      const lastLine = lastOutput
-        .trim()
-        .split(/[\r\n]/)
-        .at(-1);
-      const message = `the setup command ${describeEnding(ending)}${lastLine && `, after: ${lastLine}`}`;
-      throw new ChipmuxError("SETUP_FAILED", message, "No rank was started.");
-    }
-    // The next upload undoes its changes to uploaded files, so then it holds only for this run's retries.
-    workspace.remember("setup", uploaded === (await workspace.hashUpload()) ? setup.hash : id);
+    if (ending.exitCode === 0) return;
+    // Its output may be filtered out, or buried under that of other hosts.
+    const lastWords = lastLine(lastOutput.replaceAll("\r", "\n"));
+    const message = `the setup command ${describeEnding(ending)}${lastWords && `, after: ${lastWords}`}`;
+    throw new ChipmuxError("SETUP_FAILED", message, "No rank was started.");
   }
 
-  #environment({ env }: Grant, place: Environment = {}): Environment {
+  #environment({ env }: Grant, ofRank: Environment = {}): Environment {
     // Python holds back what it prints to a pipe.
     const ours = { PATH: `${env.PATH}:${packagePath("bin")}`, PWD: process.cwd(), PYTHONUNBUFFERED: "1" };
-    const whole = { ...env, ...ours, ...place, ...this.#plan.env };
+    const whole = { ...env, ...ours, ...ofRank, ...this.#plan.env };
     return { ...whole, ...hookVariables(whole) };
   }
 
+  /** What an actor must change in order to have this environment. Null unsets. */
   #changesIn(env: Environment): Record<string, string | null> {
     const inherited = this.#machine.env;
     const changed = Object.keys({ ...inherited, ...env }).filter(

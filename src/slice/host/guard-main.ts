@@ -8,7 +8,7 @@ import { exitCodeOf } from "../../job/ending.js";
 import { ForegroundCommand } from "../../job/foreground.js";
 import { SignalRelay } from "../../job/signal-relay.js";
 import type { RankEnding } from "../protocol.js";
-import type { GuardOrder } from "./guarded.js";
+import type { GuardOrder, RunOrder } from "./guard-orders.js";
 import { firstToBeTold, giveNotice } from "./notice.js";
 
 // Supervises one rank's process tree, as `chipmux run` does a job's. The other side is guarded.ts.
@@ -25,7 +25,7 @@ function report(ending: RankEnding): Promise<unknown> {
   return new Promise((resolve) => process.send?.(ending, resolve));
 }
 
-async function guard(order: Extract<GuardOrder, { type: "run" }>): Promise<void> {
+async function guard(order: RunOrder): Promise<void> {
   const { command, env, fds, outputFds, leaseId, graceMs, linger } = order;
   process.once("disconnect", () => {
     // With the agent dead and nobody reading, a rank that prints as it saves would die of a broken pipe.
@@ -54,7 +54,7 @@ async function guard(order: Extract<GuardOrder, { type: "run" }>): Promise<void>
   exitProcess(0);
 }
 
-process.on("message", (order: GuardOrder) => {
+process.on("message", (order: RunOrder | GuardOrder) => {
   if (order.type === "run") void guard(order);
   else if (order.type === "stop") void running?.stop({ graceMs: order.graceMs });
   else running?.spare(giveNotice(firstToBeTold(running.tree.members(), order.signal), order.signal));

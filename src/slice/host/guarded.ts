@@ -9,14 +9,7 @@ import { stopLineage } from "../../host/lineage.js";
 import { signalExitCode } from "../../host/signals.js";
 import { createPipe } from "../../host/spawn.js";
 import type { RankEnding, Stream } from "../protocol.js";
-
-export type GuardOrder =
-  | ({ type: "run"; fds: number[]; outputFds: number[] } & Pick<
-      Launch,
-      "command" | "env" | "leaseId" | "graceMs" | "linger"
-    >)
-  | { type: "notice"; signal: NodeJS.Signals }
-  | { type: "stop"; graceMs?: number };
+import { sendOrder } from "./guard-orders.js";
 
 /** Where a command that takes calls finds them. The guard's own channel comes before it, and the locks after. */
 export const CALLS_FD = 4;
@@ -56,14 +49,12 @@ export class GuardedCommand {
       detached: true,
     });
     this.#guard = guard;
-    const relayed = Object.entries(pipes).map(async ([stream, { readEnd, writeEnd }]) => {
-      closeSync(writeEnd);
-      for await (const text of new Socket({ fd: readEnd, writable: false }).setEncoding("utf8"))
-        await onOutput(stream as Stream, text);
-    });
-    const numbers = passed.map((_, index) => CALLS_FD + 1 + index);
-    const fds = [...(takesCalls ? [CALLS_FD] : []), ...numbers.slice(0, locks.length)];
-    this.#order({ type: "run", command, env, fds, outputFds: numbers.slice(locks.length), leaseId, graceMs, linger });
+    for (const { writeEnd } of Object.values(pipes)) closeSync(writeEnd);
+    const relayed = (["stdout", "stderr"] as const).map((stream) => relay(pipes[stream].readEnd, stream, onOutput));
+    const inGuard = passed.map((_, index) => CALLS_FD + 1 + index);
+    const [lockFds, outputFds] = [inGuard.slice(0, locks.length), inGuard.slice(locks.length)];
+    const fds = takesCalls ? [CALLS_FD, ...lockFds] : lockFds;
+    sendOrder(guard, { type: "run", command, env, fds, outputFds, leaseId, graceMs, linger });
 
     const exit = deferred<RankEnding>();
     const gone = deferred();
@@ -82,18 +73,18 @@ export class GuardedCommand {
   }
 
   giveNotice(signal: NodeJS.Signals): void {
-    this.#order({ type: "notice", signal });
+    sendOrder(this.#guard, { type: "notice", signal });
   }
 
   /** TERM to the whole tree, and KILL after the grace period. */
   stop(graceMs?: number): Promise<RankEnding> {
-    this.#order({ type: "stop", graceMs });
+    sendOrder(this.#guard, { type: "stop", graceMs });
     return this.ended;
   }
+}
 
-  #order(order: GuardOrder): void {
-    if (this.#guard.connected) this.#guard.send(order, () => {});
-  }
+async function relay(fd: number, stream: Stream, onOutput: Launch["onOutput"]): Promise<void> {
+  for await (const text of new Socket({ fd, writable: false }).setEncoding("utf8")) await onOutput(stream, text);
 }
 
 export function describeEnding({ exitCode, signal }: RankEnding): string {

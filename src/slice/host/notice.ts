@@ -3,9 +3,9 @@ import { signalProcess } from "../../host/signals.js";
 import { handles, isShell, linkOf } from "../../host/stopping.js";
 
 /**
- * Those of a rank's processes that are told of a preemption at once. It is all of them but two sorts, whose death would
- * fail the save: what a program that handles the signal has started, such as a data loader's workers, and what such a
- * program writes to, such as `tee`. Those get TERM when it has ended, or when the rank is stopped.
+ * Those of a rank's processes that are told of a preemption at once. A program that handles the signal is taken to be
+ * saving its work, so two sorts that it needs are left out: its descendants, such as a data loader's workers, and the
+ * readers of its output, such as `tee`. They get TERM when it has ended, or when the rank is stopped.
  * @param members Parents first.
  */
 export function firstToBeTold(members: readonly ProcessStat[], signal: NodeJS.Signals): ProcessStat[] {

@@ -74,7 +74,11 @@ export class Rank {
 
   #launch(command: readonly string[], env: Environment, takesCalls = false): GuardedCommand {
     return new GuardedCommand({
-      ...{ ...this.#terms, command, env, takesCalls, linger: this.#terms.linger && !takesCalls },
+      ...this.#terms,
+      command,
+      env,
+      takesCalls,
+      linger: this.#terms.linger && !takesCalls,
       onOutput: (stream, text) => this.#send({ type: "output", rank: this.#rank, stream, text }),
     });
   }

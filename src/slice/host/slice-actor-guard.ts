@@ -1,7 +1,7 @@
 import { findLineage, stopLineage } from "../../host/lineage.js";
 import { exitProcess } from "../../host/native.js";
 import type { ProcessStat } from "../../host/processes.js";
-import type { GuardOrder } from "./guarded.js";
+import type { GuardOrder } from "./guard-orders.js";
 import { firstToBeTold, giveNotice } from "./notice.js";
 
 // Ends the processes of one rank that is a Ray actor, even if the agent has died. It takes orders from actor-guard.ts,
@@ -24,10 +24,10 @@ function tell(members: readonly ProcessStat[], signal: NodeJS.Signals): void {
 }
 
 process.on("message", (order: GuardOrder) =>
-  order.type === "notice" ? tell(oldestFirst(), order.signal) : stop(order.type === "stop" ? order.graceMs : undefined),
+  order.type === "notice" ? tell(oldestFirst(), order.signal) : stop(order.graceMs),
 );
 process.on("disconnect", () => stop()).on("SIGTERM", () => stop());
-// The rank, which is the oldest, has had TERM and has no handler of the user's. So it passes nothing on by itself.
+// The rank sends this when it gets TERM and the user has no handler. It is the oldest, and asks us to tell the others.
 process.on("SIGUSR2", () => tell(oldestFirst().slice(1), "SIGTERM"));
 process.send?.("ready", () => {});
 if (!process.connected) stop();

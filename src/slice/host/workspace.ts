@@ -16,7 +16,7 @@ const NOTES = { run: "run", files: "files", setup: "../setup" };
 
 /**
  * Where one project's runs work on a host. It is the same folder each time, so that what the setup command or an
- * earlier attempt has left is still there. Only the holder of the host's lease may use it.
+ * earlier attempt has left is still there. It may be used only under a lease of the host's chips.
  */
 export class Workspace {
   /** The ranks' working directory. */

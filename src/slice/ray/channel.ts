@@ -1,8 +1,8 @@
 import { deferred, settlesWithin } from "../../common/async.js";
 import { ChipmuxError, orUndefined } from "../../common/errors.js";
-import { truncate } from "../../common/text.js";
 import type { LogRecord } from "../protocol.js";
 import type { RayClient } from "./client.js";
+import { explainDeath } from "./driver-death.js";
 import { Outage } from "./outage.js";
 import { hasEnded, type RayJob, readJob } from "./state.js";
 
@@ -10,7 +10,7 @@ const WHOLE_LOG = -1;
 /** A poll costs the head some 20 ms of CPU, which a run that is starting needs more. */
 const USUAL_POLL_MS = 200;
 const SLOWEST_POLL_MS = 500;
-/** A poll waits this share of the time that has passed since the last message, and so adds no more to any latency. */
+/** The pause between polls is this share of the time since the last message, so polling delays an answer by no more. */
 const POLL_SHARE = 0.05;
 /** Enough for the whole of a short answer, which then takes one request. */
 const ANSWER_LINES = 32;
@@ -49,8 +49,15 @@ export class Channel {
   }
 
   async send(name: string, body: string | Uint8Array): Promise<void> {
-    const put = () => this.#client.text(`api/packages/gcs/${this.keyOf(name)}`, { method: "PUT", body });
-    for (const outage = new Outage(this.#onNote); (await put().catch((error) => outage.endure(error))) === undefined; );
+    const outage = new Outage(this.#onNote);
+    for (;;) {
+      try {
+        await this.#client.text(`api/packages/gcs/${this.keyOf(name)}`, { method: "PUT", body });
+        return;
+      } catch (error) {
+        await outage.endure(error);
+      }
+    }
   }
 
   /** Sends a message that the driver will answer, and has the reader look now, and often for a while. */
@@ -63,13 +70,14 @@ export class Channel {
 
   /** From the first, to `ended`. Without `follow`, only as far as the log goes now. */
   async *records(follow = true): AsyncGenerator<LogRecord> {
+    const submissionId = SUBMISSION_PREFIX + this.#id;
     const outage = new Outage(this.#onNote);
     let job: RayJob | undefined;
     let hasJustAnswered = false;
     for (;;) {
       try {
         if (!job?.driver_node_id || performance.now() - this.#statusAt > STATUS_EVERY_MS) {
-          job = await readJob(this.#client, SUBMISSION_PREFIX + this.#id);
+          job = await readJob(this.#client, submissionId);
           this.#statusAt = performance.now();
         }
         for await (const record of job.driver_node_id ? this.#catchUp(job) : []) {
@@ -86,7 +94,8 @@ export class Channel {
         hasJustAnswered = false;
         continue;
       }
-      if (hasEnded(job)) return yield { type: "ended", error: this.#explainDeath(job).toJSON() };
+      if (hasEnded(job))
+        return yield { type: "ended", error: explainDeath(job, submissionId, this.#lastWords).toJSON() };
       if (!follow) return;
       await settlesWithin(this.#woken.promise, this.#pauseMs());
       this.#woken = deferred();
@@ -100,16 +109,18 @@ export class Channel {
 
   /** Ray gives only the last lines of a log, so this asks for more until they reach back to what has been read. */
   async *#catchUp(job: RayJob): AsyncGenerator<LogRecord> {
-    for (let wanted = this.#received === 0 ? WHOLE_LOG : this.#linesToRead, joined = false; !joined; ) {
+    let wanted = this.#received === 0 ? WHOLE_LOG : this.#linesToRead;
+    let reachesBack = false;
+    while (!reachesBack) {
       let missing = 0;
-      joined = wanted === WHOLE_LOG;
+      reachesBack = wanted === WHOLE_LOG;
       for await (const line of this.#lastLines(job, wanted)) {
         const { n, ...record } = (line.startsWith('{"n":') && orUndefined(() => JSON.parse(line))) || {};
         if (n === undefined) this.#lastWords = line.trim() || this.#lastWords;
-        else if (n <= this.#received) joined = true;
+        else if (n <= this.#received) reachesBack = true;
         else if (n === this.#received + 1 && record.type) {
           this.#received = n;
-          joined = true;
+          reachesBack = true;
           yield record;
         } else missing = n - this.#received;
       }
@@ -138,22 +149,5 @@ export class Channel {
       // A job has its node a moment before it has its log.
       if (this.#received > 0 || (error as ChipmuxError).code !== "CLUSTER_FAILED") throw error;
     }
-  }
-
-  #explainDeath({ status, message }: RayJob): ChipmuxError {
-    if (status === "STOPPED") return new ChipmuxError("ABORTED", "the run was stopped", "Its hosts stop their ranks.");
-    const said = truncate(message?.split(/\n|, last available logs/)[0] ?? status, 200);
-    if (/Version mismatch|No module named 'ray'|python3: (command )?not found/.test(message ?? "")) {
-      const details = message?.match(/(?<=^ +)(Ray|Python): .*/gm)?.join(", ") ?? this.#lastWords;
-      const fix = "Start Ray with the environment that has it first on PATH.";
-      return new ChipmuxError(
-        "VERSION_MISMATCH",
-        `the head's python3 does not have the cluster's Ray (${details})`,
-        fix,
-      );
-    }
-    const fix = `Its hosts stop their ranks. \`ray job logs ${SUBMISSION_PREFIX}${this.#id}\` may say more.`;
-    const lastWords = /Error/.test(this.#lastWords) ? ` (${truncate(this.#lastWords, 200)})` : "";
-    return new ChipmuxError("CLUSTER_FAILED", `the run's driver has died: ${said}${lastWords}`, fix);
   }
 }

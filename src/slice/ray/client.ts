@@ -17,7 +17,7 @@ const SILENCE_MS = 30_000;
 /** What a proxy says when the dashboard is away, and what the dashboard says when it is swamped. */
 const PASSING_STATUSES = [429, 502, 503, 504];
 
-interface Call {
+interface RequestOptions {
   method?: "GET" | "POST" | "PUT";
   body?: string | Uint8Array;
   silenceMs?: number;
@@ -44,7 +44,7 @@ export class RayClient {
     return client;
   }
 
-  async json<S extends v.GenericSchema>(path: string, schema: S, call?: Call): Promise<v.InferOutput<S>> {
+  async json<S extends v.GenericSchema>(path: string, schema: S, call?: RequestOptions): Promise<v.InferOutput<S>> {
     const answer = await this.text(path, call);
     const parsed = v.safeParse(
       schema,
@@ -54,13 +54,13 @@ export class RayClient {
     throw this.#failure(`gave an answer to ${path} that is not Ray's`);
   }
 
-  async text(path: string, call?: Call): Promise<string> {
+  async text(path: string, call?: RequestOptions): Promise<string> {
     let whole = "";
     for await (const piece of this.stream(path, call)) whole += piece;
     return whole;
   }
 
-  async *stream(path: string, call: Call = {}): AsyncGenerator<string> {
+  async *stream(path: string, call: RequestOptions = {}): AsyncGenerator<string> {
     const response = await this.#send(path, call);
     try {
       if (response.statusCode !== 200) throw this.#refusal(path, response.statusCode ?? 0, await text(response));
@@ -75,14 +75,10 @@ export class RayClient {
     }
   }
 
-  async #send(path: string, call: Call): Promise<http.IncomingMessage> {
-    const [file, ...args] = this.endpoint.reopen ?? [];
+  async #send(path: string, call: RequestOptions): Promise<http.IncomingMessage> {
     try {
       return await this.#request(path, call).catch(async (error) => {
-        if (this.endpoint.tokenPath && !recallCluster(this.env))
-          throw new ChipmuxError("NO_CLUSTER", "the cluster has been stopped", "Start one with `chipmux slice up`.");
-        if (!file || !["ECONNREFUSED", "ENOENT"].includes(errnoOf(error) ?? "")) throw error;
-        await promisify(execFile)(file, args, { env: this.env });
+        await this.#reopenAfter(error);
         return this.#request(path, call);
       });
     } catch (error) {
@@ -90,7 +86,16 @@ export class RayClient {
     }
   }
 
-  #request(path: string, { method, body, silenceMs = SILENCE_MS }: Call): Promise<http.IncomingMessage> {
+  /** Opens the tunnel of `slice up` again if it has closed. Throws if that is not the trouble. */
+  async #reopenAfter(error: unknown): Promise<void> {
+    const { tokenPath, reopen: [file, ...args] = [] } = this.endpoint;
+    if (tokenPath && !recallCluster(this.env))
+      throw new ChipmuxError("NO_CLUSTER", "the cluster has been stopped", "Start one with `chipmux slice up`.");
+    if (!file || !["ECONNREFUSED", "ENOENT"].includes(errnoOf(error) ?? "")) throw error;
+    await promisify(execFile)(file, args, { env: this.env });
+  }
+
+  #request(path: string, { method, body, silenceMs = SILENCE_MS }: RequestOptions): Promise<http.IncomingMessage> {
     const { url, socketPath } = this.endpoint;
     const headers = this.#token && { authorization: `Bearer ${this.#token.value}` };
     return new Promise((resolve, reject) => {

@@ -1,3 +1,7 @@
+/** Ray's control store, which workers join. */
+export const GCS_PORT = 6379;
+export const DASHBOARD_PORT = 8265;
+
 /** A node's place in its slice. */
 export interface NodeIdentity {
   sliceName: string;

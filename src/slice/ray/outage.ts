@@ -15,7 +15,7 @@ export class Outage {
   }
 
   /** Waits to try again, or throws if that is hopeless. */
-  async endure(error: unknown): Promise<undefined> {
+  async endure(error: unknown): Promise<void> {
     if (!(error instanceof ChipmuxError) || error.code !== "CLUSTER_UNREACHABLE") throw error;
     if (this.#since === undefined) this.#onNote(`${error.message}; trying again`);
     this.#since ??= performance.now();

@@ -8,7 +8,7 @@ import { tryLock } from "../../host/flock.js";
 import type { Environment } from "../../host/host.js";
 import { stateHome } from "../../host/state-home.js";
 
-export const CLUSTER_FORMAT = 1;
+const CLUSTER_FORMAT = 1;
 
 const schema = v.object({
   format: v.literal(CLUSTER_FORMAT),

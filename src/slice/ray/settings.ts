@@ -3,11 +3,10 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { ChipmuxError, errnoOf, usageError } from "../../common/errors.js";
 import type { Environment } from "../../host/host.js";
+import { DASHBOARD_PORT, GCS_PORT } from "./node-settings.js";
 import { recallCluster } from "./remembered.js";
 
-const DASHBOARD_PORT = "8265";
-/** Those of Ray's control store and of Ray Client, either of which `RAY_ADDRESS` often names. */
-const OTHER_PORTS = ["", "6379", "10001"];
+const RAY_CLIENT_PORT = 10001;
 
 export interface Endpoint {
   /** For messages. */
@@ -38,7 +37,9 @@ export function parseAddress(typed: string): Endpoint {
   if (!URL.canParse(spelled) || spelled.lastIndexOf("://") > "https".length)
     throw usageError(`"${typed}" is not the address of a Ray dashboard`, `Write it as http://HOST:${DASHBOARD_PORT}.`);
   const url = new URL(spelled.replace(/\/?$/, "/"));
-  if (!isHttp && OTHER_PORTS.includes(url.port)) url.port = DASHBOARD_PORT;
+  // `RAY_ADDRESS` often has no port, or that of another of Ray's servers.
+  const port = Number(text.match(/:(\d+)(\/|$)/)?.[1] ?? GCS_PORT);
+  if (!isHttp && [GCS_PORT, RAY_CLIENT_PORT].includes(port)) url.port = String(DASHBOARD_PORT);
   return { name: url.origin, url };
 }
 

@@ -9,7 +9,7 @@ import type { Environment } from "../../../host/host.js";
 import { liveProcesses } from "../../../host/processes.js";
 import { askToStop, DEFAULT_GRACE_MS, signalProcess } from "../../../host/signals.js";
 
-export const NODE_FORMAT = 1;
+const NODE_FORMAT = 1;
 const LONGEST_START_MS = 180_000;
 const READY = "Ray runtime started";
 

@@ -6,12 +6,18 @@ import { homedir } from "node:os";
 import { dirname } from "node:path";
 import { ChipmuxError, usageError } from "../../../common/errors.js";
 import { shellQuote } from "../../../common/text.js";
-import { BOOTSTRAP_CONFIG, clusterVariables, identityVariables } from "../../ray/node-settings.js";
-import { DASHBOARD_PORT, GCS_PORT, type NodeSettings, type RequestOf, type ResultOf } from "../protocol.js";
+import {
+  BOOTSTRAP_CONFIG,
+  clusterVariables,
+  DASHBOARD_PORT,
+  GCS_PORT,
+  identityVariables,
+} from "../../ray/node-settings.js";
+import type { NodeSettings, RequestOf, ResultOf } from "../protocol.js";
 import { LocalNode } from "./local-node.js";
 
-// The head is a Ray node of its own, with no TPU, even on a host of the slice. It needs a `HOME` that ranks must not
-// inherit, and the cluster then outlives that host's worker.
+// The head is a Ray node of its own, with no TPU, even on a host of the slice. That way ranks do not inherit the
+// `HOME` that it needs, and the cluster outlives that host's worker.
 
 /** Apart from the ones that a worker on the same host takes by default. */
 const HEAD_PORTS = ["--dashboard-agent-listen-port=52364", "--min-worker-port=20000", "--max-worker-port=20999"];
@@ -19,7 +25,7 @@ const HEAD_PORTS = ["--dashboard-agent-listen-port=52364", "--min-worker-port=20
 export async function startHead(folder: string, settings: RequestOf<"startHead">): Promise<ResultOf<"startHead">> {
   const head = new LocalNode(folder, "head");
   refuseOtherCluster(folder, settings);
-  if (head.headAddress) return { token: readFileSync(`${folder}/token`, "utf8"), started: false };
+  if (head.headAddress) return { token: readFileSync(`${folder}/token`, "utf8") };
   for (const port of [GCS_PORT, DASHBOARD_PORT]) await requireFreePort(port);
 
   const token = randomBytes(32).toString("hex");
@@ -31,7 +37,7 @@ export async function startHead(folder: string, settings: RequestOf<"startHead">
   const dashboard = ["--include-dashboard=true", "--dashboard-host=127.0.0.1", `--dashboard-port=${DASHBOARD_PORT}`];
   const flags = ["--head", `--port=${GCS_PORT}`, "--num-cpus=0", ...dashboard, ...HEAD_PORTS];
   await head.start(rayStart(settings, 0, flags), env, settings.headAddress);
-  return { token, started: true };
+  return { token };
 }
 
 export async function startWorker(folder: string, request: RequestOf<"startWorker">): Promise<ResultOf<"startWorker">> {

@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { withoutUndefined } from "../common/collections.js";
+import { groupBy, withoutUndefined } from "../common/collections.js";
 import { parseDuration } from "../common/duration.js";
 import { usageError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
@@ -7,12 +7,13 @@ import { validate } from "../common/validate.js";
 import { Machine } from "../host/machine.js";
 import { hostChecks, pluginChecks } from "./checks/host.js";
 import { subjectChecks } from "./checks/subject.js";
+import { chooseChecks } from "./choose-checks.js";
 import { explainLog } from "./explain.js";
 import { describePython } from "./python/versions.js";
-import { idMatcher, runChecks } from "./run-checks.js";
+import { runChecks } from "./run-checks.js";
 import { storageChecks } from "./storage/index.js";
-import { type Survey, takeSurvey } from "./survey.js";
-import type { DiagnoseOptions, Diagnosis } from "./types.js";
+import { takeSurvey } from "./survey.js";
+import type { DiagnoseOptions, Diagnosis, Verdict } from "./types.js";
 import { giveVerdicts } from "./verdicts.js";
 
 const DEFAULT_PROBE_TIMEOUT = "2m";
@@ -38,46 +39,37 @@ export async function diagnose(options: DiagnoseOptions = {}): Promise<Diagnosis
   if (probeTimeoutMs === 0) throw usageError("a timeout of 0 would stop the probe at once", "Try 2m.");
 
   const survey = await takeSurvey(new Machine(options.env), options);
-  const plans = survey.subjects
+  const examined = survey.subjects
     .filter(({ devices }) => devices.length > 0)
     .map((subject) => ({
       subject,
       checks: subjectChecks(survey, subject, options.probe ? probeTimeoutMs : undefined),
     }));
-  const checks = [
+  const applicable = [
     ...hostChecks(survey, options.kind),
-    ...plans.flatMap((plan) => plan.checks),
+    ...examined.flatMap(({ checks }) => checks),
     ...(await pluginChecks(survey)),
     ...storageChecks(survey),
   ];
-  const known = [...checks.map(({ id }) => id), ...idsOfEveryKind(survey)];
-  const isNamed = options.only ? idMatcher(options.only, known) : () => true;
-  // Without its interpreter a framework's checks find nothing to look at, which must not pass for health.
-  const frameworks = plans.flatMap(({ subject }) => subject.checkup.frameworks);
-  const needsPython = checks.some(({ id }) => isNamed(id) && frameworks.some((it) => id.startsWith(`${it.id}.`)));
-  const isWanted = (id: string) =>
-    isNamed(id) || (id === "env.python" && needsPython && survey.interpreter.finding.status === "fail");
-  const isSkipped = options.skip ? idMatcher(options.skip, known) : () => false;
-  const results = await runChecks(checks.filter(({ id }) => isWanted(id) && !isSkipped(id)));
+  const results = await runChecks(chooseChecks(survey, applicable, options));
 
   const explained = options.log === undefined ? [] : explainLog(options.log, survey, results);
-  const shown = [...explained, ...results.values()].map(({ outcome: _, ...check }) => check);
-  const verdicts = options.only ? [] : plans.flatMap((plan) => giveVerdicts(plan.subject, plan.checks, results));
+  const shown = [...explained, ...results.values()].map(({ outcome: _, ...result }) => result);
+  const verdicts = options.only
+    ? []
+    : examined.flatMap(({ subject, checks }) => giveVerdicts(subject, checks, results));
   return withoutUndefined({
     schema: 1,
     ok: !shown.some(({ status }) => status === "fail"),
     simulated: survey.listing.simulated,
     checks: shown,
-    // On a host with two kinds that a framework can use, it takes the first.
-    verdicts: verdicts.filter(
-      ({ framework }, index) => verdicts.findIndex((it) => it.framework === framework) === index,
-    ),
+    verdicts: firstForEachFramework(verdicts),
     python: describePython(survey),
     warnings: survey.machine.warnings,
   });
 }
 
-/** So that one list of ids serves every host of a cluster. */
-function idsOfEveryKind(survey: Survey): string[] {
-  return survey.subjects.flatMap((subject) => subjectChecks(survey, subject, 1)).map(({ id }) => id);
+/** On a host with two kinds that a framework can use, it takes the first. */
+function firstForEachFramework(verdicts: readonly Verdict[]): Verdict[] {
+  return [...groupBy(verdicts, ({ framework }) => framework).values()].flatMap(([first]) => first ?? []);
 }

@@ -20,6 +20,7 @@ export function findSymptoms(output: string, { subjects }: Survey, results: Resu
     }),
   );
   const failures = found.filter(({ result }) => result.status === "fail");
+  // Vague messages follow from specific ones, and two messages that one check confirms are one failure.
   const specific = failures.filter(({ symptom }) => !symptom.isVague);
   const causes = (specific.length > 0 ? specific : failures.slice(0, 1)).map(({ result }) => result);
   return [
@@ -34,8 +35,8 @@ function explain({ exam }: Subject, symptom: Symptom, match: RegExpMatchArray, r
     candidates.find(({ status }) => status === "fail") ??
     // Almost anything can lie behind a vague message, so there a mere warning proves nothing.
     candidates.find(({ status, outcome }) => status === "warn" && (!symptom.isVague || outcome));
-  const { status, ...past } = symptom.explain(exam, match);
-  const { summary, fix } = confirming ?? past;
+  const { status, ...fromLog } = symptom.explain(exam, match);
+  const { summary, fix } = confirming ?? fromLog;
   return withoutUndefined({ id: symptom.id, status, summary, fix, cause: confirming?.id, evidence: lineOf(match) });
 }
 

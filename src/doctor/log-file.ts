@@ -8,7 +8,7 @@ export const READ_AT_EACH_END_MIB = 8;
 const END_BYTES = READ_AT_EACH_END_MIB * MIB;
 /** A pipe cannot be skipped through, and may have no end. */
 const LONGEST_STREAM_GIB = 2;
-const SAMPLE_BYTES = 4096;
+const SAMPLE_LENGTH = 4096;
 
 export interface Log {
   text: string;
@@ -16,40 +16,46 @@ export interface Log {
   isCut: boolean;
 }
 
+interface Ends {
+  head: Buffer;
+  tail: Buffer;
+  /** Of the whole log. */
+  size: number;
+}
+
 /** @param path `-` is the standard input. */
 export async function readLog(path: string): Promise<Log> {
   const name = path === "-" ? "the standard input" : path;
   try {
-    const ends = path === "-" ? await endsOfStream(process.stdin, name) : await endsOfFile(path);
-    const isCut = ends.head.length + ends.tail.length < ends.size;
-    return { text: Buffer.concat([ends.head, Buffer.from(isCut ? "\n" : ""), ends.tail]).toString(), isCut };
+    if (path === "-") return await readStream(process.stdin, name);
+    const stats = statSync(path);
+    return await (stats.isFile()
+      ? readFile(path, stats.size)
+      : readStream(createReadStream(path, { highWaterMark: MIB }), name));
   } catch (error) {
     if (error instanceof ChipmuxError) throw error;
-    throw new ChipmuxError(
-      "BAD_FILE",
-      `cannot read ${name} (${errnoOf(error)})`,
-      "Name the file that holds the job's output.",
-    );
+    const fix = "Name the file that holds the job's output.";
+    throw new ChipmuxError("BAD_FILE", `cannot read ${name} (${errnoOf(error)})`, fix);
   }
 }
 
-async function endsOfFile(path: string) {
-  const { size } = statSync(path);
-  if (size <= 2 * END_BYTES) return endsOfStream(createReadStream(path, { highWaterMark: MIB }), path);
+async function readFile(path: string, size: number): Promise<Log> {
   const read = (start: number) =>
     buffer(createReadStream(path, { start, end: start + END_BYTES - 1, highWaterMark: MIB }));
-  const [head, tail] = await Promise.all([read(0), read(size - END_BYTES)]);
-  // A log that was rotated while open begins with a hole, so either end may vouch for it.
-  if (!looksLikeText(tail.subarray(-SAMPLE_BYTES))) requireText(head, path);
-  return { head, tail, size };
+  const [head, tail] = await Promise.all([read(0), read(Math.max(END_BYTES, size - END_BYTES))]);
+  const { text, isCut } = join({ head, tail, size });
+  // A log that was rotated while open begins with a hole, which reads as NULs.
+  const written = text.replace(/^\0+\n?\0*/, "") || text;
+  requireText(written, path);
+  return { text: written, isCut };
 }
 
-async function endsOfStream(stream: AsyncIterable<Buffer>, name: string) {
+async function readStream(stream: AsyncIterable<Buffer>, name: string): Promise<Log> {
   const head: Buffer[] = [];
   const tail: Buffer[] = [];
   let [size, tailSize] = [0, 0];
   for await (const chunk of stream) {
-    if (size === 0) requireText(chunk, name);
+    if (size === 0) requireText(chunk.toString(), name);
     if (size < END_BYTES) head.push(chunk);
     else {
       tail.push(chunk);
@@ -64,17 +70,18 @@ async function endsOfStream(stream: AsyncIterable<Buffer>, name: string) {
         "Save it, and name the file.",
       );
   }
-  return { head: Buffer.concat(head), tail: Buffer.concat(tail), size };
+  return join({ head: Buffer.concat(head), tail: Buffer.concat(tail), size });
 }
 
-/** Real logs have a few stray bytes. */
-function looksLikeText(bytes: Buffer): boolean {
-  const sample = bytes.toString("utf8", 0, SAMPLE_BYTES);
-  return (sample.match(/[\0\ufffd]/g)?.length ?? 0) <= sample.length / 5;
+function join({ head, tail, size }: Ends): Log {
+  const isCut = head.length + tail.length < size;
+  return { text: Buffer.concat([head, Buffer.from(isCut ? "\n" : ""), tail]).toString(), isCut };
 }
 
-function requireText(start: Buffer, name: string): void {
-  if (looksLikeText(start)) return;
+/** Real logs have a few stray bytes, so strict decoding would refuse them. An archive or UTF-16 has many. */
+function requireText(text: string, name: string): void {
+  const sample = text.slice(0, SAMPLE_LENGTH);
+  if ((sample.match(/[\0\ufffd]/g)?.length ?? 0) <= sample.length / 5) return;
   const fix = "Give the job's output as UTF-8 text. For a compressed log: zcat FILE | chipmux doctor --explain -";
   throw new ChipmuxError("BAD_FILE", `${name} is binary, not a log`, fix);
 }

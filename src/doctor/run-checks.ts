@@ -1,8 +1,7 @@
 import { withoutUndefined } from "../common/collections.js";
-import { messageOf, usageError } from "../common/errors.js";
-import { listChoices, splitList } from "../common/text.js";
+import { messageOf } from "../common/errors.js";
 import { withinTime } from "../inventory/vendor-call.js";
-import type { Check, Finding } from "../vendors/checkup.js";
+import type { Check, Exam, Finding } from "../vendors/checkup.js";
 import type { CheckResult } from "./types.js";
 
 const DEFAULT_TIMEOUT_MS = 5000;
@@ -14,6 +13,10 @@ export type Results = ReadonlyMap<string, Result>;
 export interface BoundCheck extends Omit<Check, "run"> {
   timeoutMs?: number;
   run(earlier: Results): ReturnType<Check["run"]>;
+}
+
+export function bindCheck(check: Check, exam: Exam): BoundCheck {
+  return { ...check, run: () => check.run(exam) };
 }
 
 /** Runs each id once, in order. A check is skipped if one that it comes after has failed, or was skipped in that way. */
@@ -39,20 +42,4 @@ async function runCheck(check: BoundCheck, earlier: Results): Promise<Finding | 
     const fix = "If the cause is not on this host, report it with the file that `chipmux capture` writes.";
     return { status: "warn", summary: `The check could not be made: ${messageOf(error)}`, fix };
   }
-}
-
-/**
- * Reads `jax`, `JAX.*` and `jax.libtpu` alike, as an id or its beginning.
- * @param known Every id, whether or not it applies on this host.
- */
-export function idMatcher(typed: readonly string[], known: readonly string[]): (id: string) => boolean {
-  const prefixes = typed.flatMap(splitList).map((text) => text.toLowerCase().replace(/\.?\*?$/, ""));
-  const begins = (id: string, prefix: string) => `${id}.`.startsWith(`${prefix}.`);
-  const unknown = prefixes.length === 0 ? "" : prefixes.find((prefix) => !known.some((id) => begins(id, prefix)));
-  if (unknown !== undefined) {
-    const siblings = known.filter((id) => begins(id, unknown.split(".")[0] ?? ""));
-    const choices = siblings.length > 0 ? siblings : known.map((id) => id.split(".")[0] ?? "");
-    throw usageError(`there is no check "${unknown}"`, `Use ${listChoices([...new Set(choices)].sort())}.`);
-  }
-  return (id) => prefixes.some((prefix) => begins(id, prefix));
 }

@@ -15,7 +15,10 @@ export interface Subject {
   vendor: Vendor;
   checkup: Checkup;
   exam: Exam;
-  /** Those that a job would have: the enclosing lease's, or else a scheduler's, or else all. Empty if the kind is not being examined. */
+  /**
+   * Those that a job would have: the enclosing lease's, or else a scheduler's, or else all.
+   * Empty if the kind is not being examined.
+   */
   devices: (FoundDevice & { listed: Device })[];
 }
 

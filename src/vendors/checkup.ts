@@ -16,7 +16,7 @@ export interface Checkup<D extends VendorDevice = VendorDevice> {
   driverFix?(exam: Exam<D>, device: D): string;
   /** Nodes that every job needs besides the device's own. */
   sharedNodes?(device: D): string[];
-  /** Given where a device admits one process at a time: those that a program in this environment would open. */
+  /** The devices that a program in this environment would open. Only for a kind that admits one process at a time. */
   wouldOpen?(exam: Exam<D>): D[];
   /** Who heeds the vendor's `runtimeLock`. */
   lock?: { frameworks: string[]; isSkipped(env: Environment): boolean };

@@ -3,8 +3,8 @@ import { orUndefined } from "../common/errors.js";
 import type { Environment } from "../host/host.js";
 import type { Attachment } from "./vendor.js";
 
-// A lease selects devices with the very variables through which a scheduler has granted them, and a hold leaves its
-// values in a shell. So a lease saves what it replaces, and later requests go by that.
+// A scheduler assigns devices through the same variables that a lease sets, and a hold leaves its values in a shell.
+// So a lease saves the values that it replaces, and later requests go by those.
 
 const SAVED_PREFIX = "CHIPMUX_INHERITED_";
 /** Slurm, PBS, NQSV, LSF, Grid Engine, Flux and Ray all name their jobs so. */
@@ -27,7 +27,8 @@ export class SelectionVariables {
   inherited(env: Environment): { values: Environment; describe(name: string): string } {
     const current = this.#valuesIn(env);
     const saved = orUndefined(() => v.parse(savedSchema, JSON.parse(env[this.#savedIn] ?? "")));
-    // A new job may be granted the same number by chance. Unsetting a lease's variables gives back no more than it took.
+    // The scheduler's job must be the same, since a new one may be given the same numbers by chance. A variable that has
+    // been unset since still counts as ours, so that unsetting it gives back only what the scheduler had assigned.
     const areOurs =
       saved?.job === schedulersJob(env) &&
       Object.entries(current).every(([name, value]) => saved.after[name] === value);

@@ -21,7 +21,7 @@ export function requirementsOf(python: Python, { requires }: PythonPackage, extr
 }
 
 /**
- * The command that meets a requirement, unless that would break one of the `others`, which is content as things are.
+ * The command that meets a requirement. It comes with a warning if it would break another framework that now works.
  * @param others The packages of the other frameworks.
  */
 export function fixRequirement(python: Python, { name, range }: Requirement, others: string[], extra = ""): string {

@@ -123,7 +123,7 @@ export interface Vendor<D extends VendorDevice = VendorDevice> {
   timeoutMs?: number;
   /** An open node is no sign of use, so its openers are not taken for holders even when `holders` fails. */
   monitorsKeepNodesOpen?: boolean;
-  /** A file on which the vendor's runtime takes a POSIX lock when it claims the host's devices. */
+  /** A file on which the vendor's runtime takes a POSIX lock when it opens the host's devices. */
   runtimeLock?: { name: string; path: string };
 
   /** Every device present, usable or not, in the order of their indices. Must not disturb a running job. */

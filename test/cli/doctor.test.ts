@@ -66,6 +66,12 @@ describe("--explain", () => {
     expect(stderr).toMatch(/only its first and last 8 MiB/);
   });
 
+  test("reads a short log that was rotated while the job had it open", async () => {
+    const patient = withJax();
+    patient.host.write("job.log", "\0".repeat(100_000) + IN_USE);
+    expect((await start(patient, "--explain job.log").finish()).stdout).toMatch(/tpu.log.in-use/);
+  });
+
   test("refuses what is no log", async () => {
     const patient = withJax();
     patient.host.write("job.log.gz", gzipSync(readFileSync("README.md")));

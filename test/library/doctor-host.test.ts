@@ -228,13 +228,16 @@ describe("a host that is not ready", () => {
   test("with low limits", async () => {
     const patient = withJax();
     const only = ["host.memlock", "host.open-files"];
-    const set = (locked: string, files: number) =>
+    const set = (locked: string, files: number, hard = locked) =>
       patient.host.tree.file(
         "/proc/self/limits",
-        `Max open files  ${files}  524288  files\nMax locked memory  ${locked}  ${locked}  bytes\n`,
+        `Max open files  ${files}  524288  files\nMax locked memory  ${locked}  ${hard}  bytes\n`,
       );
     set("unlimited", 100_000);
     expect((await patient.expectHealthy({ only })).checks).toHaveLength(2);
+    // Only root could go beyond the hard limit.
+    set("8388608", 100_000, String(2 ** 31));
+    await patient.expectAlarm(["fail", "host.memlock", /8 MiB/, /^ulimit -l 2097152\n/], { only });
     set("8388608", 100_000);
     await patient.expectAlarm(
       ["fail", "host.memlock", /limited to 8 MiB/, /ulimit -l unlimited\n.*LimitMEMLOCK=infinity/],

@@ -1,4 +1,4 @@
-import { appendFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { appendFileSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import type { Diagnosis } from "../../src/index.js";
 import { type Alarm, alarmsOf, matching, outcomesOf, Patient, withJax } from "../support/doctor.js";
@@ -159,6 +159,10 @@ describe("on a TPU host", () => {
 
   test("every copy of libtpu is listed, the one that loads first", async () => {
     const patient = withJax();
+    symlinkSync("usr/lib", `${patient.host.root}/lib`);
+    patient.host.tree.file("/usr/local/lib/libtpu.so", "ELF");
+    await patient.expectAlarm(["warn", "tpu.libtpu-copies", /2 copies.*\/usr\/local\/lib/, /TPU_LIBRARY_PATH=/]);
+    rmSync(`${patient.host.root}/usr/local/lib/libtpu.so`);
     patient.host.tree.file("/usr/lib/libtpu.so", "ELF");
     patient.env = { TPU_LIBRARY_PATH: patient.host.write("libtpu.so", "ELF") };
     const summary = /3 copies.*home\/libtpu.so comes first, then \S+libtpu\/libtpu.so, \/usr\/lib\/libtpu.so$/;

@@ -19,7 +19,7 @@ export function deviceChecks(survey: Survey, subject: Subject): BoundCheck[] {
   ];
 }
 
-/** While some devices have their driver, what is wrong with those is no consequence of the others'. */
+/** A check is skipped for want of a driver only if no device has one. Otherwise it can still judge those that do. */
 export function afterDriver({ vendor, devices }: Subject): string[] {
   return devices.some(({ device }) => device.nodes.length > 0) ? [] : [`${vendor.kind}.driver`];
 }

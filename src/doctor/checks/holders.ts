@@ -15,23 +15,13 @@ const LONGEST_COMMAND = 80;
 type Devices = Subject["devices"];
 
 export function holderChecks(survey: Survey, subject: Subject): BoundCheck[] {
-  const { kind, onRequest, runtimeLock } = subject.vendor;
-  if (onRequest) return [];
-  const holders: BoundCheck = {
-    id: `${kind}.holders`,
-    after: afterDriver(subject),
-    run: () => judgeHolders(survey, subject),
-  };
-  const lock: BoundCheck = {
-    id: `${kind}.lock`,
-    after: [holders.id],
-    frameworks: subject.checkup.lock?.frameworks,
-    run: () => judgeLock(survey, subject),
-  };
-  return runtimeLock ? [holders, lock] : [holders];
+  const { kind, onRequest } = subject.vendor;
+  return onRequest
+    ? []
+    : [{ id: `${kind}.holders`, after: afterDriver(subject), run: () => judgeHolders(survey, subject) }];
 }
 
-function describeProcess({ pid, user, ageSeconds, command }: Holder): string {
+export function describeProcess({ pid, user, ageSeconds, command }: Holder): string {
   const age = ageSeconds === undefined ? "" : `, ${formatDuration(ageSeconds * 1000)} old`;
   return pid === 0
     ? "a process outside this PID namespace"
@@ -49,7 +39,7 @@ function judgeHolders(survey: Survey, { checkup, exam, devices }: Subject): Find
   const useTheFree = `chipmux run -- COMMAND takes ${free > 0 ? `one of the ${free} that are free` : "its turn"}`;
 
   if (busy.length > 0) {
-    // Other kinds of device can be shared, at a cost.
+    // It is a failure only where a device admits one process at a time. Others can be shared, at a cost.
     return { ...judgeBusy(survey, busy, useTheFree), status: opened ? "fail" : "warn" };
   }
   if (leased.length > 0) {
@@ -68,18 +58,23 @@ function judgeHolders(survey: Survey, { checkup, exam, devices }: Subject): Find
   );
 }
 
+function describeUse(uses: readonly { id: string; holder: Holder }[]): string {
+  const byProcess = [...groupBy(uses, ({ holder }) => holder.pid).values()];
+  const named = byProcess.slice(0, MOST_NAMED).map((own) => {
+    const { holder } = own[0] as (typeof own)[number];
+    const has = holder.presumed ? "has the runtime's lock, so is on some of" : "has";
+    return `${describeProcess(holder)} ${has} ${own.map(({ id }) => id).join(",")}`;
+  });
+  const more = byProcess.length > MOST_NAMED ? [`and ${byProcess.length - MOST_NAMED} more`] : [];
+  return `In use: ${[...named, ...more].join("; ")}`;
+}
+
 function judgeBusy({ machine }: Survey, busy: Devices, useTheFree: string): Finding {
   const uses = busy.flatMap(({ id, listed }) =>
     listed.holders.flatMap((holder) => (holder.idle ? [] : { id, holder })),
   );
-  const byProcess = [...groupBy(uses, ({ holder }) => holder.pid).values()];
-  const named = byProcess.slice(0, MOST_NAMED).map((own) => {
-    const { holder } = own[0] as (typeof own)[number];
-    return `${describeProcess(holder)} ${holder.presumed ? "has the runtime's lock, so is on some of" : "has"} ${own.map(({ id }) => id).join(",")}`;
-  });
-  const more = byProcess.length > MOST_NAMED ? [`and ${byProcess.length - MOST_NAMED} more`] : [];
-  const summary = `In use: ${[...named, ...more].join("; ")}`;
-  const pids = uses.map(({ holder }) => holder.pid);
+  const summary = describeUse(uses);
+  const pids = [...new Set(uses.map(({ holder }) => holder.pid))];
   const { processes } = machine;
 
   if (ancestry(machine).some((pid) => pids.includes(pid))) {
@@ -95,7 +90,7 @@ function judgeBusy({ machine }: Survey, busy: Devices, useTheFree: string): Find
       `Stop only that: ${stop}\nOr leave it: ${useTheFree}`,
     );
   const tookAll =
-    byProcess.length === 1 && busy.length > 1
+    pids.length === 1 && busy.length > 1
       ? "\nA process takes every device unless told otherwise; under chipmux run it takes its share."
       : "";
   return fail(summary, `Leave it be: ${useTheFree}\nOr stop it: ${stop}${tookAll}`);
@@ -109,36 +104,4 @@ function ancestry({ processes }: Survey["machine"]): number[] {
     if (parent) pids.push(parent);
   }
   return pids;
-}
-
-function judgeLock({ machine, listing }: Survey, { vendor, checkup }: Subject): Finding {
-  const lock = listing.runtimeLocks.find(({ kind }) => kind === vendor.kind);
-  if (!lock) return pass(`Nobody has ${vendor.runtimeLock?.name}'s lock`);
-  const { name, path, state, owner, pid, user = "unknown", command = "" } = lock;
-  if (checkup.lock?.isSkipped(machine.env)) return pass(`In this environment, ${name} takes no lock`);
-  const runAnyway = "chipmux run -- COMMAND needs no such lock";
-  if (state === "live") {
-    const holder = describeProcess({
-      pid: pid ?? 0,
-      user,
-      command,
-      ageSeconds: machine.processes.describe(pid ?? 0)?.ageSeconds,
-    });
-    const stop = pid === undefined ? "Wait for it." : `Wait for it, or stop it: kill ${pid}`;
-    return fail(`${name}'s lock is held by ${holder}`, `${stop}\nDeleting ${path} would only remove the guard.`);
-  }
-  const isShutOut = machine.access(path) === "denied";
-  if (state === "unknown")
-    return (isShutOut ? fail : warn)(
-      `${path} is ${owner}'s, and from here it cannot be told whether that job still runs`,
-      `Look on the host with chipmux who. Meanwhile, ${runAnyway}.`,
-    );
-  if (isShutOut)
-    return fail(
-      `${path} is stale: it was left by ${owner}, nobody holds it, and this user cannot open it`,
-      `sudo rm ${path}\nWithout sudo, ${runAnyway}.`,
-    );
-  if (lock.blocksOthers)
-    return warn(`${path} is stale: it was left by ${owner}, and shuts out other users`, `sudo rm ${path}`);
-  return pass(`Nobody has ${name}'s lock`);
 }

@@ -30,7 +30,8 @@ function judgeMemlock({ machine: { processes }, inContainer }: Survey): Finding 
   const summary = `Locked memory is limited to ${formatBytes(limit.soft)}, and the runtime pins far more`;
   const forEver =
     "In a systemd unit: LimitMEMLOCK=infinity\nFor logins: echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/memlock.conf";
-  const raise = limit.hard >= ENOUGH_LOCKED_BYTES ? "ulimit -l unlimited" : "As root: ulimit -l unlimited";
+  const hardKib = Number.isFinite(limit.hard) ? Math.floor(limit.hard / 1024) : "unlimited";
+  const raise = limit.hard >= ENOUGH_LOCKED_BYTES ? `ulimit -l ${hardKib}` : "As root: ulimit -l unlimited";
   const fix = inContainer ? "Start the container with --ulimit memlock=-1" : `${raise}\n${forEver}`;
   if (!isExempt(processes)) return fail(summary, fix);
   if (limit.soft >= KERNEL_DEFAULT_LOCKED_BYTES) return pass("This process is exempt from the limit on locked memory");

@@ -9,7 +9,7 @@ import {
   reinstallCommand,
   requirementsOf,
 } from "../../vendors/packages.js";
-import type { BoundCheck } from "../run-checks.js";
+import { type BoundCheck, bindCheck } from "../run-checks.js";
 import type { Subject, Survey } from "../survey.js";
 
 /** What holds for every framework: it is whole, it is there once, and it has what it declares. */
@@ -37,7 +37,7 @@ export function packageChecks({ subjects }: Survey, { vendor, checkup, exam }: S
       };
     },
   };
-  return [anyFramework, ...checks.map((check): BoundCheck => ({ ...check, run: () => check.run(exam) }))];
+  return [anyFramework, ...checks.map((check) => bindCheck(check, exam))];
 }
 
 const packagesOf = (python: Python, { packages }: Framework) =>

@@ -1,4 +1,4 @@
-import { readFileSync, statSync } from "node:fs";
+import { statSync } from "node:fs";
 import { join, resolve } from "node:path";
 import * as v from "valibot";
 import { formatDuration } from "../../common/duration.js";
@@ -8,7 +8,7 @@ import { runBriefly } from "../../host/brief-child.js";
 import { findExecutable, requireExecutable } from "../../host/executables.js";
 import type { Environment } from "../../host/host.js";
 import { type Finding, fail, type Python, pass } from "../../vendors/checkup.js";
-import { indexPackages, isRealFile } from "./packages.js";
+import { indexPackages, isRealFile, readIfThere } from "./packages.js";
 import { probeCommand, readReport } from "./scripts.js";
 
 const TIMEOUT_MS = 5000;
@@ -57,9 +57,8 @@ async function describe(path: string, env: Environment): Promise<Python> {
     );
   }
   const { prefix, folders, markers } = description;
-  const readFile = (file: string) => orUndefined(() => readFileSync(file, "utf8"));
   // uv leaves pip out of the environments that it makes.
-  const isUv = /^uv *=/m.test(readFile(`${prefix}/pyvenv.cfg`) ?? "");
+  const isUv = /^uv *=/m.test(readIfThere(`${prefix}/pyvenv.cfg`) ?? "");
   return {
     path,
     version: markers.python_full_version ?? "",
@@ -68,6 +67,6 @@ async function describe(path: string, env: Environment): Promise<Python> {
     pip: (verb, ...words) =>
       shellJoin(isUv ? ["uv", "pip", verb, "--python", path, ...words] : [path, "-m", "pip", verb, ...words]),
     hasFile: isRealFile,
-    readFile,
+    readFile: readIfThere,
   };
 }

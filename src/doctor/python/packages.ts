@@ -9,7 +9,10 @@ const METADATA_FOLDER = /^(.+?)(?:-(\d[^-]*).*)?\.(?:dist|egg)-info$/;
 /** A line of `RECORD` for a shared library that was not empty when it was installed. */
 const LIBRARY_RECORD = /^([^,\n]+\.so(?:\.\d+)*),[^,\n]*,(?!0\r?$)/gm;
 
-const read = (path: string) => orUndefined(() => readFileSync(path, "utf8"));
+/** `entry` is its name in `folder`, from which the other two are taken. */
+type MetadataFolder = Record<"folder" | "entry" | "name" | "version", string>;
+
+export const readIfThere = (path: string) => orUndefined(() => readFileSync(path, "utf8"));
 
 export function isRealFile(path: string): boolean {
   const stats = orUndefined(() => statSync(path));
@@ -38,13 +41,8 @@ export function indexPackages(folders: readonly string[]): (name: string) => Pyt
   };
 }
 
-function readPackage({
-  name,
-  version,
-  folder,
-  entry,
-}: Record<"name" | "version" | "folder" | "entry", string>): PythonPackage {
-  const metadata = read(join(folder, entry, entry.endsWith(".egg-info") ? "PKG-INFO" : "METADATA")) ?? "";
+function readPackage({ name, version, folder, entry }: MetadataFolder): PythonPackage {
+  const metadata = readIfThere(join(folder, entry, entry.endsWith(".egg-info") ? "PKG-INFO" : "METADATA")) ?? "";
   // A description follows the first blank line, and may quote headers.
   const [headers = ""] = metadata.split(/\r?\n\r?\n/, 1);
   const fields = (key: string) =>
@@ -56,7 +54,7 @@ function readPackage({
     requires: fields("Requires-Dist").flatMap((line) => parseRequirement(line) ?? []),
     requiresPython: fields("Requires-Python")[0],
     lostLibraries: () =>
-      [...(read(join(folder, entry, "RECORD")) ?? "").matchAll(LIBRARY_RECORD)]
+      [...(readIfThere(join(folder, entry, "RECORD")) ?? "").matchAll(LIBRARY_RECORD)]
         .map(([, path = ""]) => join(folder, path))
         .filter((path) => !isRealFile(path)),
   };

@@ -1,5 +1,4 @@
 import { closeSync, openSync, readSync } from "node:fs";
-import { orUndefined } from "../../common/errors.js";
 import { formatBytes, shellQuote } from "../../common/text.js";
 import type { Machine } from "../../host/machine.js";
 import { type Finding, pass, warn } from "../../vendors/checkup.js";
@@ -63,33 +62,44 @@ function adviseOn(machine: Machine, volumes: Volume[], bytes: number): Finding {
   const device = stableName(machine, disk.name);
   const isReadOnly = machine.readNumber(`${disk.folder}/ro`) === 1;
   const place = shellQuote(`/mnt/disks/${device.replace(/^.*\/(google-)?/, "")}`);
-  const mount = (name: string, type: string) => {
-    // Without noload, ext4 would try to replay its journal on a disk that cannot be written.
-    const options = isReadOnly ? `ro${/^ext[34]$/.test(type) ? ",noload" : ""}` : "discard,defaults";
-    return `sudo mkdir -p ${place} && sudo mount -o ${options} ${shellQuote(stableName(machine, name))} ${place}`;
-  };
+  const mount = ({ name }: Volume, type = "") =>
+    `sudo mkdir -p ${place} && sudo mount -o ${mountOptions(type, isReadOnly)} ${shellQuote(stableName(machine, name))} ${place}`;
   const subject = `${device} (${formatBytes(bytes)}) is attached but not mounted`;
 
   const formatted = volumes.find((volume) => udevProperty(machine, volume, "ID_FS_USAGE") === "filesystem");
   if (formatted) {
     const type = udevProperty(machine, formatted, "ID_FS_TYPE") ?? "";
-    return warn(`${subject}, and has a file system, ${type}`, mount(formatted.name, type));
+    return warn(`${subject}, and has a file system, ${type}`, mount(formatted, type));
   }
-  const isMarked =
-    volumes.length > 1 || ["ID_FS_TYPE", "ID_PART_TABLE_TYPE"].some((key) => udevProperty(machine, disk, key));
-  const isBlank = isMarked ? false : orUndefined(() => hasBlankEdges(machine.path(`/dev/${disk.name}`), bytes));
-  if (isBlank && !isReadOnly) {
+  const contents = volumes.length > 1 ? "data" : contentsOf(machine, disk, bytes);
+  if (contents === "blank") {
+    if (isReadOnly)
+      return warn(`${subject}, and is both blank and read-only`, "Attach it for writing to one VM, and fill it there.");
     const format = `sudo mkfs.ext4 -m 0 -E lazy_itable_init=0,lazy_journal_init=0,discard ${shellQuote(device)}`;
-    return warn(`${subject}, and is blank`, `${format}\n${mount(disk.name, "ext4")} && sudo chmod a+w ${place}`);
+    return warn(`${subject}, and is blank`, `${format}\n${mount(disk, "ext4")} && sudo chmod a+w ${place}`);
   }
-  if (isBlank)
-    return warn(`${subject}, and is both blank and read-only`, "Attach it for writing to one VM, and fill it there.");
-  const look = `See what is on it: sudo lsblk --fs ${shellQuote(device)}\nIf that is a file system: ${mount(volumes.at(-1)?.name ?? "", "")}`;
-  const asRoot =
-    isBlank === undefined
-      ? "\nIf it is new, root can tell whether it is blank: sudo chipmux doctor --only storage"
-      : "";
-  return warn(`${subject}, and may hold data`, look + asRoot);
+  const fix = [
+    `See what is on it: sudo lsblk --fs ${shellQuote(device)}`,
+    `If that is a file system: ${mount(volumes.at(-1) as Volume)}`,
+  ];
+  if (contents === "unreadable")
+    fix.push("If it is new, root can tell whether it is blank: sudo chipmux doctor --only storage");
+  return warn(`${subject}, and may hold data`, fix.join("\n"));
+}
+
+function mountOptions(type: string, isReadOnly: boolean): string {
+  if (!isReadOnly) return "discard,defaults";
+  // Without noload, ext4 would try to replay its journal on a disk that cannot be written.
+  return /^ext[34]$/.test(type) ? "ro,noload" : "ro";
+}
+
+function contentsOf(machine: Machine, disk: Volume, bytes: number): "blank" | "data" | "unreadable" {
+  if (["ID_FS_TYPE", "ID_PART_TABLE_TYPE"].some((key) => udevProperty(machine, disk, key))) return "data";
+  try {
+    return hasBlankEdges(machine.path(`/dev/${disk.name}`), bytes) ? "blank" : "data";
+  } catch {
+    return "unreadable";
+  }
 }
 
 function hasBlankEdges(path: string, bytes: number): boolean {

@@ -2,8 +2,8 @@ import { parseMountInfo } from "../../common/mount-info.js";
 import type { BoundCheck } from "../run-checks.js";
 import type { Survey } from "../survey.js";
 import { judgeUnmounted } from "./disks.js";
-import { judgeFstab, judgeMountPoints, judgeReadOnly } from "./mount-checks.js";
-import { parseFstab } from "./mounts.js";
+import { judgeFstab, parseFstab } from "./fstab.js";
+import { judgeMountPoints, judgeReadOnly } from "./mount-checks.js";
 import { judgeRemote } from "./remote.js";
 import { judgeSpace } from "./space.js";
 import type { Storage } from "./storage.js";
@@ -14,7 +14,7 @@ export function storageChecks({ machine, inContainer }: Survey): BoundCheck[] {
     mounts: parseMountInfo(machine.read("/proc/self/mountinfo") ?? ""),
     fstab: parseFstab(machine.read("/etc/fstab") ?? ""),
   };
-  // On a workstation or a cluster's node, a disk that is not mounted is somebody's plan.
+  // On a workstation or a cluster's node, a disk that is not mounted is usually meant to be so.
   const isCloudVm =
     machine.read("/sys/class/dmi/id/product_name") === "Google Compute Engine" ||
     machine.list("/dev/disk/by-id").some((name) => name.startsWith("google-"));

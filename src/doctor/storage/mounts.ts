@@ -1,19 +1,4 @@
-import { type Mount, unescapeOctal } from "../../common/mount-info.js";
-
-export interface FstabEntry {
-  source: string;
-  path: string;
-  options: string[];
-}
-
-export function parseFstab(text: string): FstabEntry[] {
-  return text.split("\n").flatMap((line) => {
-    const [source = "#", path, , options = ""] = line.trim().split(/\s+/).map(unescapeOctal);
-    return source.startsWith("#") || !path
-      ? []
-      : { source, path: path.replace(/(.)\/+$/, "$1"), options: options.split(",") };
-  });
-}
+import type { Mount } from "../../common/mount-info.js";
 
 /** By its name alone, since looking at a path on a dead mount would hang. */
 export function mountOf(mounts: readonly Mount[], path: string): Mount | undefined {

@@ -2,6 +2,7 @@ import { formatDuration } from "../../common/duration.js";
 import type { Mount } from "../../common/mount-info.js";
 import { plural, shellQuote } from "../../common/text.js";
 import { runBriefly } from "../../host/brief-child.js";
+import type { Machine } from "../../host/machine.js";
 import { type Finding, fail, pass, warn } from "../../vendors/checkup.js";
 import { combine } from "../combine.js";
 import { isRemote } from "./mounts.js";
@@ -11,22 +12,16 @@ const TIMEOUT_MS = 2000;
 
 export async function judgeRemote({ machine, mounts }: Storage): Promise<Finding | undefined> {
   const remote = mounts.filter(isRemote);
-  const problems = await Promise.all(
-    remote.map(async (mount) => {
-      // In a child, because a call that is stuck on a mount cannot be interrupted, and would keep us from exiting.
-      const env = { PATH: "/usr/bin:/bin", LC_ALL: "C" };
-      const { ending, stderr } = await runBriefly(
-        ["stat", "-f", "--", `${machine.path(mount.path)}/.`],
-        env,
-        TIMEOUT_MS,
-      );
-      return ending === 0 ? [] : describeTrouble(mount, ending === undefined ? undefined : stderr);
-    }),
-  );
-  return combine(
-    problems.flat(),
-    remote.length > 0 ? pass(`${plural(remote.length, "network or FUSE mount")} answered`) : undefined,
-  );
+  if (remote.length === 0) return undefined;
+  const problems = await Promise.all(remote.map((mount) => problemsOf(machine, mount)));
+  return combine(problems.flat(), pass(`${plural(remote.length, "network or FUSE mount")} answered`));
+}
+
+/** It asks from a child, because a call that is stuck on a mount cannot be interrupted, and would keep us from exiting. */
+async function problemsOf(machine: Machine, mount: Mount): Promise<Finding[]> {
+  const env = { PATH: "/usr/bin:/bin", LC_ALL: "C" };
+  const { ending, stderr } = await runBriefly(["stat", "-f", "--", `${machine.path(mount.path)}/.`], env, TIMEOUT_MS);
+  return ending === 0 ? [] : [describeTrouble(mount, ending === undefined ? undefined : stderr)];
 }
 
 /** @param complaint Absent if there was no answer at all. */

@@ -1,6 +1,6 @@
 import type { Mount } from "../../common/mount-info.js";
 import type { Machine } from "../../host/machine.js";
-import type { FstabEntry } from "./mounts.js";
+import type { FstabEntry } from "./fstab.js";
 
 export interface Storage {
   machine: Machine;

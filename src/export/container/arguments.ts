@@ -25,7 +25,7 @@ export function containerArguments(needs: ContainerNeeds, { rootlessPodman }: En
   ];
 }
 
-export function deviceArgument({ hostPath, containerPath }: ContainerPath): string {
+function deviceArgument({ hostPath, containerPath }: ContainerPath): string {
   return hostPath === containerPath ? `--device=${hostPath}` : `--device=${hostPath}:${containerPath}`;
 }
 

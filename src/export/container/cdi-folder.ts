@@ -32,7 +32,9 @@ function refuseClash(folder: string, kind: string, ownPath: string): void {
   for (const name of readdirSync(folder).filter((file) => /\.(json|yaml)$/.test(file))) {
     const path = resolve(folder, name);
     const declared = orUndefined(() => readFileSync(path, "utf8"))?.match(DECLARED_KIND)?.[1];
-    if (declared === undefined || (declared === kind) === (path === ownPath)) continue;
+    // Our own file may have only this kind, and no other file may have it.
+    const clashes = path === ownPath ? declared !== kind : declared === kind;
+    if (declared === undefined || !clashes) continue;
     throw new ChipmuxError(
       "BAD_FILE",
       `${path} already defines ${declared}`,

@@ -7,15 +7,11 @@ import { kindOf, parseDeviceIds } from "../../inventory/discovery.js";
 import { loadVendors } from "../../inventory/registry.js";
 import { leaseVariable } from "../../lease/attach.js";
 import { resolveRequest } from "../../lease/request.js";
-import { type ContainerNeeds, containerNeeds } from "./needs.js";
+import { type ContainerNeeds, containerNeeds, type NeedsOptions } from "./needs.js";
 
 // What to give a container that is about to start on this host.
 
-export interface HandoverOptions {
-  joinSlice?: boolean;
-  /** The container is known to get no other devices. */
-  sealed?: boolean;
-}
+type HandoverOptions = Omit<NeedsOptions, "isolated">;
 
 /** Refuses what a lease would be refused, but takes none. */
 export async function handOverDevices(

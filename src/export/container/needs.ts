@@ -7,7 +7,7 @@ import { discoverKind, type FoundDevice, kindOf, pickDevices } from "../../inven
 import { loadVendors, vendorOfKind } from "../../inventory/registry.js";
 import { attach, leaseVariable } from "../../lease/attach.js";
 import { PORT_VARIABLES, RENDEZVOUS_VARIABLE } from "../../lease/rendezvous.js";
-import type { Attachment } from "../../vendors/vendor.js";
+import type { Attachment, Vendor } from "../../vendors/vendor.js";
 
 export interface ContainerPath {
   hostPath: string;
@@ -33,6 +33,14 @@ export interface ContainerNeeds {
   cpus?: number[];
 }
 
+export interface NeedsOptions {
+  joinSlice?: boolean;
+  /** `false` keeps the names that the nodes have on the host. */
+  isolated?: boolean;
+  /** The container is known to get no other devices. */
+  sealed?: boolean;
+}
+
 /** Vendors add to these, but the caller's values mean nothing to another image's programs. */
 const NOT_INHERITED = ["PYTHONPATH", ...PORT_VARIABLES];
 
@@ -54,13 +62,12 @@ class ContainerView extends Machine {
 
 /**
  * Takes no lock, and does not ask whether the devices are usable or can work together. So it also answers inside a
- * container that lacks their nodes. Unless `isolated`, nodes keep their names on the host.
- * `sealed` says that the container is known to get no other devices.
+ * container that lacks their nodes.
  */
 export async function containerNeeds(
   machine: Machine,
   ids: readonly string[],
-  { joinSlice = false, isolated = true, sealed = false } = {},
+  options: NeedsOptions = {},
 ): Promise<ContainerNeeds> {
   if (ids.length === 0) throw usageError("the list of devices is empty", "Name at least one, such as tpu:0.");
   const known = await loadVendors(machine);
@@ -68,22 +75,7 @@ export async function containerNeeds(
   // Where two kinds set one variable, the accelerator has the last word.
   vendors.sort((a, b) => Number(b.onRequest ?? false) - Number(a.onRequest ?? false));
 
-  const view = new ContainerView(machine);
-  const parts = await Promise.all(
-    vendors.map(async (vendor) => {
-      const all = await discoverKind(machine, vendor);
-      const picked = pickDevices(
-        all,
-        ids.filter((id) => kindOf(id) === vendor.kind),
-      );
-      const attachment = await attach({ machine: view, vendor, all, isolated, joinSlice }, picked);
-      const env = { ...attachment.env, ...(sealed ? {} : attachment.envAmongOthers) };
-      // With no lease and a network of its own, ports of ours could only set it at odds with peers on other hosts.
-      if (!attachment.hostNetwork && !machine.env[leaseVariable(vendor.kind)])
-        for (const name of [...PORT_VARIABLES, RENDEZVOUS_VARIABLE]) delete env[name];
-      return { ...attachment, env, nodes: nodesOf(machine, picked, attachment) };
-    }),
-  );
+  const parts = await Promise.all(vendors.map((vendor) => needsOfKind(machine, vendor, ids, options)));
   const nodes = parts.flatMap((part) => part.nodes);
   const cpus = parts.flatMap((part) => part.cpus ?? []);
   return withoutUndefined({
@@ -100,6 +92,19 @@ export async function containerNeeds(
     hostPorts: Object.assign({}, ...parts.map(({ hostPorts }) => hostPorts)),
     cpus: cpus.length > 0 ? cpus : undefined,
   });
+}
+
+async function needsOfKind(machine: Machine, vendor: Vendor, ids: readonly string[], options: NeedsOptions) {
+  const { joinSlice = false, isolated = true, sealed = false } = options;
+  const all = await discoverKind(machine, vendor);
+  const ownIds = ids.filter((id) => kindOf(id) === vendor.kind);
+  const picked = pickDevices(all, ownIds);
+  const attachment = await attach({ machine: new ContainerView(machine), vendor, all, isolated, joinSlice }, picked);
+  const env = { ...attachment.env, ...(sealed ? {} : attachment.envAmongOthers) };
+  // A container with no lease and a network of its own keeps the frameworks' ports, which peers on other hosts expect.
+  if (!attachment.hostNetwork && !machine.env[leaseVariable(vendor.kind)])
+    for (const name of [...PORT_VARIABLES, RENDEZVOUS_VARIABLE]) delete env[name];
+  return { ...attachment, env, nodes: nodesOf(machine, picked, attachment) };
 }
 
 function nodesOf(machine: Machine, devices: FoundDevice[], { nodeAliases = {}, sharedNodes = [] }: Attachment) {

@@ -9,20 +9,13 @@ import { localSlice } from "./identity.js";
 import { HOOK_FOLDER, hookVariables, undoEarlierHook } from "./launch-hook.js";
 import { blockVariables, launcherSettings } from "./launchers.js";
 import { PLATFORM_VARIABLE, placementVariables, platformVariables } from "./platform.js";
-import { metricsPorts, type SelectedChip, selectChips } from "./selection.js";
+import type { Variables } from "./selection.js";
+import { metricsPorts, SELECTING_VARIABLES, type SelectedChip, selectChips } from "./selection.js";
 import { blockBounds, parseSides } from "./shapes.js";
 import { withoutMalformed } from "./slice-settings.js";
 
-type Variables = Record<string, string>;
-
 /** Left over from another job, these would hide leased chips, or keep libtpu from loading. */
-const SELECTION = [
-  "TPU_VISIBLE_DEVICE_PATHS",
-  "TPU_VISIBLE_CHIPS",
-  "TPU_VISIBLE_DEVICES",
-  "TPU_LOAD_LIBRARY",
-  "JAX_PLATFORM_NAME",
-];
+const LEFT_OVER = [...SELECTING_VARIABLES, "TPU_LOAD_LIBRARY", "JAX_PLATFORM_NAME"];
 
 export function attachChips(host: Host, request: AttachRequest<Chip>): Attachment {
   const { restored, obsolete } = undoEarlierHook(host.env);
@@ -33,7 +26,7 @@ export function attachChips(host: Host, request: AttachRequest<Chip>): Attachmen
     : { ...standaloneVariables(host, request), [PLATFORM_VARIABLE]: JSON.stringify(platform) };
   const env: Variables = { ...restored, ...frameworkVariables(host), ...placement };
   // Whatever else places a job would make it wait for processes that will never come.
-  const contradicting = [...SELECTION, ...obsolete, ...Object.keys(placementVariables(host.env)), PLATFORM_VARIABLE];
+  const contradicting = [...LEFT_OVER, ...obsolete, ...Object.keys(placementVariables(host.env)), PLATFORM_VARIABLE];
   return {
     env,
     unset: contradicting.filter((name) => !(name in env)),

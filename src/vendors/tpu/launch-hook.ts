@@ -1,15 +1,14 @@
 import { packagePath } from "../../common/package.js";
 import type { Environment } from "../../host/host.js";
+import type { Variables } from "./selection.js";
 
-// Some of what frameworks do on a TPU host no inherited variable can correct. So a job's Python gets a start-up hook,
+// Variables alone cannot correct all that frameworks do on a TPU host. So a job's Python gets a start-up hook,
 // which adapts a framework when that is imported, if it has settings for it. Otherwise it does nothing.
 
 const SETTINGS_VARIABLE = "CHIPMUX_TPU_LAUNCH";
 /** The hook sets it in a Ray worker, to name that worker's part of the settings. */
 const WORKER_VARIABLE = "CHIPMUX_TPU_RAY_WORKER";
 export const HOOK_FOLDER = packagePath("python", "chipmux", "launch_hook");
-
-type Variables = Record<string, string>;
 
 /**
  * JAX asks the metadata server for each MEGASCALE variable that is unset, and so joins whatever multislice the host was

@@ -1,4 +1,5 @@
 import { range } from "../../common/collections.js";
+import type { Variables } from "./selection.js";
 import {
   boundsVariables,
   metricsPorts,
@@ -9,9 +10,6 @@ import {
   selectionVariables,
 } from "./selection.js";
 import { validBlocks } from "./shapes.js";
-
-/** Variables to set in one process. An empty value makes libtpu pass over a selection variable. */
-type Variables = Record<string, string>;
 
 interface TorchSettings {
   /** For a process that runs by itself. */

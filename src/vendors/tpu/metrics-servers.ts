@@ -7,7 +7,7 @@ import { FIRST_PORTS, metricsPorts } from "./selection.js";
 
 type ChipUse = DeviceUse<Chip>;
 
-/** Where a job serves that has set its ports from within. Its other ports speak other protocols, and are left alone. */
+/** Where to look for a job that has chosen its ports itself. Its other ports speak other protocols, and are left alone. */
 const USUAL_PORTS = range(16).map((step) => FIRST_PORTS.metrics + step);
 
 export interface MetricsServer {
@@ -16,7 +16,7 @@ export interface MetricsServer {
   scopes: Chip[][];
 }
 
-/** A reply names no device node, so whose it is has to be told from who is listening. Nothing is contacted. */
+/** A reply names no device node, so its chips are worked out from the process that listens. Nothing is contacted. */
 export function findMetricsServers(host: Host, uses: readonly ChipUse[]): MetricsServer[] {
   const chips = uses.map((use) => ({ use, given: givenPorts(host, use, uses) }));
   // On a real host a job may be there though neither it nor a lease can be seen.

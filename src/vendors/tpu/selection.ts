@@ -2,6 +2,12 @@ import { range } from "../../common/collections.js";
 import type { AttachRequest } from "../vendor.js";
 import type { Chip } from "./discover.js";
 
+/** To be set in one process. An empty value makes libtpu pass over a selecting variable. */
+export type Variables = Record<string, string>;
+
+/** The variables that select chips. libtpu obeys the first that is not empty. */
+export const SELECTING_VARIABLES = ["TPU_VISIBLE_DEVICE_PATHS", "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES"] as const;
+
 /** The first port of each range. A job's ports follow from its chips, so no two leases share one. */
 export const FIRST_PORTS = { metrics: 8431, process: 8600, mesh: 8700 } as const;
 
@@ -16,7 +22,7 @@ export interface SelectedChip {
 }
 
 /** libtpu counts only the chips that it can open, so the indices depend on what the job will see. */
-export function selectChips({ devices, all, isolated }: AttachRequest<Chip>): SelectedChip[] {
+export function selectChips({ devices, all, isolated }: Omit<AttachRequest<Chip>, "joinSlice">): SelectedChip[] {
   const pathOf = (chip: Chip) => chip.nodes[0] ?? "";
   const counted = isolated ? [...devices] : all.filter((chip) => chip.countedByLibtpu);
   if (counted[0]?.generation.libtpuOrder === "path") counted.sort((a, b) => (pathOf(a) < pathOf(b) ? -1 : 1));
@@ -37,7 +43,7 @@ export function metricsPorts(chip: Chip): number[] {
 }
 
 /** Paths and indices alike, because libtpu 0.0.11 ignores the paths and would take every chip. */
-export function selectionVariables(selected: readonly SelectedChip[]): Record<string, string> {
+export function selectionVariables(selected: readonly SelectedChip[]): Variables {
   const ordered = selected.toSorted((a, b) => a.libtpuIndex - b.libtpuIndex);
   return {
     TPU_VISIBLE_DEVICE_PATHS: ordered.map(({ path }) => path).join(","),
@@ -46,7 +52,7 @@ export function selectionVariables(selected: readonly SelectedChip[]): Record<st
 }
 
 /** Both generations of names, since libtpu prefers the newer pair and some frameworks read only the older. */
-export function boundsVariables(chipsPerProcess: string, processes: string): Record<string, string> {
+export function boundsVariables(chipsPerProcess: string, processes: string): Variables {
   return {
     TPU_CHIPS_PER_PROCESS_BOUNDS: chipsPerProcess,
     TPU_CHIPS_PER_HOST_BOUNDS: chipsPerProcess,
@@ -56,7 +62,7 @@ export function boundsVariables(chipsPerProcess: string, processes: string): Rec
 }
 
 /** The variables of one process among `peers`, each of which is named by its first chip and core. */
-export function processVariables(peers: readonly Peer[], rank: number): Record<string, string> {
+export function processVariables(peers: readonly Peer[], rank: number): Variables {
   const { selected, core } = peers[rank] as Peer;
   const meshPort = (peers[0] as Peer).selected.port("mesh");
   return {

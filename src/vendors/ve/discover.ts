@@ -6,6 +6,8 @@ import type { VendorDevice } from "../vendor.js";
 import { SELECTION, variableThatHides } from "./selection.js";
 
 export const NEC_PCI_VENDOR = 0x1bcf;
+/** It has the sockets and the logs of VEOS, the system that runs each card from the host. */
+export const VEOS_FOLDER = "/var/opt/nec/ve/veos";
 /** VE1 and VE2 share the first; the others are VE3 and its emulator. */
 const DEVICE_IDS = [0x001c, 0x0039, 0x1000];
 const OS_STATES = ["online", "offline", "initializing", "terminating"];

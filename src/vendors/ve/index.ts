@@ -1,7 +1,7 @@
 import { splitList } from "../../common/text.js";
 import type { Host } from "../../host/host.js";
 import type { Attachment, AttachRequest, Vendor, VendorHolder } from "../vendor.js";
-import { type Card, discoverCards, slotVariables } from "./discover.js";
+import { type Card, discoverCards, slotVariables, VEOS_FOLDER } from "./discover.js";
 import { SELECTION } from "./selection.js";
 import { readSensors } from "./sensors.js";
 
@@ -44,7 +44,7 @@ function attachCards(host: Host, { devices, all, isolated }: AttachRequest<Card>
     },
     // Once the list is set, VEDA reads its own variable as positions in it, and may find no card.
     unset: ["VEDA_VISIBLE_DEVICES", ...(half === undefined ? ["_VENUMALIST"] : [])],
-    mounts: ["/var/opt/nec/ve/veos"],
+    mounts: [VEOS_FOLDER],
     locksMemory: true,
   };
   return SELECTION.saveIn(attachment, host.env, isolated);

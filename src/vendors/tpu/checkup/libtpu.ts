@@ -1,5 +1,6 @@
 import { compare, valid } from "@renovatebot/pep440";
 import { admits } from "../../../common/requirement.js";
+import type { Host } from "../../../host/host.js";
 import {
   type Check,
   type Exam,
@@ -23,7 +24,6 @@ import {
 import type { Chip } from "../discover.js";
 
 export const LIBTPU_PACKAGES = ["libtpu", "libtpu-nightly"];
-const SYSTEM_COPIES = ["/lib/libtpu.so", "/usr/lib/libtpu.so", "/usr/local/lib/libtpu.so"];
 /** The packages that each ask for a libtpu of their own. */
 const USERS = ["jax", "torch-xla", "torch-tpu"];
 /** Earlier releases expect the VM image to have a libtpu. */
@@ -90,6 +90,12 @@ function isNightlyFor(range: string, { version }: PythonPackage): boolean {
   return version.startsWith("0.1.dev") && range.includes("0.0.");
 }
 
+function systemCopies(host: Host): string[] {
+  // /lib is usually a link to /usr/lib.
+  const folders = [...(host.linkName("/lib") ? [] : ["/lib"]), "/usr/lib", "/usr/local/lib"];
+  return folders.filter((folder) => host.list(folder).includes("libtpu.so")).map((folder) => `${folder}/libtpu.so`);
+}
+
 export const copiesCheck: Check<Chip> = {
   id: "tpu.libtpu-copies",
   after: ["tpu.driver"],
@@ -100,9 +106,7 @@ export const copiesCheck: Check<Chip> = {
     // In the order in which a framework looks.
     const candidates = [host.env.TPU_LIBRARY_PATH, torchXla && bundledCopy(torchXla), ...packages.map(libraryOf)];
     const own = [...new Set(candidates)].filter((path) => path && python.hasFile(path));
-    // /lib is usually a link to /usr/lib.
-    const system = SYSTEM_COPIES.filter((path) => host.list(path.replace("/libtpu.so", "")).includes("libtpu.so"));
-    const copies = [...new Set([...own, ...system.slice(host.linkName("/lib") ? 1 : 0)])];
+    const copies = [...new Set([...own, ...systemCopies(host)])];
 
     const [first, second] = packages;
     if (first && second && first.folder === second.folder) {

@@ -1,19 +1,16 @@
 import { plural, splitList } from "../../../common/text.js";
 import { type Check, type Exam, fail, pass, warn } from "../../checkup.js";
 import type { Chip } from "../discover.js";
-import { selectChips } from "../selection.js";
+import { SELECTING_VARIABLES, selectChips } from "../selection.js";
 import { validBlocks } from "../shapes.js";
-
-/** libtpu obeys the first that is not empty. */
-const VARIABLES = ["TPU_VISIBLE_DEVICE_PATHS", "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES"] as const;
 
 export const LET_CHIPMUX_SET = "Or let chipmux set the selection and the bounds: chipmux run --chips N -- COMMAND";
 
 /** Each selecting variable that is set, with the chip that each of its items names, if any. */
 export function selections({ host, all }: Exam<Chip>) {
   const openable = all.filter((chip) => chip.countedByLibtpu);
-  const known = selectChips({ devices: openable, all, isolated: false, joinSlice: false });
-  return VARIABLES.flatMap((variable) => {
+  const known = selectChips({ devices: openable, all, isolated: false });
+  return SELECTING_VARIABLES.flatMap((variable) => {
     const text = host.env[variable];
     if (!text) return [];
     const byPath = variable === "TPU_VISIBLE_DEVICE_PATHS";

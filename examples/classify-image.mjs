@@ -4,6 +4,7 @@
 //   npm install sharp
 //   node classify-image.mjs resnet50.mxq cat.jpg --labels imagenet_classes.txt
 
+import { isUtf8 } from "node:buffer";
 import { readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { Accelerator, Model } from "chipmux";
@@ -31,7 +32,9 @@ async function readPixels(/** @type {string} */ file, /** @type {number} */ heig
 /** One label a line. Without a file, the classes go by number. */
 function readLabels(/** @type {string | undefined} */ file, /** @type {number} */ classes) {
   if (file === undefined) return Array.from({ length: classes }, (_, index) => `class ${index}`);
-  const lines = new TextDecoder().decode(readFileSync(file)).split(/[\r\n]+/);
+  const bytes = readFileSync(file);
+  if (!isUtf8(bytes) || bytes.includes(0)) throw new Error(`${file} is not UTF-8 text. Save it as that.`);
+  const lines = new TextDecoder().decode(bytes).split(/[\r\n]+/);
   const labels = lines.map((line) => line.replace(/\p{Cc}/gu, " ").trim()).filter(Boolean);
   if (labels.length === classes) return labels;
   throw new Error(`${file} has ${labels.length} labels, but the model has ${classes} classes`);

@@ -4,6 +4,7 @@
 //   npm install @huggingface/tokenizers
 //   node semantic-search.mjs "how do I stop a job?" docs README.md
 
+import { isUtf8 } from "node:buffer";
 import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { mkdir, rename, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
@@ -30,23 +31,27 @@ function listFiles(/** @type {string} */ path) {
     .flatMap(({ name }) => listFiles(join(path, name)));
 }
 
+function readLines(/** @type {string} */ file) {
+  const bytes = readFileSync(file);
+  if (!isUtf8(bytes) || bytes.includes(0))
+    throw new Error(`${file} is not UTF-8 text. Save it as that, or leave it out.`);
+  return new TextDecoder().decode(bytes).split(/\r\n?|\n/);
+}
+
 /** Paragraphs, with the long ones cut into parts that the model can read whole. */
 function readPassages(/** @type {string} */ file) {
   /** @type {(Passage & { words: number })[]} */
   const passages = [];
-  let open = false;
-  for (const [index, line] of new TextDecoder()
-    .decode(readFileSync(file))
-    .split(/\r\n?|\n/)
-    .entries()) {
+  let inParagraph = false;
+  for (const [index, line] of readLines(file).entries()) {
     const words = line.match(/\S+/g) ?? [];
     for (const word of words) {
       const last = passages.at(-1);
-      if (open && last && last.words++ < WORDS_IN_PASSAGE) last.text += ` ${word}`;
+      if (inParagraph && last && last.words++ < WORDS_IN_PASSAGE) last.text += ` ${word}`;
       else passages.push({ file, line: index + 1, text: word, words: 1 });
-      open = true;
+      inParagraph = true;
     }
-    open = words.length > 0;
+    inParagraph = words.length > 0;
   }
   return passages.map(({ line, text }) => ({ file, line, text }));
 }

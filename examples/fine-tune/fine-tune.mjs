@@ -39,11 +39,14 @@ function rowsFor(tokens, step, { batch, length }) {
 }
 
 /** The whole step is one program: the loss, its gradients, and the update of the weights in place. */
-function compileStep(/** @type {Training} */ { weights, optimizer }, /** @type {Config} */ config, dropout = 0) {
+function compileStep(
+  /** @type {Training} */ { weights, optimizer },
+  /** @type {Config} */ config,
+  /** @type {number} */ dropout,
+) {
   return jit((rows) => {
-    const [loss, gradients] = valueAndGrad((/** @type {typeof weights} */ w) => lossOf(config, w, rows, dropout))(
-      weights,
-    );
+    const lossOnRows = (/** @type {typeof weights} */ given) => lossOf(config, given, rows, dropout);
+    const [loss, gradients] = valueAndGrad(lossOnRows)(weights);
     const norm = nn.clipGradNorm(gradients, MAX_GRADIENT_NORM);
     optimizer.step(gradients);
     return { loss, norm };

@@ -92,20 +92,15 @@ export function digestOfText(/** @type {string} */ text) {
   return createHash("sha256").update(text).digest("hex");
 }
 
-/** Windows saves "Unicode" text as UTF-16, which its first two bytes give away. */
-function encodingOf(/** @type {Buffer} */ bytes) {
-  return { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
-}
-
 /** Lines end in a line feed, as when Python reads them. The model would otherwise learn to write carriage returns. */
 export function readText(/** @type {string} */ path) {
   let text;
   try {
-    const bytes = readFileSync(path);
-    text = new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
+    text = new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)).replace(/\r\n?/g, "\n");
   } catch (error) {
     throw new Error(`Cannot read ${path}: ${/** @type {Error} */ (error).message}. Give a text file, saved as UTF-8.`);
   }
+  if (text.includes("\0")) throw new Error(`${path} has NUL bytes. Give a text file, saved as UTF-8.`);
   if (!text.trim()) throw new Error(`${path} is empty. Give a file with the text to learn from.`);
   return text;
 }

@@ -11,13 +11,18 @@ import { Accelerator, Model } from "chipmux";
 const LARGEST_REQUEST_BYTES = 65536;
 
 const [path = "spirals.mlir", id, port = "8000"] = process.argv.slice(2);
-const model = await start().catch((error) => {
-  console.error(`${error.message}\n${error.fix}`);
-  process.exit(1);
-});
+const model = await start().catch(giveUp);
 const [batch = 0, width = 0] = model.inputs[0]?.shape ?? [];
 
+/** @returns {never} */
+function giveUp(/** @type {Error & { fix?: string }} */ error) {
+  console.error([error.message, error.fix].filter(Boolean).join("\n"));
+  process.exit(1);
+}
+
 async function start() {
+  if (!/^\d+$/.test(port) || Number(port) > 65535)
+    throw new Error(`"${port}" is not a port. Give a number, such as 8000.`);
   const loaded = await Model.load(path);
   await loaded.launch(new Accelerator(id), { maxPending: 256 });
   return loaded;
@@ -47,4 +52,5 @@ const server = createServer(async (request, response) => {
     response.writeHead(code === "QUEUE_FULL" ? 503 : code ? 500 : 400).end(`${message}\n`);
   }
 });
+server.on("error", giveUp);
 server.listen(Number(port), "127.0.0.1", () => console.error(`Listening on 127.0.0.1:${port}`));

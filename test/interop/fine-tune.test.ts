@@ -90,7 +90,7 @@ test("with dropout, a run that is stopped and resumed ends with the checkpoint a
   const steps = `--steps ${lossesIn(first).length + 3}`;
   // The same text, as Windows may save it.
   const windows = `\ufeff${TEXT.replaceAll("\n", "\r\n")}`;
-  writeFileSync(`${host.root}/home/text.txt`, windows, "utf16le");
+  writeFileSync(`${host.root}/home/text.txt`, windows);
   const [second, whole] = await Promise.all([
     start(host, TINY, `${args} ${steps}`).finish(),
     start(host, TINY, `${args} ${steps} --save-every 2 --checkpoint whole.safetensors`).finish(),
@@ -115,7 +115,11 @@ test("a terminal gets a bar, and bad input gets a clear message and leaves the c
 
   host.write("empty.txt", " \n");
   host.write("other.txt", `${TEXT}The end.`);
+  host.write("utf16.txt", Buffer.from(`\ufeff${TEXT}`, "utf16le"));
+  host.write("bare-utf16.txt", Buffer.from("Hello", "utf16le"));
   const refusals = {
+    "utf16.txt": /utf16.txt.*saved as UTF-8/,
+    "bare-utf16.txt": /bare-utf16.txt.*saved as UTF-8/,
     "nowhere.txt": /Cannot read nowhere.txt/,
     "empty.txt": /empty.txt is empty/,
     "text.txt --steps many": /--steps must be a whole number/,

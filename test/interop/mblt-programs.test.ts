@@ -215,6 +215,8 @@ describe.each([
     const { stdout } = await classify("leaf.jpg", "sky.png", "--labels", "labels.txt", "--top", "2");
     expect(stdout).toMatch(/^leaf.jpg\n +9\d\.\d% {2}green\n.* blue\nsky.png\n +[89]\d\.\d% {2}blue\n.* green\n$/);
     expectRefusal(await classify("labels.txt"), 1, /cannot read the image labels.txt/);
-    expectRefusal(await classify("sky.png", "--labels", "colours.mxq"), 1, /1 labels, but the model has 3 classes/);
+    host.write("short.txt", "red\n");
+    expectRefusal(await classify("sky.png", "--labels", "short.txt"), 1, /1 labels, but the model has 3 classes/);
+    expectRefusal(await classify("sky.png", "--labels", "leaf.jpg"), 1, /leaf.jpg is not UTF-8/);
   });
 });

@@ -47,6 +47,8 @@ test("it finds a passage that shares no word with the question, with a model in 
   expect(found).toHaveLength(3);
   expect(found[0]).toMatchObject({ file: "notes/home.TXT", line: 4, text: "Our puppy barks at every postman." });
 
+  host.write("old.txt", Buffer.from("\ufeffOur puppy barks.", "utf16le"));
+  expectRefusal(await search("dog", "old.txt", "--model", MODEL), 1, /old.txt is not UTF-8/);
   expectRefusal(await search("dog", "nowhere", "--model", MODEL), 1, /no such file/);
   expectRefusal(await search("dog", "notes", "--model", "no/such-model"), 1, /is no folder, and the download failed/);
   expectRefusal(await search("dog"), 1, /Usage/);

@@ -72,7 +72,7 @@ export async function resolveRequest(
     ...kind,
     machine,
     vendors: await loadVendors(machine),
-    parent: findLeaseToSubdivide(machine, kind, forHold),
+    enclosing: findLeaseToSubdivide(machine, kind, forHold),
   };
   const adopted = adopt && !ids && !options.chips ? await openedByUser(scope) : undefined;
   const named = ids ? pickDevices(kind.all, ids) : adopted;

@@ -43,8 +43,13 @@ export class Machine implements Host {
   }
 
   get inPidNamespace(): boolean {
-    if (this.processes.live) return this.#hasAnswers || !inRootPidNamespace();
+    if (this.processes.live) return this.replaysPids || !inRootPidNamespace();
     return this.#replay?.asker?.inPidNamespace ?? false;
+  }
+
+  /** The processes are this machine's, while the pids that drivers report may come from a stranger's capture. */
+  get replaysPids(): boolean {
+    return this.#hasAnswers && this.processes.live;
   }
 
   get ownPid(): number {

@@ -1,40 +1,40 @@
-import { lstatSync, readlinkSync } from "node:fs";
-import { resolve } from "node:path";
 import * as v from "valibot";
 import { groupBy } from "../common/collections.js";
-import { orUndefined } from "../common/errors.js";
 import { packageVersion } from "../common/package.js";
 import type { Environment } from "../host/host.js";
 import { discover, type FoundDevice } from "../inventory/discovery.js";
+import { readLeases } from "../inventory/claims.js";
+import { findHolders } from "../inventory/holders.js";
+import { takeReadings } from "../inventory/readings.js";
 import { takeSnapshot } from "../inventory/snapshot.js";
-import type { DeviceList } from "../inventory/types.js";
 import { callVendor, orWarning } from "../inventory/vendor-call.js";
 import { BUILT_IN_CHECKUPS } from "../vendors/built-in-checkups.js";
 import { DRIVER_VERSION_FILE } from "../vendors/cuda/gpu.js";
-import { TPU_ENV_FILES } from "../vendors/tpu/identity.js";
 import type { Vendor } from "../vendors/vendor.js";
-import { CAPTURE_VERSION, type Capture, type Entry } from "./capture-file.js";
+import { CAPTURE_VERSION, type Capture } from "./capture-file.js";
+import { fileEntries, sliceEntries } from "./captured-files.js";
 import { processEntries } from "./captured-processes.js";
 import { findSerials, maskIdentifiers, maskListing, userMask } from "./masking.js";
 import { withoutGpuSelection } from "./real-gpus.js";
 import { RecordingMachine } from "./recording-machine.js";
-import { linkText } from "./tree.js";
-
-const MOST_LINK_HOPS = 40;
 
 /** Records this host for replay, with nothing private in it. */
 export async function captureHost(env: Environment, warn: (message: string) => void): Promise<Capture> {
   // A selection would keep NVML from being asked about the other MIG instances.
   const machine = new RecordingMachine(withoutGpuSelection(env));
-  const listing = await takeSnapshot(machine, {});
+  // A replay starts from the first answers, so all is asked of the first devices: a later look may get other handles.
   const found = await discover(machine);
-  await discover(machine, ["cpu"]);
+  const leases = readLeases(machine);
+  const sightings = await findHolders(machine, found, leases);
+  await takeReadings(machine, found, sightings, leases);
   await Promise.all(
     Array.from(
       groupBy(found, ({ vendor }) => vendor),
       ([vendor, own]) => rehearse(machine, vendor, own),
     ),
   );
+  const listing = await takeSnapshot(machine, {});
+  await discover(machine, ["cpu"]);
   // The doctor reads it only where a framework is installed.
   machine.read(DRIVER_VERSION_FILE);
   for (const omission of machine.omissions) warn(omission);
@@ -47,7 +47,7 @@ export async function captureHost(env: Environment, warn: (message: string) => v
     entries: {
       ...fileEntries(machine),
       ...sliceEntries(listing),
-      ...processEntries(machine, found, listing, maskUser),
+      ...processEntries(machine, found, sightings, maskUser),
     },
     answers: machine.answers(),
     listing: maskListing(listing, maskUser),
@@ -71,52 +71,4 @@ async function rehearse(host: RecordingMachine, vendor: Vendor, found: FoundDevi
   }
   for (const check of checks ?? []) await attempt(() => check.run({ host, all, inContainer: false }));
   await attempt(() => vendor.checks?.(host, all));
-}
-
-function fileEntries(machine: RecordingMachine): Record<string, Entry> {
-  const entries: Record<string, Entry> = {};
-  const isPrivate = (path: string) => TPU_ENV_FILES.some((file) => file === path);
-  for (const path of [...machine.touched].filter((path) => !isPrivate(path))) recordPath(machine, path, entries);
-  return entries;
-}
-
-/** Follows `path` a component at a time, recording each link on the way and whatever it ends in. */
-function recordPath(machine: RecordingMachine, path: string, entries: Record<string, Entry>): void {
-  let reached = "/";
-  let rest = path.split("/").filter(Boolean);
-  for (let hops = 0; rest.length > 0 && hops < MOST_LINK_HOPS; ) {
-    const current = resolve(reached, rest.shift() as string);
-    const stats = orUndefined(() => lstatSync(machine.root + current));
-    if (!stats || current.startsWith("/run/")) return;
-    if (stats.isSymbolicLink()) {
-      const target = resolve(reached, readlinkSync(machine.root + current));
-      entries[current] = { type: "link", target: linkText(current, target) };
-      rest = [...target.split("/").filter(Boolean), ...rest];
-      reached = "/";
-      hops++;
-    } else if (stats.isDirectory()) {
-      if (rest.length === 0) entries[current] = { type: "folder" };
-      reached = current;
-    } else {
-      const text = machine.texts.get(path);
-      // A node gets this user's access as its mode, since a replay has other owners.
-      const mode = current.startsWith("/dev/") ? (machine.access(current) === "ok" ? 0o666 : 0) : stats.mode & 0o666;
-      if (text !== undefined) entries[current] = { type: "file", text: `${text}\n` };
-      else entries[current] ??= { type: "file", text: "", mode };
-      return;
-    }
-  }
-}
-
-/** The slice may have come from variables or the metadata server, and its real file names the project and hosts. */
-function sliceEntries({ slice }: DeviceList): Record<string, Entry> {
-  if (!slice) return {};
-  const settings = {
-    ACCELERATOR_TYPE: slice.type,
-    TOPOLOGY: slice.topology,
-    HOST_BOUNDS: slice.hosts && `${slice.hosts},1,1`,
-    WORKER_ID: slice.workerId,
-  };
-  const lines = Object.entries(settings).flatMap(([key, value]) => (value === undefined ? [] : `${key}: '${value}'\n`));
-  return { [TPU_ENV_FILES[0]]: { type: "file", text: lines.join("") } };
 }

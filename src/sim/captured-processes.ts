@@ -1,19 +1,16 @@
+import { groupBy } from "../common/collections.js";
 import { userName } from "../host/users.js";
 import type { FoundDevice } from "../inventory/discovery.js";
-import { nodesToWatch } from "../inventory/holders.js";
+import { nodesToWatch, type Sightings } from "../inventory/holders.js";
 import { findOpeners } from "../inventory/openers.js";
-import type { DeviceList } from "../inventory/types.js";
 import type { Entry } from "./capture-file.js";
 import { maskVariable, programOf } from "./masking.js";
 import type { RecordingMachine } from "./recording-machine.js";
 
-interface CapturedProcess {
+/** A process that belongs in the capture, and a node that it has open. */
+interface Mention {
   pid: number;
-  parentPid?: number;
-  user: string;
-  command: string;
-  ageSeconds?: number;
-  nodes?: readonly string[];
+  node?: string;
 }
 
 /**
@@ -23,11 +20,16 @@ interface CapturedProcess {
 export function processEntries(
   machine: RecordingMachine,
   found: readonly FoundDevice[],
-  listing: DeviceList,
+  sightings: Sightings,
   maskUser: (name: string) => string,
 ): Record<string, Entry> {
-  const processes = [...askedAbout(machine, found), ...holdersIn(listing, found)];
+  const mentions = groupBy([...holdersIn(sightings, found), ...askedAbout(machine, found)], ({ pid }) => pid);
+  const seen = [...sightings.byDevice.values()].flat().flatMap(({ process }) => process ?? []);
+  // A holder may have exited since the drivers named it.
+  const describe = (pid: number) => seen.find((process) => process.pid === pid) ?? machine.processes.describe(pid);
+  const processes = [...mentions.keys()].flatMap((pid) => describe(pid) ?? []);
   if (processes.length === 0) return {};
+
   const entries: Record<string, Entry> = {};
   const write = (path: string, text: string) => {
     entries[`/proc/${path}`] = { type: "file", text };
@@ -35,39 +37,34 @@ export function processEntries(
   const uptime = Math.max(...processes.map(({ ageSeconds = 0 }) => ageSeconds));
   write("uptime", `${uptime}\n`);
   for (const [thread, pid] of machine.threads) write(`${thread}/status`, `Tgid:\t${pid}\n`);
-  let fd = 3;
-  for (const { pid, parentPid = 1, user, command, ageSeconds = 0, nodes = [] } of processes) {
+  for (const { pid, parentPid, uid, command, ageSeconds = 0 } of processes) {
     const program = programOf(command);
+    const parent = mentions.has(parentPid) ? parentPid : 1;
     const variables = Object.entries(machine.variables.get(pid) ?? {});
-    write(`${pid}/stat`, `${pid} (${program}) S ${parentPid} ${"0 ".repeat(17)}${(uptime - ageSeconds) * 100}\n`);
-    write(`${pid}/status`, `Tgid:\t${pid}\nUid:\t${maskUser(user)}\n`);
+    const nodes = new Set(mentions.get(pid)?.flatMap(({ node }) => node ?? []));
+    write(`${pid}/stat`, `${pid} (${program}) S ${parent} ${"0 ".repeat(17)}${(uptime - ageSeconds) * 100}\n`);
+    write(`${pid}/status`, `Tgid:\t${pid}\nUid:\t${maskUser(userName(uid))}\n`);
     write(`${pid}/cmdline`, program);
     write(`${pid}/environ`, variables.map(([name, value]) => `${name}=${maskVariable(name, value)}\0`).join(""));
-    for (const node of nodes) entries[`/proc/${pid}/fd/${fd++}`] = { type: "link", target: node };
+    for (const [index, target] of [...nodes].entries()) entries[`/proc/${pid}/fd/${3 + index}`] = { type: "link", target };
   }
   return entries;
 }
 
-function askedAbout(machine: RecordingMachine, found: readonly FoundDevice[]): CapturedProcess[] {
-  const pids = [...new Set(machine.threads.values())];
-  const { byNode } = findOpeners(machine, found.flatMap(nodesToWatch), pids);
-  return pids
-    .flatMap((pid) => machine.processes.describe(pid) ?? [])
-    .map(({ pid, uid, command }) => {
-      const nodes = [...byNode].flatMap(([node, openers]) => (openers.has(pid) ? node : []));
-      return { pid, user: userName(uid), command, nodes };
-    });
+/** With the programs that have started those that are only helpers. */
+function holdersIn({ byDevice }: Sightings, found: readonly FoundDevice[]): Mention[] {
+  return found.flatMap((device) =>
+    (byDevice.get(device.id) ?? []).flatMap(({ pid, jobPid }) => [
+      { pid },
+      ...nodesToWatch(device).map((node) => ({ pid, node })),
+      ...(jobPid ? [{ pid: jobPid }] : []),
+    ]),
+  );
 }
 
-/** Each comes after the program that has started it, if it is only a helper. */
-function holdersIn({ devices }: DeviceList, found: readonly FoundDevice[]): CapturedProcess[] {
-  return devices.flatMap(({ id, holders }) => {
-    const nodes = found.filter((device) => device.id === id).flatMap(nodesToWatch);
-    return holders
-      .filter(({ pid }) => pid > 0)
-      .flatMap(({ job, ...holder }) => [
-        ...(job ? [{ ...job, user: holder.user }] : []),
-        { ...holder, parentPid: job?.pid, nodes },
-      ]);
-  });
+function askedAbout(machine: RecordingMachine, found: readonly FoundDevice[]): Mention[] {
+  const pids = [...machine.threads.values()];
+  const { byNode } = findOpeners(machine, found.flatMap(nodesToWatch), pids);
+  const openings = [...byNode].flatMap(([node, openers]) => Array.from(openers, (pid) => ({ pid, node })));
+  return [...pids.map((pid) => ({ pid })), ...openings];
 }

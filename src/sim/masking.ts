@@ -66,6 +66,7 @@ export function maskIdentifiers<T>(data: T, serials: readonly string[]): T {
     );
   return JSON.parse(JSON.stringify(data), (_key, value) => {
     if (typeof value === "string") return maskText(value);
+    if (typeof value === "number") return serials.includes(String(value)) ? 0 : value;
     if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
     return Object.fromEntries(Object.entries(value).map(([key, field]) => [maskText(key), field]));
   });

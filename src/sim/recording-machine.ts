@@ -98,7 +98,8 @@ export class RecordingMachine extends Machine {
     calls.push(call);
     try {
       const result = await send();
-      if (result !== undefined && !Number.isFinite(result)) this.#omit(name, "it does not return a number");
+      if (result !== undefined && !Number.isFinite(result))
+        call.error = this.#omit(name, "it does not return a number");
       else Object.assign(call, { error: undefined, result, wrote: args.changes() });
       return result;
     } catch (error) {
@@ -115,8 +116,10 @@ export class RecordingMachine extends Machine {
     }
   }
 
-  #omit(name: string, reason: string): void {
-    this.omissions.add(`the replay will lack the answer to ${name}, because ${reason}`);
+  #omit(name: string, reason: string): string {
+    const message = `the capture has no answer to ${name}, because ${reason}`;
+    this.omissions.add(message);
+    return message;
   }
 }
 

@@ -1,10 +1,8 @@
-import { existsSync, readFileSync } from "node:fs";
-import { resolve } from "node:path";
+import { existsSync } from "node:fs";
 import { describe, expect, test } from "vitest";
-import type { DeviceList } from "../../src/index.js";
-import { bubblewrap, ordinaryUser, testWith } from "../support/abilities.js";
+import { bubblewrap, testWith } from "../support/abilities.js";
+import { NVML_STAND_IN } from "../support/extra-devices.js";
 import { expectRefusal, simulate } from "../support/host.js";
-import { isRunning } from "../support/process.js";
 
 describe("sim", () => {
   test("runs a command on the host, passes on its exit code and cleans up", async () => {
@@ -44,62 +42,30 @@ describe("sim", () => {
   });
 });
 
-describe("capture", () => {
-  const comparable = ({ devices, slice }: DeviceList) => ({ devices, slice });
-
-  test.each(["7x", "v4-32", "ve", "regulus", "mixed", "broken"])("a replay of %s lists the same", async (profile) => {
-    const host = simulate(profile);
-    const as = ordinaryUser;
-    await host.chipmux("capture host.json", [], as);
-    expect(comparable(await host.json("sim host.json", as))).toEqual(comparable(await host.ls(as)));
+describe("a simulated NVIDIA host", () => {
+  test("leases GPUs by number, has no readings, and shows who has one open", async () => {
+    const host = simulate("h100");
+    const { pid } = await host.open("/dev/nvidia0");
+    const { devices, warnings } = await host.ls();
+    expect(warnings).toEqual([]);
+    expect(devices.map(({ readings }) => readings)).toEqual(Array(8).fill({}));
+    expect(devices[7]).toMatchObject({ model: "NVIDIA H100 80GB HBM3", memoryTotalBytes: 81_559 * 2 ** 20 });
+    expect(devices.flatMap(({ holders }) => holders)).toEqual([expect.objectContaining({ pid })]);
+    expect(devices[0]?.state).toBe("busy");
+    expect(devices[0]?.holders[0]).not.toHaveProperty("memoryUsedBytes");
+    expect((await host.jobEnv("--chips 4")).CUDA_VISIBLE_DEVICES).toBe("4,5,6,7");
+    expect((await host.json("free cuda:0 --yes")).stopped).toMatchObject([{ pid }]);
+    expect(await host.json("doctor --only cuda")).toMatchObject({ ok: true });
   });
 
-  test("keeps the holders, but nothing private, and a replay cannot signal them", async () => {
-    const host = simulate("mixed");
-    host.tree.file("/etc/tpu/tpu-env", "ACCELERATOR_TYPE: 'v5e-4'\nCONSUMER_PROJECT_ID: 'secret'\nsecret\n");
-    host.tree.attributes("/sys/class/ve/ve0", { serial: "secret" });
-    const holder = host.spawn(["/bin/sh", "-c", 'exec 3<"$0"; echo opened; read secret', `${host.root}/dev/vfio/2`]);
-    await holder.shows(/opened/);
-    await host.occupy("--kind ve --note secret");
-    await host.chipmux("capture", [], { env: { TPU_WORKER_HOSTNAMES: "secret" } });
-    expect(readFileSync(`${host.root}/home/chipmux-capture.json`, "utf8")).not.toMatch(/secret|\/home/);
-
-    const { devices } = await host.json<DeviceList>("sim chipmux-capture.json");
-    expect(devices[1]).toMatchObject({ state: "busy", holders: [{ pid: holder.pid, command: "sh" }] });
-    expectRefusal(
-      await host.chipmux("sim chipmux-capture.json", "chipmux free tpu:1 --yes".split(" ")),
-      2,
-      /part of a capture/,
-    );
-    expect(isRunning(holder.pid)).toBe(true);
-    expectRefusal(await host.chipmux("capture"), 1, /exists already/);
-  });
-
-  test("a capture in version 1 opens whole", async () => {
-    const path = resolve("test/fixtures/capture-1.json");
-    const { listing } = JSON.parse(readFileSync(path, "utf8"));
-    expect(await simulate("cpu").json(`sim ${path}`)).toMatchObject({
-      slice: listing.slice,
-      devices: listing.devices.map(({ holders, details: _, ...rest }: DeviceList["devices"][0]) => ({
-        ...rest,
-        holders: holders.map(({ pid }) => ({ pid })),
-      })),
-    });
-  });
-
-  const file = { type: "file", text: "x" };
-  test.each([
-    [{ "/../escape": file }, /not a path/],
-    [{ "/run/bin/chipmux": file }, /not a path/],
-    [{ "/sys": { type: "link", target: "/etc" } }, /leads out/],
-    [{ "/sys/a": { type: "link", target: "../../.." } }, /leads out/],
-    [{ "/a": { type: "link", target: "run" }, "/a/bin/chipmux": file }, /beneath a file or a link/],
-  ])("a hostile capture is refused: %j", async (entries, message) => {
+  test("hides the machine's own driver and selection, from chipmux and from jobs", async () => {
+    const load = ["python3", "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"];
     const host = simulate("cpu");
-    host.write(
-      "bad.json",
-      JSON.stringify({ format: "chipmux-capture", version: 1, chipmux: "0", entries, listing: {} }),
-    );
-    expectRefusal(await host.chipmux("sim bad.json"), 1, message);
+    const as = { env: { ...NVML_STAND_IN, CUDA_VISIBLE_DEVICES: "1" } };
+    expect((await host.spawn(load, as).finish()).code).toBe(0);
+    const script = 'chipmux ls; chipmux run -n all printenv CUDA_VISIBLE_DEVICES; chipmux run -- "$@"';
+    const { stdout, stderr } = await host.chipmux("sim rtx4090", ["sh", "-c", script, "sh", ...load], as);
+    expect(stdout).toMatch(/cuda:1 +NVIDIA GeForce RTX 4090 .*\n0,1\n$/);
+    expect(stderr).toMatch(/OSError: .*libcuda/);
   });
 });

@@ -1,4 +1,7 @@
+import { readFileSync } from "node:fs";
 import * as v from "valibot";
+import { ChipmuxError, messageOf } from "../common/errors.js";
+import { validate } from "../common/validate.js";
 
 // What vendors' libraries and device nodes answer on a simulated host. It is data: a replay loads and runs nothing.
 
@@ -37,6 +40,15 @@ export function answersSchema() {
 export type Answers = v.InferOutput<ReturnType<typeof answersSchema>>;
 export type Call = Answers["nodes"][string][number];
 export type Contents = NonNullable<Call["wrote"]>[string];
+
+export function readAnswers(path: string): Answers {
+  try {
+    return validate(answersSchema(), JSON.parse(readFileSync(path, "utf8")));
+  } catch (error) {
+    const fix = "Build the simulated host again with `chipmux sim`.";
+    throw new ChipmuxError("BAD_FILE", `cannot read ${path}: ${messageOf(error)}`, fix, { cause: error });
+  }
+}
 
 export function contentsOf(bytes: Buffer): Contents {
   const stretches = bytes.toString("latin1").matchAll(/[^\0]+(?:\0{1,7}[^\0]+)*/g);

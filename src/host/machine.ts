@@ -1,6 +1,7 @@
 import * as fs from "node:fs";
 import { basename, dirname, resolve } from "node:path";
 import { errnoOf, orAbsent, orUndefined, usageError } from "../common/errors.js";
+import { ANSWERS_FILE, readAnswers } from "./answers.js";
 import { noteAddress } from "./call-arguments.js";
 import type { Environment, Host, Listener, NativeLibrary, NodeUser, PciFunction } from "./host.js";
 import { findListeners } from "./listeners.js";
@@ -38,7 +39,7 @@ export class Machine implements Host {
     this.chosenStateFolder = env.CHIPMUX_STATE_DIR && resolve(env.CHIPMUX_STATE_DIR);
     const captured = this.root !== "" && fs.existsSync(`${this.root}/proc`);
     this.processes = captured ? new ProcessTable(`${this.root}/proc`) : liveProcesses;
-    this.#hasAnswers = this.simulated && Replay.existsIn(this.root);
+    this.#hasAnswers = this.simulated && fs.existsSync(this.root + ANSWERS_FILE);
     this.#onWarning = onWarning;
   }
 
@@ -58,7 +59,8 @@ export class Machine implements Host {
 
   /** Where there is one, no library is loaded and no node is opened. */
   get #replay(): Replay | undefined {
-    if (this.#hasAnswers) this.#loadedReplay ??= new Replay(this.root, (node) => this.#openersOf(node));
+    if (!this.#hasAnswers) return undefined;
+    this.#loadedReplay ??= new Replay(readAnswers(this.root + ANSWERS_FILE), (node) => this.#openersOf(node));
     return this.#loadedReplay;
   }
 

@@ -1,31 +1,24 @@
-import { existsSync, readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { ChipmuxError, messageOf } from "../common/errors.js";
-import { validate } from "../common/validate.js";
-import { ANSWERS_FILE, type Answers, answersSchema, type Call, contentsOf, functionName } from "./answers.js";
+import { type Answers, type Call, contentsOf, functionName } from "./answers.js";
 import { CallArguments } from "./call-arguments.js";
 import type { NativeLibrary, NodeUser } from "./host.js";
 
 type FindOpeners = (node: string) => number[];
 
-/** Takes the place of every library and device node on a simulated host that has a file of answers. */
+/** Takes the place of every library and device node, and gives these answers instead. */
 export class Replay {
   readonly #answers: Answers;
   readonly #findOpeners: FindOpeners;
   readonly #libraries = new Map<string, NativeLibrary>();
 
-  constructor(root: string, findOpeners: FindOpeners) {
-    this.#answers = readAnswers(root + ANSWERS_FILE);
+  constructor(answers: Answers, findOpeners: FindOpeners = () => []) {
+    this.#answers = answers;
     this.#findOpeners = findOpeners;
     for (const [name, calls] of Object.entries(this.#answers.libraries)) {
       const script = new Script(calls, findOpeners);
       this.#libraries.set(name, { call: async (prototype, ...args) => script.demand(functionName(prototype), args) });
     }
-  }
-
-  static existsIn(root: string): boolean {
-    return existsSync(root + ANSWERS_FILE);
   }
 
   get asker(): Answers["asker"] {
@@ -46,15 +39,6 @@ export class Replay {
       async (request, argument) => script.ask("ioctl", [request, argument])?.result ?? -1,
       () => script.demand("clock", []),
     );
-  }
-}
-
-function readAnswers(path: string): Answers {
-  try {
-    return validate(answersSchema(), JSON.parse(readFileSync(path, "utf8")));
-  } catch (error) {
-    const fix = "Build the simulated host again with `chipmux sim`.";
-    throw new ChipmuxError("BAD_FILE", `cannot read ${path}: ${messageOf(error)}`, fix, { cause: error });
   }
 }
 

@@ -2,8 +2,8 @@ import * as v from "valibot";
 import { groupBy } from "../common/collections.js";
 import { packageVersion } from "../common/package.js";
 import type { Environment } from "../host/host.js";
-import { discover, type FoundDevice } from "../inventory/discovery.js";
 import { readLeases } from "../inventory/claims.js";
+import { discover, type FoundDevice } from "../inventory/discovery.js";
 import { findHolders } from "../inventory/holders.js";
 import { takeReadings } from "../inventory/readings.js";
 import { takeSnapshot } from "../inventory/snapshot.js";
@@ -22,17 +22,18 @@ import { RecordingMachine } from "./recording-machine.js";
 export async function captureHost(env: Environment, warn: (message: string) => void): Promise<Capture> {
   // A selection would keep NVML from being asked about the other MIG instances.
   const machine = new RecordingMachine(withoutGpuSelection(env));
-  // A replay starts from the first answers, so all is asked of the first devices: a later look may get other handles.
+  // All is asked of one look at the devices, since a library may give other handles each time.
   const found = await discover(machine);
   const leases = readLeases(machine);
-  const sightings = await findHolders(machine, found, leases);
-  await takeReadings(machine, found, sightings, leases);
+  const scan = await findHolders(machine, found, leases);
+  await takeReadings(machine, found, scan, leases);
   await Promise.all(
     Array.from(
       groupBy(found, ({ vendor }) => vendor),
       ([vendor, own]) => rehearse(machine, vendor, own),
     ),
   );
+  const answers = machine.finishRecordingCalls();
   const listing = await takeSnapshot(machine, {});
   await discover(machine, ["cpu"]);
   // The doctor reads it only where a framework is installed.
@@ -47,15 +48,15 @@ export async function captureHost(env: Environment, warn: (message: string) => v
     entries: {
       ...fileEntries(machine),
       ...sliceEntries(listing),
-      ...processEntries(machine, found, sightings, maskUser),
+      ...processEntries(machine, found, scan, maskUser),
     },
-    answers: machine.answers(),
+    answers,
     listing: maskListing(listing, maskUser),
   };
   return maskIdentifiers(capture, findSerials(listing, machine.texts));
 }
 
-/** Asks what `run` and `doctor` would ask beyond a listing. It takes no lease. */
+/** Asks what `run` and `doctor` would ask besides holders and readings. It takes no lease. */
 async function rehearse(host: RecordingMachine, vendor: Vendor, found: FoundDevice[]): Promise<void> {
   const attempt = (ask: () => unknown) => orWarning(host, callVendor(vendor, "capturing", v.unknown(), ask));
   const all = found.map(({ device }) => device);
@@ -71,4 +72,5 @@ async function rehearse(host: RecordingMachine, vendor: Vendor, found: FoundDevi
   }
   for (const check of checks ?? []) await attempt(() => check.run({ host, all, inContainer: false }));
   await attempt(() => vendor.checks?.(host, all));
+  await attempt(() => vendor.slice?.(host, all));
 }

@@ -1,7 +1,7 @@
 import { groupBy } from "../common/collections.js";
 import { userName } from "../host/users.js";
 import type { FoundDevice } from "../inventory/discovery.js";
-import { nodesToWatch, type Sightings } from "../inventory/holders.js";
+import { nodesToWatch, type HolderScan } from "../inventory/holders.js";
 import { findOpeners } from "../inventory/openers.js";
 import type { Entry } from "./capture-file.js";
 import { maskVariable, programOf } from "./masking.js";
@@ -20,11 +20,11 @@ interface Mention {
 export function processEntries(
   machine: RecordingMachine,
   found: readonly FoundDevice[],
-  sightings: Sightings,
+  scan: HolderScan,
   maskUser: (name: string) => string,
 ): Record<string, Entry> {
-  const mentions = groupBy([...holdersIn(sightings, found), ...askedAbout(machine, found)], ({ pid }) => pid);
-  const seen = [...sightings.byDevice.values()].flat().flatMap(({ process }) => process ?? []);
+  const mentions = groupBy([...holdersIn(scan, found), ...askedAbout(machine, found)], ({ pid }) => pid);
+  const seen = [...scan.byDevice.values()].flat().flatMap(({ process }) => process ?? []);
   // A holder may have exited since the drivers named it.
   const describe = (pid: number) => seen.find((process) => process.pid === pid) ?? machine.processes.describe(pid);
   const processes = [...mentions.keys()].flatMap((pid) => describe(pid) ?? []);
@@ -46,13 +46,14 @@ export function processEntries(
     write(`${pid}/status`, `Tgid:\t${pid}\nUid:\t${maskUser(userName(uid))}\n`);
     write(`${pid}/cmdline`, program);
     write(`${pid}/environ`, variables.map(([name, value]) => `${name}=${maskVariable(name, value)}\0`).join(""));
-    for (const [index, target] of [...nodes].entries()) entries[`/proc/${pid}/fd/${3 + index}`] = { type: "link", target };
+    for (const [index, target] of [...nodes].entries())
+      entries[`/proc/${pid}/fd/${3 + index}`] = { type: "link", target };
   }
   return entries;
 }
 
 /** With the programs that have started those that are only helpers. */
-function holdersIn({ byDevice }: Sightings, found: readonly FoundDevice[]): Mention[] {
+function holdersIn({ byDevice }: HolderScan, found: readonly FoundDevice[]): Mention[] {
   return found.flatMap((device) =>
     (byDevice.get(device.id) ?? []).flatMap(({ pid, jobPid }) => [
       { pid },

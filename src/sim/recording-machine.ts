@@ -4,6 +4,7 @@ import { type Answers, type Call, functionName } from "../host/answers.js";
 import { CallArguments, noteAddress } from "../host/call-arguments.js";
 import type { NativeLibrary, NodeUser } from "../host/host.js";
 import { Machine } from "../host/machine.js";
+import { Replay } from "../host/replay.js";
 
 /** Notes what the vendors ask about and what they are told, so that a capture holds that and nothing else. */
 export class RecordingMachine extends Machine {
@@ -17,16 +18,20 @@ export class RecordingMachine extends Machine {
   readonly omissions = new Set<string>();
   readonly #libraries = new Map<string, NativeLibrary & { calls: Call[] }>();
   readonly #openings: { path: string; calls: Call[] }[] = [];
+  #finished?: Replay;
 
-  answers(): Answers {
+  /** From now on, calls get the answers that were recorded, so a driver that hangs is not waited for again. */
+  finishRecordingCalls(): Answers {
     const nodes: Answers["nodes"] = {};
     // One opening after another, though they may have overlapped.
     for (const { path, calls } of this.#openings) nodes[path] = [...(nodes[path] ?? []), ...calls];
-    return {
+    const answers = {
       asker: { pid: this.ownPid, inPidNamespace: this.inPidNamespace },
       libraries: Object.fromEntries(Array.from(this.#libraries, ([name, { calls }]) => [name, calls])),
       nodes,
     };
+    this.#finished = new Replay(answers);
+    return answers;
   }
 
   override path(hostPath: string): string {
@@ -59,6 +64,7 @@ export class RecordingMachine extends Machine {
   }
 
   override library(name: string): NativeLibrary {
+    if (this.#finished) return this.#finished.library(name);
     const real = super.library(name);
     const calls: Call[] = [];
     const library = this.#libraries.get(basename(name)) ?? {
@@ -71,6 +77,7 @@ export class RecordingMachine extends Machine {
   }
 
   override async withNode<T>(path: string, use: NodeUser<T>): Promise<T> {
+    if (this.#finished) return this.#finished.withNode(path, use);
     const opening = unanswered("open", []);
     const calls = [opening];
     this.#openings.push({ path, calls });

@@ -118,9 +118,7 @@ describe("drivers' answers", () => {
     const host = gpuHost(1);
     const live = { env: { ...NVML_STAND_IN, STAND_IN_NVML_INIT: "18" } };
     const { replay } = await expectSameReplay(host, live, NVML_STAND_IN);
-    expect((await host.chipmux("doctor --only cuda", [], replay)).stdout).toMatch(
-      /versions differ.*Restart the host/s,
-    );
+    expect((await host.chipmux("doctor --only cuda", [], replay)).stdout).toMatch(/versions differ.*Restart the host/s);
   });
 
   test("an MPS server is still no holder, and a job on a host without sysfs still gets its GPU", async () => {
@@ -167,7 +165,7 @@ describe("drivers' answers", () => {
     const env = { CHIPMUX_PLUGINS: plugin };
     const { replay, text } = await expectSameReplay(host, { env }, env);
     expect(text).not.toMatch(/secret/);
-    // Each look gets another handle, and `attach` must have been asked about the one that a replay gets.
+    // Each look at a live host gets another handle. `attach` was asked about the one that a replay gets.
     const { result } = JSON.parse(text).answers.libraries["libc.so.6"].find((call: Call) => call.function === "rand");
     expect((await host.jobEnv("", replay)).BEADS).toBe(String(result));
     expect((await host.chipmux("capture -", [], { env })).stderr).toMatch(/no answer to rand_r, because it takes an/);

@@ -1,7 +1,7 @@
 import { groupBy } from "../common/collections.js";
 import { userName } from "../host/users.js";
 import type { FoundDevice } from "../inventory/discovery.js";
-import { nodesToWatch, type HolderScan } from "../inventory/holders.js";
+import { type HolderScan, nodesToWatch } from "../inventory/holders.js";
 import { findOpeners } from "../inventory/openers.js";
 import type { Entry } from "./capture-file.js";
 import { maskVariable, programOf } from "./masking.js";

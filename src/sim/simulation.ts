@@ -56,8 +56,7 @@ export function createSimulation(
     const tree = new Tree(root);
     for (const path of ["/dev", "/sys/bus/pci/devices"]) tree.folder(path);
     for (const path of ["/tmp", "/var/tmp", "/run/lock"]) tree.folder(path, 0o1777);
-    // So that `chipmux` works inside, even from a checkout that was never installed.
-    tree.file("/run/bin/chipmux", `#!/bin/sh\nexec ${shellJoin([process.execPath, commandScript()])} "$@"\n`, 0o755);
+    tree.file("/run/bin/chipmux", commandInside(realpathSync(root)), 0o755);
     profile.build(tree);
     if (hasGpus(root)) addDriverDecoys(tree);
     if (!existsSync(`${root}/sys/devices/system/cpu`)) copyRealCores(tree);
@@ -77,6 +76,15 @@ export function simulatedEnvironment({ root }: Simulation, inherited: Environmen
     CHIPMUX_ROOT: root,
     PATH: `${root}/run/bin:${inherited.PATH ?? "/usr/bin:/bin"}`,
   };
+}
+
+/**
+ * Makes `chipmux` work inside, even from a checkout that was never installed. It names the root again for cron and systemd,
+ * which are given `PATH` alone, and would otherwise lease real devices in a rehearsal.
+ */
+function commandInside(root: string): string {
+  const command = shellJoin([process.execPath, commandScript()]);
+  return `#!/bin/sh\n[ "$CHIPMUX_ROOT" ] || export CHIPMUX_ROOT=${shellJoin([root])}\nexec ${command} "$@"\n`;
 }
 
 /** No profile has a dot or a slash in its name. */

@@ -1,4 +1,4 @@
-import { chmodSync, chownSync, readdirSync, rmSync } from "node:fs";
+import { chmodSync, chownSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { resolve } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { beforeAll, describe, expect, onTestFailed, test } from "vitest";
@@ -7,6 +7,7 @@ import { ADA } from "../support/abilities.js";
 import { ARIES_STAND_IN } from "../support/extra-devices.js";
 import { type As, installation, simulate, type TestHost } from "../support/host.js";
 import { parseVariables } from "../support/process.js";
+import { blocksOf, Reader } from "../support/reader.js";
 import { connect, installBesideAgent, serveCommand } from "./backendai/driver.js";
 import { KERNEL_IMAGE, startServices } from "./backendai/services.js";
 import { offline, peer } from "./peers.js";
@@ -37,6 +38,19 @@ const tpus = (count: number) => ({ "tpu.device": count });
 test("the wheel's command needs no Node", async () => {
   const listing = simulate("v6e-8").spawn([`${venv}/bin/chipmux`, "ls", "--json"], { env: { PATH: "/nowhere" } });
   expect(JSON.parse((await listing.finish()).stdout).devices).toHaveLength(8);
+});
+
+test("the guide's commands install it, and its settings are those that the agent is tested with", async () => {
+  const guide = "docs/guides/backendai.md";
+  const reader = new Reader(guide, simulate("v6e-8").spawn(offline("bash")));
+  await reader.type(`ln -s ${installation}/backendai/wheel dist-wheel
+    ${peer("backendai")} -m venv --system-site-packages --without-pip agent; source agent/bin/activate`);
+  await reader.toTheEnd();
+  expect(await reader.type("command -v chipmux")).toContain("/agent/bin/chipmux");
+  const order = blocksOf(guide)
+    .find(({ language }) => language === "toml")
+    ?.text.match(/allocation-order.*/)?.[0];
+  expect(readFileSync("test/interop/backendai/agent.toml", "utf8").split("\n")).toContain(order);
 });
 
 test("the agent's own command finds the devices, reads our settings from etcd, and logs what the guide shows", async () => {

@@ -1,4 +1,3 @@
-import { execFileSync } from "node:child_process";
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { beforeAll, expect, test } from "vitest";
@@ -7,6 +6,7 @@ import { liveProcesses } from "../../src/host/processes.js";
 import { Accelerator, saveSafetensors } from "../../src/index.js";
 import { expectRefusal, installation, simulate, type TestHost } from "../support/host.js";
 import type { Outcome, TestProcess } from "../support/process.js";
+import { downloadDistilgpt2 } from "./downloads.js";
 import { offline, PROGRAM_CACHE, peer, probe, xlaCpu } from "./peers.js";
 
 const EXAMPLE = [process.execPath, resolve("examples/fine-tune/fine-tune.mjs")];
@@ -17,15 +17,8 @@ Nobody believed him until the week when it closed, and he ran aground twice. ðŸ¦
 const TINY = `${installation}/tiny-gpt2`;
 let distilgpt2: string;
 
-// The model is installed once, as pip does the other peers. The tests have no network.
 beforeAll(async () => {
-  const env = { ...process.env, HF_HUB_CACHE: resolve(".interop/cache/huggingface"), HF_HUB_DISABLE_TELEMETRY: "1" };
-  const printed = execFileSync(peer("torch"), [probe("fine_tune"), "download"], {
-    env,
-    encoding: "utf8",
-    stdio: "pipe",
-  });
-  distilgpt2 = JSON.parse(printed);
+  distilgpt2 = downloadDistilgpt2();
   await writeTinyModel();
 }, 600_000);
 

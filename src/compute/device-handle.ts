@@ -1,9 +1,7 @@
-/// <reference lib="esnext.disposable" preserve="true" />
-
 import { type DType, parseDType } from "./array/dtype.js";
 import type { ScalarValue } from "./array/scalar.js";
 import { parseShape, specOf } from "./array/shape.js";
-import { retaining } from "./async/lifetime.js";
+import { DisposableBase, retaining } from "./async/lifetime.js";
 import { Context } from "./device/context.js";
 import type { Device } from "./device/device.js";
 import type { MemoryAccess, ModelFormat } from "./driver.js";
@@ -32,7 +30,7 @@ export interface Capabilities {
 }
 
 /** What an Accelerator and a Mesh have in common. */
-export class DeviceHandle implements Disposable {
+export class DeviceHandle extends DisposableBase {
   /** Such as `cpu:0`, or `mesh(tpu:0,tpu:1)`. */
   readonly id: string;
   readonly capabilities: Capabilities;
@@ -40,6 +38,7 @@ export class DeviceHandle implements Disposable {
 
   /** @internal It takes over one of the device's uses. */
   constructor(device: Device) {
+    super();
     this.#context = new Context(device, this);
     const { id, backend } = device;
     this.id = id;
@@ -141,9 +140,5 @@ export class DeviceHandle implements Disposable {
   /** Calls under way still finish. A lease ends with the last Accelerator or Mesh that has it. Harmless to call again. */
   dispose(): void {
     this.#context.dispose();
-  }
-
-  [Symbol.dispose](): void {
-    this.dispose();
   }
 }

@@ -156,7 +156,7 @@ export interface Executable<Buffer extends DeviceBuffer = DeviceBuffer> {
 /** What a mesh splits of an ONNX model. */
 export type ModelSplit = "batch" | "weights";
 
-export interface Models {
+interface Models {
   formats: readonly ModelFormat[];
   load(source: ModelSource, options: NpuOptions & { threads?: number; shard?: ModelSplit }): Promise<LoadedModel>;
 }
@@ -247,7 +247,7 @@ export interface LoadedModule {
   free(): void;
 }
 
-export interface EntryPoint {
+interface EntryPoint {
   launch(args: KernelArgument[]): void;
   /** Launches it at once, and gives the integer that it returns. */
   call(args: KernelArgument[]): Promise<bigint>;

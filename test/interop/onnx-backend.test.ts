@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { kindOf } from "../../src/compute/drivers/ort/guard/facts.js";
 import { walk } from "../../src/compute/drivers/ort/guard/walk.js";
-import { contentOf } from "../../src/compute/onnx/content.js";
+import { contentOf } from "../../src/compute/files/content.js";
 import { readOutline } from "../../src/compute/onnx/outline.js";
 import { Accelerator, ChipmuxError, type HostArray, Model, type ModelInput } from "../../src/index.js";
 import { type Case, decode, type Encoded, matches, readCases, type Value } from "./onnx-cases.js";

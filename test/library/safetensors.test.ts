@@ -8,7 +8,7 @@ import { sum } from "../../src/common/collections.js";
 import { TENSOR_DTYPES } from "../../src/compute/array/dtype.js";
 import { Context } from "../../src/compute/device/context.js";
 import type { Tensors } from "../../src/compute/driver.js";
-import { contentOf } from "../../src/compute/onnx/content.js";
+import { contentOf } from "../../src/compute/files/content.js";
 import { readHeader } from "../../src/compute/safetensors/header.js";
 import { loadSafetensors, readSafetensorsMetadata } from "../../src/compute/safetensors/load.js";
 import { saveSafetensors } from "../../src/compute/safetensors/save.js";

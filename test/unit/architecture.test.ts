@@ -36,6 +36,7 @@ const COMPUTE_FROM_THE_TOP = [
   "npu-options",
   "operators",
   "graph",
+  "files",
   "async",
   "array",
 ];

@@ -4,7 +4,7 @@ import { range } from "../../src/common/collections.js";
 import { Schema } from "../../src/common/protobuf.js";
 import { guardModel } from "../../src/compute/drivers/ort/guard/index.js";
 import { replaceEntries } from "../../src/compute/drivers/ort/guard/splice.js";
-import { type Content, contentOf } from "../../src/compute/onnx/content.js";
+import { type Content, contentOf } from "../../src/compute/files/content.js";
 import { readOutline } from "../../src/compute/onnx/outline.js";
 import { type Message, readMessage } from "../../src/compute/onnx/protobuf.js";
 import { attribute, declare, graph, message, model, node, type Part, weight } from "../support/onnx-parts.js";

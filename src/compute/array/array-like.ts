@@ -1,7 +1,7 @@
 import type { TypedArray } from "./dtype.js";
 
 /** A `Float16Array`, which Node has from 24 on. It is spelled out for projects whose TypeScript lacks it. */
-export type Float16Values = ArrayBufferView & ArrayLike<number> & { readonly [Symbol.toStringTag]: "Float16Array" };
+type Float16Values = ArrayBufferView & ArrayLike<number> & { readonly [Symbol.toStringTag]: "Float16Array" };
 
 export type NumericArray = TypedArray | Uint8ClampedArray | Float16Values;
 

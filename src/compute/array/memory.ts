@@ -1,5 +1,6 @@
 import { product } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
+import { koffi } from "../../host/native.js";
 import { arrayLength, arrayTypeOf, byteLengthOf, type TypedArray } from "./dtype.js";
 import type { Spec } from "./shape.js";
 import type { HostArray } from "./values.js";
@@ -52,4 +53,9 @@ export function newUnclearedArray(spec: Spec): TypedArray {
 
 export function newHostArray(spec: Spec): HostArray {
   return { data: newArray(spec), dtype: spec.dtype, shape: spec.shape };
+}
+
+/** A typed array over native memory, which must outlast every use of the array. */
+export function arrayAt(address: bigint, { dtype, size }: Spec): TypedArray {
+  return new (arrayTypeOf(dtype))(size > 0 ? koffi().view(address, byteLengthOf(dtype, size)) : new ArrayBuffer(0));
 }

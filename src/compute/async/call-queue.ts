@@ -1,4 +1,5 @@
 import { onAbort } from "../../common/async.js";
+import { overlap } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 
 export interface CallOptions {
@@ -15,8 +16,8 @@ interface Call extends Required<Omit<CallOptions, "signal">> {
 }
 
 /**
- * A device's asynchronous calls. They start in order, a few at a time, since koffi refuses more than 256 and each takes a
- * thread. One waits while another writes what it uses or reads what it writes.
+ * A device's asynchronous calls. They start in order and a few at a time, since each takes a thread and koffi refuses
+ * more than 256. A call also waits for any running one that shares memory with it, unless both only read that memory.
  */
 export class CallQueue {
   readonly #concurrency: number;
@@ -73,10 +74,34 @@ export class CallQueue {
 
   #hasRoomFor({ reads, writes }: Call): boolean {
     if (this.#running.size >= this.#concurrency) return false;
-    const overlap = (a: readonly object[], b: readonly object[]) => a.some((memory) => b.includes(memory));
+
     return ![...this.#running].some(
       (other) => overlap(writes, other.writes) || overlap(writes, other.reads) || overlap(reads, other.writes),
     );
+  }
+}
+
+/** Memory that counts the asynchronous calls, waiting or running, that read it and that write it. */
+interface Tracked {
+  readers: number;
+  writers: number;
+}
+
+/** Counts a call among the readers and writers of its memory until it has settled. */
+export async function markingInUse<T>(
+  reads: readonly Tracked[],
+  writes: readonly Tracked[],
+  call: () => Promise<T>,
+): Promise<T> {
+  const count = (change: number) => {
+    for (const memory of reads) memory.readers += change;
+    for (const memory of writes) memory.writers += change;
+  };
+  count(1);
+  try {
+    return await call();
+  } finally {
+    count(-1);
   }
 }
 

@@ -1,6 +1,16 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 import { ChipmuxError } from "../../common/errors.js";
 
-/** Counts the users of something native, so that it outlives every call that is using it. Its maker is the first. */
+/** Lets `using` call `dispose`. */
+export abstract class DisposableBase implements Disposable {
+  abstract dispose(): void;
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+}
+
+/** Counts the uses of something native, so that it outlives every call that needs it. Its maker has the first use. */
 export class Uses {
   #count = 1;
   readonly #free: () => void;
@@ -30,6 +40,22 @@ export async function retaining<T>(held: readonly Uses[], work: () => Promise<T>
   } finally {
     for (const uses of held) uses.release();
   }
+}
+
+/**
+ * The value under `key`, which is made if there is none. The caller gets one of its `uses`.
+ * @param make The value that it makes must call `forget` when its last use ends.
+ */
+export function share<Key, Value extends { uses: Uses }>(
+  values: Map<Key, Value>,
+  key: Key,
+  make: (forget: () => void) => Value,
+): Value {
+  const known = values.get(key);
+  known?.uses.retain();
+  const value = known ?? make(() => values.delete(key));
+  values.set(key, value);
+  return value;
 }
 
 export function disposedError(what: string): ChipmuxError {

@@ -54,11 +54,17 @@ export function moveAxis(x: Node, from: number, to: number): Node {
   return g.transpose(x, range(rank).toSpliced(source, 1).toSpliced(target, 0, source));
 }
 
+/** Transposes each matrix of a batch. */
 export function swapLastAxes(x: Node, isWanted: number | boolean = true): Node {
   return isWanted && x.shape.length > 1 ? moveAxis(x, -1, -2) : x;
 }
 
-/** As 1, 2 becomes 1, 1, 2, 2. */
+export function isSwapOfLastAxes(node: Node): boolean {
+  const rank = node.shape.length;
+  return node.op === "transpose" && sameShape(node.axes, [...range(rank - 2), rank - 1, rank - 2]);
+}
+
+/** Repeats each element where it is, so that 1, 2 becomes 1, 1, 2, 2. */
 export function repeatEach(x: Node, axis: number, times: number): Node {
   const apart = g.reshape(x, x.shape.toSpliced(axis + 1, 0, 1));
   return g.reshape(g.broadcast(apart, apart.shape.with(axis + 1, times)), x.shape.with(axis, dim(x, axis) * times));

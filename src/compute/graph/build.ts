@@ -49,6 +49,10 @@ export function sizeOf({ shape }: Node): number {
   return product(shape);
 }
 
+export function hasElements(node: Node): boolean {
+  return sizeOf(node) > 0;
+}
+
 export function input(dtype: DType, shape: Shape): Node {
   return make({ op: "input" }, [], dtype, shape);
 }
@@ -141,7 +145,7 @@ export function pad(x: Node, padding: readonly Padding[], filler: Term = 0): Nod
 
 export function concat(parts: readonly Node[], axis: number): Node {
   const [{ dtype, shape }] = parts as [Node];
-  const present = parts.filter((part) => sizeOf(part) > 0);
+  const present = parts.filter(hasElements);
   if (present.length === 1) return present[0] as Node;
   const length = sum(parts.map((part) => part.shape[axis] as number));
   return make({ op: "concat", axis }, present, dtype, shape.with(axis, length));
@@ -194,7 +198,7 @@ export function binary(fn: BinaryFunction, a: Term, b: Term): Node {
   return make({ op: "binary", fn }, [x, y], x.dtype, broadcastShapes(x.shape, y.shape));
 }
 
-export function compare(fn: Comparison, a: Term, b: Term): Node {
+function compare(fn: Comparison, a: Term, b: Term): Node {
   const [x, y] = alike(a, b);
   return make({ op: "compare", fn }, [x, y], "bool", broadcastShapes(x.shape, y.shape));
 }
@@ -241,10 +245,15 @@ export function argSort(x: Node, axis: number, descending: boolean, count = x.sh
   return make({ op: "argSort", axis, descending }, [x], "int64", x.shape.with(axis, count));
 }
 
+/** How far a window reaches, from its first element to its last. */
+export function reachOf(size: number, dilation: number): number {
+  return (size - 1) * dilation + 1;
+}
+
 /** How many positions a window has along each axis. */
 function positionCounts(shape: Shape, sizes: Shape, { strides, dilations }: Sliding): Shape {
   return sizes.map((size, axis) => {
-    const reach = (size - 1) * (dilations[axis] as number) + 1;
+    const reach = reachOf(size, dilations[axis] as number);
     return Math.max(0, Math.floor(((shape[axis] as number) - reach) / (strides[axis] as number)) + 1);
   });
 }

@@ -13,8 +13,8 @@ class Draft {
 
   /** `build` gets a stand-in for each of `likes`. Only those that have elements become inputs. */
   constructor(likes: readonly Node[], build: (values: Node[]) => Node[]) {
-    const values = likes.map((like) => (hasElements(like) ? parameterLike(like) : like));
-    this.inputs = values.filter(hasElements);
+    const values = likes.map((like) => (g.hasElements(like) ? parameterLike(like) : like));
+    this.inputs = values.filter(g.hasElements);
     this.outputs = build(values);
   }
 
@@ -25,7 +25,7 @@ class Draft {
 
   /** @param more Further outputs. */
   finish(...more: Node[]): { region: Region; outside: Node[] } {
-    const outputs = [...this.outputs.filter(hasElements), ...more];
+    const outputs = [...this.outputs.filter(g.hasElements), ...more];
     const isOutside = (node: Node) =>
       node.op === "input" || (node.serial < this.#firstSerial && !this.inputs.includes(node));
     const all = inOrder(outputs, isOutside);
@@ -36,10 +36,6 @@ class Draft {
   }
 }
 
-function hasElements(node: Node): boolean {
-  return g.sizeOf(node) > 0;
-}
-
 export function parameterLike({ dtype, shape }: Node): Node {
   return g.make({ op: "parameter" }, [], dtype, shape);
 }
@@ -47,7 +43,7 @@ export function parameterLike({ dtype, shape }: Node): Node {
 function resultsOf(control: Node, likes: readonly Node[]): Node[] {
   let index = 0;
   return likes.map((like) =>
-    hasElements(like)
+    g.hasElements(like)
       ? g.make({ op: "result", index: index++ }, [control], like.dtype, like.shape)
       : g.filled(0, like.dtype, like.shape),
   );
@@ -94,7 +90,7 @@ export function loop(
     return [code ? g.and(wanted, g.eq(values.at(-1) as Node, 0)) : wanted];
   }).finish();
   const faultIndex = code && body.region.outputs.length - 1;
-  const inputs = [...carried.filter(hasElements), ...new Set([...condition.outside, ...body.outside])];
+  const inputs = [...carried.filter(g.hasElements), ...new Set([...condition.outside, ...body.outside])];
   const control = g.make(
     { op: "loop", condition: condition.region, body: body.region, faultIndex },
     inputs,

@@ -13,13 +13,13 @@ import { type BinaryFunction, inOrder, type Node, type UnaryFunction } from "./n
 // Works out small constant arrays while a graph is being built, since the shapes of later nodes may depend on them.
 
 /** Far more than any shape has, and few enough to be part of a program's text. */
-export const MOST_FOLDED_ELEMENTS = 1024;
+const MOST_FOLDED_ELEMENTS = 1024;
 
 /** A float is a number. An integer or a bool is a bigint, so that it is exact. */
 type Element = number | bigint;
 
 /** The elements of a constant or a literal. Undefined for any other node that has some. */
-export function knownElements(node: Node): Element[] | undefined {
+function knownElements(node: Node): Element[] | undefined {
   const { dtype } = node;
   if (g.sizeOf(node) === 0) return [];
   if (node.op === "constant") return [stored(node.value, dtype)];

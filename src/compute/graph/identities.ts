@@ -1,5 +1,6 @@
 import { product, range } from "../../common/collections.js";
-import { onlyAlong, sameShape } from "../array/shape.js";
+import { isFloat } from "../array/dtype.js";
+import { onlyAlong } from "../array/shape.js";
 import * as g from "./build.js";
 import type { Node, NodeOf, Padding, Reduction } from "./node.js";
 
@@ -121,19 +122,6 @@ export function maskedScatter(target: Node, mask: Node, source: Node): Node {
   return g.where(mask, g.gather(source, indices), target);
 }
 
-function lastAxesSwapped(rank: number): number[] {
-  return [...range(rank - 2), rank - 1, rank - 2];
-}
-
-/** Each matrix of a batch. */
-export function transposed(x: Node): Node {
-  return g.transpose(x, lastAxesSwapped(x.shape.length));
-}
-
-export function swapsLastAxes(node: Node): boolean {
-  return node.op === "transpose" && sameShape(node.axes, lastAxesSwapped(node.shape.length));
-}
-
 export function matmulBySumming(a: Node, b: Node): Node {
   const products = g.mul(g.reshape(a, [...a.shape, 1]), g.reshape(b, b.shape.toSpliced(-2, 0, 1)));
   return g.reduce("sum", products, [products.shape.length - 2], false);
@@ -231,4 +219,9 @@ export function convolveByMatmul({ strides, dilations, padding, groups, shape, i
   const depth = product(filters.shape.slice(1));
   const byGroup = g.reshape(filters, [groups, filterCount / groups, depth]);
   return g.reshape(g.matmul(byGroup, g.reshape(rows, [batch, groups, depth, product(space)])), shape);
+}
+
+/** A runtime saturates a float that is outside a narrow integer's range. PyTorch wraps it, as a cast by way of a wide one does. */
+export function castsFloatToNarrowInteger({ inputs, dtype }: Node): boolean {
+  return isFloat((inputs[0] as Node).dtype) && /int(8|16)/.test(dtype);
 }

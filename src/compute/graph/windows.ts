@@ -21,10 +21,6 @@ export interface Track {
   padding: Padding;
 }
 
-export function reachOf(size: number, dilation: number): number {
-  return (size - 1) * dilation + 1;
-}
-
 export function inSpace(padding: readonly Padding[]): Padding[] {
   return [[0, 0], [0, 0], ...padding];
 }

@@ -1,13 +1,12 @@
-/// <reference lib="esnext.disposable" preserve="true" />
 import { statSync } from "node:fs";
 import { resolve } from "node:path";
-import { fileURLToPath } from "node:url";
 import { ChipmuxError, orUndefined, usageError } from "../../common/errors.js";
 import { plural } from "../../common/text.js";
 import { describe } from "../array/describe.js";
-import { disposedError, retaining } from "../async/lifetime.js";
+import { DisposableBase, disposedError, retaining } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { KernelArgument, LoadedModule, ParameterType } from "../driver.js";
+import { pathFrom } from "../files/paths.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { notTraceable, Trace } from "../tensor/trace.js";
 import { parseArgument, parseParameters } from "./arguments.js";
@@ -23,13 +22,14 @@ export interface DeviceKernel {
 }
 
 /** A library of your own device code. It stays loaded until it or its Accelerator is disposed of. */
-export class KernelModule implements Disposable {
+export class KernelModule extends DisposableBase {
   readonly path: string;
   readonly #context: Context;
   readonly #loaded: LoadedModule;
   #disposed = false;
 
   private constructor(path: string, context: Context, loaded: LoadedModule) {
+    super();
     this.path = path;
     this.#context = context;
     this.#loaded = loaded;
@@ -80,10 +80,6 @@ export class KernelModule implements Disposable {
     this.#disposed = true;
   }
 
-  [Symbol.dispose](): void {
-    this.dispose();
-  }
-
   #live(): Context {
     if (this.disposed) throw disposedError("KernelModule");
     return this.#context;
@@ -91,8 +87,10 @@ export class KernelModule implements Disposable {
 }
 
 function parsePath(given: unknown): string {
-  const path = orUndefined(() => (given instanceof URL ? fileURLToPath(given) : resolve(given as string)));
-  if (path === undefined) throw usageError(`expected a path, but got ${describe(given)}`, "Name the compiled library.");
+  const named = pathFrom(given);
+  if (named === undefined)
+    throw usageError(`expected a path, but got ${describe(given)}`, "Name the compiled library.");
+  const path = resolve(named);
   if (orUndefined(() => statSync(path))?.isFile()) return path;
   throw new ChipmuxError("BAD_FILE", `there is no file ${path}`, "Check the path of the compiled library.");
 }

@@ -1,7 +1,7 @@
 import { range } from "../../common/collections.js";
 import { ChipmuxError } from "../../common/errors.js";
 import type { ModelValue, ValueInfo } from "../array/values.js";
-import { throwIfAborted } from "../async/call-queue.js";
+import { markingInUse, throwIfAborted } from "../async/call-queue.js";
 import { disposedError, retaining, Uses } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import { isBuffer, type LoadedModel, type RunOptions, type Value } from "../driver.js";
@@ -96,19 +96,11 @@ export class LaunchedModel {
   async runBound({ inputs, outputs, binding, uses }: Bound, signal: AbortSignal | undefined): Promise<void> {
     const regions = [...inputs, ...outputs];
     regions.forEach(assertNotDisposed);
-    const count = (change: number) => {
-      for (const region of inputs) region.readers += change;
-      for (const region of outputs) region.writers += change;
-    };
-    count(1);
-    try {
-      const held = [uses, ...regions.map((region) => region.uses)];
-      const options = { signal, reads: inputs, writes: outputs };
-      await this.#admit(held, signal, () => this.context.device.queue.submit(() => binding.run(signal), options));
-      throwIfAborted(signal);
-    } finally {
-      count(-1);
-    }
+    const held = [uses, ...regions.map((region) => region.uses)];
+    const submit = () =>
+      this.context.device.queue.submit(() => binding.run(signal), { signal, reads: inputs, writes: outputs });
+    await markingInUse(inputs, outputs, () => this.#admit(held, signal, submit));
+    throwIfAborted(signal);
   }
 
   dispose(): void {

@@ -1,12 +1,10 @@
-/// <reference lib="esnext.disposable" preserve="true" />
-
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { listChoices } from "../../common/text.js";
 import type { DescribedArray, NumericArray } from "../array/array-like.js";
 import { describe } from "../array/describe.js";
 import type { HostArray, ModelMetadata, ModelValue, ValueInfo } from "../array/values.js";
-import { disposedError, retaining } from "../async/lifetime.js";
+import { DisposableBase, disposedError, retaining } from "../async/lifetime.js";
 import { Context, deviceMismatch } from "../device/context.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
 import type { Placement } from "../npu-options.js";
@@ -39,7 +37,7 @@ export type ModelInput = ArrayInput | readonly ArrayInput[] | null;
 export type PinnedArguments = readonly PinnedMemory[] | Readonly<Record<string, PinnedMemory>>;
 
 /** A trained network. `load` it, `launch` it on a device, and then infer. */
-export class Model implements Disposable {
+export class Model extends DisposableBase {
   readonly format: ModelFormat;
   /** Dropped once launched or disposed of, since it may hold the bytes. */
   #source?: ModelSource;
@@ -48,6 +46,7 @@ export class Model implements Disposable {
   #disposed = false;
 
   private constructor(source: ModelSource) {
+    super();
     if (!source?.format) throw usageError("a Model cannot be made with `new`", "Use `await Model.load(path)`.");
     this.#source = source;
     this.format = source.format;
@@ -230,10 +229,6 @@ export class Model implements Disposable {
     if (!this.#launching) discardSource(this.#source);
     this.#source = undefined;
     this.#launched?.dispose();
-  }
-
-  [Symbol.dispose](): void {
-    this.dispose();
   }
 
   #live(): LaunchedModel {

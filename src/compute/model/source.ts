@@ -1,14 +1,14 @@
 import { extname, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
 import { isAnyArrayBuffer } from "node:util/types";
 import { PbfReader } from "pbf";
-import { ChipmuxError, errnoOf, messageOf, orUndefined, usageError } from "../../common/errors.js";
+import { ChipmuxError, orUndefined, usageError } from "../../common/errors.js";
 import { discardArray } from "../../host/free-memory.js";
 import { describe } from "../array/describe.js";
 import { bytesOf, isTypedArray } from "../array/dtype.js";
 import type { ModelFormat, ModelSource } from "../driver.js";
 import { PROGRAM_FILE_START } from "../drivers/pjrt/program-file.js";
-import { type Content, contentOf, withContent } from "../onnx/content.js";
+import { type Content, contentOf, GIT_LFS_POINTER, headAt, withContent } from "../files/content.js";
+import { pathFrom, unreadable } from "../files/paths.js";
 import { ONNX } from "../onnx/schema.js";
 
 export const MODEL_FORMATS: readonly ModelFormat[] = ["onnx", "stablehlo", "pjrt", "mxq"];
@@ -20,8 +20,6 @@ const BY_EXTENSION: Record<string, ModelFormat> = {
   ".pjrt": "pjrt",
   ".mxq": "mxq",
 };
-const HEAD_BYTES = 64;
-export const GIT_LFS_POINTER = /^version https:\/\/git-lfs/;
 /** The length of a header in 64 bits, and the start of its JSON. */
 const SAFETENSORS = /^.{4}\0{4}\s*\{\s*["}]/s;
 /** More top-level fields than any exporter writes. The rest of the check is left to the runtime. */
@@ -56,18 +54,6 @@ export async function readSource(given: unknown, format: ModelFormat | undefined
   }
 }
 
-/** Undefined unless it is a string or a file URL. */
-export function pathFrom(given: unknown): string | undefined {
-  if (given instanceof URL) return orUndefined(() => fileURLToPath(given));
-  return typeof given === "string" ? given : undefined;
-}
-
-export function unreadable(what: string, error: unknown): ChipmuxError {
-  if (error instanceof ChipmuxError) return error;
-  const reason = errnoOf(error) === "ENOENT" ? "there is no such file" : messageOf(error);
-  return new ChipmuxError("BAD_FILE", `cannot read ${what}: ${reason}`, "Check the path.", { cause: error });
-}
-
 /** Nothing may read the source from then on. */
 export function discardSource(source: ModelSource | undefined): void {
   if (source && "bytes" in source) discardArray(source.bytes);
@@ -87,13 +73,6 @@ async function checkFormat(name: string, content: Content, named: ModelFormat | 
   if (format !== "onnx" || (await isWholeOnnx(content))) return format;
   const hint = named ? "" : ' For a model of Mobilint\'s, end its name in .mxq or pass { format: "mxq" }.';
   throw refuse("is cut short, damaged or something else", `Download it again, or export it to ONNX.${hint}`);
-}
-
-/** A few bytes, of a model that may be gigabytes long. */
-export async function headAt(content: Content, position: number): Promise<Buffer> {
-  const head = Buffer.alloc(Math.min(HEAD_BYTES, content.size - position));
-  await content.copyTo(head, position);
-  return head;
 }
 
 function formatByContent(head: string): ModelFormat {

@@ -1,15 +1,14 @@
-/// <reference lib="esnext.disposable" preserve="true" />
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { isPlainObject, parseBetween } from "../array/arguments.js";
 import { describe } from "../array/describe.js";
 import type { DType } from "../array/dtype.js";
 import { isHalf } from "../array/halves.js";
 import { widened } from "../array/scalar.js";
-import { disposedError } from "../async/lifetime.js";
+import { DisposableBase, disposedError } from "../async/lifetime.js";
 import { type Jitted, jit } from "../tensor/jit.js";
 import { scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
-import { Trace } from "../tensor/trace.js";
+import { notTraceable, Trace } from "../tensor/trace.js";
 import type { View } from "../tensor/view.js";
 import { required } from "./call.js";
 import { gradientsFor, type Parameter, parametersWithin } from "./parameters.js";
@@ -36,7 +35,7 @@ interface State {
 }
 
 /** Updates weights in place. All that changes from step to step is on their device, so a jit function can capture it. */
-export class Optimizer implements Disposable {
+export class Optimizer extends DisposableBase {
   readonly #parameters: Parameter[];
   readonly #state: State;
   readonly #update: Jitted<[Tensor[][]], void>;
@@ -44,6 +43,7 @@ export class Optimizer implements Disposable {
 
   /** @internal */
   constructor(weights: unknown, rule: Rule) {
+    super();
     requireUntraced("make an optimizer");
     this.#lr = parseHyperparameter(rule.lr, "lr");
     this.#parameters = parametersWithin(weights, "weights");
@@ -94,10 +94,6 @@ export class Optimizer implements Disposable {
     for (const tensor of [scalars, ...slots].flatMap(Object.values)) tensor.dispose();
   }
 
-  [Symbol.dispose](): void {
-    this.dispose();
-  }
-
   #live(): State {
     if (this.#state.scalars.lr.disposed) throw disposedError("optimizer");
     return this.#state;
@@ -123,10 +119,9 @@ export function tensorOf(view: View): Tensor {
   return new Tensor(view.with());
 }
 
-/** A program would keep the number that it was traced with. */
+/** A graph would keep the number that it was traced with. */
 function requireUntraced(what: string): void {
-  if (!Trace.current) return;
-  throw new ChipmuxError("NOT_TRACEABLE", `a function under jit or grad cannot ${what}`, "Do that between its calls.");
+  if (Trace.current) throw notTraceable(what, "Do that between its calls.");
 }
 
 /** Computed from the tensor, so that it lies wherever that does. */

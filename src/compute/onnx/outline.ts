@@ -1,5 +1,5 @@
 import type { ModelMetadata } from "../array/values.js";
-import type { Content } from "./content.js";
+import type { Content } from "../files/content.js";
 import { readMessage } from "./protobuf.js";
 import { type Attribute, type Model, type Node, ONNX } from "./schema.js";
 

@@ -1,6 +1,6 @@
 import { PbfReader } from "pbf";
 import type { Schema } from "../../common/protobuf.js";
-import type { Content } from "./content.js";
+import type { Content } from "../files/content.js";
 
 // Reads a protobuf message that is too large to hold or to decode at once.
 

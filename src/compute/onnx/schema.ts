@@ -33,6 +33,9 @@ export const ELEMENT_TYPES: Record<DType, number> = {
 
 export const ATTRIBUTE_TYPES = { real: 1, integer: 2, text: 3, tensor: 4, graph: 5, reals: 6, integers: 7, texts: 8 };
 
+/** Before this version, every weight had to be listed as an input, and none could be overridden. */
+export const FIRST_IR_WITH_DEFAULTS = 4;
+
 export function dtypeOf(elementType: number | undefined): DType | undefined {
   return (Object.keys(ELEMENT_TYPES) as DType[]).find((dtype) => ELEMENT_TYPES[dtype] === elementType);
 }

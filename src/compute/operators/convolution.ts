@@ -1,7 +1,7 @@
 import { along, dim, expectShape, misfit, swapLastAxes, wide } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
-import { convolveAlong, convolveTransposedAlong, reachOf, type Track } from "../graph/windows.js";
+import { convolveAlong, convolveTransposedAlong, type Track } from "../graph/windows.js";
 import { batched, expectWithin, layer } from "./layer.js";
 import { multiply } from "./matrix.js";
 import { NUMBERS, requireSameDType, within } from "./operand.js";
@@ -9,7 +9,7 @@ import { NUMBERS, requireSameDType, within } from "./operand.js";
 // The layers that multiply by weights and add a bias.
 
 /** Each list has an entry for every axis of space. */
-export interface Convolving {
+interface Convolving {
   stride: readonly number[];
   padding: readonly number[] | "same";
   dilation: readonly number[];
@@ -38,7 +38,7 @@ export const linear = layer("linear", ([x, weight, bias]: Weighted) => {
 
 function tracksOf(x: Node, filters: Node, { stride, padding, dilation, outputPadding }: Convolving): Track[] {
   return filters.shape.slice(2).map((size, axis) => {
-    const reach = reachOf(size, dilation[axis] as number);
+    const reach = g.reachOf(size, dilation[axis] as number);
     const [before, after] =
       padding === "same"
         ? [Math.floor((reach - 1) / 2), Math.floor(reach / 2)]

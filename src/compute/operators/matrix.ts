@@ -1,7 +1,7 @@
 import { formatShape } from "../array/describe.js";
 import { isFloat } from "../array/dtype.js";
-import { widened } from "../array/scalar.js";
 import { shapeMismatch } from "../array/shape.js";
+import { wide } from "../graph/axes.js";
 import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
 import { NUMBERS, requireSameDType, within } from "./operand.js";
@@ -22,7 +22,7 @@ export function multiply(a: Node, b: Node): Node {
   if (left.shape.at(-1) !== right.shape.at(-2)) throw refuse("shapes like [n, k] and [k, m]", a, b);
   if (left !== a && right !== b && isFloat(a.dtype)) {
     // A sum keeps its precision over a long vector, which a matrix kernel does not.
-    const products = g.mul(g.cast(a, widened(a.dtype)), g.cast(b, widened(b.dtype)));
+    const products = g.mul(wide(a), wide(b));
     return g.cast(g.reduce("sum", products, [0], false), a.dtype);
   }
   const result = g.matmul(left, right);

@@ -4,7 +4,7 @@ import * as g from "../graph/build.js";
 import { listOf } from "../graph/fold.js";
 import { takeAlong } from "../graph/indexing.js";
 import type { Node } from "../graph/node.js";
-import { Pool, reachOf, spaceAxes, type Track } from "../graph/windows.js";
+import { Pool, spaceAxes, type Track } from "../graph/windows.js";
 import { batched, inWideFloats, layer } from "./layer.js";
 import { FLOATS, NUMBERS, within } from "./operand.js";
 import { average } from "./reductions.js";
@@ -38,7 +38,7 @@ function poolOf(x: Node, { kernelSize, stride, padding, dilation, ceilMode }: Po
       size,
       stride: stride[axis] as number,
       dilation: spacing,
-      reach: reachOf(size, spacing),
+      reach: g.reachOf(size, spacing),
       padding: [margin, margin],
     };
   });

@@ -1,4 +1,3 @@
-/// <reference lib="esnext.disposable" preserve="true" />
 import { usageError } from "../../common/errors.js";
 import { parseWhole } from "../array/arguments.js";
 import type { NumericArray } from "../array/array-like.js";
@@ -9,12 +8,12 @@ import { encodeAll } from "../array/elements.js";
 import { isHalf } from "../array/halves.js";
 import type { ScalarValue } from "../array/scalar.js";
 import { shapeMismatch } from "../array/shape.js";
-import { disposedError } from "../async/lifetime.js";
+import { DisposableBase, disposedError } from "../async/lifetime.js";
 import type { MemoryAccess } from "../driver.js";
 import { PinnedRegion } from "./region.js";
 
 /** Page-aligned host memory that a model reads or writes in place. `Accelerator.allocatePinnedMemory` makes it. */
-export class PinnedMemory<D extends DType = DType> implements Disposable {
+export class PinnedMemory<D extends DType = DType> extends DisposableBase {
   readonly dtype: D;
   readonly shape: readonly number[];
   readonly byteLength: number;
@@ -27,6 +26,7 @@ export class PinnedMemory<D extends DType = DType> implements Disposable {
 
   /** @internal */
   constructor(region: PinnedRegion, data: TypedArray) {
+    super();
     if (!(region instanceof PinnedRegion)) {
       throw usageError("PinnedMemory cannot be made with `new`", "Use accelerator.allocatePinnedMemory(shape, dtype).");
     }
@@ -80,9 +80,5 @@ export class PinnedMemory<D extends DType = DType> implements Disposable {
   /** Calls that have been made with it still finish. Harmless to call again. */
   dispose(): void {
     this.#region.dispose();
-  }
-
-  [Symbol.dispose](): void {
-    this.dispose();
   }
 }

@@ -1,8 +1,8 @@
 import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { nativeFinalizer } from "../../host/garbage.js";
-import { koffi } from "../../host/native.js";
-import { arrayTypeOf, byteLengthOf, type TypedArray } from "../array/dtype.js";
+import { byteLengthOf, type TypedArray } from "../array/dtype.js";
+import { arrayAt } from "../array/memory.js";
 import type { Spec } from "../array/shape.js";
 import { Uses } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
@@ -54,11 +54,12 @@ export class PinnedRegion implements PinnedArgument {
     }
     context.makeRoom();
     const region = new PinnedRegion(context.device, spec);
-    const buffer = byteLength > 0 ? koffi().view(region.block.address, byteLength) : new ArrayBuffer(0);
+    const data = arrayAt(region.block.address, spec);
+    const buffer = data.buffer as ArrayBuffer;
     if (!isMainThread) refuseTransfers(buffer);
     region.#buffer = new WeakRef(buffer);
     region.#disown = context.adopt(region, buffer, byteLength);
-    return [region, new (arrayTypeOf(spec.dtype))(buffer)];
+    return [region, data];
   }
 
   dispose(): void {

@@ -3,8 +3,7 @@ import { ChipmuxError } from "../../common/errors.js";
 import { isPlainObject } from "../array/arguments.js";
 import { describe } from "../array/describe.js";
 import type { Shape } from "../array/shape.js";
-import { GIT_LFS_POINTER, headAt } from "../model/source.js";
-import type { Content } from "../onnx/content.js";
+import { type Content, GIT_LFS_POINTER, headAt } from "../files/content.js";
 import { LENGTH_BYTES, METADATA_KEY, type Metadata, MOST_HEADER_BYTES, STORED_TYPES } from "./format.js";
 import { readJsonObject } from "./json.js";
 

@@ -1,7 +1,7 @@
 import { ChipmuxError, orUndefined } from "../../common/errors.js";
 import { isPlainObject } from "../array/arguments.js";
 import { describe } from "../array/describe.js";
-import { bytesAt, type Content } from "../onnx/content.js";
+import { bytesAt, type Content } from "../files/content.js";
 
 const CHUNK_BYTES = 1024 * 1024;
 /** Enough for a million tensors. V8 ends the process, rather than throw, when parsing outgrows its heap. */

@@ -9,7 +9,7 @@ import { type Spec, specOf, withinLimits } from "../array/shape.js";
 import { widenHalves } from "../array/widen.js";
 import { retaining } from "../async/lifetime.js";
 import { Context } from "../device/context.js";
-import type { Content } from "../onnx/content.js";
+import type { Content } from "../files/content.js";
 import { fromData } from "../tensor/create.js";
 import { parseShard } from "../tensor/sharding.js";
 import { Tensor } from "../tensor/tensor.js";

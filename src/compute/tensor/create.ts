@@ -13,10 +13,11 @@ import {
   type TypedArray,
 } from "../array/dtype.js";
 import { encode, encodeAll } from "../array/elements.js";
-import { halfValue, isHalf } from "../array/halves.js";
+import { isHalf } from "../array/halves.js";
 import { newArray } from "../array/memory.js";
 import { outOfRange, parseShape, type Shape, type Spec, shapeMismatch, specOf } from "../array/shape.js";
 import { extentOf } from "../array/strides.js";
+import { widenHalves } from "../array/widen.js";
 import type { Context } from "../device/context.js";
 import * as structure from "../operators/structure.js";
 import { apply } from "./dispatch.js";
@@ -125,8 +126,7 @@ function decoded(source: Source, target: DType): Source {
   if (dtype === target || !isTypedArray(data)) return source;
   if (dtype === "uint16" && isHalf(target)) return { ...source, data: Float32Array.from(data as Uint16Array) };
   if (!isHalf(dtype)) return source;
-  const bits = plainView(data, dtype) as Uint16Array;
-  return { ...source, data: Float32Array.from(bits, (each) => halfValue(each, dtype)) };
+  return { ...source, data: widenHalves(plainView(data, dtype) as Uint16Array, dtype) };
 }
 
 function sizesOf(shape: unknown): unknown[] {

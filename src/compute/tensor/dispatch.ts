@@ -3,7 +3,7 @@ import { ChipmuxError, usageError } from "../../common/errors.js";
 import { describe } from "../array/describe.js";
 import { isScalar, type ScalarValue } from "../array/scalar.js";
 import { type Context, deviceMismatch } from "../device/context.js";
-import type { Device } from "../device/device.js";
+import { perDevice } from "../device/per-device.js";
 import type { Node } from "../graph/node.js";
 import { type Operand, scalarDType } from "../operators/operand.js";
 import type { Operator } from "../operators/operator.js";
@@ -15,17 +15,11 @@ import { View } from "./view.js";
 
 const MOST_PLANS = 512;
 
-const plansByDevice = new WeakMap<Device, LRUCache<string, Plan>>();
-
-/** The compiled operators. */
-function plansOf(device: Device): LRUCache<string, Plan> {
-  const known = plansByDevice.get(device);
-  if (known) return known;
-  const plans = new LRUCache<string, Plan>({ max: MOST_PLANS, dispose: (plan) => plan.free() });
-  plansByDevice.set(device, plans);
-  device.beforeClosing(() => plans.clear());
-  return plans;
-}
+/** The plan of each operator that has run eagerly, by the operator's name, its settings and its operands' keys. */
+const plansOf = perDevice(
+  () => new LRUCache<string, Plan>({ max: MOST_PLANS, dispose: (plan) => plan.free() }),
+  (plans) => plans.clear(),
+);
 
 /** Runs an operator with one result, or traces it. */
 export function apply(operator: Operator, operands: readonly unknown[]): View;
@@ -35,8 +29,10 @@ export function apply<S>(operator: Operator<S>, operands: readonly unknown[], se
 }
 
 /**
- * @param operands Views and scalars, or whatever else a caller has passed.
- * @param settings Checked already, since their text is part of the cache key.
+ * Runs an operator, or adds it to the current trace. Every eager operation comes through here, so one pass over the
+ * operands checks them, finds their context and builds the key of the plan.
+ * @param operands Views and scalars. Anything else that a caller has passed is refused here.
+ * @param settings Must have been checked, since their text is part of the key.
  * @param owner Needed if no operand is a tensor.
  */
 export function applyAll<S>(operator: Operator<S>, operands: readonly unknown[], settings: S, owner?: Context): View[] {
@@ -59,14 +55,9 @@ export function applyAll<S>(operator: Operator<S>, operands: readonly unknown[],
   const given = operands as readonly (View | ScalarValue)[];
   try {
     const trace = Trace.current;
-    if (!trace)
-      return (plansOf(where.device).get(key) ?? compile(operator, given, settings, where, key)).run(where, given);
-    const nodes = lower(
-      operator,
-      given.map((operand) => trace.operand(operand)),
-      settings,
-    );
-    return nodes.map((node) => trace.result(where, node));
+    if (trace) return addToTrace(trace, operator, given, settings, where);
+    const plan = plansOf(where.device).get(key) ?? makePlan(operator, given, settings, where, key);
+    return plan.run(where, given);
   } catch (error) {
     if (!(error instanceof ChipmuxError)) throw error;
     throw new ChipmuxError(error.code, `${operator.name}: ${error.message}`, error.fix, { cause: error.cause });
@@ -84,7 +75,19 @@ function lower<S>(operator: Operator<S>, operands: Operand[], settings: S): Node
   return [operator.lower(operands, settings)].flat();
 }
 
-function compile<S>(
+function addToTrace<S>(
+  trace: Trace,
+  operator: Operator<S>,
+  operands: readonly (View | ScalarValue)[],
+  settings: S,
+  context: Context,
+): View[] {
+  const symbolic = operands.map((operand) => trace.operand(operand));
+  return lower(operator, symbolic, settings).map((node) => trace.result(context, node));
+}
+
+/** Lowers the operator on an input node for each operand, compiles that graph, and keeps the plan under `key`. */
+function makePlan<S>(
   operator: Operator<S>,
   operands: readonly (View | ScalarValue)[],
   settings: S,

@@ -1,10 +1,10 @@
-/// <reference lib="esnext.disposable" preserve="true" />
 import { product, sum } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { formatShape } from "../array/describe.js";
 import type { DType, TypedArray } from "../array/dtype.js";
 import type { ScalarValue } from "../array/scalar.js";
 import { parseIndex, shapeMismatch } from "../array/shape.js";
+import { DisposableBase } from "../async/lifetime.js";
 import { formatTensor, nest } from "./format.js";
 import { joinScope, leaveScopes } from "./scope.js";
 import { shardingOf } from "./sharding.js";
@@ -18,11 +18,12 @@ import { View } from "./view.js";
 const LONGEST_LIST = 2 ** 24;
 
 /** The part of a Tensor that computes nothing: what it is, its values, and its lifetime. */
-export class TensorHandle implements Disposable {
+export class TensorHandle extends DisposableBase {
   #view: View;
 
   /** @internal */
   constructor(view: View) {
+    super();
     if (!(view instanceof View))
       throw usageError("a Tensor cannot be made with `new`", "Use accelerator.tensor(data).");
     this.#view = view;
@@ -118,7 +119,7 @@ export class TensorHandle implements Disposable {
     throw new ChipmuxError("INVALID_SIZE", message, "Use `data`.");
   }
 
-  toString(): string {
+  override toString(): string {
     return formatTensor(this.#view);
   }
 
@@ -149,9 +150,5 @@ export class TensorHandle implements Disposable {
   /** The memory is freed with the last tensor that shares it. Harmless to call again. */
   dispose(): void {
     this.#view.dispose();
-  }
-
-  [Symbol.dispose](): void {
-    this.dispose();
   }
 }

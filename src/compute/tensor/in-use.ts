@@ -1,29 +1,12 @@
 import { ChipmuxError } from "../../common/errors.js";
 import type { DeviceStorage } from "./storage.js";
 
-// A tensor is in use by an asynchronous call from when that is made until it settles. The queue of the device keeps
-// such calls from each other, and these checks keep everything else from them.
+// A tensor is in use from when an asynchronous call is made with it until that call settles. The device's queue keeps
+// asynchronous calls apart. These checks refuse any other use that would conflict with one.
 
 let isInRunningCall = false;
 
-export async function markingInUse<T>(
-  reads: readonly DeviceStorage[],
-  writes: readonly DeviceStorage[],
-  call: () => Promise<T>,
-): Promise<T> {
-  const count = (change: number) => {
-    for (const storage of reads) storage.readers += change;
-    for (const storage of writes) storage.writers += change;
-  };
-  count(1);
-  try {
-    return await call();
-  } finally {
-    count(-1);
-  }
-}
-
-/** For the synchronous steps of a call that the queue has started. */
+/** Switches the checks off for the synchronous steps of a call that the queue has started. */
 export function asRunningCall<T>(steps: () => T): T {
   isInRunningCall = true;
   try {

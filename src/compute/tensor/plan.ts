@@ -1,11 +1,12 @@
-import { product } from "../../common/collections.js";
 import { requireFit } from "../array/elements.js";
 import { type ScalarValue, toElement } from "../array/scalar.js";
 import { type Spec, specOf } from "../array/shape.js";
 import { disposedError } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { Device } from "../device/device.js";
+import { perDevice } from "../device/per-device.js";
 import type { DeviceBuffer, Executable, Tensors } from "../driver.js";
+import { hasElements } from "../graph/build.js";
 import { type Graph, graphOf, type Node } from "../graph/node.js";
 import { simplified } from "../graph/simplify.js";
 import { type Feed, type Feeds, START } from "./feeds.js";
@@ -17,21 +18,26 @@ import { View } from "./view.js";
 const startScratch = new BigInt64Array(1);
 
 const MOST_RETIRED = 8;
-const retiredByDevice = new WeakMap<Device, Executable[]>();
+const retiredOn = perDevice<Executable[]>(
+  () => [],
+  (retired) => {
+    for (const executable of retired) executable.free();
+  },
+);
 
 type StartFeed = Extract<Feed, { from: "start" }>;
 
-/** A compiled graph, ready to run on operands like those that it was made for. */
+/** An executable, with the feed of each of its inputs. It runs on any operands with the keys that it was made for. */
 export class Plan {
   readonly #tensors: Tensors;
   readonly #feeds: Feed[];
   readonly #results: Spec[];
   /** Absent if every result is empty. */
   readonly #executable?: Executable;
-  /** A view is often used again, and then needs no upload. */
+  /** The same view is often passed again, and its start then need not be uploaded again. */
   readonly #latestStarts = new Map<Feed, { start: number; buffer: DeviceBuffer }>();
 
-  /** @param replaced What each of the first results is going to replace. */
+  /** @param replaced The nodes that the first results are going to replace, in the same order. */
   constructor(device: Device, feeds: Feeds, results: Node[], replaced: readonly Node[] = []) {
     const graph = withState(graphOf(simplified(results.filter(hasElements))), replaced.filter(hasElements));
     this.#tensors = device.tensors;
@@ -56,7 +62,7 @@ export class Plan {
   /** Off the event loop. The caller keeps this plan and every tensor as they are until it has settled. */
   async runLater(context: Context, operands: readonly View[]): Promise<View[]> {
     context.makeRoom();
-    // Another run may replace the latest starts meanwhile.
+    // This run uploads its own starts, since another run may replace those in `#latestStarts` meanwhile.
     const starts: DeviceBuffer[] = [];
     const ownStart = (feed: StartFeed) => {
       const start = this.#uploadStart(startIn(feed, operands));
@@ -79,7 +85,7 @@ export class Plan {
     this.#freeStarts();
   }
 
-  /** In place of `free`. A driver does not compile what it still has, so the latest few executables are kept. */
+  /** Like `free`, but the latest few executables are kept, so that the driver need not compile the same graph again. */
   retire(device: Device): void {
     const retired = retiredOn(device);
     if (this.#executable && retired.push(this.#executable) > MOST_RETIRED) retired.shift()?.free();
@@ -100,7 +106,7 @@ export class Plan {
   #bufferOf(feed: Feed, operands: readonly unknown[]): DeviceBuffer {
     if (feed.from === "operand") return (operands[feed.index] as View).buffer();
     if (feed.from === "storage") {
-      if (feed.storage.freed || feed.storage.context.closed) throw disposedError("Tensor inside the jit function");
+      if (!feed.storage.isLive) throw disposedError("Tensor inside the jit function");
       requireNoWriter(feed.storage);
       return feed.storage.buffer as DeviceBuffer;
     }
@@ -126,26 +132,11 @@ export class Plan {
   }
 }
 
-function retiredOn(device: Device): Executable[] {
-  const known = retiredByDevice.get(device);
-  if (known) return known;
-  const retired: Executable[] = [];
-  retiredByDevice.set(device, retired);
-  device.beforeClosing(() => {
-    for (const executable of retired) executable.free();
-  });
-  return retired;
-}
-
 function startIn({ index, depth }: StartFeed, operands: readonly unknown[]): number {
   return (operands[index] as View).starts?.[depth] as number;
 }
 
-function hasElements({ shape }: Node): boolean {
-  return product(shape) > 0;
-}
-
-/** An input that is replaced without being read is fed all the same, so that it can stay if the run fails. */
+/** An input that is replaced but never read is still fed, so that it can keep its elements if the run fails. */
 function withState(graph: Graph, replaced: readonly Node[]): Graph {
   const state = new Map(replaced.flatMap((node, position) => (node.op === "input" ? [[node, position]] : [])));
   return state.size === 0 ? graph : { ...graph, inputs: [...new Set([...graph.inputs, ...state.keys()])], state };

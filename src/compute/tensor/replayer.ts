@@ -1,16 +1,17 @@
 import { groupBy, range } from "../../common/collections.js";
 import { extentOf } from "../array/strides.js";
+import { markingInUse } from "../async/call-queue.js";
 import { disposedError, retaining, Uses } from "../async/lifetime.js";
 import type { Context } from "../device/context.js";
 import type { Write } from "./captures.js";
-import { asRunningCall, markingInUse, requireNotInUse } from "./in-use.js";
+import { asRunningCall, requireNotInUse } from "./in-use.js";
 import { overwrite } from "./mutate.js";
 import { Plan } from "./plan.js";
 import { filledIn, type Recording } from "./recording.js";
 import type { DeviceStorage } from "./storage.js";
 import { View } from "./view.js";
 
-/** A recording on its device. It is compiled when it first runs. */
+/** Runs a recording on real tensors, stores its writes and rebuilds its result. It makes its plan at the first run. */
 export class Replayer {
   readonly context: Context;
   readonly uses = new Uses(() => {
@@ -29,7 +30,7 @@ export class Replayer {
     return this.#recording.captures.isStale;
   }
 
-  /** The positions of the arguments that the function can reach by another way too, in a storage that it changes. */
+  /** The positions of the arguments in a storage that the function changes, and also reaches by another tensor. */
   entangledAmong(args: readonly View[]): number[] {
     const { writes, captures } = this.#recording;
     if (writes.length === 0) return [];
@@ -45,23 +46,23 @@ export class Replayer {
 
   run(args: readonly View[]): unknown {
     const plan = this.#planned();
-    using call = new Call(args, this.#recording.writes);
-    for (const target of call.targets) requireNotInUse(storageOf(target));
-    return this.#finish(call, plan.run(this.#contextOf(args), call.operands));
+    using views = new RunViews(args, this.#recording.writes);
+    for (const target of views.targets) requireNotInUse(storageOf(target));
+    return this.#finish(views, plan.run(this.#contextOf(args), views.operands));
   }
 
   async runLater(given: readonly View[]): Promise<unknown> {
     const plan = this.#planned();
     const context = this.#contextOf(given);
-    const captured = this.#recording.captures.storages.filter(isLive);
-    // Views of its own keep the storages, whatever becomes of the caller's tensors.
+    const captured = this.#recording.captures.storages.filter(({ isLive }) => isLive);
+    // The call takes its own views, so that the storages last even if the caller disposes of its tensors.
     const args = given.map((view) => view.with());
     const held = [...args, ...captured.map((storage) => new View(storage))];
     const [reads, writes] = [held.map(storageOf), this.#storagesWrittenIn(args)];
     const work = async () => {
-      using call = new Call(args, this.#recording.writes);
-      const outputs = await asRunningCall(() => plan.runLater(context.assertOpen(), call.operands));
-      return asRunningCall(() => this.#finish(call, outputs));
+      using views = new RunViews(args, this.#recording.writes);
+      const outputs = await asRunningCall(() => plan.runLater(context.assertOpen(), views.operands));
+      return asRunningCall(() => this.#finish(views, outputs));
     };
     const uses = [this.uses, ...new Set([context, ...reads.map((storage) => storage.context)].map(({ uses }) => uses))];
     return retaining(uses, async () => {
@@ -73,7 +74,7 @@ export class Replayer {
     });
   }
 
-  /** In place of releasing it, where the same graph is likely to be recorded again. */
+  /** Ends its maker's use, for a graph that is likely to be recorded again. See `Plan.retire`. */
   retire(): void {
     this.#plan?.retire(this.context.device);
     this.#plan = undefined;
@@ -101,8 +102,8 @@ export class Replayer {
     );
   }
 
-  /** Stores the first outputs in the tensors that the function has changed, and gives what it has returned. */
-  #finish({ targets }: Call, outputs: readonly View[]): unknown {
+  /** Stores the first outputs in the tensors that the function has changed, and rebuilds its result from the rest. */
+  #finish({ targets }: RunViews, outputs: readonly View[]): unknown {
     try {
       this.#contextOf(outputs).assertOpen();
       for (const [index, target] of targets.entries()) overwrite(target, outputs[index] as View);
@@ -116,13 +117,13 @@ export class Replayer {
   }
 }
 
-/** A run may write over the window of a view, so it gets views of its own on what it changes. */
-class Call implements Disposable {
+/** The views of one run. A run may write over a view's window, so it gets fresh views of the tensors that it changes. */
+class RunViews implements Disposable {
   readonly operands: View[];
   readonly targets: View[];
 
   constructor(args: readonly View[], writes: readonly Write[]) {
-    if (writes.some(({ target }) => typeof target !== "number" && !isLive(target)))
+    if (writes.some(({ target }) => typeof target !== "number" && !target.isLive))
       throw disposedError("Tensor inside the jit function");
     this.operands = [...args];
     this.targets = writes.map(({ target }) => {
@@ -139,10 +140,6 @@ class Call implements Disposable {
       target.dispose();
     }
   }
-}
-
-function isLive({ freed, context }: DeviceStorage): boolean {
-  return !freed && !context.closed;
 }
 
 function storageOf(view: View): DeviceStorage {

@@ -8,27 +8,31 @@ import { Allocation } from "./allocation.js";
 export abstract class Storage {
   readonly context: Context;
   spec: Spec;
-  /** Counts the changes to what one of its tensors is, after each of which a graph that captured it is stale. */
+  /** Counts the times that one of its tensors got another shape or storage. Each makes a recording of it stale. */
   reshapes = 0;
-  freed = false;
   views = 0;
+  #freed = false;
 
   constructor(context: Context, spec: Spec) {
     this.context = context;
     this.spec = spec;
   }
 
-  /** Takes the contents of another of its kind, which is left empty. */
+  get isLive(): boolean {
+    return !this.#freed && !this.context.closed;
+  }
+
+  /** Takes the contents of another storage of the same class, which is left empty. */
   abstract take(other: this): void;
 
   free(): void {
-    this.freed = true;
+    this.#freed = true;
   }
 }
 
 /** Elements that are on the device. */
 export class DeviceStorage extends Storage {
-  /** Counts the writes, after each of which a window on it is stale. */
+  /** Counts the writes. Each makes the windows on this storage stale. */
   version = 0;
   /** How many asynchronous calls are reading it, and how many are changing it. */
   readers = 0;
@@ -77,7 +81,7 @@ export class DeviceStorage extends Storage {
 /** Elements that a graph is going to compute. */
 export class TracedStorage extends Storage {
   node: Node;
-  /** The one trace that may give it another shape. An argument has none. */
+  /** The trace that made it, which alone may give it another shape. Absent for an argument's stand-in. */
   readonly maker?: object;
   /** A derivative is being taken with respect to it, so it must stay as it is. */
   isVariable = false;

@@ -116,10 +116,6 @@ export function requireReshapable({ storage }: View): void {
     throw notTraceable("change the shape or storage of its arguments, or of tensors from outside it");
 }
 
-export function notTraceable(what: string): ChipmuxError {
-  return new ChipmuxError(
-    "NOT_TRACEABLE",
-    `a function under jit or grad cannot ${what}`,
-    "Return the tensor, and do that outside.",
-  );
+export function notTraceable(what: string, fix = "Return the tensor, and do that outside."): ChipmuxError {
+  return new ChipmuxError("NOT_TRACEABLE", `a function under jit or grad cannot ${what}`, fix);
 }

@@ -1,6 +1,6 @@
 import { type Spec, specOf } from "../array/shape.js";
 import { contiguousLayout, isContiguous, type Layout } from "../array/strides.js";
-import { disposedError } from "../async/lifetime.js";
+import { DisposableBase, disposedError } from "../async/lifetime.js";
 import type { DeviceBuffer } from "../driver.js";
 import { startsOf } from "../graph/strided.js";
 import { Allocation } from "./allocation.js";
@@ -8,7 +8,7 @@ import { requireNoWriter } from "./in-use.js";
 import type { DeviceStorage, Storage } from "./storage.js";
 
 /** What a Tensor is inside: a layout over a storage. The storage lasts until its last view is disposed of. */
-export class View implements Disposable {
+export class View extends DisposableBase {
   readonly storage: Storage;
   readonly spec: Spec;
   readonly contiguous: boolean;
@@ -19,6 +19,7 @@ export class View implements Disposable {
 
   /** Without a layout, it is the whole storage. */
   constructor(storage: Storage, layout?: Layout) {
+    super();
     this.storage = storage;
     this.spec = layout ? specOf(storage.spec.dtype, layout.shape) : storage.spec;
     this.contiguous = !layout || isContiguous(layout);
@@ -32,7 +33,7 @@ export class View implements Disposable {
   }
 
   get disposed(): boolean {
-    return this.#disposed || this.storage.freed || this.storage.context.closed;
+    return this.#disposed || !this.storage.isLive;
   }
 
   /** It is all of its storage, in the shape of that. */
@@ -90,10 +91,6 @@ export class View implements Disposable {
     this.#disposed = true;
     this.#closeWindow();
     if (--this.storage.views === 0) this.storage.free();
-  }
-
-  [Symbol.dispose](): void {
-    this.dispose();
   }
 
   #closeWindow(): void {

@@ -3,10 +3,11 @@ import { discardPages } from "../../../host/pages.js";
 import { arrayTypeOf, byteLengthOf } from "../../array/dtype.js";
 import { allocateOnHost } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
+import { MEMCPY } from "../host-memory.js";
 import type { Ort, Pointer } from "./api.js";
 import type { Arena } from "./arena.js";
 import { Spares } from "./spares.js";
-import { MEMCPY, wrapMemory } from "./values.js";
+import { wrapMemory } from "./values.js";
 
 const CACHE_LINE = 64;
 const IDLE_MILLISECONDS = 2000;

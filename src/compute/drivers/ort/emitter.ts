@@ -1,9 +1,11 @@
 import { type DType, isFloat } from "../../array/dtype.js";
 import { type ScalarValue, scalarArray, widened } from "../../array/scalar.js";
 import { broadcastShapes, onlyAlong, type Shape, sameShape, specOf } from "../../array/shape.js";
+import { isSwapOfLastAxes, wide } from "../../graph/axes.js";
 import * as g from "../../graph/build.js";
 import { parameterLike } from "../../graph/control.js";
 import {
+  castsFloatToNarrowInteger,
   convolveByMatmul,
   erf,
   expm1,
@@ -13,7 +15,6 @@ import {
   logSoftmax,
   maskedScatter,
   padByJoining,
-  swapsLastAxes,
   tan,
   windowBySlicing,
 } from "../../graph/identities.js";
@@ -90,8 +91,7 @@ export class Emitter extends Translator<Wire> implements Emitting {
       case "iota":
         return w.node("Range", [this.#constant(0, node), w.integers(g.sizeOf(node)), this.#constant(1, node)]);
       case "cast":
-        // A float outside a narrow integer's range would saturate, where PyTorch wraps.
-        return isFloat(x.dtype) && /int(8|16)/.test(node.dtype) ? w.cast(x, "int64") : x;
+        return castsFloatToNarrowInteger(node) ? w.cast(x, "int64") : x;
       case "bitcast":
         return w.reinterpret(x, node.dtype);
       case "reshape":
@@ -258,9 +258,7 @@ export class Emitter extends Translator<Wire> implements Emitting {
   #argSort({ axis, descending, shape, inputs }: NodeOf<"argSort">): Wire {
     const w = this.writer;
     const [source] = inputs as [Node];
-    const keys = isFloat(source.dtype)
-      ? this.#orderedBits(g.cast(source, widened(source.dtype)))
-      : w.widen("TopK", this.emit(source));
+    const keys = isFloat(source.dtype) ? this.#orderedBits(wide(source)) : w.widen("TopK", this.emit(source));
     const operands = [keys, w.integers([shape[axis] as number])];
     return w.nodeWithResults("TopK", operands, { axis, largest: Number(descending) }, [keys.dtype, "int64"])[1] as Wire;
   }
@@ -277,7 +275,10 @@ export class Emitter extends Translator<Wire> implements Emitting {
     const { inputs, dtype } = node;
     const tiled = matmulByTiles(node);
     if (tiled) return this.emit(tiled);
-    const [transA, transB] = inputs.map((input) => Number(isFloat(dtype) && swapsLastAxes(input))) as [number, number];
+    const [transA, transB] = inputs.map((input) => Number(isFloat(dtype) && isSwapOfLastAxes(input))) as [
+      number,
+      number,
+    ];
     const operands = inputs.map((input, side) => this.emit([transA, transB][side] ? (input.inputs[0] as Node) : input));
     if (!transA && !transB) return this.writer.compute("MatMul", operands);
     return this.writer.compute("ms:FusedMatMul", operands, [], { transA, transB });

@@ -7,12 +7,13 @@ import { newHostArray } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
 import { runLater, runNow, type Steps, step } from "../../async/steps.js";
 import { type Executable, isBuffer, type RunOptions, type Value } from "../../driver.js";
+import { MEMCPY } from "../host-memory.js";
 import type { Ort, Pointer, Status } from "./api.js";
 import { type BufferPool, isUnshared, type OrtBuffer, retained } from "./buffers.js";
 import type { InPlaceGroup } from "./in-place.js";
 import { Owned } from "./owned.js";
 import { encodeNames, runOffThread } from "./session.js";
-import { MEMCPY, type PendingCopy, readValue, specOfValue, wrapValue } from "./values.js";
+import { type PendingCopy, readValue, specOfValue, wrapValue } from "./values.js";
 
 /** Below this, a copy takes less time than the hop to another thread. */
 const LARGE_COPY_BYTES = 256 * 1024;

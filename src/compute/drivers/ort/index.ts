@@ -2,13 +2,12 @@ import { availableParallelism } from "node:os";
 import { packagePath } from "../../../common/package.js";
 import type { Environment, Host } from "../../../host/host.js";
 import { Machine } from "../../../host/machine.js";
-import { Pages } from "../../../host/pages.js";
 import { cpu } from "../../../vendors/cpu/index.js";
 import { cpuQuota } from "../../../vendors/cpu/quota.js";
 import type { VendorDevice } from "../../../vendors/vendor.js";
 import { NUMERIC_DTYPES } from "../../array/dtype.js";
-import { allocateOnHost } from "../../array/memory.js";
 import type { Driver } from "../../driver.js";
+import { plainPages } from "../host-memory.js";
 import { Ort } from "./api.js";
 import { Arena } from "./arena.js";
 import { BufferPool } from "./buffers.js";
@@ -34,8 +33,7 @@ export const ortDriver: Driver = {
         dtypes: NUMERIC_DTYPES,
         access: "shared",
         outputAccess: "shared",
-        allocate: (spec) =>
-          allocateOnHost(spec, (byteLength) => Object.assign(new Pages(byteLength), { access: "shared" as const })),
+        allocate: (spec) => plainPages(spec, "shared"),
       },
       models: { formats: ["onnx"], load: (source, { threads }) => loadModel(ort, pool, source, threads) },
       tensors: new OrtTensors(ort, pool),

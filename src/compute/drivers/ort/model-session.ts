@@ -3,6 +3,7 @@ import { discardArray, trimHeap, trimHeapAtThreadEnd } from "../../../host/free-
 import { offThread } from "../../../host/native.js";
 import { atThreadEndOnceMade } from "../../../host/thread-end.js";
 import type { ModelSource } from "../../driver.js";
+import { badModel } from "../../onnx/errors.js";
 import type { Model } from "../../onnx/schema.js";
 import type { Ort, Pointer, Status } from "./api.js";
 import { type GuardedModel, guardModel } from "./guard/index.js";
@@ -61,9 +62,4 @@ export async function openSession(ort: Ort, source: ModelSource, threads: number
 function refusal({ name }: ModelSource, { code, message, fix, cause }: ChipmuxError): ChipmuxError {
   const text = `ONNX Runtime cannot load ${name}: ${message}`;
   return code === "UNSUPPORTED" ? new ChipmuxError(code, text, fix, { cause }) : badModel(text, cause);
-}
-
-function badModel(message: string, cause: unknown): ChipmuxError {
-  const fix = "Download or export it again. A model with external weights must be loaded by path, beside them.";
-  return new ChipmuxError("BAD_MODEL", message, fix, { cause });
 }

@@ -4,6 +4,7 @@ import { shapeMismatch, specOf } from "../../array/shape.js";
 import { isFixedArray, type ModelMetadata, type ValueInfo } from "../../array/values.js";
 import type { Binding, LoadedModel, ModelSource, PinnedArgument } from "../../driver.js";
 import { metadataOf } from "../../onnx/outline.js";
+import { MEMCPY } from "../host-memory.js";
 import type { Ort, Status } from "./api.js";
 import type { BufferPool, OrtBuffer } from "./buffers.js";
 import { OrtExecutable } from "./executable.js";
@@ -11,7 +12,7 @@ import { findInPlaceGroups } from "./in-place.js";
 import { type ModelSession, openSession } from "./model-session.js";
 import { runOffThread } from "./session.js";
 import { readSignature } from "./signature.js";
-import { MEMCPY, wrapMemory } from "./values.js";
+import { wrapMemory } from "./values.js";
 
 export async function loadModel(
   ort: Ort,

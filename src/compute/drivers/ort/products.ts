@@ -1,8 +1,7 @@
 import { product, range } from "../../../common/collections.js";
 import { widened } from "../../array/scalar.js";
-import { dim, wide } from "../../graph/axes.js";
+import { dim, isSwapOfLastAxes, swapLastAxes, wide } from "../../graph/axes.js";
 import * as g from "../../graph/build.js";
-import { swapsLastAxes, transposed } from "../../graph/identities.js";
 import type { Node, NodeOf } from "../../graph/node.js";
 
 // Matrix products are the runtime's best kernels. Each function here gives undefined where it would gain nothing.
@@ -24,7 +23,7 @@ export function sumByMatmul({ axes, shape, inputs }: NodeOf<"reduce">): Node | u
   if (isSummed.lastIndexOf(true) < isSummed.indexOf(false) && size >= FEWEST_FOR_COLUMNS && kept >= SHORTEST_ROW)
     return times(g.reshape(x, [count, kept]));
   if (isSummed.lastIndexOf(false) < isSummed.indexOf(true) && size >= FEWEST_FOR_ROWS && count >= SHORTEST_ROW)
-    return times(transposed(g.reshape(x, [kept, count])));
+    return times(swapLastAxes(g.reshape(x, [kept, count])));
   return undefined;
 }
 
@@ -40,8 +39,8 @@ export function matmulByTiles({ inputs }: Node): Node | undefined {
   const [depth, columns] = [dim(b, 0), dim(b, 1)];
   const width = Math.ceil(TILE / depth);
   const tileOf = (start: number, count: number) =>
-    swapsLastAxes(b)
-      ? transposed(wide(g.slice(b.inputs[0] as Node, 0, start, count)))
+    isSwapOfLastAxes(b)
+      ? swapLastAxes(wide(g.slice(b.inputs[0] as Node, 0, start, count)))
       : wide(g.slice(b, 1, start, count));
   const left = wide(a);
   const parts = range(Math.ceil(columns / width)).map((index) =>

@@ -7,9 +7,10 @@ import { type Shape, type Spec, specOf } from "../../array/shape.js";
 import type { HostArray, ModelValue } from "../../array/values.js";
 import { encodeOnnx } from "../../onnx/encode.js";
 import { ELEMENT_TYPES } from "../../onnx/schema.js";
+import { MEMCPY } from "../host-memory.js";
 import type { Ort, Pointer } from "./api.js";
 import type { Owned } from "./owned.js";
-import { createPlainSession, encodeNames } from "./session.js";
+import { createPlainSession, runWithoutInputs } from "./session.js";
 
 // Turns JavaScript values into OrtValues and back.
 
@@ -18,8 +19,6 @@ export const ONNX_TYPES = { tensor: 1, sequence: 2, map: 3, optional: 6 };
 /** The C API numbers its last three types differently from ONNX's file format. */
 const TYPE_CODES: Record<DType, number> = { ...ELEMENT_TYPES, uint2: 24, int2: 25, float8_e8m0: 26 };
 const DTYPES = new Map(Object.entries(TYPE_CODES).map(([dtype, code]) => [code, dtype as DType]));
-
-export const MEMCPY = "void *memcpy(void *target, const void *source, size_t length)";
 
 /** A copy that `readValue` has left for its caller, who may prefer to make it off the event loop. */
 export type PendingCopy = [target: TypedArray, source: Pointer, byteLength: number];
@@ -67,7 +66,7 @@ function emptySequence(ort: Ort, dtype: DType): Pointer {
   const nodes = [{ op: "SequenceEmpty", inputs: [], output: "list", attributes: { dtype: ELEMENT_TYPES[dtype] } }];
   const session = createPlainSession(ort, encodeOnnx({ inputs: [], outputs: [{ name: "list" }], nodes }));
   try {
-    return ort.get(ort.api.Run, session, null, null, null, 0, encodeNames(["list"]), 1);
+    return runWithoutInputs(ort, session, "list");
   } finally {
     ort.api.ReleaseSession(session);
   }

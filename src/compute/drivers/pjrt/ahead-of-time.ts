@@ -28,7 +28,7 @@ const HOST_BOUNDS: Record<number, number[]> = { 1: [1, 1, 1], 8: [2, 4, 1] };
 /** Their hosts show a chip's two cores as one device, which a topology does only when told. */
 const MEGACORE = ["v4", "v5p"];
 
-export interface MemoryUse {
+interface MemoryUse {
   codeBytes: number;
   argumentBytes: number;
   outputBytes: number;
@@ -37,7 +37,7 @@ export interface MemoryUse {
   peakBytes: number;
 }
 
-export interface CompiledAhead extends Signature {
+interface CompiledAhead extends Signature {
   memory: MemoryUse;
   /** What `Model.load` takes on such a TPU. */
   file: Uint8Array;

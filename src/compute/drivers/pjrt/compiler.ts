@@ -2,6 +2,7 @@ import { statSync } from "node:fs";
 import { cpus } from "node:os";
 import { ChipmuxError, messageOf } from "../../../common/errors.js";
 import { functionAt, readMemory } from "../../../host/native.js";
+import { share } from "../../async/lifetime.js";
 import type { Steps } from "../../async/steps.js";
 import { STRUCTS } from "./api/abi.js";
 import type { Plugin } from "./api/plugin.js";
@@ -103,14 +104,11 @@ export class Compiler {
 
   /** The caller gets one of its `uses`. The chips of a host thus compile and load a program once between them. */
   programOf(text: string, partitioning?: Partitioning): Program {
-    const key = this.#keyOf(partitioning) + text;
-    const known = this.#programs.get(key);
-    known?.uses.retain();
-    if (known) return known;
-    const load = () => this.#compileAs(program, Buffer.from(text), partitioning);
-    const program: Program = new Program(this.#client.plugin, load, () => this.#programs.delete(key));
-    this.#programs.set(key, program);
-    return program;
+    return share(this.#programs, this.#keyOf(partitioning) + text, (forget) => {
+      const load = () => this.#compileAs(program, Buffer.from(text), partitioning);
+      const program: Program = new Program(this.#client.plugin, load, forget);
+      return program;
+    });
   }
 
   *#compileAs(program: Program, code: Uint8Array, partitioning: Partitioning | undefined): Steps<Pointer> {

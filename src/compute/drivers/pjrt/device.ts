@@ -3,6 +3,7 @@ import { functionAt, libc } from "../../../host/native.js";
 import { newArray } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
 import type { Steps } from "../../async/steps.js";
+import { LARGE_COPY_BYTES, MEMCPY } from "../host-memory.js";
 import type { Plugin } from "./api/plugin.js";
 import type { Field, Pointer } from "./api/struct.js";
 import type { Client } from "./client.js";
@@ -11,9 +12,6 @@ import { Transfer } from "./transfer.js";
 
 /** For how long the plugin may use the host memory that a buffer is made from. */
 export const HOST_USE = { duringCall: 0, untilTransferred: 1, forBufferLife: 2 };
-
-/** Up to this size, copying a finished buffer ourselves is quicker than handing the copy to the plugin's threads. */
-const SMALL_COPY_BYTES = 256 * 1024;
 
 /** The event says when the plugin is done with the host's memory. */
 export type Upload = [buffer: Pointer, event: Pointer];
@@ -32,7 +30,7 @@ export class PjrtDevice {
   readonly index: number;
   /** A GPU's number in its vendor's runtime. */
   readonly ordinal?: number;
-  readonly #copy = libc("void memcpy(void *target, const void *source, size_t length)");
+  readonly #copy = libc(MEMCPY);
 
   constructor(client: Client, index: number, ordinal?: number) {
     const device = client.devices[index];
@@ -99,7 +97,7 @@ export class PjrtDevice {
     const { plugin, client } = this;
     const { byteLength, rowMajor, layout } = transfer;
     if (byteLength === 0) return this.untilReady(buffer);
-    if (client.isHost && (layout || byteLength <= SMALL_COPY_BYTES))
+    if (client.isHost && (layout || byteLength <= LARGE_COPY_BYTES))
       return this.#copyWhenReady(buffer, transfer, target);
     const copying = { src: buffer, host_layout: rowMajor, dst: target, dst_size: byteLength };
     return plugin.finish(plugin.call("Buffer_ToHostBuffer", copying).pointer("event"));

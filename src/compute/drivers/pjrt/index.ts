@@ -1,6 +1,7 @@
 import { basename } from "node:path";
 import { ChipmuxError, usageError } from "../../../common/errors.js";
 import { kindOf } from "../../../inventory/discovery.js";
+import { share } from "../../async/lifetime.js";
 import type { Backend, Driver, Member, Target } from "../../driver.js";
 import { keepWithinCpuQuota, Plugin } from "./api/plugin.js";
 import { Client } from "./client.js";
@@ -44,11 +45,10 @@ function openAny({ id, env, plugin }: Target): PjrtDevice {
   const path = locatePlugin(ANY_PLUGIN, env, plugin);
   const [started, index] = [Plugin.start(path), Number(id.split(":")[1])];
   if (started.isForGpus) return openNthGpu(started, id, index);
-  const known = clients.get(path);
-  if (!known) keepWithinCpuQuota();
-  known?.uses.retain();
-  const client = known ?? new Client(started, {}, () => clients.delete(path));
-  clients.set(path, client);
+  const client = share(clients, path, (forget) => {
+    keepWithinCpuQuota();
+    return new Client(started, {}, forget);
+  });
   try {
     return new PjrtDevice(client, index);
   } catch (error) {

@@ -1,9 +1,9 @@
-import { koffi } from "../../../host/native.js";
-import { arrayTypeOf, byteLengthOf, type TypedArray } from "../../array/dtype.js";
+import type { TypedArray } from "../../array/dtype.js";
+import { arrayAt } from "../../array/memory.js";
 import { reorder, rowMajorOrder } from "../../array/reorder.js";
 import type { Spec } from "../../array/shape.js";
 import { STRUCTS } from "./api/abi.js";
-import { type Field, Struct } from "./api/struct.js";
+import { type Field, type Pointer, Struct } from "./api/struct.js";
 
 /** How an array's elements are arranged in memory. */
 export interface MemoryLayout {
@@ -43,8 +43,6 @@ export function rearrange(spec: Spec, source: Field, from: MemoryLayout, target:
   reorder(spec.shape, elementsAt(spec, source), from.minorToMajor, elementsAt(spec, target), to.minorToMajor);
 }
 
-/** An array over host memory. */
-export function elementsAt({ dtype, size }: Spec, memory: Field): TypedArray {
-  if (ArrayBuffer.isView(memory)) return memory as TypedArray;
-  return new (arrayTypeOf(dtype))(size > 0 ? koffi().view(memory, byteLengthOf(dtype, size)) : new ArrayBuffer(0));
+export function elementsAt(spec: Spec, memory: Field): TypedArray {
+  return ArrayBuffer.isView(memory) ? (memory as TypedArray) : arrayAt(memory as Pointer, spec);
 }

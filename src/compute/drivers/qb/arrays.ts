@@ -4,12 +4,9 @@ import type { DType } from "../../array/dtype.js";
 import { newHostArray } from "../../array/memory.js";
 import { type Shape, type Spec, specOf } from "../../array/shape.js";
 import type { HostArray } from "../../array/values.js";
+import { LARGE_COPY_BYTES, MEMCPY } from "../host-memory.js";
 
 // Arrays as they cross to Python and back.
-
-const MEMCPY = "void *memcpy(void *to, uintptr_t from, size_t length)";
-/** Below this, a copy takes less time than the hop to another thread. */
-const LARGE_COPY_BYTES = 256 * 1024;
 
 /** Memory of Python's, which lasts until the next call on the same thread. */
 export type Borrowed = [address: number, byteLength: number, shape: Shape];
@@ -27,13 +24,13 @@ export function arrayFor([, byteLength, shape]: Borrowed, dtype: DType, expected
 }
 
 export function copySync([address, byteLength]: Borrowed, array: HostArray): HostArray {
-  libc(MEMCPY)(array.data, address, byteLength);
+  libc(MEMCPY)(array.data, BigInt(address), byteLength);
   return array;
 }
 
 export async function copy(borrowed: Borrowed, array: HostArray): Promise<HostArray> {
   const [address, byteLength] = borrowed;
   if (byteLength < LARGE_COPY_BYTES) return copySync(borrowed, array);
-  await offThread(libc(MEMCPY), array.data, address, byteLength);
+  await offThread(libc(MEMCPY), array.data, BigInt(address), byteLength);
   return array;
 }

@@ -1,9 +1,9 @@
 import { orUndefined } from "../../../common/errors.js";
-import { Pages, reserveAddresses } from "../../../host/pages.js";
+import { reserveAddresses } from "../../../host/pages.js";
 import { byteLengthOf } from "../../array/dtype.js";
-import { allocateOnHost } from "../../array/memory.js";
 import { type Spec, specOf } from "../../array/shape.js";
 import type { PinnedAllocator, PinnedBlock } from "../../driver.js";
+import { plainPages } from "../host-memory.js";
 import { request } from "./bridge.js";
 import type { QbDevice } from "./device.js";
 
@@ -49,9 +49,6 @@ export function pinnedAllocator(device: QbDevice): PinnedAllocator {
     dtypes: ["float32", "uint8"],
     access,
     outputAccess: access,
-    allocate: (spec) =>
-      trial && spec.size > 0
-        ? new SharedBlock(device, spec)
-        : allocateOnHost(spec, (byteLength) => Object.assign(new Pages(byteLength), { access } as const)),
+    allocate: (spec) => (trial && spec.size > 0 ? new SharedBlock(device, spec) : plainPages(spec, access)),
   };
 }

@@ -1,12 +1,11 @@
 import { basename } from "node:path";
 import { type ErrorDescription, errorFrom } from "../../../common/errors.js";
 import { Machine } from "../../../host/machine.js";
-import { Pages } from "../../../host/pages.js";
 import { discoverCards } from "../../../vendors/ve/discover.js";
 import { ve } from "../../../vendors/ve/index.js";
 import { NUMERIC_DTYPES } from "../../array/dtype.js";
-import { allocateOnHost } from "../../array/memory.js";
 import type { Backend, Driver, PinnedAllocator, Target } from "../../driver.js";
+import { plainPages } from "../host-memory.js";
 import { refuseIfSimulated } from "../simulated.js";
 import { Channel } from "./channel.js";
 import { loadVeda, textFrom } from "./library.js";
@@ -20,8 +19,7 @@ const PINNED: PinnedAllocator = {
   dtypes: NUMERIC_DTYPES,
   access: "staged",
   outputAccess: "staged",
-  allocate: (spec) =>
-    allocateOnHost(spec, (byteLength) => Object.assign(new Pages(byteLength), { access: "staged" as const })),
+  allocate: (spec) => plainPages(spec, "staged"),
 };
 
 const openChannels = new Set<Channel>();

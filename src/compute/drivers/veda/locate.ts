@@ -6,7 +6,7 @@ import { pythonPackageFolders } from "../../../host/python.js";
 
 // Finds NEC's libraries, and loads none of them.
 
-export const VEDA_SETTING = "CHIPMUX_VEDA_PATH";
+const VEDA_SETTING = "CHIPMUX_VEDA_PATH";
 
 const FROM_PYPI = "Run `pip install veda-tensors` in the active Python environment";
 

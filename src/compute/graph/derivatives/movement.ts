@@ -1,7 +1,6 @@
 import { sum } from "../../../common/collections.js";
-import { wide } from "../axes.js";
+import { isSwapOfLastAxes, swapLastAxes, wide } from "../axes.js";
 import * as g from "../build.js";
-import { swapsLastAxes, transposed } from "../identities.js";
 import type { Node, NodeOf, Padding } from "../node.js";
 import { type Rule, zerosLike } from "./rule.js";
 
@@ -10,7 +9,7 @@ import { type Rule, zerosLike } from "./rule.js";
 export const transpose: Rule<NodeOf<"transpose">> = (node, gradient) => {
   const [a, b] = gradient.inputs as [Node, Node];
   // A runtime multiplies transposed matrices as they lie, but would have to copy the product.
-  if (gradient.op === "matmul" && swapsLastAxes(node)) return [() => g.matmul(transposed(b), transposed(a))];
+  if (gradient.op === "matmul" && isSwapOfLastAxes(node)) return [() => g.matmul(swapLastAxes(b), swapLastAxes(a))];
   const inverse = node.axes.map((_, axis) => node.axes.indexOf(axis));
   return [() => g.transpose(gradient, inverse)];
 };

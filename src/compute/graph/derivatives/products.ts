@@ -1,6 +1,6 @@
 import { product, range } from "../../../common/collections.js";
+import { swapLastAxes } from "../axes.js";
 import * as g from "../build.js";
-import { transposed } from "../identities.js";
 import type { Node, NodeOf, Padding } from "../node.js";
 import type { Rule } from "./rule.js";
 
@@ -8,7 +8,7 @@ export const matmul: Rule = (_, gradient, [a, b]) => {
   // One matrix that serves a whole batch gets one long product, rather than the sum of many.
   const asRows = (x: Node) =>
     b.shape.length === 2 ? g.reshape(x, [product(x.shape.slice(0, -1)), x.shape.at(-1) as number]) : x;
-  return [() => g.matmul(gradient, transposed(b)), () => g.matmul(transposed(asRows(a)), asRows(gradient))];
+  return [() => g.matmul(gradient, swapLastAxes(b)), () => g.matmul(swapLastAxes(asRows(a)), asRows(gradient))];
 };
 
 export const convolve: Rule<NodeOf<"convolve">> = (node, gradient) => [

@@ -1,6 +1,6 @@
 import { range } from "../../../common/collections.js";
-import { widened } from "../../array/scalar.js";
 import type { Shape } from "../../array/shape.js";
+import { wide } from "../axes.js";
 import * as g from "../build.js";
 import type { Node } from "../node.js";
 
@@ -22,6 +22,6 @@ export function sumTo(gradient: Node, shape: Shape): Node {
   const added = gradient.shape.length - shape.length;
   const axes = range(gradient.shape.length).filter((axis) => gradient.shape[axis] !== (shape[axis - added] ?? 1));
   if (axes.length === 0) return g.reshape(gradient, shape);
-  const total = g.reduce("sum", g.cast(gradient, widened(gradient.dtype)), axes, true);
+  const total = g.reduce("sum", wide(gradient), axes, true);
   return g.cast(g.reshape(total, shape), gradient.dtype);
 }

@@ -1,13 +1,12 @@
-import { koffi } from "../../../host/native.js";
-import { arrayTypeOf, byteLengthOf, bytesOf } from "../../array/dtype.js";
+import { bytesOf } from "../../array/dtype.js";
+import { arrayAt } from "../../array/memory.js";
 import { shapeMismatch, specOf } from "../../array/shape.js";
 import type { HostArray, ValueInfo } from "../../array/values.js";
 import type { Binding, LoadedModel, PinnedArgument, Value } from "../../driver.js";
 
-/** It must not be used once the memory has been released. */
-function arrayOver({ spec: { dtype, shape, size }, block }: PinnedArgument): HostArray {
-  const buffer = size > 0 ? koffi().view(block.address, byteLengthOf(dtype, size)) : new ArrayBuffer(0);
-  return { dtype, shape, data: new (arrayTypeOf(dtype))(buffer) };
+/** The array must not be used once the memory has been released. */
+function arrayOver({ spec, block }: PinnedArgument): HostArray {
+  return { dtype: spec.dtype, shape: spec.shape, data: arrayAt(block.address, spec) };
 }
 
 /** For a model whose programs depend on values too, and so cannot be tied to the memory of its outputs beforehand. */

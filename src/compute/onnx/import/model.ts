@@ -25,7 +25,8 @@ import {
   type Tensors,
   type Value,
 } from "../../driver.js";
-import { withContent } from "../content.js";
+import { withContent } from "../../files/content.js";
+import { badModel } from "../errors.js";
 import { bindByCopying } from "./binding.js";
 import { storedSpec } from "./narrow.js";
 import { type Network, readNetwork } from "./network.js";
@@ -53,8 +54,7 @@ export function refusal(name: string, cause: unknown): ChipmuxError {
   const message = `cannot load ${name}: ${messageOf(cause)}`;
   if (cause instanceof ChipmuxError && (cause.code === "UNSUPPORTED" || cause.code === "OUT_OF_MEMORY"))
     return new ChipmuxError(cause.code, message, cause.fix, { cause });
-  const fix = "Download or export it again. A model with external weights must be loaded by path, beside them.";
-  return new ChipmuxError("BAD_MODEL", message, fix, { cause });
+  return badModel(message, cause);
 }
 
 class ImportedModel implements LoadedModel {

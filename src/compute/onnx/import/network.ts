@@ -3,7 +3,7 @@ import { ChipmuxError } from "../../../common/errors.js";
 import { describe } from "../../array/describe.js";
 import type { ModelMetadata, ValueInfo } from "../../array/values.js";
 import type { ModelSource } from "../../driver.js";
-import { bytesAt, type Content } from "../content.js";
+import { bytesAt, type Content } from "../../files/content.js";
 import { isStandard, metadataOf, readOutline } from "../outline.js";
 import * as onnx from "../schema.js";
 import { BODY, type Body, type Definition, type Weight } from "./definition.js";
@@ -15,8 +15,6 @@ import { type LargeWeight, Weights } from "./weights.js";
 
 // Reads an ONNX model, and checks that we have a definition for all that is in it.
 
-/** Before this, every weight had to be listed among the inputs. */
-const FIRST_IR_WITH_OVERRIDES = 4;
 /** Of functions that call functions. With these limits, a model of a few bytes cannot keep us busy for ever. */
 const MOST_DEPTH = 100;
 const MOST_NODES = 1_000_000;
@@ -53,7 +51,7 @@ export async function readNetwork(content: Content, source: ModelSource): Promis
 
   const hasDefault = ({ name = "" }: onnx.Declaration) => body.weights.has(name);
   const inputs = reader.infosOf(graph.inputs?.filter((each) => !hasDefault(each)));
-  const overridable = irVersion < FIRST_IR_WITH_OVERRIDES ? [] : (graph.inputs ?? []).filter(hasDefault);
+  const overridable = irVersion < onnx.FIRST_IR_WITH_DEFAULTS ? [] : (graph.inputs ?? []).filter(hasDefault);
   const overridableInputs = overridable.flatMap((each) => infoOf(each) ?? []);
   const outputs = reader.infosOf([...new Map(graph.outputs?.map((each) => [each.name, each])).values()]);
   if (reader.missing.size > 0) {

@@ -6,7 +6,7 @@ import { describe } from "../../array/describe.js";
 import { byteLengthOf, bytesOf, type DType, type TypedArray } from "../../array/dtype.js";
 import { newArray } from "../../array/memory.js";
 import { parseShape, type Spec } from "../../array/shape.js";
-import { bytesAt, type Content, withContent } from "../content.js";
+import { bytesAt, type Content, withContent } from "../../files/content.js";
 import { exactVarints, LENGTH_DELIMITED, type Span } from "../protobuf.js";
 import { type Attribute, ONNX, type Weight as Stored } from "../schema.js";
 import type { Weight } from "./definition.js";

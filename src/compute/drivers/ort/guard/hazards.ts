@@ -1,4 +1,4 @@
-import type { Content } from "../../../onnx/content.js";
+import type { Content } from "../../../files/content.js";
 import { attributeOf, isStandard } from "../../../onnx/outline.js";
 import { ELEMENT_TYPES, type Model, type Node, type Weight } from "../../../onnx/schema.js";
 import type { Kind } from "./facts.js";

@@ -1,5 +1,5 @@
 import type { ModelSource } from "../../../driver.js";
-import { bytesAt, withContent } from "../../../onnx/content.js";
+import { bytesAt, withContent } from "../../../files/content.js";
 import { isStandard, readOutline } from "../../../onnx/outline.js";
 import type { Span } from "../../../onnx/protobuf.js";
 import type { Model } from "../../../onnx/schema.js";

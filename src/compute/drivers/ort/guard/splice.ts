@@ -1,5 +1,5 @@
 import { PbfReader, PbfWriter } from "pbf";
-import type { Content } from "../../../onnx/content.js";
+import type { Content } from "../../../files/content.js";
 import { LENGTH_DELIMITED, type Span } from "../../../onnx/protobuf.js";
 
 // Edits a protobuf message without decoding it.

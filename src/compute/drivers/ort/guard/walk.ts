@@ -1,11 +1,9 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isStandard } from "../../../onnx/outline.js";
-import type { Graph, LocalFunction, Model, Node } from "../../../onnx/schema.js";
+import { FIRST_IR_WITH_DEFAULTS, type Graph, type LocalFunction, type Model, type Node } from "../../../onnx/schema.js";
 import { type Facts, factsOfConstant, factsOfOutputs, kindOf } from "./facts.js";
 
 const NODES_PER_TURN = 2000;
-/** Before it, every weight had to be listed as an input, and none could be overridden. */
-const FIRST_IR_WITH_DEFAULTS = 4;
 
 export type Visit = (node: Node, inputs: Facts[], outputs: Facts[]) => void;
 

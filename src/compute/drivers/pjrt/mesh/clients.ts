@@ -1,6 +1,7 @@
 import { availableParallelism } from "node:os";
 import { isMainThread } from "node:worker_threads";
 import { ChipmuxError } from "../../../../common/errors.js";
+import { share } from "../../../async/lifetime.js";
 import type { Plugin } from "../api/plugin.js";
 import { Client } from "../client.js";
 import { gpusForMesh } from "../cuda.js";
@@ -23,7 +24,7 @@ export function joined(members: readonly PjrtDevice[]): PjrtDevice[] {
   const { client, ordinal } = members[0] as PjrtDevice;
   if (members.length > 1 && ordinal !== undefined) return gpusForMesh(members);
   if (members.length > 1 && client.isHost) {
-    const roomy = hostClientLike(client);
+    const roomy = share(hostClients, client.plugin, (forget) => withLargerPools(client, forget));
     return members.map(({ index }) => new PjrtDevice(roomy, index));
   }
   client.uses.retain();
@@ -34,18 +35,13 @@ export function joined(members: readonly PjrtDevice[]): PjrtDevice[] {
  * On the CPU, a device that waits for the others blocks a thread of a pool that they all share, and once that has run
  * out XLA ends the process. The Accelerators' own client keeps its smaller pools, which suit the cores better.
  */
-function hostClientLike({ plugin, devices }: Client): Client {
-  const known = hostClients.get(plugin);
-  known?.uses.retain();
-  if (known) return known;
+function withLargerPools({ plugin, devices }: Client, onClosed: () => void): Client {
   const usual = POOL_SIZES.map((name) => Number.parseInt(process.env[name] ?? "", 10)).find(Number.isInteger);
   const [name] = POOL_SIZES;
   const before = process.env[name];
   process.env[name] = String(Math.max(usual ?? availableParallelism(), 2 * devices.length + 1));
   try {
-    const client = new Client(plugin, {}, () => hostClients.delete(plugin));
-    hostClients.set(plugin, client);
-    return client;
+    return new Client(plugin, {}, onClosed);
   } finally {
     if (before === undefined) delete process.env[name];
     else process.env[name] = before;

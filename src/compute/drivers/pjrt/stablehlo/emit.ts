@@ -112,8 +112,7 @@ class Emitter extends Translator<Value> {
       case "iota":
         return w.iota(node, 0);
       case "cast":
-        // A float outside a narrow integer's range would saturate, where PyTorch wraps.
-        return w.convert(isFloat(x.dtype) && /int(8|16)/.test(node.dtype) ? w.convert(x, "int32") : x, node.dtype);
+        return w.convert(identities.castsFloatToNarrowInteger(node) ? w.convert(x, "int32") : x, node.dtype);
       case "bitcast":
         return w.op("bitcast_convert", inputs, node);
       case "reshape":

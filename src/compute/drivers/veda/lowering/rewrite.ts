@@ -2,6 +2,7 @@ import { product, range } from "../../../../common/collections.js";
 import { isFloat } from "../../../array/dtype.js";
 import * as g from "../../../graph/build.js";
 import {
+  castsFloatToNarrowInteger,
   erf,
   expm1,
   integerFmod,
@@ -38,8 +39,7 @@ export function rewrite(node: Node): Node | undefined {
   switch (node.op) {
     case "cast":
       if (node.dtype === "bool") return g.ne(x, 0);
-      // PyTorch wraps a float that is outside a narrow integer's range.
-      return isFloat(x.dtype) && /int(8|16)/.test(node.dtype) ? g.cast(g.cast(x, "int64"), node.dtype) : undefined;
+      return castsFloatToNarrowInteger(node) ? g.cast(g.cast(x, "int64"), node.dtype) : undefined;
     case "scatter":
       return node.layout && scatterByPadding(x, node.layout, z);
     case "maskedScatter": {

@@ -12,7 +12,6 @@ import {
   convolveTransposedAlong,
   inSpace,
   Pool,
-  reachOf,
   spaceAxes,
   type Track,
 } from "../../../graph/windows.js";
@@ -45,7 +44,7 @@ function tracksOf(space: Shape, sizes: Shape, { auto_pad, pads = [], strides = [
     throw new Error("a size, stride or dilation is below 1");
   return sizes.map((size, axis) => {
     const [length, stride, dilation] = [space[axis] as number, strides[axis] ?? 1, dilations[axis] ?? 1];
-    const reach = reachOf(size, dilation);
+    const reach = g.reachOf(size, dilation);
     const padding: Padding = auto_pad?.startsWith("SAME")
       ? halved(Math.max(0, (Math.ceil(length / stride) - 1) * stride + reach - length), auto_pad)
       : auto_pad === "VALID"

@@ -6,7 +6,11 @@ const CHUNK_BYTES = 4 * 1024 * 1024;
 /** Node takes no length from 2^31 on. */
 const MOST_BYTES_READ = 2 ** 30;
 
-/** A model's bytes, wherever they are. */
+const HEAD_BYTES = 64;
+
+export const GIT_LFS_POINTER = /^version https:\/\/git-lfs/;
+
+/** The bytes of a model or a checkpoint, in a file or in memory. */
 export interface Content {
   size: number;
   /** Fills `target` with the bytes from `position` on. The event loop turns meanwhile. */
@@ -30,6 +34,13 @@ export async function bytesAt(content: Content, { start, end }: { start: number;
   const bytes = Buffer.alloc(end - start);
   await content.copyTo(bytes, start);
   return bytes;
+}
+
+/** The next few bytes, which are enough to tell a format. */
+export async function headAt(content: Content, position: number): Promise<Buffer> {
+  const head = Buffer.alloc(Math.min(HEAD_BYTES, content.size - position));
+  await content.copyTo(head, position);
+  return head;
 }
 
 export async function withContent<T>(

@@ -9,6 +9,7 @@ import { rand, randn } from "./operators/random.js";
 import { PinnedMemory } from "./pinned/memory.js";
 import { PinnedRegion } from "./pinned/region.js";
 import * as create from "./tensor/create.js";
+import { fromData } from "./tensor/from-data.js";
 import * as random from "./tensor/random.js";
 import { Tensor } from "./tensor/tensor.js";
 import { cloned } from "./tensor/transfer.js";
@@ -62,7 +63,7 @@ export class DeviceHandle extends DisposableBase {
 
   /** Copies `data` to the device. Numbers become float32, bigints int64, and a typed array keeps its own type. */
   tensor(data: TensorData, options: TensorOptions = {}): Tensor {
-    return new Tensor(create.fromData(this.#context, data, options));
+    return new Tensor(fromData(this.#context, data, options));
   }
 
   /** float32 unless `value` is a bigint or a boolean. */

@@ -156,7 +156,7 @@ export interface Executable<Buffer extends DeviceBuffer = DeviceBuffer> {
 /** What a mesh splits of an ONNX model. */
 export type ModelSplit = "batch" | "weights";
 
-interface Models {
+export interface Models {
   formats: readonly ModelFormat[];
   load(source: ModelSource, options: NpuOptions & { threads?: number; shard?: ModelSplit }): Promise<LoadedModel>;
 }

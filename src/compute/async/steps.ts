@@ -37,7 +37,12 @@ export async function runLater<T>(steps: Steps<T>): Promise<T> {
   return next.value;
 }
 
-/** A call of anything that has both forms, such as an executable. */
+/** Both forms of a call, from its steps. */
+export function inBothForms<Args extends unknown[], T>(steps: (...args: Args) => Steps<T>) {
+  return { runSync: (...args: Args) => runNow(steps(...args)), run: (...args: Args) => runLater(steps(...args)) };
+}
+
+/** The reverse of `inBothForms`: one step that calls an executable, or anything else that has both forms. */
 export function running<Inputs, Options, T>(
   runner: { runSync(inputs: Inputs, options: Options): T; run(inputs: Inputs, options: Options): Promise<T> },
   inputs: Inputs,

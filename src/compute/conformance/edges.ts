@@ -1,9 +1,10 @@
 import { deepStrictEqual, rejects } from "node:assert";
 import type { Accelerator } from "../accelerator.js";
 import { isHalf } from "../array/halves.js";
+import { where } from "../tensor/functions.js";
 import { jit } from "../tensor/jit.js";
 import { scope } from "../tensor/scope.js";
-import { type Tensor, where } from "../tensor/tensor.js";
+import type { Tensor } from "../tensor/tensor.js";
 
 // The values that a runtime's own kernels, or its compiler's algebra, are apt to get wrong. Each is PyTorch's.
 

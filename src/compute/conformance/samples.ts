@@ -7,7 +7,8 @@ import * as losses from "../nn/losses.js";
 import * as norms from "../nn/normalization.js";
 import * as pools from "../nn/pooling.js";
 import { interpolate, pad } from "../nn/resizing.js";
-import { cat, einsum, stack, type Tensor } from "../tensor/tensor.js";
+import { cat, einsum, stack } from "../tensor/functions.js";
+import type { Tensor } from "../tensor/tensor.js";
 
 /** Two 2 × 3 tensors of one dtype, of which `y` has no zeros, and a mask of that shape. */
 export type Operands = [x: Tensor, y: Tensor, mask: Tensor];

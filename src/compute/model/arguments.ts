@@ -14,6 +14,8 @@ import {
 } from "../array/dtype.js";
 import { parseShape, type Shape, shapeMismatch } from "../array/shape.js";
 import type { ModelValue, ValueInfo } from "../array/values.js";
+import { deviceMismatch } from "../device/context.js";
+import type { Device } from "../device/device.js";
 import type { LoadedModel } from "../driver.js";
 import { Tensor } from "../tensor/tensor.js";
 import { View } from "../tensor/view.js";
@@ -46,13 +48,13 @@ function dtypeMismatch({ name }: ValueInfo, side: Side, expected: string, given:
 /** A tensor on the model's own device stays there. */
 export type Input = ModelValue | View;
 
-export interface ParsedInputs {
+interface ParsedInputs {
   /** As `Executable.run` takes them. They lie over the caller's own memory. */
   values: Input[];
   byName: boolean;
 }
 
-export function parseInputs(
+function parseInputs(
   given: unknown,
   model: LoadedModel,
   keepsOnDevice: (view: View, info: ValueInfo) => boolean,
@@ -138,4 +140,17 @@ function inferShape(info: ValueInfo, length: number): Shape {
   if (length % fixed === 0) return info.shape.map((size) => (size < 0 ? length / fixed : size));
   const message = `expected a multiple of ${fixed} elements for input "${info.name}" of shape ${declared}, but got ${length}`;
   throw shapeMismatch(message, "See model.inputs.");
+}
+
+/** For `infer`, which reads a tensor on another device to the host. */
+export function parseForHost(inputs: unknown, model: LoadedModel, device: Device): ParsedInputs {
+  return parseInputs(inputs, model, ({ storage }) => storage.context.device === device);
+}
+
+/** For `forward`, which refuses a tensor on another device. */
+export function parseForDevice(inputs: unknown, model: LoadedModel, device: Device): ParsedInputs {
+  return parseInputs(inputs, model, ({ storage }, { name }) => {
+    if (storage.context.device === device) return true;
+    throw deviceMismatch(`input "${name}"`, device, storage.context.device, "Move it with `to`.");
+  });
 }

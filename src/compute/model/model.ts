@@ -5,14 +5,15 @@ import type { DescribedArray, NumericArray } from "../array/array-like.js";
 import { describe } from "../array/describe.js";
 import type { HostArray, ModelMetadata, ModelValue, ValueInfo } from "../array/values.js";
 import { DisposableBase, disposedError, retaining } from "../async/lifetime.js";
-import { Context, deviceMismatch } from "../device/context.js";
-import type { ModelFormat, ModelSource } from "../driver.js";
+import { Context } from "../device/context.js";
+import type { Device } from "../device/device.js";
+import type { ModelFormat, ModelSource, Models } from "../driver.js";
 import type { Placement } from "../npu-options.js";
 import type { PinnedMemory } from "../pinned/memory.js";
 import { Tensor } from "../tensor/tensor.js";
 import type { AcceleratorLike } from "../tensor/types.js";
 import type { View } from "../tensor/view.js";
-import { type ParsedInputs, parseInputs } from "./arguments.js";
+import { parseForDevice, parseForHost } from "./arguments.js";
 import { checkBuckets } from "./buckets.js";
 import {
   type ForwardOptions,
@@ -25,6 +26,7 @@ import {
 } from "./call-options.js";
 import { type LaunchOptions, parseLaunchOptions } from "./launch-options.js";
 import { LaunchedModel } from "./launched.js";
+import { withNames } from "./names.js";
 import { discardSource, MODEL_FORMATS, readSource } from "./source.js";
 
 export type { ForwardOptions, InferOptions, LaunchOptions };
@@ -91,17 +93,8 @@ export class Model extends DisposableBase {
     { maxPending = Number.POSITIVE_INFINITY, buckets, ...options }: LaunchOptions,
   ): Promise<void> {
     const { device } = context;
-    const { models } = device.backend;
     const source = this.#source as ModelSource;
-    if (!models?.formats.includes(source.format)) {
-      const takes = models ? `${listChoices(models.formats)} models` : "no models";
-      const message = `${device.id} runs ${takes}, but ${source.name} is ${source.format}`;
-      throw new ChipmuxError(
-        "UNSUPPORTED",
-        message,
-        "Export the model for this device, or open the one that it is for.",
-      );
-    }
+    const models = requireModelsFor(source, device);
     if (options.shard) device.requireMesh();
     context.makeRoom();
     await retaining([device.uses], async () => {
@@ -169,7 +162,7 @@ export class Model extends DisposableBase {
     const launched = this.#live();
     const { signal, outputs: names } = readCallOptions(options, ["signal", "outputs"]);
     const outputs = parseOutputs(names, launched.model.outputs);
-    const { values, byName } = parseForHost(inputs, launched);
+    const { values, byName } = parseForHost(inputs, launched.model, launched.context.device);
     const results = await launched.run(values, { toHost: true, outputs, signal });
     return byName ? withNames(results, chosen(launched, outputs)) : results;
   }
@@ -186,7 +179,7 @@ export class Model extends DisposableBase {
   inferSync(inputs: unknown, options?: InferOptions): unknown {
     const launched = this.#live();
     const outputs = parseOutputs(readCallOptions(options, ["outputs"]).outputs, launched.model.outputs);
-    const { values, byName } = parseForHost(inputs, launched);
+    const { values, byName } = parseForHost(inputs, launched.model, launched.context.device);
     const results = launched.runSync(values, outputs);
     return byName ? withNames(results, chosen(launched, outputs)) : results;
   }
@@ -200,7 +193,7 @@ export class Model extends DisposableBase {
     const outputs = parseOutputs(names, launched.model.outputs);
     const infos = chosen(launched, outputs);
     requireTensorOutputs(infos, launched.context.device);
-    const { values, byName } = parseForDevice(inputs, launched);
+    const { values, byName } = parseForDevice(inputs, launched.model, launched.context.device);
     const views = await launched.run(values, { outputs, signal, donated: parseDonated(donate, values) });
     const tensors = views.map((view) => new Tensor(view as View));
     return byName ? withNames(tensors, infos) : tensors;
@@ -242,22 +235,13 @@ export class Model extends DisposableBase {
   }
 }
 
+function requireModelsFor({ format, name }: ModelSource, { id, backend: { models } }: Device): Models {
+  if (models?.formats.includes(format)) return models;
+  const takes = models ? `${listChoices(models.formats)} models` : "no models";
+  const fix = "Export the model for this device, or open the one that it is for.";
+  throw new ChipmuxError("UNSUPPORTED", `${id} runs ${takes}, but ${name} is ${format}`, fix);
+}
+
 function chosen({ model }: LaunchedModel, outputs: readonly number[] | undefined): ValueInfo[] {
   return outputs?.map((index) => model.outputs[index] as ValueInfo) ?? model.outputs;
-}
-
-function withNames(values: unknown[], infos: readonly ValueInfo[]): Record<string, unknown> {
-  return Object.fromEntries(infos.map(({ name }, index) => [name, values[index]]));
-}
-
-/** A tensor on another device is read to the host. */
-function parseForHost(inputs: unknown, { model, context }: LaunchedModel): ParsedInputs {
-  return parseInputs(inputs, model, ({ storage }) => storage.context.device === context.device);
-}
-
-function parseForDevice(inputs: unknown, { model, context }: LaunchedModel): ParsedInputs {
-  return parseInputs(inputs, model, ({ storage }, { name }) => {
-    if (storage.context.device === context.device) return true;
-    throw deviceMismatch(`input "${name}"`, context.device, storage.context.device, "Move it with `to`.");
-  });
 }

@@ -99,3 +99,7 @@ function isMisspelling(given: string, name: string): boolean {
   const areSwapped = a[at] === b[at + 1] && a[at + 1] === b[at] && agreeAfter(2, 2);
   return agreeAfter(1, 1) || agreeAfter(1, 0) || agreeAfter(0, 1) || areSwapped;
 }
+
+export function withNames(values: unknown[], infos: readonly ValueInfo[]): Record<string, unknown> {
+  return Object.fromEntries(infos.map(({ name }, index) => [name, values[index]]));
+}

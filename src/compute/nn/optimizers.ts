@@ -4,9 +4,10 @@ import { byName, parseBetween, parseFlag, parseNumber } from "../array/arguments
 import { describe } from "../array/describe.js";
 import { widened } from "../array/scalar.js";
 import { outOfRange } from "../array/shape.js";
+import { stack, where } from "../tensor/functions.js";
 import { callTraced } from "../tensor/jit.js";
 import { scope } from "../tensor/scope.js";
-import { stack, type Tensor, where } from "../tensor/tensor.js";
+import type { Tensor } from "../tensor/tensor.js";
 import { Optimizer, parseHyperparameter, type Rule, tensorOf } from "./optimizer.js";
 import { parametersWithin } from "./parameters.js";
 

@@ -65,11 +65,24 @@ export async function readMessage<T>(content: Content, schema: Schema<unknown>, 
 
 type Fields = Record<string, unknown>;
 
-/** It stops where its window ends, and resumes with the next. A promise for each message would be slow. */
+/** A message that has begun and not yet ended. */
+interface OpenMessage {
+  message: Fields;
+  span: Span;
+  reading: Reading;
+}
+
+/** Some of the content's bytes, from `offset` on. */
+interface Window {
+  bytes: Buffer;
+  reader: PbfReader;
+  offset: number;
+}
+
+/** Parses one window at a time, and resumes with the next. It is synchronous, since a promise for each message is slow. */
 class Parser {
   readonly result: Fields = {};
-  /** The messages that have begun and not yet ended. */
-  readonly #open: { message: Fields; span: Span; reading: Reading }[];
+  readonly #open: OpenMessage[];
   #position = 0;
   #needed = 0;
   #kept = 0;
@@ -83,43 +96,48 @@ class Parser {
     return this.#open.length > 0 ? { position: this.#position, length: this.#needed } : undefined;
   }
 
-  take(window: Buffer): void {
-    const reader = new PbfReader(window);
-    const offset = this.#position;
+  take(bytes: Buffer): void {
+    const window = { reader: new PbfReader(bytes), bytes, offset: this.#position };
     this.#needed = 0;
     for (let current = this.#open.at(-1); current; current = this.#open.at(-1)) {
-      const { message, span: parent, reading } = current;
-      const tagAt = this.#position;
-      if (tagAt === parent.end) {
-        this.#open.pop();
-        continue;
-      }
-      if (Math.min(tagAt + LONGEST_HEADER, parent.end) > offset + window.length) return;
-      reader.pos = tagAt - offset;
-      const header = readHeader(reader);
-      const start = offset + reader.pos;
-      const end = start + (header?.length ?? 0);
-      if (!header?.field || end > parent.end) throw new Error(`it is damaged at byte ${tagAt}`);
-
-      const entry = reading.get(header.field);
-      this.#position = end;
-      if (!entry) continue;
-      const { name, kind, isList } = entry;
-      const number = kind === "integer" || kind === "float" ? NUMBERS[kind] : undefined;
-      if (header.wireType === number?.wireType) this.#keep(message, entry, header.value);
-      if (header.wireType !== LENGTH_DELIMITED || (number && !isList)) continue;
-      if ((number || kind === "string") && end > offset + window.length) {
-        [this.#position, this.#needed] = [tagAt, end - tagAt + LONGEST_HEADER];
-        return;
-      }
-      const span = { field: header.field, tagAt, start, end, parent };
-      if (number) while (reader.pos < end - offset) this.#keep(message, entry, number.read(reader));
-      else if (kind === "string") this.#keep(message, entry, window.toString("utf8", start - offset, end - offset));
-      else if (kind === "bytes") this.#keep(message, entry, span);
-      // Where a single message comes twice, protobuf merges the two.
-      else
-        this.#keep(message, entry, this.#enter((isList ? {} : (message[name] ?? {})) as Fields, span, kind as Reading));
+      if (this.#position === current.span.end) this.#open.pop();
+      else if (!this.#takeField(current, window)) return;
     }
+  }
+
+  /** False if the window ends too soon for the next field, which is then left for the next window. */
+  #takeField({ message, span: parent, reading }: OpenMessage, { reader, bytes, offset }: Window): boolean {
+    const [tagAt, windowEnd] = [this.#position, offset + bytes.length];
+    if (Math.min(tagAt + LONGEST_HEADER, parent.end) > windowEnd) return false;
+    reader.pos = tagAt - offset;
+    const header = readHeader(reader);
+    const start = offset + reader.pos;
+    const end = start + (header?.length ?? 0);
+    if (!header?.field || end > parent.end) throw new Error(`it is damaged at byte ${tagAt}`);
+    this.#position = end;
+
+    const entry = reading.get(header.field);
+    if (!entry) return true;
+    const { name, kind, isList } = entry;
+    const number = kind === "integer" || kind === "float" ? NUMBERS[kind] : undefined;
+    if (header.wireType === number?.wireType) this.#keep(message, entry, header.value);
+    if (header.wireType !== LENGTH_DELIMITED || (number && !isList)) return true;
+
+    const mustBeInWindow = number !== undefined || kind === "string";
+    if (mustBeInWindow && end > windowEnd) {
+      [this.#position, this.#needed] = [tagAt, end - tagAt + LONGEST_HEADER];
+      return false;
+    }
+    const span = { field: header.field, tagAt, start, end, parent };
+    if (number) while (reader.pos < end - offset) this.#keep(message, entry, number.read(reader));
+    else if (kind === "string") this.#keep(message, entry, bytes.toString("utf8", start - offset, end - offset));
+    else if (kind === "bytes") this.#keep(message, entry, span);
+    else {
+      // Where a single message comes twice, protobuf merges the two.
+      const inner = (isList ? {} : (message[name] ?? {})) as Fields;
+      this.#keep(message, entry, this.#enter(inner, span, kind as Reading));
+    }
+    return true;
   }
 
   #keep(message: Fields, { name, isList }: { name: string; isList: boolean }, value: unknown): void {

@@ -10,7 +10,7 @@ import { widenHalves } from "../array/widen.js";
 import { retaining } from "../async/lifetime.js";
 import { Context } from "../device/context.js";
 import type { Content } from "../files/content.js";
-import { fromData } from "../tensor/create.js";
+import { fromData } from "../tensor/from-data.js";
 import { parseShard } from "../tensor/sharding.js";
 import { Tensor } from "../tensor/tensor.js";
 import type { AcceleratorLike } from "../tensor/types.js";

@@ -54,6 +54,12 @@ export function div(x: View, other: unknown, roundingMode: unknown): View {
   throw usageError(`there is no rounding mode ${describe(roundingMode)}`, 'Use "trunc" or "floor".');
 }
 
+export function round(x: View, given: unknown): View {
+  const decimals = parseWhole(given, "decimals");
+  if (decimals === 0) return apply(unary.round, [x]);
+  return apply(decimals > 0 ? unary.roundFine : unary.roundCoarse, [x, 10 ** Math.abs(decimals)]);
+}
+
 export function gelu(x: View, approximate: unknown): View {
   const operator = GELUS.get(approximate);
   if (operator) return apply(operator, [x]);

@@ -1,5 +1,4 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-import { LRUCache } from "lru-cache";
 import { usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { parseWhole } from "../array/arguments.js";
@@ -8,13 +7,11 @@ import { disposedError } from "../async/lifetime.js";
 import { signatureOf } from "./nested.js";
 import { inlined, record } from "./recording.js";
 import { Replayer } from "./replayer.js";
+import { ReplayerCache } from "./replayer-cache.js";
 import type { Storage } from "./storage.js";
 import type { Tensor } from "./tensor.js";
 import { notTraceable, Trace } from "./trace.js";
 import type { View } from "./view.js";
-
-/** About what a runtime keeps for a small compiled program. */
-const EXECUTABLE_BYTES = 128 * 1024;
 
 export interface JitOptions {
   /** How many compiled graphs to keep. The default is 32. */
@@ -71,7 +68,7 @@ export function jit<Args extends unknown[] = Tensor[], Result = Tensor>(
   return Object.assign(jitted, { async, dispose, [Symbol.dispose]: dispose }) as Jitted<Args, Result>;
 }
 
-/** As one program, like a jit function, but `fn` runs at every call, and so sees what its variables are now. */
+/** Runs `fn` as one graph, as `jit` does. But `fn` is recorded at every call, and so sees its variables' current values. */
 export function callTraced<Args extends unknown[], Result>(fn: (...args: Args) => Result, args: Args): Result {
   const outer = Trace.current;
   if (outer) return inlined(record(fn, args), outer) as Result;
@@ -91,7 +88,10 @@ export function callTraced<Args extends unknown[], Result>(fn: (...args: Args) =
 
 type Obtain = (key: string, bound: ReadonlySet<number>) => Replayer;
 
-/** Stand-ins would not see each other's writes, so arguments that share a storage get a graph for that very storage. */
+/**
+ * The replayer for these arguments. Stand-ins do not see each other's writes. So if the function changes a storage that
+ * it reaches in two ways, those arguments are *bound*: it is recorded again, with them as tensors from outside.
+ */
 function disentangled(signature: string, views: readonly View[], obtain: Obtain): Replayer {
   const bound = new Set<number>();
   for (let key = signature; ; ) {
@@ -112,42 +112,4 @@ let storagesNumbered = 0;
 function identityOf({ storage, layout }: View): string {
   if (!storageNumbers.has(storage)) storageNumbers.set(storage, storagesNumbered++);
   return `${storageNumbers.get(storage)} at ${layout.offset}`;
-}
-
-class ReplayerCache {
-  disposed = false;
-  readonly #entries: LRUCache<string, { replayer: Replayer; disown(): void }>;
-
-  constructor(size: number) {
-    this.#entries = new LRUCache({
-      // Unlike `max`, this allocates nothing in advance.
-      maxSize: size,
-      sizeCalculation: () => 1,
-      dispose(entry) {
-        entry.disown();
-        entry.replayer.uses.release();
-      },
-    });
-  }
-
-  get size(): number {
-    return this.#entries.size;
-  }
-
-  get(key: string): Replayer | undefined {
-    const replayer = this.#entries.get(key)?.replayer;
-    return replayer?.isStale ? undefined : replayer;
-  }
-
-  /** The graph goes when it is evicted, when its Accelerator ends, or when `handle` is collected. */
-  add(key: string, replayer: Replayer, handle: object): Replayer {
-    const disown = replayer.context.adopt({ dispose: () => this.#entries.delete(key) }, handle, EXECUTABLE_BYTES);
-    this.#entries.set(key, { replayer, disown });
-    return replayer;
-  }
-
-  dispose(): void {
-    this.disposed = true;
-    this.#entries.clear();
-  }
 }

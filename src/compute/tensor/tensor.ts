@@ -1,5 +1,4 @@
-import { ChipmuxError } from "../../common/errors.js";
-import { byName, option, parseNumbers, parseSizes, parseWhole } from "../array/arguments.js";
+import { byName, option, parseNumbers, parseSizes } from "../array/arguments.js";
 import type { DType } from "../array/dtype.js";
 import type { ScalarValue } from "../array/scalar.js";
 import { parseAxis, parseShape } from "../array/shape.js";
@@ -18,18 +17,23 @@ import { converted } from "./convert.js";
 import { apply } from "./dispatch.js";
 import { TensorHandle } from "./handle.js";
 import * as layouts from "./layout.js";
-import { copyInto, fill, patch, resized, storeResult } from "./mutate.js";
+import { alphaIn, diagonalOf, dimOf, dimsOf, noComplexNumbers, own, patchAlong, store } from "./method.js";
+import { copyInto, fill, resized } from "./mutate.js";
 import { multinomial } from "./random.js";
 import * as rearrange from "./rearrange.js";
 import { accumulate, choose, norm, reduce, scan, spread } from "./reduce.js";
 import { cloned, contiguousAs } from "./transfer.js";
 import type {
   AcceleratorLike,
+  Diagonal,
+  Dim,
   DTypeOption,
   Index,
   NormArguments,
+  Numbers,
   ReduceArguments,
   RepeatArguments,
+  Rounding,
   ScanArguments,
   Sizes,
   SortArguments,
@@ -39,12 +43,8 @@ import type {
 } from "./types.js";
 import type { View } from "./view.js";
 
-type Operand = Tensor | ScalarValue;
+export type Operand = Tensor | ScalarValue;
 type Bounds = [min?: Operand | null, max?: Operand | null] | [named: { min?: Operand; max?: Operand }];
-type Numbers<Name extends string> = number[] | [named: Partial<Record<Name, number>>];
-type Dim = number | { dim?: number };
-type Diagonal = Index | { diagonal?: Index };
-type Rounding = { roundingMode?: "trunc" | "floor" };
 
 /** It can also be unpacked as `[values, indices]`. */
 export interface Extremes extends Iterable<Tensor> {
@@ -361,10 +361,7 @@ export class Tensor extends TensorHandle {
   }
 
   round(named?: { decimals?: number }): Tensor {
-    const decimals = parseWhole(option(named, "decimals") ?? 0, "decimals");
-    return decimals === 0
-      ? run(unary.round, this)
-      : run(decimals > 0 ? unary.roundFine : unary.roundCoarse, this, 10 ** Math.abs(decimals));
+    return new Tensor(composites.round(own(this), option(named, "decimals") ?? 0));
   }
 
   trunc(): Tensor {
@@ -620,7 +617,7 @@ export class Tensor extends TensorHandle {
 
   /** This tensor where `condition` holds, and `other` elsewhere. */
   where(condition: Tensor, other: Operand): Tensor {
-    return where(condition, this, other);
+    return new Tensor(composites.where(Tensor.unwrap(condition), Tensor.unwrap(this), Tensor.unwrap(other)));
   }
 
   maskedFill(mask: Tensor, value: Operand): Tensor {
@@ -796,44 +793,7 @@ export class Tensor extends TensorHandle {
   }
 }
 
-/** Joins tensors along one of their dimensions. */
-export function cat(tensors: readonly Tensor[], dim?: Dim): Tensor {
-  return new Tensor(composites.cat(unwrapEach(tensors), dimOf(dim)));
-}
-
-/** Joins tensors of one shape along a new dimension. */
-export function stack(tensors: readonly Tensor[], dim?: Dim): Tensor {
-  return new Tensor(composites.stack(unwrapEach(tensors), dimOf(dim)));
-}
-
-export function where(condition: Tensor, ifTrue: Operand, ifFalse: Operand): Tensor {
-  return new Tensor(composites.where(Tensor.unwrap(condition), Tensor.unwrap(ifTrue), Tensor.unwrap(ifFalse)));
-}
-
-/** Sums products of elements as an equation such as "ij,jk->ik" says. The operands may also come in one list. */
-export function einsum(equation: string, ...operands: Tensor[] | [readonly Tensor[]]): Tensor {
-  return new Tensor(composites.einsum(equation, unwrapEach(operands.flat())));
-}
-
-function own(tensor: Tensor): View {
-  return Tensor.unwrap(tensor).live();
-}
-
-function dimsOf(args: readonly unknown[]): unknown {
-  return args.length > 1 ? args : args[0];
-}
-
-function dimOf(given: Dim | undefined): unknown {
-  return byName([given], ["dim"])[0] ?? 0;
-}
-
-function diagonalOf(given: Diagonal | undefined): number {
-  return parseWhole(byName([given], ["diagonal"])[0] ?? 0, "diagonal");
-}
-
-function unwrapEach(list: unknown): unknown {
-  return Array.isArray(list) ? Array.from(list, Tensor.unwrap) : list;
-}
+// Each of these ends in `new Tensor`, and so has to be in this file.
 
 function run(operator: Operator, ...operands: unknown[]): Tensor {
   return new Tensor(apply(operator, operands.map(Tensor.unwrap)));
@@ -841,15 +801,6 @@ function run(operator: Operator, ...operands: unknown[]): Tensor {
 
 function runAlong(operator: Operator<number>, tensor: Tensor, dim: unknown, ...operands: unknown[]): Tensor {
   return new Tensor(apply(operator, [tensor, ...operands].map(Tensor.unwrap), parseAxis(dim, tensor.ndim)));
-}
-
-function patchAlong<T extends Tensor>(operator: Operator<number>, target: T, dim: unknown, ...operands: unknown[]): T {
-  patch(operator, [own(target), ...operands.map(Tensor.unwrap)], parseAxis(dim, target.ndim));
-  return target;
-}
-
-function alphaIn(named: object | undefined): unknown[] {
-  return [option(named, "alpha")].filter((alpha) => alpha !== undefined);
 }
 
 function scaled(operator: Operator, tensor: Tensor, other: Operand, alpha: unknown): Tensor {
@@ -866,11 +817,6 @@ function viewsOf(tensor: Tensor, divide: (layout: Layout) => Layout[]): Tensor[]
   return divide(view.layout).map((layout) => new Tensor(view.with(layout)));
 }
 
-function store<T extends Tensor>(target: T, result: Tensor): T {
-  storeResult(own(target), own(result));
-  return target;
-}
-
 function extremes(results: View[]): Tensor | Extremes {
   const [values, indices] = results.map((view) => new Tensor(view)) as [Tensor, Tensor?];
   return indices ? { values, indices, [Symbol.iterator]: valuesThenIndices } : values;
@@ -878,9 +824,4 @@ function extremes(results: View[]): Tensor | Extremes {
 
 function valuesThenIndices(this: Extremes): Iterator<Tensor> {
   return [this.values, this.indices].values();
-}
-
-function noComplexNumbers(name: string): ChipmuxError {
-  const fix = "Keep real and imaginary parts in a last dimension of size 2.";
-  return new ChipmuxError("UNSUPPORTED", `${name}: tensors have no complex dtypes`, fix);
 }

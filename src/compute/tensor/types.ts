@@ -77,3 +77,11 @@ export type TopkArguments = Arguments<
   ["dim", "largest", "sorted"]
 >;
 export type RepeatArguments = Arguments<{ dim?: number; outputSize?: Index }, ["dim"]>;
+
+export type Numbers<Name extends string> = number[] | [named: Partial<Record<Name, number>>];
+
+export type Dim = number | { dim?: number };
+
+export type Diagonal = Index | { diagonal?: Index };
+
+export type Rounding = { roundingMode?: "trunc" | "floor" };

@@ -1,7 +1,7 @@
 import { koffi, libc } from "../../../host/native.js";
 import { discardPages } from "../../../host/pages.js";
-import { arrayTypeOf, byteLengthOf } from "../../array/dtype.js";
-import { allocateOnHost } from "../../array/memory.js";
+import { arrayTypeOf, byteLengthOf, type TypedArray } from "../../array/dtype.js";
+import { allocateOnHost, newArray } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
 import { MEMCPY } from "../host-memory.js";
 import type { Ort, Pointer } from "./api.js";
@@ -12,16 +12,16 @@ import { wrapMemory } from "./values.js";
 const CACHE_LINE = 64;
 const IDLE_MILLISECONDS = 2000;
 
-/** A tensor's memory. */
+/** The CPU's `DeviceBuffer`: host memory, and the OrtValue that lies over it. */
 export interface OrtBuffer {
   readonly spec: Spec;
   readonly byteLength: number;
-  /** These two change if it is moved. */
+  /** `address` and `value` change if the buffer is moved. See `moveOut`. */
   readonly address: Pointer;
   readonly value: Pointer;
   /**
-   * Ours lies in an ArrayBuffer that no caller can reach, so that V8 counts it, and it ends with its thread. Any other
-   * buffer has none: it is a window on another's memory, or an output that the runtime has allocated.
+   * The memory, if we have allocated it. It is an ArrayBuffer so that V8 counts it and frees it with its thread. Absent
+   * for a window on another buffer, and for an output that the runtime has allocated.
    */
   readonly memory?: ArrayBuffer;
   uses: number;
@@ -29,9 +29,9 @@ export interface OrtBuffer {
   runs: number;
   /** The windows on it, if the runtime has allocated it. */
   windows?: Set<OrtBuffer>;
-  /** The set that it is in for as long as it lasts. */
+  /** The set that lists it, and that it leaves when it is destroyed. */
   group?: Set<OrtBuffer>;
-  /** Its elements in the order that a kernel wants. */
+  /** A copy of its elements in the order that a kernel wants. See prepared.ts. */
   prepared?: OrtBuffer;
   releaseValue(): void;
 }
@@ -39,6 +39,12 @@ export interface OrtBuffer {
 /** Whether it has one use, and is no window on another's memory. */
 export function isUnshared({ uses, memory, windows }: OrtBuffer): boolean {
   return uses === 1 && (memory ?? windows) !== undefined;
+}
+
+export function elementsOf({ spec, address, byteLength }: OrtBuffer): TypedArray {
+  const data = newArray(spec);
+  libc(MEMCPY)(data, address, byteLength);
+  return data;
 }
 
 export function retained(buffer: OrtBuffer): OrtBuffer {
@@ -54,7 +60,7 @@ export class BufferPool {
   readonly #ort: Ort;
   readonly #arena: Arena;
   readonly #spares = new Spares<OrtBuffer>((buffer) => this.#destroy(buffer));
-  /** In use and spare. */
+  /** The size of the buffers that we have allocated, both in use and spare. */
   #ownBytes = 0;
   #isBusy = false;
   #idleCheck?: NodeJS.Timeout;
@@ -64,7 +70,7 @@ export class BufferPool {
     this.#arena = arena;
   }
 
-  /** Its contents are arbitrary. */
+  /** A buffer with arbitrary contents. */
   take(spec: Spec): OrtBuffer {
     this.noteWork();
     const buffer = this.#spares.take(spec);
@@ -73,7 +79,13 @@ export class BufferPool {
     return buffer;
   }
 
-  /** Memory that is only kept for speed must never be why something does not fit. */
+  upload(spec: Spec, data: TypedArray): OrtBuffer {
+    const buffer = this.take(spec);
+    libc(MEMCPY)(buffer.address, data, buffer.byteLength);
+    return buffer;
+  }
+
+  /** If `attempt` fails, it is made again once the spare memory has been given back. */
   withRoom<T>(attempt: () => T): T {
     try {
       return attempt();
@@ -88,7 +100,7 @@ export class BufferPool {
     return joining(windows, this.#wrap(spec, address + BigInt(skipped)));
   }
 
-  /** Takes over an OrtValue that owns its memory. It keeps all the working memory of its session alive, too. */
+  /** Takes over an output that the runtime has allocated. Such an output keeps all its session's working memory alive. */
   adopt(value: Pointer, spec: Spec, group: Set<OrtBuffer>): OrtBuffer {
     const buffer = this.#bufferOf(value, spec, this.#ort.get(this.#ort.api.GetTensorMutableData, value));
     buffer.windows = new Set();
@@ -127,7 +139,7 @@ export class BufferPool {
     return copy;
   }
 
-  /** Before its elements change. */
+  /** Call it before the buffer's elements change. */
   forgetPrepared(buffer: OrtBuffer): void {
     if (buffer.prepared) this.free(buffer.prepared);
     buffer.prepared = undefined;
@@ -149,7 +161,7 @@ export class BufferPool {
     this.#arena.shrink();
   }
 
-  /** Once no more is noted for a while, it rests. */
+  /** The pool calls `rest` once no work has been noted for a while. */
   noteWork(): void {
     this.#isBusy = true;
     this.#idleCheck ??= setInterval(() => this.#restIfIdle(), IDLE_MILLISECONDS).unref();

@@ -1,38 +1,18 @@
-import { type DType, isFloat } from "../../array/dtype.js";
+import { isFloat } from "../../array/dtype.js";
 import { type ScalarValue, scalarArray, widened } from "../../array/scalar.js";
-import { broadcastShapes, onlyAlong, type Shape, sameShape, specOf } from "../../array/shape.js";
-import { isSwapOfLastAxes, wide } from "../../graph/axes.js";
+import { type Shape, specOf } from "../../array/shape.js";
 import * as g from "../../graph/build.js";
 import { parameterLike } from "../../graph/control.js";
-import {
-  castsFloatToNarrowInteger,
-  convolveByMatmul,
-  erf,
-  expm1,
-  integerFmod,
-  isNaNValue,
-  log1p,
-  logSoftmax,
-  maskedScatter,
-  padByJoining,
-  tan,
-  windowBySlicing,
-} from "../../graph/identities.js";
-import {
-  type BinaryFunction,
-  type Graph,
-  graphOf,
-  type Node,
-  type NodeOf,
-  type Region,
-  type UnaryFunction,
-} from "../../graph/node.js";
+import { castsFloatToNarrowInteger, logSoftmax, maskedScatter, padByJoining } from "../../graph/identities.js";
+import { type Graph, graphOf, type Node, type NodeOf, type Region } from "../../graph/node.js";
 import { type Computation, Translator } from "../../graph/translator.js";
 import { BlockedLayout } from "./blocked.js";
-import { maxPoolOf } from "./pooling.js";
-import { matmulByTiles } from "./products.js";
+import { binary, masked, unary, unexpanded } from "./elementwise.js";
+import { argSort, scatter } from "./indices.js";
+import { window } from "./pooling.js";
+import { convolve, matmul } from "./products.js";
 import { argReduce, reduce } from "./reductions.js";
-import { BITS_OF, capitalize, type Emitting, padsOf, type Wire, Writer } from "./writer.js";
+import { type Emitting, type Wire, Writer } from "./writer.js";
 
 const COMPARISONS = { eq: "Equal", lt: "Less", le: "LessOrEqual" };
 
@@ -121,31 +101,31 @@ export class Emitter extends Translator<Wire> implements Emitting {
       case "pad":
         return this.emit(padByJoining(node.inputs[0] as Node, node.padding, node.inputs[1] as Node));
       case "window":
-        return this.#window(node);
+        return window(this, node);
       case "convolve":
-        return this.#convolve(node);
+        return convolve(this, node);
       case "argSort":
-        return this.#argSort(node);
+        return argSort(this, node);
       case "matmul":
-        return this.#matmul(node);
+        return matmul(this, node);
       case "concat":
         return w.node("Concat", inputs, { axis: node.axis });
       case "gather":
         return w.node("Gather", inputs, { axis: node.axis });
       case "scatter":
-        return this.#scatter(node);
+        return scatter(this, node);
       case "compress":
         return w.compute("Compress", [x], [y]);
       case "maskedScatter":
         return this.emit(maskedScatter(...(node.inputs as [Node, Node, Node])));
       case "unary":
-        return this.#unary(node.fn, node.inputs[0] as Node);
+        return unary(this, node.fn, node.inputs[0] as Node);
       case "binary":
-        return this.#binary(node.fn, ...unexpanded(node));
+        return binary(this, node.fn, ...unexpanded(node));
       case "compare":
         return w.compute(COMPARISONS[node.fn], inputs, [], undefined, "bool");
       case "where":
-        return this.#masked(node) ?? w.where(x, y, z);
+        return masked(this, node) ?? w.where(x, y, z);
       case "require":
         return x;
       case "clamp":
@@ -160,7 +140,7 @@ export class Emitter extends Translator<Wire> implements Emitting {
       case "softmax":
         return w.compute("Softmax", [x], [], { axis: node.axis });
       case "logSoftmax":
-        // Its float64 kernel turns a NaN into a number.
+        // The float64 kernel turns a NaN into a number.
         if (x.dtype === "float64") return this.emit(logSoftmax(node.inputs[0] as Node, node.axis));
         return w.compute("LogSoftmax", [x], [], { axis: node.axis });
     }
@@ -170,123 +150,4 @@ export class Emitter extends Translator<Wire> implements Emitting {
     const dtype = widened(like.dtype);
     return this.writer.weight({ dtype, shape: [], data: scalarArray(value, dtype) });
   }
-
-  #unary(fn: UnaryFunction, x: Node): Wire {
-    if (fn === "log1p" || fn === "expm1") return this.emit({ log1p, expm1 }[fn](x));
-    if ((fn === "tan" || fn === "erf") && x.dtype === "float64") return this.emit({ tan, erf }[fn](x));
-    // Mul and Clip are split over threads at a smaller size than Neg and Relu are.
-    if (fn === "neg" && isFloat(x.dtype)) return this.emit(g.mul(x, -1));
-    if (fn === "relu") return this.emit(isFloat(x.dtype) ? g.clamp(x, 0, Number.POSITIVE_INFINITY) : g.max(x, 0));
-    return this.writer.compute(fn === "not" && x.dtype !== "bool" ? "BitwiseNot" : capitalize(fn), [this.emit(x)]);
-  }
-
-  #binary(fn: BinaryFunction, a: Node, b: Node): Wire {
-    const w = this.writer;
-    const operands = [this.emit(a), this.emit(b)];
-    if (fn === "fmod") {
-      return isFloat(a.dtype) ? w.compute("Mod", operands, [], { fmod: 1 }) : this.emit(integerFmod(a, b));
-    }
-    if (fn === "div" && (a.dtype === "int32" || a.dtype === "int64")) {
-      // Dividing the most negative integer by -1 would end the process with SIGFPE.
-      const negates = g.eq(b, -1);
-      const quotient = w.node("Div", [this.emit(a), this.emit(g.where(negates, 1, b))]);
-      return w.where(this.emit(negates), this.emit(g.unary("neg", a)), quotient);
-    }
-    if ((fn === "min" || fn === "max") && a.dtype === "int64") {
-      // Its vector code gets int64 wrong from 2^31 on.
-      return this.emit(g.where(fn === "min" ? g.lt(a, b) : g.lt(b, a), a, b));
-    }
-    const isBitwise = (fn === "and" || fn === "or" || fn === "xor") && a.dtype !== "bool";
-    return w.compute((isBitwise ? "Bitwise" : "") + capitalize(fn), operands);
-  }
-
-  /** Masking, as most gradients do, by a product of the bits: `Where` makes three passes, on one thread. */
-  #masked({ inputs, dtype }: Node): Wire | undefined {
-    const [condition, ifTrue, ifFalse] = inputs as [Node, Node, Node];
-    const isZero = (x: Node) => x.op === "constant" && Object.is(x.value, 0);
-    if (dtype !== "float32" || !(isZero(ifTrue) || isZero(ifFalse))) return undefined;
-    const [mask, kept] = isZero(ifFalse) ? [condition, ifTrue] : [g.not(condition), ifFalse];
-    return this.emit(g.bitcast(g.mul(g.bitcast(kept, "int32"), g.cast(mask, "int32")), dtype));
-  }
-
-  #scatter({ axis, combine, inputs }: NodeOf<"scatter">): Wire {
-    const w = this.writer;
-    const [target, indices, values] = inputs as [Node, Node, Node];
-    const along = g.reshape(indices, onlyAlong(values.shape, axis));
-    const scattered = (into: Node, from: Node, reduction?: string) => {
-      const [x, y] = [into, from].map((node) =>
-        reduction ? w.widen("ScatterElements", this.emit(node)) : this.emit(node),
-      ) as [Wire, Wire];
-      return w.node("ScatterElements", [x, this.emit(g.broadcast(along, values.shape)), y], {
-        axis,
-        ...(reduction && { reduction }),
-      });
-    };
-    if (!combine) return scattered(target, values);
-    if (combine === "sum" || combine === "prod") return scattered(target, values, combine === "sum" ? "add" : "mul");
-    if (target.dtype === "bool") return scattered(g.cast(target, "uint8"), g.cast(values, "uint8"), combine);
-    const result = scattered(target, values, combine);
-    if (!isFloat(target.dtype)) return result;
-    // It loses a NaN, which is brought back as in a reduction.
-    return w.node("Sub", [result, scattered(g.clamp(target, 0, 0), g.clamp(values, 0, 0), "add")]);
-  }
-
-  #window(node: NodeOf<"window">): Wire {
-    const pooling = maxPoolOf(node);
-    if (!pooling) return this.emit(windowBySlicing(node));
-    const x = this.emit(pooling.source);
-    return this.writer.ifFinite(
-      x,
-      () => this.writer.node("MaxPool", [x], pooling.attributes),
-      () => this.emitOver([[pooling.source, x]], pooling.exactly),
-    );
-  }
-
-  #convolve(node: NodeOf<"convolve">): Wire {
-    const { strides, dilations, padding, groups, dtype } = node;
-    const [x, filters] = node.inputs as [Node, Node];
-    if (widened(dtype) !== "float32") return this.emit(convolveByMatmul(node));
-    const spaced = g.pad(x, [[0, 0], [0, 0], ...padding.map(([, , between]) => [0, 0, between] as const)]);
-    return this.writer.compute("Conv", [this.emit(spaced), this.emit(filters)], [], {
-      strides,
-      dilations,
-      pads: padsOf(padding),
-      group: groups,
-    });
-  }
-
-  #argSort({ axis, descending, shape, inputs }: NodeOf<"argSort">): Wire {
-    const w = this.writer;
-    const [source] = inputs as [Node];
-    const keys = isFloat(source.dtype) ? this.#orderedBits(wide(source)) : w.widen("TopK", this.emit(source));
-    const operands = [keys, w.integers([shape[axis] as number])];
-    return w.nodeWithResults("TopK", operands, { axis, largest: Number(descending) }, [keys.dtype, "int64"])[1] as Wire;
-  }
-
-  /** Integers in the order of the floats, with NaN at the top, since TopK has no place for it. */
-  #orderedBits(x: Node): Wire {
-    const w = this.writer;
-    const size = g.where(isNaNValue(x), Number.NaN, g.unary("abs", x));
-    const bits = w.reinterpret(this.emit(size), BITS_OF[x.dtype] as DType);
-    return w.where(this.emit(g.lt(x, 0)), w.node("Neg", [bits]), bits);
-  }
-
-  #matmul(node: Node): Wire {
-    const { inputs, dtype } = node;
-    const tiled = matmulByTiles(node);
-    if (tiled) return this.emit(tiled);
-    const [transA, transB] = inputs.map((input) => Number(isFloat(dtype) && isSwapOfLastAxes(input))) as [
-      number,
-      number,
-    ];
-    const operands = inputs.map((input, side) => this.emit([transA, transB][side] ? (input.inputs[0] as Node) : input));
-    if (!transA && !transB) return this.writer.compute("MatMul", operands);
-    return this.writer.compute("ms:FusedMatMul", operands, [], { transA, transB });
-  }
-}
-
-/** The operands of a kernel that broadcasts by itself. */
-function unexpanded({ inputs, shape }: Node): [Node, Node] {
-  const bare = inputs.map((input) => (input.op === "broadcast" ? (input.inputs[0] as Node) : input));
-  return (sameShape(broadcastShapes(...bare.map((each) => each.shape)), shape) ? bare : inputs) as [Node, Node];
 }

@@ -1,32 +1,26 @@
 import { range } from "../../../common/collections.js";
 import { ChipmuxError, orUndefined } from "../../../common/errors.js";
-import { koffi, libc, type NativeFunction, offThread } from "../../../host/native.js";
-import { adviceBeforeFilling, MADVISE } from "../../../host/pages.js";
+import type { NativeFunction } from "../../../host/native.js";
 import type { DType } from "../../array/dtype.js";
 import { newHostArray } from "../../array/memory.js";
 import type { Spec } from "../../array/shape.js";
 import { runLater, runNow, type Steps, step } from "../../async/steps.js";
 import { type Executable, isBuffer, type RunOptions, type Value } from "../../driver.js";
-import { MEMCPY } from "../host-memory.js";
 import type { Ort, Pointer, Status } from "./api.js";
 import { type BufferPool, isUnshared, type OrtBuffer, retained } from "./buffers.js";
+import { finishCopy, type PendingCopy } from "./copies.js";
 import type { InPlaceGroup } from "./in-place.js";
 import { Owned } from "./owned.js";
-import { encodeNames, runOffThread } from "./session.js";
-import { type PendingCopy, readValue, specOfValue, wrapValue } from "./values.js";
-
-/** Below this, a copy takes less time than the hop to another thread. */
-const LARGE_COPY_BYTES = 256 * 1024;
-/** From here on, the target spans a huge page or more. */
-const HUGE_COPY_BYTES = 4 * 1024 * 1024;
+import { boundOutputs, encodeNames, pointerArray, runOffThread } from "./session.js";
+import { readValue, specOfValue, wrapValue } from "./values.js";
 
 export interface Session {
   handle: Pointer;
-  /** Those that a run is given, and then those of `fixedInputs`. */
+  /** The inputs that a run is given, followed by one for each of `fixedInputs`. */
   inputs: readonly { name: string; dtype?: DType }[];
   fixedInputs?: readonly OrtBuffer[];
   outputs: readonly { name: string }[];
-  /** If they are known before a run, it can write straight into memory of ours. */
+  /** Present if they are known before a run, which can then write straight into our memory. */
   outputSpecs?: readonly Spec[];
   inPlace?: readonly InPlaceGroup[];
   close(): void;
@@ -45,7 +39,7 @@ export class OrtExecutable implements Executable<OrtBuffer> {
   readonly #inputNames: BigUint64Array;
   readonly #outputNames: BigUint64Array;
   readonly #allOutputs: readonly number[];
-  /** For the runs that have no options, which never overlap. */
+  /** Reused by every run that has no options. Those are synchronous, and so never overlap. */
   readonly #feeds: BigUint64Array;
   readonly #fetches: BigUint64Array;
   /** The outputs that lie in the session's memory. */
@@ -83,7 +77,7 @@ export class OrtExecutable implements Executable<OrtBuffer> {
 
   free(): void {
     for (const buffer of this.session.fixedInputs ?? []) this.#pool.free(buffer);
-    // With no room to move one, the session's memory just lasts as long as it does.
+    // If there is no room to move an output, the session's memory just lasts as long as that output does.
     for (const buffer of this.#adopted) orUndefined(() => this.#pool.moveOut(buffer));
     this.session.close();
   }
@@ -123,17 +117,14 @@ export class OrtExecutable implements Executable<OrtBuffer> {
     for (const buffer of (options.into ?? inherited)?.values() ?? []) this.#pool.forgetPrepared(buffer);
     for (const buffer of read) buffer.runs++;
     try {
-      const feeds = [...inputs, ...(this.session.fixedInputs ?? [])].map((input, index) => {
-        if (isBuffer(input)) return input.value;
-        return input ? wrapValue(this.ort, input, this.session.inputs[index]?.dtype as DType, owned) : 0n;
-      });
+      const feeds = this.#feedsOf(inputs, owned);
       const call = { feeds, wanted, inherited: options.into ?? inherited, options, owned, outputs };
       yield* specs ? this.#intoOurMemory(call, specs) : this.#intoItsMemory(call);
       return outputs;
     } catch (error) {
       for (const output of outputs) if (isBuffer(output)) this.#pool.free(output);
       if (!(error instanceof ChipmuxError) || error.code !== "SHAPE_MISMATCH") throw error;
-      // A cache that has to grow needs new memory.
+      // An output did not fit the memory that it was given. Either a cache has to grow, or a declared shape is wrong.
       if (inherited) return yield* this.#call(inputs, { ...options, donated: undefined });
       if (!specs) throw error;
       this.#outputSpecs = undefined;
@@ -141,9 +132,16 @@ export class OrtExecutable implements Executable<OrtBuffer> {
     } finally {
       for (const buffer of read) buffer.runs--;
       owned.release();
-      // A long run may have seemed like idleness, while its memory could not be given back.
+      // The pool may have rested during a long run, when this run's memory was still in use. So it must rest again.
       this.#pool.noteWork();
     }
+  }
+
+  #feedsOf(inputs: readonly Value<OrtBuffer>[], owned: Owned): Pointer[] {
+    return [...inputs, ...(this.session.fixedInputs ?? [])].map((input, index) => {
+      if (isBuffer(input)) return input.value;
+      return input ? wrapValue(this.ort, input, this.session.inputs[index]?.dtype as DType, owned) : 0n;
+    });
   }
 
   /** The donated buffers that outputs are to be written into, by those outputs' positions. Undefined for none. */
@@ -168,6 +166,7 @@ export class OrtExecutable implements Executable<OrtBuffer> {
       : new Map(pairs.map(({ input, output }) => [positions.get(output) as number, free.get(input) as OrtBuffer]));
   }
 
+  /** For outputs of known shapes, which the runtime writes straight into buffers or typed arrays. */
   *#intoOurMemory({ feeds, wanted, inherited, options, owned, outputs }: Call, specs: readonly Spec[]): Steps<void> {
     const fetches = wanted.map((index) => {
       const [spec, old] = [specs[index] as Spec, inherited?.get(index)];
@@ -185,41 +184,48 @@ export class OrtExecutable implements Executable<OrtBuffer> {
     yield* this.#invoke(this.ort.api.Run, args, options.signal);
   }
 
-  /** An output that the runtime makes in a binding has an owner even while the run is under way. */
-  *#intoItsMemory({ feeds, wanted, inherited, options, owned, outputs }: Call): Steps<void> {
-    const { ort, session } = this;
-    const binding = owned.add(ort.get(ort.api.CreateIoBinding, session.handle), "ReleaseIoBinding");
-    const fed = session.inputs.filter((_, index) => feeds[index]).map(({ name }) => name);
-    const names = wanted.map((index) => session.outputs[index]?.name as string);
-    for (const [index, feed] of feeds.filter(Boolean).entries())
-      ort.check(ort.api.BindInput(binding, fed[index], feed));
-    const reused = wanted.map((index) => inherited?.get(index));
-    for (const [index, name] of names.entries()) {
-      const old = reused[index];
-      ort.check(
-        old ? ort.api.BindOutput(binding, name, old.value) : ort.api.BindOutputToDevice(binding, name, ort.cpuMemory),
-      );
-    }
-    yield* this.#invoke(ort.api.RunWithBinding, [binding], options.signal);
-
+  /** For outputs of unknown shapes. They are made in a binding, so that they have an owner even during the run. */
+  *#intoItsMemory(call: Call): Steps<void> {
+    const { ort } = this;
+    const binding = this.#bind(call);
+    yield* this.#invoke(ort.api.RunWithBinding, [binding], call.options.signal);
     const values = boundOutputs(ort, binding);
-    const copies: PendingCopy[] = [];
-    if (options.toHost) {
-      for (const value of values) if (value) owned.add(value);
-      for (const value of values) outputs.push(readValue(ort, value, owned, copies));
-    } else {
-      for (const [index, value] of values.entries()) {
-        const old = reused[index];
-        if (old) owned.add(value);
-        outputs.push(old ? retained(old) : this.#pool.adopt(value, specOfValue(ort, value), this.#adopted));
-      }
-      // An output that is an input too lies in that input's memory.
-      for (const [index, name] of names.entries()) {
-        if (session.inputs.some((input) => input.name === name))
-          outputs[index] = this.#pool.replaceByCopy(outputs[index] as OrtBuffer);
-      }
+    if (call.options.toHost) yield* this.#copyToHost(values, call);
+    else this.#adopt(values, call);
+  }
+
+  #bind({ feeds, wanted, inherited, owned }: Call): Pointer {
+    const { ort, session } = this;
+    const { api } = ort;
+    const binding = owned.add(ort.get(api.CreateIoBinding, session.handle), "ReleaseIoBinding");
+    for (const [index, feed] of feeds.entries())
+      if (feed) ort.check(api.BindInput(binding, session.inputs[index]?.name, feed));
+    for (const index of wanted) {
+      const [name, old] = [session.outputs[index]?.name, inherited?.get(index)];
+      ort.check(old ? api.BindOutput(binding, name, old.value) : api.BindOutputToDevice(binding, name, ort.cpuMemory));
     }
+    return binding;
+  }
+
+  *#copyToHost(values: readonly Pointer[], { owned, outputs }: Call): Steps<void> {
+    const copies: PendingCopy[] = [];
+    for (const value of values) if (value) owned.add(value);
+    for (const value of values) outputs.push(readValue(this.ort, value, owned, copies));
     for (const copy of copies) yield* finishCopy(copy);
+  }
+
+  #adopt(values: readonly Pointer[], { wanted, inherited, owned, outputs }: Call): void {
+    const { ort, session } = this;
+    for (const [position, value] of values.entries()) {
+      const old = inherited?.get(wanted[position] as number);
+      if (old) owned.add(value);
+      outputs.push(old ? retained(old) : this.#pool.adopt(value, specOfValue(ort, value), this.#adopted));
+    }
+    // An output that is also an input lies in that input's memory, so it is copied.
+    for (const [position, index] of wanted.entries()) {
+      if (session.inputs.some(({ name }) => name === session.outputs[index]?.name))
+        outputs[position] = this.#pool.replaceByCopy(outputs[position] as OrtBuffer);
+    }
   }
 
   *#invoke(run: NativeFunction, args: unknown[], signal: AbortSignal | undefined): Steps<void> {
@@ -241,37 +247,4 @@ interface Call {
   owned: Owned;
   /** Receives each output as it is made, so that a failure loses none. */
   outputs: Value<OrtBuffer>[];
-}
-
-/** The caller must release each. */
-function boundOutputs(ort: Ort, binding: Pointer): Pointer[] {
-  const list = pointerArray([0n]);
-  const count = ort.count(ort.api.GetBoundOutputValues, binding, ort.allocator, list);
-  const values: Pointer[] = koffi().decode(list[0], "void *", count);
-  ort.check(ort.api.AllocatorFree(ort.allocator, list[0]));
-  return values;
-}
-
-function* finishCopy(copy: PendingCopy): Steps<void> {
-  const [target, , byteLength] = copy;
-  if (byteLength < LARGE_COPY_BYTES) return void libc(MEMCPY)(...copy);
-  if (byteLength >= HUGE_COPY_BYTES)
-    for (const advice of adviceBeforeFilling(koffi().address(target), byteLength)) yield* slowCall(MADVISE, advice);
-  yield* slowCall(MEMCPY, copy);
-}
-
-function slowCall(declaration: string, args: readonly unknown[]): Steps<unknown> {
-  const native = libc(declaration);
-  return step(
-    () => native(...args),
-    () => offThread(native, ...args),
-  );
-}
-
-/** It comes from Node's pool, which is much faster than a small buffer of its own. */
-function pointerArray(pointers: readonly Pointer[]): BigUint64Array {
-  const { buffer, byteOffset } = Buffer.allocUnsafe(8 * pointers.length);
-  const array = new BigUint64Array(buffer, byteOffset, pointers.length);
-  array.set(pointers);
-  return array;
 }

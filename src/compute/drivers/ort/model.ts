@@ -1,4 +1,4 @@
-import { libc } from "../../../host/native.js";
+import { libc, type NativeFunction } from "../../../host/native.js";
 import { byteLengthOf } from "../../array/dtype.js";
 import { shapeMismatch, specOf } from "../../array/shape.js";
 import { isFixedArray, type ModelMetadata, type ValueInfo } from "../../array/values.js";
@@ -64,29 +64,21 @@ class OrtModel extends OrtExecutable implements LoadedModel<OrtBuffer> {
     const { api } = ort;
     const fed = [...this.inputs, ...overridden];
     const sources = this.outputs.map((output) => inputs[passedThrough(fed, output)]);
-    const copies = outputs.flatMap((output, index) => {
-      const input = sources[index];
-      if (!input) return [];
-      if (input.spec.key === output.spec.key) return [passThrough(input, output)];
-      throw shapeMismatch(
-        `expected ${input.spec.key} as output ${index}, but got ${output.spec.key}`,
-        "Allocate that.",
-      );
-    });
+    const copies = outputs.flatMap((output, index) =>
+      sources[index] ? passThrough(sources[index], output, index) : [],
+    );
     const binding = ort.get(api.CreateIoBinding, session);
-    const sides = [
-      [api.BindInput, fed, inputs],
-      [api.BindOutput, this.outputs, outputs],
-    ] as const;
-    for (const [bindOne, infos, given] of sides) {
-      for (const [index, { block, spec }] of given.entries()) {
-        // A run would swap it for the input's memory, and the next one would write that input's default there.
-        if (infos === this.outputs && sources[index]) continue;
-        // The binding keeps a reference of its own.
-        const value = wrapMemory(ort, block.address, spec);
-        ort.check(bindOne(binding, infos[index]?.name, value));
-        api.ReleaseValue(value);
-      }
+    const attach = (bindOne: NativeFunction, { name }: ValueInfo, { block, spec }: PinnedArgument) => {
+      // The binding keeps a reference of its own.
+      const value = wrapMemory(ort, block.address, spec);
+      ort.check(bindOne(binding, name, value));
+      api.ReleaseValue(value);
+    };
+    for (const [index, input] of inputs.entries()) attach(api.BindInput, fed[index] as ValueInfo, input);
+    for (const [index, output] of outputs.entries()) {
+      // An output that is an input is copied instead. A run would bind it to the input's memory, and the next run would
+      // write that input's default there.
+      if (!sources[index]) attach(api.BindOutput, this.outputs[index] as ValueInfo, output);
     }
     const finish = (status: Status) => {
       if (status) throw ort.errorOf(status);
@@ -107,6 +99,9 @@ function passedThrough(inputs: readonly ValueInfo[], output: ValueInfo): number 
   return inputs.findIndex(({ name }) => name === output.name);
 }
 
-function passThrough(input: PinnedArgument, { block, spec }: PinnedArgument): () => void {
+/** Gives a function that copies an input to the output at `index`. */
+function passThrough(input: PinnedArgument, { block, spec }: PinnedArgument, index: number): () => void {
+  if (input.spec.key !== spec.key)
+    throw shapeMismatch(`expected ${input.spec.key} as output ${index}, but got ${spec.key}`, "Allocate that.");
   return () => libc(MEMCPY)(block.address, input.block.address, byteLengthOf(spec.dtype, spec.size));
 }

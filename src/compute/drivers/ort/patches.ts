@@ -1,6 +1,6 @@
 import { groupBy } from "../../../common/collections.js";
 import type { Spec } from "../../array/shape.js";
-import { runLater, runNow, running, type Steps } from "../../async/steps.js";
+import { inBothForms, running, type Steps } from "../../async/steps.js";
 import type { Executable, Value } from "../../driver.js";
 import type { Succession } from "../../graph/state.js";
 import { type OnnxGraph, type OnnxNode, resultsOf } from "../../onnx/encode.js";
@@ -17,10 +17,10 @@ export interface Patch extends Succession {
   steps: string[];
 }
 
-/** The runtime may give their result the memory of their first operand. */
+/** The operators whose result the runtime may put in the memory of their first operand. */
 const ALIASING = ["Reshape", "Identity", "BitCast"];
 
-/** Those of the successions that are safe in place, in whatever order the runtime takes the nodes. */
+/** The successions that are safe to compute in place, whatever the order in which the runtime takes the nodes. */
 export function findPatches(model: OnnxGraph, successions: readonly Succession[]): Patch[] {
   if (successions.length === 0) return [];
   const wiring = new Wiring(model);
@@ -28,7 +28,7 @@ export function findPatches(model: OnnxGraph, successions: readonly Succession[]
     const last = model.outputs[output]?.name as string;
     const scatters = wiring.scattersBetween(model.inputs[input]?.name as string, last);
     const steps = scatters.map(resultOf).filter((name) => name !== last);
-    // An output of its own needs memory of its own, where a step gets that of the input.
+    // A step lies in the input's memory, so it cannot also be one of the model's own outputs.
     const isReturned = steps.some((name) => wiring.isOutput(name));
     const isSafe = scatters.length > 0 && !isReturned && scatters.every((scatter) => wiring.isLastReader(scatter));
     return isSafe ? { input, output, steps } : [];
@@ -51,7 +51,7 @@ class Wiring {
     return this.#outputs.has(name);
   }
 
-  /** Empty unless nothing else lies between the two but reshapes. */
+  /** Empty if any node but a scatter or a reshape lies between the two. */
   scattersBetween(first: string, last: string): OnnxNode[] {
     const scatters: OnnxNode[] = [];
     for (let name = last; name !== first; ) {
@@ -99,52 +99,32 @@ function resultOf(node: OnnxNode): string {
   return resultsOf(node)[0] as string;
 }
 
-/** Runs a session whose last outputs are the steps of its patches. */
-export class Patching implements Executable<OrtBuffer> {
-  readonly #executable: OrtExecutable;
-  readonly #pool: BufferPool;
-  readonly #patches: readonly Patch[];
-  readonly #specs: readonly Spec[];
-  readonly #firstStep: number;
-
-  constructor(executable: OrtExecutable, pool: BufferPool, patches: readonly Patch[], outputSpecs: readonly Spec[]) {
-    this.#executable = executable;
-    this.#pool = pool;
-    this.#patches = patches;
-    this.#specs = outputSpecs;
-    this.#firstStep = outputSpecs.length - patches.flatMap(({ steps }) => steps).length;
-  }
-
-  run(inputs: readonly Value<OrtBuffer>[]): Promise<Value<OrtBuffer>[]> {
-    return runLater(this.#run(inputs as OrtBuffer[]));
-  }
-
-  runSync(inputs: readonly Value<OrtBuffer>[]): Value<OrtBuffer>[] {
-    return runNow(this.#run(inputs as OrtBuffer[]));
-  }
-
-  free(): void {
-    this.#executable.free();
-  }
-
-  *#run(given: readonly OrtBuffer[]): Steps<Value<OrtBuffer>[]> {
-    const pool = this.#pool;
+/** Has a session write its patches in place. Its last outputs are the steps of those patches, and are not given out. */
+export function patching(
+  executable: OrtExecutable,
+  pool: BufferPool,
+  patches: readonly Patch[],
+  outputSpecs: readonly Spec[],
+): Executable<OrtBuffer> {
+  const firstStep = outputSpecs.length - patches.flatMap(({ steps }) => steps).length;
+  function* runInPlace(given: readonly Value<OrtBuffer>[]): Steps<Value<OrtBuffer>[]> {
     const inputs = [...given];
     const into = new Map<number, OrtBuffer>();
     try {
-      let position = this.#firstStep;
-      for (const { input, output, steps } of this.#patches) {
+      let position = firstStep;
+      for (const { input, output, steps } of patches) {
         const old = given[input] as OrtBuffer;
         const target = isUnshared(old) ? retained(old) : pool.copyOf(old);
         inputs[input] = target;
         into.set(output, target);
-        for (const _ of steps) into.set(position, pool.window(target, 0, this.#specs[position++] as Spec));
+        for (const _ of steps) into.set(position, pool.window(target, 0, outputSpecs[position++] as Spec));
       }
-      const outputs = yield* running(this.#executable, inputs, { into });
-      for (const window of outputs.splice(this.#firstStep)) pool.free(window as OrtBuffer);
+      const outputs = yield* running(executable, inputs, { into });
+      for (const window of outputs.splice(firstStep)) pool.free(window as OrtBuffer);
       return outputs;
     } finally {
       for (const buffer of into.values()) pool.free(buffer);
     }
   }
+  return { ...inBothForms(runInPlace), free: () => executable.free() };
 }

@@ -1,8 +1,8 @@
 import * as g from "../../graph/build.js";
 import { windowBySlicing } from "../../graph/identities.js";
-import type { Node, Padding } from "../../graph/node.js";
+import type { Node, NodeOf, Padding } from "../../graph/node.js";
 import type { Attributes } from "../../onnx/encode.js";
-import { padsOf } from "./writer.js";
+import { type Emitting, padsOf, type Wire } from "./writer.js";
 
 /** A window that `MaxPool` can compute, as long as every element is finite: its kernels lose NaN and -Infinity. */
 export interface Pooling {
@@ -14,6 +14,17 @@ export interface Pooling {
 }
 
 const MOST_AXES = 3;
+
+export function window(emitter: Emitting, node: NodeOf<"window">): Wire {
+  const pooling = maxPoolOf(node);
+  if (!pooling) return emitter.emit(windowBySlicing(node));
+  const x = emitter.emit(pooling.source);
+  return emitter.writer.ifFinite(
+    x,
+    () => emitter.writer.node("MaxPool", [x], pooling.attributes),
+    () => emitter.emitOver([[pooling.source, x]], pooling.exactly),
+  );
+}
 
 export function maxPoolOf(node: Node): Pooling | undefined {
   if (node.op !== "window" || node.fn !== "max" || node.dtype !== "float32") return undefined;

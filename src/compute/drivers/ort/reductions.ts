@@ -14,7 +14,7 @@ export function reduce(emitter: Emitting, node: NodeOf<"reduce">, x: Wire): Wire
   const { fn, axes, keepDims, inputs, shape } = node;
   const w = emitter.writer;
   const [source] = inputs as [Node];
-  // Its int64 reductions go through doubles, or through that same vector code.
+  // The runtime's int64 reductions go through doubles, or through vector code that is wrong from 2^31 on.
   if (x.dtype === "int64" && !(fn === "sum" && sumFitsDouble(source))) {
     return emitter.emit(g.reshape(reduceByHalves(fn, source, axes), shape));
   }

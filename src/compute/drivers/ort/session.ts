@@ -15,6 +15,23 @@ export function encodeNames(names: readonly string[]): BigUint64Array {
   return pointers;
 }
 
+/** The array comes from Node's pool, which is much faster than allocating a small one. */
+export function pointerArray(pointers: readonly Pointer[]): BigUint64Array {
+  const { buffer, byteOffset } = Buffer.allocUnsafe(8 * pointers.length);
+  const array = new BigUint64Array(buffer, byteOffset, pointers.length);
+  array.set(pointers);
+  return array;
+}
+
+/** The OrtValues that a run has left in a binding. The caller must release each. */
+export function boundOutputs(ort: Ort, binding: Pointer): Pointer[] {
+  const list = pointerArray([0n]);
+  const count = ort.count(ort.api.GetBoundOutputValues, binding, ort.allocator, list);
+  const values: Pointer[] = koffi().decode(list[0], "void *", count);
+  ort.check(ort.api.AllocatorFree(ort.allocator, list[0]));
+  return values;
+}
+
 const NO_OPTIMIZATIONS = 0;
 
 /** A session for a graph of our own, which runs it exactly as written. */

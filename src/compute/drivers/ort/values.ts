@@ -1,7 +1,7 @@
 import { product, range } from "../../../common/collections.js";
 import { ChipmuxError } from "../../../common/errors.js";
 import { koffi, libc } from "../../../host/native.js";
-import { byteLengthOf, type DType, type TypedArray } from "../../array/dtype.js";
+import { byteLengthOf, type DType } from "../../array/dtype.js";
 import { newUnclearedArray } from "../../array/memory.js";
 import { type Shape, type Spec, specOf } from "../../array/shape.js";
 import type { HostArray, ModelValue } from "../../array/values.js";
@@ -9,6 +9,7 @@ import { encodeOnnx } from "../../onnx/encode.js";
 import { ELEMENT_TYPES } from "../../onnx/schema.js";
 import { MEMCPY } from "../host-memory.js";
 import type { Ort, Pointer } from "./api.js";
+import type { PendingCopy } from "./copies.js";
 import type { Owned } from "./owned.js";
 import { createPlainSession, runWithoutInputs } from "./session.js";
 
@@ -19,9 +20,6 @@ export const ONNX_TYPES = { tensor: 1, sequence: 2, map: 3, optional: 6 };
 /** The C API numbers its last three types differently from ONNX's file format. */
 const TYPE_CODES: Record<DType, number> = { ...ELEMENT_TYPES, uint2: 24, int2: 25, float8_e8m0: 26 };
 const DTYPES = new Map(Object.entries(TYPE_CODES).map(([dtype, code]) => [code, dtype as DType]));
-
-/** A copy that `readValue` has left for its caller, who may prefer to make it off the event loop. */
-export type PendingCopy = [target: TypedArray, source: Pointer, byteLength: number];
 
 /** Reused, because handing a new small typed array to C makes V8 move it out of its heap first. */
 const scratch = new BigInt64Array(64);

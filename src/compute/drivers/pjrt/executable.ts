@@ -3,7 +3,7 @@ import type { TypedArray } from "../../array/dtype.js";
 import { newArray } from "../../array/memory.js";
 import type { HostArray } from "../../array/values.js";
 import { retaining } from "../../async/lifetime.js";
-import { runLater, runNow, type Steps } from "../../async/steps.js";
+import { inBothForms, runLater, runNow, type Steps } from "../../async/steps.js";
 import {
   type Binding,
   type Executable,
@@ -36,13 +36,23 @@ export interface Ports {
   fromHost?: Shardings;
 }
 
-/** The host's side of one run. An input that has none is in the launch already, and such an output stays on the device. */
+/** The host's side of one run. */
 interface HostMemory {
+  /** For each input. One that has none is in the launch already. */
   sources: readonly (Field | undefined)[];
+  /** For each output. One that has none stays on the device. */
   targets: readonly (Field | undefined)[];
+  /** One of `HOST_USE`. */
   use: number;
-  /** Those whose buffers are in the launch. */
+  /** The cells whose buffers are in the launch. */
   fed: readonly Cell[];
+}
+
+/** What a run has started, and must see to the end even if it fails. */
+interface Pending {
+  waits: Steps<void>[];
+  /** For the buffers that were made only for this run. They are called after the waits. */
+  destroyers: (() => void)[];
 }
 
 /** A program on a device or a mesh, from a graph or from a model's file. A run cannot be stopped once it has started. */
@@ -88,11 +98,7 @@ export class PjrtExecutable implements Executable<Cell> {
     const addressesOf = (side: readonly PinnedArgument[]) => side.map(({ block }) => block.address);
     const use = this.#runner.group.client.isHost ? HOST_USE.forBufferLife : HOST_USE.untilTransferred;
     const memory = { sources: addressesOf(inputs), targets: addressesOf(outputs), use, fed: [] };
-    return {
-      run: () => runLater(this.#execute(launch, memory, [])),
-      runSync: () => runNow(this.#execute(launch, memory, [])),
-      free() {},
-    };
+    return { ...inBothForms(() => this.#execute(launch, memory, [])), free() {} };
   }
 
   free(): void {
@@ -181,45 +187,58 @@ export class PjrtExecutable implements Executable<Cell> {
    * Whatever fails, it ends only once the plugin is done with the host's memory, and leaves no event.
    * @param cells Receives the outputs that stay on the device, even if they have failed.
    */
-  *#execute(launch: Launch, { sources, targets, use, fed }: HostMemory, cells: Cell[]): Steps<void> {
-    const { group } = this.#runner;
-    const { plugin } = group;
-    const { inputs, outputs } = this.#ports;
-    const { shardings } = launch.program;
-    const waits: Steps<void>[] = [];
-    const destroyers: (() => void)[] = [];
+  *#execute(launch: Launch, memory: HostMemory, cells: Cell[]): Steps<void> {
+    const pending: Pending = { waits: [], destroyers: [] };
     const errors: unknown[] = [];
     try {
-      for (let index = 0; index < inputs.length; index++) {
-        const source = sources[index];
-        if (source === undefined) continue;
-        group.upload(inputs[index] as Transfer, source, use, shardings?.inputs[index], ([buffer, event], position) => {
-          launch.setInputOn(position, index, buffer);
-          destroyers.push(plugin.owe("Buffer_Destroy", { buffer }));
-          // For memory that is shared, the event comes only when the buffer is destroyed.
-          if (use === HOST_USE.forBufferLife) plugin.call("Event_Destroy", { event });
-          else waits.push(plugin.finish(event));
-        });
-      }
-      const run = yield* launch.start(fed);
-      if (run) waits.push(run.finish());
-      const made = outputs.map((_, index) => launch.output(index));
-      for (const [index, buffers] of made.entries()) {
-        if (targets[index] === undefined)
-          cells[index] = new Cell(plugin, (outputs[index] as Transfer).spec).settle(buffers, shardings?.outputs[index]);
-        else for (const buffer of buffers) destroyers.push(plugin.owe("Buffer_Destroy", { buffer }));
-      }
-      for (const [index, buffers] of made.entries()) {
-        const target = targets[index];
-        if (target !== undefined)
-          waits.push(group.download(buffers, outputs[index] as Transfer, target, shardings?.outputs[index]));
-        else if (!run) waits.push(group.first.untilReady(buffers[0] as Pointer));
-      }
+      this.#startUploads(launch, memory, pending);
+      const run = yield* launch.start(memory.fed);
+      if (run) pending.waits.push(run.finish());
+      this.#takeOutputs(launch, memory, cells, pending);
+      this.#startDownloads(launch, memory, run !== undefined, pending);
     } catch (error) {
       errors.push(error);
     }
-    errors.push(...(yield* failuresOf(waits)));
-    for (const destroy of destroyers) destroy();
+    errors.push(...(yield* failuresOf(pending.waits)));
+    for (const destroy of pending.destroyers) destroy();
     if (errors.length > 0) throw errors[0];
+  }
+
+  #startUploads(launch: Launch, { sources, use }: HostMemory, { waits, destroyers }: Pending): void {
+    const { group } = this.#runner;
+    const { plugin } = group;
+    for (const [index, transfer] of this.#ports.inputs.entries()) {
+      const source = sources[index];
+      if (source === undefined) continue;
+      group.upload(transfer, source, use, launch.program.shardings?.inputs[index], ([buffer, event], position) => {
+        launch.setInputOn(position, index, buffer);
+        destroyers.push(plugin.owe("Buffer_Destroy", { buffer }));
+        // For memory that is shared, the event comes only when the buffer is destroyed.
+        if (use === HOST_USE.forBufferLife) plugin.call("Event_Destroy", { event });
+        else waits.push(plugin.finish(event));
+      });
+    }
+  }
+
+  /** Gives every output an owner before anything else can fail: a cell, or a destroyer if it goes to the host. */
+  #takeOutputs(launch: Launch, { targets }: HostMemory, cells: Cell[], { destroyers }: Pending): void {
+    const { plugin } = this.#runner.group;
+    for (const [index, { spec }] of this.#ports.outputs.entries()) {
+      const buffers = launch.output(index);
+      if (targets[index] === undefined)
+        cells[index] = new Cell(plugin, spec).settle(buffers, launch.program.shardings?.outputs[index]);
+      else for (const buffer of buffers) destroyers.push(plugin.owe("Buffer_Destroy", { buffer }));
+    }
+  }
+
+  /** @param isRunAwaited Otherwise an output that stays on the device has to be waited for by itself. */
+  #startDownloads(launch: Launch, { targets }: HostMemory, isRunAwaited: boolean, { waits }: Pending): void {
+    const { group } = this.#runner;
+    for (const [index, transfer] of this.#ports.outputs.entries()) {
+      const [buffers, target] = [launch.output(index), targets[index]];
+      if (target !== undefined)
+        waits.push(group.download(buffers, transfer, target, launch.program.shardings?.outputs[index]));
+      else if (!isRunAwaited) waits.push(group.first.untilReady(buffers[0] as Pointer));
+    }
   }
 }

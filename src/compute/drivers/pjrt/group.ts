@@ -1,4 +1,4 @@
-import { newArray } from "../../array/memory.js";
+import { newHostArray } from "../../array/memory.js";
 import { specOf } from "../../array/shape.js";
 import type { Steps } from "../../async/steps.js";
 import type { Plugin } from "./api/plugin.js";
@@ -52,9 +52,7 @@ export class DeviceGroup {
         receive((devices[at] as PjrtDevice).upload(transfer, source, hostUse), at);
       return;
     }
-    const whole = { data: elementsAt(transfer.spec, source), shape: transfer.spec.shape };
-    const part = shardOf(transfer, sharding);
-    const shard = { data: newArray(part.spec), shape: part.spec.shape };
+    const { whole, part, shard } = inShards(transfer, source, sharding);
     for (const tile of tilesOf(whole.shape, sharding)) {
       cutTile(whole, tile, shard);
       for (const at of tile.devices)
@@ -75,9 +73,7 @@ export class DeviceGroup {
   }
 
   *#gather(buffers: readonly Pointer[], transfer: Transfer, target: Field, sharding: Sharding): Steps<void> {
-    const whole = { data: elementsAt(transfer.spec, target), shape: transfer.spec.shape };
-    const part = shardOf(transfer, sharding);
-    const shard = { data: newArray(part.spec), shape: part.spec.shape };
+    const { whole, part, shard } = inShards(transfer, target, sharding);
     for (const tile of tilesOf(whole.shape, sharding)) {
       const at = tile.devices[0] as number;
       yield* (this.devices[at] as PjrtDevice).download(buffers[at] as Pointer, part, shard.data);
@@ -86,7 +82,12 @@ export class DeviceGroup {
   }
 }
 
-function shardOf({ spec, layout }: Transfer, sharding: Sharding): Transfer {
-  const shard = specOf(spec.dtype, shardShapeOf(spec.shape, sharding));
-  return layout ? new Transfer(shard, layout) : Transfer.of(shard);
+/** The whole array in host memory, the transfer of one shard, and host memory for one shard. */
+function inShards({ spec, layout }: Transfer, memory: Field, sharding: Sharding) {
+  const shardSpec = specOf(spec.dtype, shardShapeOf(spec.shape, sharding));
+  return {
+    whole: { data: elementsAt(spec, memory), shape: spec.shape },
+    part: layout ? new Transfer(shardSpec, layout) : Transfer.of(shardSpec),
+    shard: newHostArray(shardSpec),
+  };
 }

@@ -1,8 +1,9 @@
 import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, toChipmuxError } from "../../../common/errors.js";
 import type { Environment } from "../../../host/host.js";
-import type { Target } from "../../driver.js";
-import { ignoreProfilingSignal, Plugin } from "./api/plugin.js";
+import type { LeaseFacts, Target } from "../../driver.js";
+import { Plugin } from "./api/plugin.js";
+import { ignoreProfilingSignal } from "./api/process.js";
 import { Client } from "./client.js";
 import { PjrtDevice } from "./device.js";
 import { LIBTPU, locateDevicePlugin } from "./locate.js";
@@ -16,37 +17,33 @@ export function openTpu(target: Target): PjrtDevice {
   const { id, env, lease } = target;
   const path = locateDevicePlugin(LIBTPU, target);
   if (!isMainThread) {
-    throw new ChipmuxError(
-      "UNSUPPORTED",
-      "a TPU can be opened only on the main thread",
-      "Its asynchronous calls leave that thread free.",
-    );
+    const fix = "Its asynchronous calls leave that thread free.";
+    throw new ChipmuxError("UNSUPPORTED", "a TPU can be opened only on the main thread", fix);
   }
   const { devices: chips = [id], holders = [] } = lease ?? {};
-  const [holder] = holders;
-  if (!started && holder) {
-    const message = `${holder.device} is open in pid ${holder.pid} (${holder.user}: ${holder.command}), and admits only one process`;
-    throw new ChipmuxError(
-      "DEVICES_BUSY",
-      message,
-      "Give each process chips of its own, with a `chipmux run` inside this one.",
-    );
-  }
+  if (!started) requireNoHolder(holders);
   started ??= { chips, outcome: start(path, env, chips) };
-  const { outcome } = started;
-  if (outcome instanceof ChipmuxError) throw outcome;
-  if (!started.chips.includes(id)) {
-    const message = `libtpu has started on ${started.chips.join(",")}, and cannot add ${id}`;
-    throw new ChipmuxError(
-      "OUTSIDE_LEASE",
-      message,
-      "Lease all the chips first, with `chipmux run --chips N` or lease().",
-    );
+  if (started.outcome instanceof ChipmuxError) throw started.outcome;
+  return deviceOfChip(started.outcome, started.chips, id);
+}
+
+function requireNoHolder([holder]: LeaseFacts["holders"]): void {
+  if (!holder) return;
+  const message = `${holder.device} is open in pid ${holder.pid} (${holder.user}: ${holder.command}), and admits only one process`;
+  const fix = "Give each process chips of its own, with a `chipmux run` inside this one.";
+  throw new ChipmuxError("DEVICES_BUSY", message, fix);
+}
+
+/** The caller gets one of the client's uses. */
+function deviceOfChip(client: Client, chips: readonly string[], id: string): PjrtDevice {
+  if (!chips.includes(id)) {
+    const fix = "Lease all the chips first, with `chipmux run --chips N` or lease().";
+    throw new ChipmuxError("OUTSIDE_LEASE", `libtpu has started on ${chips.join(",")}, and cannot add ${id}`, fix);
   }
   // Some generations show each of a chip's two cores as a device.
-  const firstCores = [...outcome.devices.entries()].filter(([, { attributes }]) => !attributes.core_on_chip);
-  const device = new PjrtDevice(outcome, firstCores[started.chips.indexOf(id)]?.[0] ?? outcome.devices.length);
-  outcome.uses.retain();
+  const firstCores = [...client.devices.entries()].filter(([, { attributes }]) => !attributes.core_on_chip);
+  const device = new PjrtDevice(client, firstCores[chips.indexOf(id)]?.[0] ?? client.devices.length);
+  client.uses.retain();
   return device;
 }
 

@@ -1,7 +1,7 @@
 import type { Content } from "../../../files/content.js";
 import { attributeOf, isStandard } from "../../../onnx/outline.js";
 import { ELEMENT_TYPES, type Model, type Node, type Weight } from "../../../onnx/schema.js";
-import type { Kind } from "./facts.js";
+import type { Facts, Kind } from "./facts.js";
 import { walk } from "./walk.js";
 
 const CHUNK_BYTES = 256 * 1024;
@@ -18,26 +18,22 @@ const MINUS_ONE_AS_VARINT = Buffer.from("ffffffffffffffffff01", "hex");
  */
 export type Hazard = "int32" | "int64" | "any" | "frame" | "empty" | "inexact" | "inexact unsigned";
 
+/** What has been seen of an integer Div or Mod. One in a function is seen once for each call. */
+interface Division {
+  kinds: Set<Kind | undefined>;
+  /** The constants that a divisor which could trap comes from. Undefined stands for one that is not constant. */
+  divisors: Set<Weight | undefined>;
+}
+
 export async function findHazards(model: Model, content: Content): Promise<Map<Node, Hazard>> {
   const hazards = new Map<Node, Hazard>();
-  const divisions = new Map<Node, { kinds: Set<Kind | undefined>; divisors: Set<Weight | undefined> }>();
-  await walk(model, (node, [, divisor, window, frameLength], [result]) => {
-    if (diesOfEmptyInput(node)) hazards.set(node, "empty");
-    if (!isStandard(node)) return;
-    if (node.op === "Mod" && !usesIntegerDivision(node)) {
-      if (result?.kind === "int64") hazards.set(node, "inexact");
-      if (result?.kind === "uint64") hazards.set(node, "inexact unsigned");
-    }
-    if (node.op === "STFT") {
-      const lengths = node.inputs?.[3] ? frameLength : node.inputs?.[2] ? window : undefined;
-      if (lengths && typeof lengths.origin !== "object") hazards.set(node, "frame");
-    }
-    if (!divisor || !result || !usesIntegerDivision(node)) return;
-    const seen = divisions.get(node) ?? { kinds: new Set(), divisors: new Set() };
-    divisions.set(node, seen);
-    seen.kinds.add(result.kind);
-    const canTrap = result.kind !== "other" && result.kind !== "uint64";
-    if (canTrap && divisor.origin !== "sizes") seen.divisors.add(divisor.origin);
+  const divisions = new Map<Node, Division>();
+  await walk(model, (node, inputs, [result]) => {
+    const hazard = evidentHazard(node, inputs, result);
+    if (hazard) hazards.set(node, hazard);
+    const [, divisor] = inputs;
+    if (divisor && result && isStandard(node) && usesIntegerDivision(node))
+      noteDivision(divisions, node, divisor, result);
   });
 
   const searched = new Map<Weight, boolean>();
@@ -50,6 +46,27 @@ export async function findHazards(model: Model, content: Content): Promise<Map<N
     }
   }
   return hazards;
+}
+
+/** A hazard that shows without reading any weight. */
+function evidentHazard(node: Node, [, , window, frameLength]: Facts[], result: Facts | undefined): Hazard | undefined {
+  if (diesOfEmptyInput(node)) return "empty";
+  if (!isStandard(node)) return undefined;
+  if (node.op === "Mod" && !usesIntegerDivision(node)) {
+    if (result?.kind === "int64") return "inexact";
+    if (result?.kind === "uint64") return "inexact unsigned";
+  }
+  if (node.op !== "STFT") return undefined;
+  const lengths = node.inputs?.[3] ? frameLength : node.inputs?.[2] ? window : undefined;
+  return lengths && typeof lengths.origin !== "object" ? "frame" : undefined;
+}
+
+function noteDivision(divisions: Map<Node, Division>, node: Node, divisor: Facts, { kind }: Facts): void {
+  const seen = divisions.get(node) ?? { kinds: new Set(), divisors: new Set() };
+  divisions.set(node, seen);
+  seen.kinds.add(kind);
+  const canTrap = kind !== "other" && kind !== "uint64";
+  if (canTrap && divisor.origin !== "sizes") seen.divisors.add(divisor.origin);
 }
 
 function diesOfEmptyInput(node: Node): boolean {

@@ -1,13 +1,11 @@
-import { availableParallelism, cpus } from "node:os";
 import { isMainThread } from "node:worker_threads";
 import { ChipmuxError, type ErrorCode, messageOf } from "../../../../common/errors.js";
 import { truncate } from "../../../../common/text.js";
-import { Machine } from "../../../../host/machine.js";
-import { functionAt, koffi, loadForGood, type NativeFunction, offThread, setenv } from "../../../../host/native.js";
+import { functionAt, koffi, loadForGood, type NativeFunction, offThread } from "../../../../host/native.js";
 import { atThreadEnd } from "../../../../host/thread-end.js";
-import { cpuQuota } from "../../../../vendors/cpu/quota.js";
 import { type Step, type Steps, step } from "../../../async/steps.js";
 import { EXTENSIONS, FUNCTIONS, LAYOUT_FUNCTIONS } from "./abi.js";
+import { ignoreProfilingSignal, setDefault } from "./process.js";
 import { addressOf, type Fields, type Pointer, readWords, Struct, type StructType } from "./struct.js";
 
 const TABLE_HEADER_BYTES = 40;
@@ -184,22 +182,6 @@ export class Plugin {
       .trim();
     return new ChipmuxError(code, truncate(message, LONGEST_MESSAGE), fix, { cause });
   }
-}
-
-/** libtpu starts profiling timers, whose signal kills Node as it exits, unless it had a listener before they started. */
-export function ignoreProfilingSignal(): void {
-  if (process.listenerCount("SIGPROF") === 0) process.on("SIGPROF", () => {});
-}
-
-/** XLA on the CPU would start a thread for every core, whatever a cgroup's quota allows. */
-export function keepWithinCpuQuota(): void {
-  const quota = cpuQuota(new Machine({}));
-  if (quota < cpus().length) setDefault("PJRT_NPROC", String(Math.min(quota, availableParallelism())));
-}
-
-/** In C's environment, which a worker's `process.env` does not reach. */
-function setDefault(name: string, value: string): void {
-  setenv(name, value, { overwrite: false });
 }
 
 function loadTable(path: string): Pointer {

@@ -61,7 +61,12 @@ export class ProgramWriter {
   }
 
   finish(results: Value[]): Program {
-    // Each output needs a whole buffer of its own.
+    const outputs = this.#ownSlotsFor(results);
+    return { steps: this.#stepsNeededFor(outputs), outputs };
+  }
+
+  /** Each output needs a whole buffer of its own, so any other is copied. */
+  #ownSlotsFor(results: Value[]): number[] {
     const outputs: number[] = [];
     for (const value of results) {
       const isWhole = byteLengthOf(value.dtype, value.size) === this.#byteLengths[value.slot];
@@ -69,7 +74,11 @@ export class ProgramWriter {
       outputs.push((isOwn ? value : this.copy(value)).slot);
     }
 
-    // Going backwards finds the steps that nothing needs, and meets each buffer first at its last use.
+    return outputs;
+  }
+
+  /** Going backwards finds the steps that nothing needs, and meets each buffer first at its last use. */
+  #stepsNeededFor(outputs: readonly number[]): Step[] {
     const firstUses = new Map<number, Step | undefined>(outputs.map((slot) => [slot, undefined]));
     const steps: Step[] = [];
     for (const { action, targets, args } of this.#steps.toReversed()) {
@@ -83,6 +92,6 @@ export class ProgramWriter {
       steps.push(step);
     }
     for (const [slot, step] of firstUses) step?.makes.push([slot, this.#byteLengths[slot] as number]);
-    return { steps: steps.reverse(), outputs };
+    return steps.reverse();
   }
 }

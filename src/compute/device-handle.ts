@@ -23,7 +23,7 @@ export interface Capabilities {
   /** Empty if it has no tensors. */
   tensorDTypes: DType[];
   pinnedDTypes: DType[];
-  /** How it reaches pinned memory that is a model's input, and that is its output. */
+  /** How it reaches pinned memory that is a model's input, and pinned memory that is a model's output. */
   pinnedAccess: MemoryAccess;
   pinnedOutputAccess: MemoryAccess;
   /** How many asynchronous calls run at once. Further ones wait their turn. */
@@ -37,7 +37,7 @@ export class DeviceHandle extends DisposableBase {
   readonly capabilities: Capabilities;
   readonly #context: Context;
 
-  /** @internal It takes over one of the device's uses. */
+  /** @internal The new context takes over one of the device's uses. */
   constructor(device: Device) {
     super();
     this.#context = new Context(device, this);

@@ -5,7 +5,7 @@ import type { ModelMetadata, ModelValue, ValueInfo } from "./array/values.js";
 import type { Graph } from "./graph/node.js";
 import type { NpuOptions, Placement } from "./npu-options.js";
 
-// The one interface beneath the compute library. A driver moves bytes and runs programs, and nothing more: the core has
+// The one interface beneath the compute library. A driver moves bytes and runs executables, and nothing more. The core has
 // checked every shape and dtype, keeps everything alive for as long as a call uses it, and frees nothing twice. A driver
 // fails with a ChipmuxError, and never turns to another device.
 
@@ -18,7 +18,7 @@ export interface Driver {
   isPermanent?: true;
   /** Any number of runtimes in one process can use a device, so one that only this process has open is not busy. */
   isShareable?: true;
-  /** For a kind whose ids mean another device with each library. */
+  /** The path of the runtime library, for a kind whose ids mean a different device with each library. */
   libraryOf?(target: Target): string;
   /**
    * Throws `NO_DRIVER` if a library that it needs is missing, without touching the device. It is asked before a device is
@@ -41,7 +41,7 @@ export interface Target {
 export interface LeaseFacts {
   /** The device's PCI address. */
   pci?: string;
-  /** Those of the lease's other devices, but for any that it has passed on to a lease inside it. */
+  /** The PCI addresses of the lease's other devices, except any that it has passed on to a nested lease. */
   otherPci?: string[];
   /** Every device of the lease, since a runtime may take them all. */
   devices: string[];
@@ -49,7 +49,7 @@ export interface LeaseFacts {
   holders: { device: string; pid: number; user: string; command: string }[];
 }
 
-/** An open device. */
+/** What a driver offers on one open device. */
 export interface Backend {
   /** Such as `ONNX Runtime 1.31.1`. */
   runtime: string;
@@ -59,11 +59,11 @@ export interface Backend {
   models?: Models;
   tensors?: Tensors;
   modules?: Modules;
-  /** Opens a mesh of devices that all have this function, of which it is the first. They outlast the mesh. */
+  /** Opens a mesh. It is called on the first member, every member has it too, and the members outlast the mesh. */
   join?(members: readonly Member[]): Backend;
   /** A mesh must have this. */
   shards?: Shards;
-  /** As of the operations so far. */
+  /** The figures once the operations so far have run. */
   memory?(): Promise<MemoryFigures>;
   /** @param onClosed Called once the device has been let go of, which may take a moment. */
   close(onClosed: () => void): void;
@@ -74,7 +74,7 @@ export interface Member {
   backend: Backend;
 }
 
-/** The tensors of a mesh, of which `upload` replicates. An axis is split over all the devices. */
+/** Splits buffers along an axis, over all the devices of a mesh. `Tensors.upload` replicates them instead. */
 export interface Shards<Buffer extends DeviceBuffer = DeviceBuffer> {
   uploadAlong(spec: Spec, data: TypedArray, axis: number): Buffer;
   /** Without an axis, the copy is replicated. */
@@ -96,7 +96,7 @@ export type MemoryAccess = "shared" | "dma" | "staged";
 
 export interface PinnedAllocator {
   dtypes: readonly DType[];
-  /** What to expect of a block as a model's input, and as its output. */
+  /** How the device reaches a block that is a model's input, and one that is its output. */
   access: MemoryAccess;
   outputAccess: MemoryAccess;
   allocate(spec: Spec): PinnedBlock;
@@ -120,7 +120,7 @@ export type ModelSource = { format: ModelFormat; name: string; size: number } & 
   | { bytes: Uint8Array }
 );
 
-/** A driver's handle on contiguous device memory. Tensors and models share them. */
+/** A contiguous array in a device's memory. Each driver has its own class for it, and tensors and models share them. */
 export interface DeviceBuffer {
   readonly spec: Spec;
 }
@@ -137,18 +137,21 @@ export interface RunOptions {
   toHost?: boolean;
   /** The positions of the outputs to give, each once. The default is all. */
   outputs?: readonly number[];
-  /** The positions of buffers that the caller will only free. If nothing else holds one, an output may take its memory. */
+  /** The positions of buffers that the caller will only free. If one has no other use, an output may take its memory. */
   donated?: readonly number[];
   /** The run may give up early once it aborts. */
   signal?: AbortSignal;
 }
 
-/** A compiled graph or a model. It runs after the operations that make its inputs, and nobody changes those meanwhile. */
+/**
+ * What a driver makes of a graph or a model. A run comes after the operations that make its inputs, which then stay as
+ * they are.
+ */
 export interface Executable<Buffer extends DeviceBuffer = DeviceBuffer> {
   run(inputs: readonly Value<Buffer>[], options: RunOptions): Promise<Value<Buffer>[]>;
-  /** Without options it takes only buffers, and is one of the device's operations, which may return before it has run. */
+  /** Without options, this is an ordinary operation: it takes only buffers, and may return before it has run. */
   runSync(inputs: readonly Value<Buffer>[], options?: RunOptions): Value<Buffer>[];
-  /** Compiles it now, where that would otherwise wait for the first run. */
+  /** Compiles now, for a driver that would otherwise do so at the first run. */
   prepare?(): Promise<void>;
   free(): void;
 }
@@ -166,15 +169,15 @@ export interface LoadedModel<Buffer extends DeviceBuffer = DeviceBuffer> extends
   /** Inputs with a default. The list for a run may go on with a value for each, where null keeps the default. */
   overridableInputs?: ValueInfo[];
   outputs: ValueInfo[];
-  /** An input that is declared as a scalar is safe to run with any shape. */
+  /** The runtime can safely be given any shape for an input that is declared as a scalar. */
   scalarsTakeAnyShape?: true;
   placement?: Placement;
   metadata?: ModelMetadata;
   /** The size of the weights that lie in other files than the model. */
   externalBytes?: number;
   /**
-   * Does beforehand whatever need not be done for each run on this memory.
-   * @param overridden Those of `overridableInputs` whose memory follows in `inputs`.
+   * Prepares for many runs on the same pinned memory.
+   * @param overridden Which of `overridableInputs` are given. Their memory is at the end of `inputs`.
    */
   bind(
     inputs: readonly PinnedArgument[],
@@ -188,7 +191,7 @@ export interface PinnedArgument {
   block: PinnedBlock;
 }
 
-/** Runs once at a time. It may be freed after its blocks, but is not run then. */
+/** A model tied to some pinned memory. Its runs never overlap. Once that memory is released, it is only freed. */
 export interface Binding {
   run(signal?: AbortSignal): Promise<void>;
   runSync(): void;
@@ -212,7 +215,7 @@ export interface Tensors<Buffer extends DeviceBuffer = DeviceBuffer> {
    * failed, nothing is lost: either this throws, or the old elements stay and the next use of them reports the failure.
    */
   write(target: Buffer, offset: number, source: Buffer): Buffer;
-  /** Frees `old`, whose place `next` takes. They have one spec, and a failure of `next` is as in `write`. */
+  /** Frees `old`, which `next` replaces. They have the same spec. If `next` has failed, nothing is lost, as in `write`. */
   supersede(old: Buffer, next: Buffer): void;
   /**
    * Adds a use of the buffer, which another `free` ends. Until then its elements stay as they are, whatever is written.

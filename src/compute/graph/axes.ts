@@ -19,7 +19,7 @@ export function expectShape(x: Node, shape: Shape, what: string): Node {
   throw misfit(`${what} of the shape ${formatShape(shape)}`, x);
 }
 
-/** It may count from the end. */
+/** An axis from 0, for one that may count from the end. */
 export function axisOf(given: number, rank: number): number {
   if (Number.isInteger(given) && given >= -rank && given < rank) return (given + rank) % rank;
   throw outOfRange(`expected one of ${rank} axes, but got ${given}`, "Check the shapes.");
@@ -29,7 +29,7 @@ export function dim({ shape }: { shape: Shape }, axis: number): number {
   return shape[axisOf(axis, shape.length)] as number;
 }
 
-/** In the dtype that arithmetic is done in. */
+/** Casts to the dtype that arithmetic is done in. */
 export function wide(x: Node): Node {
   return g.cast(x, widened(x.dtype));
 }
@@ -83,7 +83,7 @@ export function diagonals({ shape }: Node): Node {
   return g.cast(g.sub(positions(shape.slice(-2), 1), positions(shape.slice(-2), 0)), "int64");
 }
 
-/** The most positions along one axis that the host works out for a program. */
+/** The most positions along one axis that the host works out for a graph. */
 const LONGEST_TABLE = 2 ** 22;
 
 /** An entry for each position along an axis. */

@@ -26,7 +26,7 @@ type Term = Node | number;
 
 let nodesMade = 0;
 
-/** That of the next node. */
+/** The serial that the next node will get. */
 export function nextSerial(): number {
   return nodesMade;
 }
@@ -35,7 +35,7 @@ export function make(primitive: Primitive, inputs: Node[], dtype: DType, shape: 
   return { ...primitive, serial: nodesMade++, inputs, dtype, shape: withinLimits(shape) };
 }
 
-/** For a node that has been computed: all that read it will read `leaf`, which has its dtype and shape, instead. */
+/** Turns a node that has been computed into `leaf`, which has its dtype and shape. The node's readers stay as they are. */
 export function become(node: Node, leaf: Node): void {
   Object.assign(node, leaf, { serial: node.serial });
 }
@@ -105,7 +105,7 @@ export function slice(x: Node, axis: number, start: number, count: number, step 
   return make({ op: "slice", axis, start, step }, [x], x.dtype, x.shape.with(axis, count));
 }
 
-/** A position that is known already is part of the program. */
+/** A position that is known already becomes part of the graph. */
 function knownPosition(start: Node | number): number | undefined {
   return typeof start === "number" ? start : start.op === "constant" ? Number(start.value) : undefined;
 }

@@ -2,8 +2,8 @@ import * as g from "./build.js";
 import { inOrder, type Node, type Region } from "./node.js";
 import { faultCodeIn } from "./requirements.js";
 
-// Branches and loops. A function builds each region, and may read any node. Those that it makes are computed within the
-// region, and those that were there before outside it.
+// Branches and loops. A function builds each region, and may read any node. The nodes that it makes are computed within
+// the region. Those that existed before are computed outside it.
 
 /** A region that can still get further inputs and outputs. */
 class Draft {
@@ -100,7 +100,7 @@ export function loop(
   return resultsOf(control, first);
 }
 
-/** For an operation that a runtime takes a function for, such as the order of a sort. It reads nothing from outside. */
+/** A function for a runtime to call, such as the comparison of a sort. It reads nothing from outside. */
 export function regionOf(likes: readonly Node[], build: (values: Node[]) => Node[]): Region {
   return new Draft(likes, build).finish().region;
 }

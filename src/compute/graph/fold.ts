@@ -12,7 +12,7 @@ import { type BinaryFunction, inOrder, type Node, type UnaryFunction } from "./n
 
 // Works out small constant arrays while a graph is being built, since the shapes of later nodes may depend on them.
 
-/** Far more than any shape has, and few enough to be part of a program's text. */
+/** Far more than any shape has, and few enough to be written into a graph. */
 const MOST_FOLDED_ELEMENTS = 1024;
 
 /** A float is a number. An integer or a bool is a bigint, so that it is exact. */

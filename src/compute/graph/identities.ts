@@ -221,7 +221,10 @@ export function convolveByMatmul({ strides, dilations, padding, groups, shape, i
   return g.reshape(g.matmul(byGroup, g.reshape(rows, [batch, groups, depth, product(space)])), shape);
 }
 
-/** A runtime saturates a float that is outside a narrow integer's range. PyTorch wraps it, as a cast by way of a wide one does. */
+/**
+ * A runtime saturates a float that is outside a narrow integer's range. PyTorch wraps it, as a cast by way of a wide
+ * one does.
+ */
 export function castsFloatToNarrowInteger({ inputs, dtype }: Node): boolean {
   return isFloat((inputs[0] as Node).dtype) && /int(8|16)/.test(dtype);
 }

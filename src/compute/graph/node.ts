@@ -3,7 +3,7 @@ import type { ScalarValue } from "../array/scalar.js";
 import type { Shape } from "../array/shape.js";
 import type { Layout } from "../array/strides.js";
 
-// The primitives that every tensor operator is made of, as plain data. A driver sees no other operation, no empty array
+// The primitives that every tensor operator is made of, as plain data. A driver sees no other node, no empty array
 // and no mixed dtypes, and computes no arithmetic on bool.
 
 /** `abs`, `neg` and `relu` take any number, `not` takes bool and integers, and the rest floats. `round` is to even. */
@@ -82,7 +82,7 @@ export type Primitive =
   | { op: "parameter" }
   /** 0-d. */
   | { op: "constant"; value: ScalarValue }
-  /** A small array that is part of the program. */
+  /** A small array that is part of the graph. */
   | { op: "literal"; data: TypedArray }
   /** 0, 1, 2 and so on, as 1-D int64. */
   | { op: "iota" }
@@ -136,11 +136,17 @@ export type Primitive =
   | ({ op: "convolve" } & Convolution)
   /** A reduction at each position of a window, which has a size on every axis. */
   | ({ op: "window"; fn: "sum" | "min" | "max"; sizes: Shape } & Sliding)
-  /** The int64 indices of the first elements in order, as many as the shape says. Ties keep their order, and NaN is largest. */
+  /**
+   * The int64 indices of the first elements in order, as many as the shape says. Ties keep their order, and NaN is
+   * largest.
+   */
   | { op: "argSort"; axis: number; descending: boolean }
   /** (0-d bool, ...what the regions read from outside): runs one of the regions, which take nothing. */
   | ({ op: "branch"; ifTrue: Region; ifFalse: Region } & Control)
-  /** (...first values, ...what the regions read from outside): `body` renews the values for as long as `condition` holds. */
+  /**
+   * (...first values, ...what the regions read from outside): `body` renews the values for as long as `condition`
+   * holds.
+   */
   | ({ op: "loop"; condition: Region; body: Region } & Control)
   /** (branch or loop): one of its results. Nothing else reads such a node, whose own dtype and shape mean nothing. */
   | { op: "result"; index: number };

@@ -4,7 +4,8 @@ import { toElement } from "../array/scalar.js";
 import * as g from "./build.js";
 import { type Graph, graphOf, type Node, type Requirement } from "./node.js";
 
-// What only the values of a run can break. A runtime that cannot raise an error computes a code for it instead.
+// Requirements are the rules that only a run's values can break. A runtime that cannot raise an error for one computes
+// a fault code instead.
 
 const FAILURES: Record<Requirement, ErrorDescription> = {
   nonZeroDivisor: {

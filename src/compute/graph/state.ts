@@ -4,8 +4,8 @@ import { type Graph, graphOf, type Node, type NodeOf } from "./node.js";
 import { faultCodeIn } from "./requirements.js";
 import { rewritten } from "./rewrite.js";
 
-// A runtime that writes over its inputs cannot take that back when a requirement turns out to be broken. So each such
-// write is made to put back what was there, if anything before it has failed.
+// A runtime that writes over its inputs cannot undo that when a requirement turns out to be broken. So each such write
+// is guarded: if anything before it has failed, it writes back the elements that were there.
 
 /** The position of an input, and that of the output that replaces it. */
 export interface Succession {

@@ -15,8 +15,8 @@ interface Cut {
 }
 
 /**
- * All that the offset decides in reading a view that is not contiguous. Two that differ only in their offsets, and have
- * equally many of these, can be read by one graph.
+ * The numbers that depend on the offset when a view that is not contiguous is read. One graph can read any two views
+ * that differ only in their offsets, as long as they have equally many starts.
  */
 export function startsOf(layout: Layout, storageSize: number): number[] {
   return cutsOf(layout, storageSize)?.map(({ start }) => start) ?? [layout.offset];
@@ -52,7 +52,10 @@ function shapeWith(axes: readonly Axis[], rank: number): Shape {
   return range(rank).map((position) => axes.find(({ axis }) => axis === position)?.size ?? 1);
 }
 
-/** One for each moving axis, and a last that keeps one element of each row. Undefined if inner axes reach across a row's end. */
+/**
+ * One for each moving axis, and a last that keeps one element of each row. Undefined if inner axes reach across a row's
+ * end.
+ */
 function cutsOf(layout: Layout, storageSize: number): Cut[] | undefined {
   const axes = outermostFirst(movingAxes(layout));
   const cuts: Cut[] = [];

@@ -48,7 +48,10 @@ export function convolveAlong(x: Node, filters: Node, tracks: Track[], groups: n
   return g.convolve(x, filters, { ...slidingOf(tracks), padding: tracks.map(({ padding }) => padding), groups });
 }
 
-/** A convolution of the input, spread out by the strides, with the filters mirrored. A track's padding is cut off the result. */
+/**
+ * A convolution of the input, spread out by the strides, with the filters mirrored. A track's padding is cut off the
+ * result.
+ */
 export function convolveTransposedAlong(x: Node, filters: Node, tracks: Track[], groups: number): Node {
   const [channels, each, ...sizes] = filters.shape as [number, number, ...number[]];
   if (dim(x, 1) !== channels || channels % groups !== 0) throw wrongChannels(x, filters, groups);

@@ -13,7 +13,10 @@ import { parseArgument, parseParameters } from "./arguments.js";
 
 type Arguments = (Tensor | number | bigint | null)[];
 
-/** A function of a `KernelModule`. It runs in order with the tensor operations, and may write to the tensors that it gets. */
+/**
+ * A function of a `KernelModule`. It runs in order with the tensor operations, and may write to the tensors that it
+ * gets.
+ */
 export interface DeviceKernel {
   /** Queues it, and returns at once. */
   launch(...args: Arguments): void;

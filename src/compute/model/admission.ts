@@ -40,7 +40,7 @@ export class Admission {
     while (this.#waiting.length > 0 && this.pending + this.#expected < this.#wanted) {
       this.#expected++;
       this.#waiting.shift()?.();
-      // One that does not call after all must not keep its place.
+      // A producer that never makes its call must not keep its place.
       this.#expiry ??= setImmediate(() => {
         [this.#expiry, this.#expected] = [undefined, 0];
         this.#letThrough();

@@ -74,7 +74,7 @@ export class Padded implements Disposable {
     });
   }
 
-  /** Throws if it looks padded where the model does not say that it is, since cutting it and leaving it could both be wrong. */
+  /** Throws if an output looks padded on an axis that the model has not named. Cutting it or leaving it could be wrong. */
   check(output: Input, { name, shape, dimNames, anyRank }: ValueInfo): void {
     if (!(output instanceof View || (output && "shape" in output))) return;
     const isPadding = (size: number) =>
@@ -86,7 +86,7 @@ export class Padded implements Disposable {
     throw shapeMismatch(message, "Export the model with that name or a fixed size there, or pad the inputs yourself.");
   }
 
-  /** It takes over a view. */
+  /** Cuts the padding off an output. A view is used up. */
   cut<Output extends Input>(output: Output, { dimNames }: ValueInfo): Output {
     if (!dimNames?.some((name) => this.#sizes.has(name))) return output;
     const shape = shapeOf(output).map((size, axis) => {

@@ -18,7 +18,10 @@ export interface InferOptions extends PinnedOptions {
 }
 
 export interface ForwardOptions extends InferOptions {
-  /** The input tensors to use up, or true for all. The call disposes of them, and may reuse their memory for its outputs. */
+  /**
+   * The input tensors to use up, or true for all. The call disposes of them, and may reuse their memory for its
+   * outputs.
+   */
   donate?: boolean | readonly Tensor[];
 }
 

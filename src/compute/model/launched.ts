@@ -68,9 +68,7 @@ export class LaunchedModel {
       try {
         for (const input of padded?.inputs ?? inputs)
           values.push(input instanceof View ? loans.take(input) : this.#staging.copy(input));
-        const reusable = range(inputs.length).filter(
-          (index) => donated.includes(inputs[index] as View) && isBuffer(values[index] as Value),
-        );
+        const reusable = positionsOfDonated(inputs, values, donated);
         for (const view of donated) view.dispose();
         if (!options.toHost) this.context.makeRoom();
         const work = () => this.model.run(values, { ...options, donated: reusable });
@@ -148,7 +146,7 @@ export class LaunchedModel {
     }
   }
 
-  /** Gives each buffer an owner, or frees them all if nobody is left to take them. */
+  /** Wraps each buffer in a view. If the call was aborted or its Accelerator has ended, it frees them and throws. */
   #received(outputs: Value[], signal: AbortSignal | undefined): (ModelValue | View)[] {
     const { context } = this;
     const isUnwanted = signal?.aborted || (context.closed && outputs.some(isBuffer));
@@ -162,6 +160,13 @@ export class LaunchedModel {
         : output,
     );
   }
+}
+
+/** An empty tensor is passed as a value on the host, and so has no memory to give. */
+function positionsOfDonated(inputs: readonly Input[], values: readonly Value[], donated: readonly View[]): number[] {
+  return range(inputs.length).filter(
+    (index) => donated.includes(inputs[index] as View) && isBuffer(values[index] as Value),
+  );
 }
 
 function isUnreadable(region: PinnedRegion): boolean {

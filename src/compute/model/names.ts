@@ -12,7 +12,7 @@ type Named = Record<string, unknown>;
 export const NONE: readonly ValueInfo[] = [];
 const DESCRIBING_KEYS = ["shape", "dims", "dtype", "type"];
 
-/** Neither a list nor a lone array, which serves a model that has only one. */
+/** False for a list, and for one `{ data, shape }`, which a model with a single input or output takes without a list. */
 export function isByName(given: unknown, infos: readonly ValueInfo[], overridable = NONE): given is Named {
   return isRecord(given) && !("data" in given && isLoneArray(given, infos, overridable));
 }
@@ -30,7 +30,7 @@ function includes(infos: readonly ValueInfo[], key: string): boolean {
   return infos.some(({ name }) => name === key);
 }
 
-/** It may be inherited, as a class's getters are. */
+/** The value may be inherited, as a class's getters are, but not from Object. */
 function valueNamed(given: Named, name: string): unknown {
   return name in Object.prototype && !Object.hasOwn(given, name) ? undefined : given[name];
 }

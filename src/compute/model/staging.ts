@@ -3,7 +3,7 @@ import { newArray } from "../array/memory.js";
 import { specOf } from "../array/shape.js";
 import type { HostArray, ModelValue } from "../array/values.js";
 
-/** Beyond those of the latest call. */
+/** How many spare buffers to keep besides those of the latest call. */
 const MOST_OTHER_SPARES = 8;
 /** A cache that grows with each call still fits its memory for a while. */
 const HEADROOM = 1.25;

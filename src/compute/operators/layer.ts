@@ -16,10 +16,17 @@ export class LayerCall<Settings extends object> {
     this.isGiven = isGiven;
   }
 
-  /** Its part of the key under which the compiled operator is kept. */
+  /** Its part of the key under which the operator's plan is kept. */
   toString(): string {
-    return `${this.isGiven} ${Object.entries(this.settings).join(" ")}`;
+    let key = String(this.isGiven);
+    for (const [name, value] of Object.entries(this.settings)) key += ` ${name} ${exactText(value)}`;
+    return key;
   }
+}
+
+/** `String` alone writes -0 as 0, and can write a large number as it does a different bigint. */
+function exactText(value: unknown): string {
+  return Object.is(value, -0) ? "-0" : typeof value === "bigint" ? `${value}n` : String(value);
 }
 
 export type Layer<Settings extends object> = Operator<LayerCall<Settings>>;
@@ -52,7 +59,7 @@ export function batched(x: Node, spaceRank: number, compute: (x: Node) => Node):
   return g.reshape(result, result.shape.slice(1));
 }
 
-/** It may broadcast, as long as that does not make the result larger. */
+/** Throws unless `x` broadcasts to `shape` without making it larger. */
 export function expectWithin(x: Node, shape: Shape, what: string): Node {
   const fits = x.shape.every((size, axis) => size === 1 || size === shape.at(axis - x.shape.length));
   if (fits && x.shape.length <= shape.length) return x;

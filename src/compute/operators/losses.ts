@@ -109,7 +109,10 @@ function classification(name: string, takesLogits: boolean) {
 export const crossEntropy = classification("crossEntropy", true);
 export const nllLoss = classification("nllLoss", false);
 
-/** Broadcasting both, as [n, 1] with [n], would compare each prediction with every target, and a model would learn their mean. */
+/**
+ * Broadcasting both, as [n, 1] with [n], would compare each prediction with every target, and a model would learn their
+ * mean.
+ */
 function shapeOfPairs(input: Node, target: Node): Shape {
   const shape = broadcastShapes(input.shape, target.shape);
   if (product(shape) <= Math.max(g.sizeOf(input), g.sizeOf(target))) return shape;

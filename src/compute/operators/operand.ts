@@ -5,7 +5,7 @@ import * as g from "../graph/build.js";
 import type { Node } from "../graph/node.js";
 
 /**
- * A JavaScript number, bigint or boolean as an operand. An operator sees only its kind, so that one compiled kernel serves
+ * A JavaScript number, bigint or boolean as an operand. An operator sees only its kind, so that one graph serves
  * every value.
  */
 export interface Scalar {
@@ -41,7 +41,7 @@ export function categoryOf(dtype: DType): number {
   return dtype === "bool" ? 0 : isFloat(dtype) ? 2 : 1;
 }
 
-/** PyTorch's rule: tensors with dimensions decide, then 0-d ones, then scalars; a later group only by a higher category. */
+/** PyTorch's rule. Tensors with dimensions decide. 0-d tensors, and then scalars, count only if of a higher category. */
 export function resultType(...operands: Operand[]): DType {
   const tierOf = (operand: Operand) => (isNode(operand) ? (operand.shape.length > 0 ? 0 : 1) : 2);
   const byTier = [0, 1, 2].flatMap((tier) => {

@@ -2,8 +2,8 @@ import type { Node } from "../graph/node.js";
 import type { Operand } from "./operand.js";
 
 /**
- * One of PyTorch's operations, as the primitives that compute it. Run at once or traced, on any driver, this is its only
- * definition.
+ * One of PyTorch's operators, as the primitives that compute it. This one definition serves eager calls and traces, on
+ * every driver.
  */
 export interface Operator<Settings = undefined> {
   readonly name: string;

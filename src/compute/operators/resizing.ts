@@ -67,7 +67,10 @@ export interface Interpolating {
 
 const CUBIC_COEFFICIENT = -0.75;
 
-/** Where each result lies among the elements of an axis, rounded as PyTorch does it, since that can decide which is nearest. */
+/**
+ * Where each result lies among the elements of an axis, rounded as PyTorch does it, since that can decide which is
+ * nearest.
+ */
 function sourcePositions(x: Node, axis: number, { mode, size, scaleFactor, alignCorners }: Interpolating): number[] {
   const [from, to, factor] = [dim(x, axis), size[axis - 2] as number, scaleFactor?.[axis - 2]];
   const round = x.dtype === "float64" ? Number : Math.fround;

@@ -12,7 +12,10 @@ import type { PinnedArgument, PinnedBlock } from "../driver.js";
 /** The most that Node 20 can lay a typed array over. */
 const MOST_BYTES = 2 ** 32;
 
-/** A read or a write that Node has under way keeps its pointer after a detach, and with it the emptied buffer. */
+/**
+ * I/O that Node has under way keeps its pointer even after a detach. So the addresses last until the buffer is
+ * collected.
+ */
 const unreferenced = nativeFinalizer<PinnedBlock>((block) => block.unmap());
 
 /**

@@ -17,12 +17,12 @@ export interface Write {
   after: Node;
 }
 
-/** What a traced program takes from the device, and what it changes there. A trace shares it with those inside it. */
+/** What a traced function takes from the device, and what it changes there. Nested traces share the outermost one's. */
 export class Captures {
   readonly feeds = new Feeds();
   /** Data that the function has put on the device. Whoever keeps the graph must dispose of it. */
   readonly constants: View[] = [];
-  /** That of the first tensor seen. */
+  /** The context of the first tensor seen. */
   context?: Context;
   readonly #seen = new Map<DeviceStorage, Contents & { before: Node; reshapes: number }>();
   readonly #arguments = new Map<number, { before: Node; standIn: TracedStorage }>();
@@ -49,7 +49,7 @@ export class Captures {
     return this.#seen.has(storage);
   }
 
-  /** Those so far, by the storage that the function itself has seen. */
+  /** The writes so far, by the storage that the function sees: a stand-in's, or that of a tensor from outside. */
   writes(): Map<DeviceStorage | TracedStorage, Write> {
     const writes = new Map<DeviceStorage | TracedStorage, Write>();
     for (const [target, { before, standIn }] of this.#arguments)

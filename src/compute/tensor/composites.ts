@@ -17,7 +17,7 @@ import { View } from "./view.js";
 
 // The methods that choose between operators by the value of an argument, or need more than one step.
 
-/** Each exponent up to this one gets a kernel that only multiplies. */
+/** Each exponent up to this one gets a graph of its own, which only multiplies. */
 const LARGEST_UNROLLED_EXPONENT = 8;
 const FLOAT_POWERS = new Map<unknown, typeof unary.sqrt>([
   [0.5, unary.sqrt],
@@ -79,7 +79,7 @@ export function clamp(x: View, min: unknown, max: unknown): View {
 
 export function where(condition: unknown, ifTrue: unknown, ifFalse: unknown): View {
   const choices = [ifTrue, ifFalse];
-  // Beside a tensor, -0 is the whole number that negating 0 gives. With none to set the dtype, only a float keeps it.
+  // -0 usually counts as the integer 0. With no tensor to set the dtype, the result must be a float to keep the sign.
   const needsFloat = choices.every(isScalar) && choices.some((choice) => Object.is(choice, -0));
   return apply(binary.where, [condition, ...choices], needsFloat ? "float32" : undefined);
 }
@@ -165,7 +165,7 @@ export function maskedSelect(x: View, mask: unknown): View {
 
 export function maskedScatter(x: View, mask: unknown, source: unknown): View {
   const { size } = requireTensor(source).spec;
-  // A trace has no values to count, so its program does that as it runs.
+  // A trace has no values to count, so its graph counts them as it runs.
   if (Trace.current) return apply(structure.maskedScatter, [x, mask, source], false);
   const needed = countMasked(x, mask);
   if (needed <= size) return apply(structure.maskedScatter, [x, mask, source], true);

@@ -13,7 +13,7 @@ export type Feed =
   | { from: "scalar"; index: number; exact: boolean; spec: Spec; scratch: TypedArray }
   | { from: "start"; index: number; depth: number };
 
-/** It has a dimension, since that is how ONNX takes it. */
+/** The spec of one of a view's starts. It is a vector, since that is how ONNX takes it. */
 export const START = specOf("int64", [1]);
 
 /** Makes the input nodes of a plan. */

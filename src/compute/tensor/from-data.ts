@@ -119,7 +119,7 @@ export function fromData(context: Context, given: unknown, options: TensorOption
   return contiguousAs(uploaded, dtype);
 }
 
-/** For a device that lacks the source's dtype. The bits of a 16-bit float must not pass for integers, nor the reverse. */
+/** Converts on the host where a Uint16Array is ambiguous, so that a 16-bit float's bits are never taken for integers. */
 function decoded(source: Source, target: DType): Source {
   const { data, dtype } = source;
   if (dtype === target || !isTypedArray(data)) return source;

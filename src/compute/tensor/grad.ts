@@ -62,7 +62,7 @@ function parseOptions(fn: unknown, options: { hasAux?: boolean }): boolean {
   return parseFlag(options.hasAux, "hasAux");
 }
 
-/** Within a trace. */
+/** Gives what `fn` returns, and the gradients. It must be called within a trace. */
 function differentiate(fn: Of<unknown, unknown[], unknown>, args: unknown[], hasAux: boolean): [unknown, unknown] {
   const trace = Trace.current as Trace;
   const [weights, ...rest] = args;

@@ -12,7 +12,7 @@ import { requireReshapable, Trace } from "./trace.js";
 import { downloadSync, movedTo } from "./transfer.js";
 import { View } from "./view.js";
 
-// In-place operations. Each computes a new value and then puts it in the storage, so that overlapping operands are safe
+// In-place operators. Each computes a new value and then puts it in the storage, so that overlapping operands are safe
 // and a device whose buffers are immutable can do them too.
 
 /** @param values A new tensor of the target's dtype and shape, which is used up. */
@@ -101,7 +101,7 @@ export function resized(view: View, sizes: unknown): View {
     if (storage instanceof DeviceStorage) requireNotInUse(storage);
     using whole = new View(storage);
     using grown = apply(structure.grow, [whole], extentOf(target));
-    // The old elements could not stand in for a larger storage that has failed, so that has to be known now.
+    // If growing fails later, the old elements are too few to fall back on. So any failure must show now.
     if (storage instanceof DeviceStorage && storage.buffer) awaitOutcome(grown);
     storage.take(grown.storage);
   }

@@ -10,7 +10,7 @@ const DEEPEST_NESTING = 32;
 
 /** Marks the place of a tensor in what the function has returned. */
 export class Slot {
-  /** Among the results, or among the tensors that it has written to. */
+  /** Its position among the function's results, or if `isWritten` among the tensors that the function has changed. */
   readonly index: number;
   readonly isWritten: boolean;
 

@@ -9,17 +9,17 @@ import { Tensor } from "./tensor.js";
 import { Trace } from "./trace.js";
 import { View } from "./view.js";
 
-/** What one call of a function on stand-ins has shown. It leads back to neither the function nor its arguments. */
+/** What a finished trace leaves. It refers to neither the function nor its arguments, so those can be collected. */
 export interface Recording {
   captures: Captures;
-  /** Empty within another trace, which takes them on. */
+  /** Empty for a nested trace, whose writes belong to the outermost one. */
   writes: Write[];
   results: Node[];
   /** The returned value, with a slot for each tensor. */
   skeleton: unknown;
 }
 
-/** @param bound The tensors among the arguments that get no stand-in, and so count as tensors from outside. */
+/** @param bound The positions of the tensor arguments that get no stand-in, and so count as tensors from outside. */
 export function record<Args extends unknown[]>(
   fn: (...args: Args) => unknown,
   args: Args,
@@ -33,7 +33,7 @@ export function record<Args extends unknown[]>(
     return new Tensor(trace.outer || bound?.has(index) ? leaf.with() : trace.argument(leaf, index));
   };
   try {
-    // A scope would search all that its body returns for tensors.
+    // The recording is not returned from the scope, which would search the whole graph for tensors.
     let recording: Recording | undefined;
     scope(() => {
       recording = trace.run(() => recordingOf(trace, fn(...(mapLeaves(args, toStandIn) as Args))));

@@ -15,7 +15,7 @@ class Scope {
   #members: Member[] | undefined = [];
   #sweepAt = FIRST_SWEEP;
 
-  /** Work that a body has left running belongs to the scope around it, once its own has ended. */
+  /** This scope, or the nearest open one around it. Work that outlives its own scope belongs to that one. */
   get nearestOpen(): Scope | undefined {
     let found: Scope | undefined = this;
     while (found && !found.#members) found = found.#parent;
@@ -54,7 +54,7 @@ function currentScope(): Scope | undefined {
   return openScopes > 0 ? followed.getStore()?.nearestOpen : undefined;
 }
 
-/** Following awaits slows every promise in the process. Stopping is slow too, so a loop of scopes does it only once. */
+/** AsyncLocalStorage slows every promise while it is on. Turning it off is slow too, so that waits for the next turn. */
 function stopFollowingSoon(): void {
   if (openScopes > 0 || isStopDue) return;
   isStopDue = true;

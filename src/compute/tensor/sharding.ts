@@ -16,7 +16,7 @@ export function parseShard({ device }: Context, shard: unknown, rank: number, of
   return parseIndex(shard, rank, `a dimension to shard${of && ` in ${of}`}`);
 }
 
-/** Undefined unless it is on a mesh. That of a view is what its copy would have. */
+/** Undefined unless it is on a mesh. A view reports the sharding that a copy of it would have. */
 export function shardingOf(view: View): Sharding | undefined {
   if (!view.storage.context.device.members) return undefined;
   const parts = partsOf(view.live());

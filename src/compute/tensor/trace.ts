@@ -37,7 +37,7 @@ export class Trace {
     }
   }
 
-  /** Its tensors are dead afterwards, wherever they have been put. */
+  /** Runs `body` under this trace. The trace's tensors are disposed of afterwards, even those that `body` has kept. */
   run<T>(body: () => T): T {
     Trace.#innermost = this;
     try {
@@ -90,7 +90,7 @@ export class Trace {
   write({ storage, layout }: View, values: View): void {
     const traced = storage instanceof TracedStorage ? storage : undefined;
     if (traced?.isVariable) throw notTraceable("change a tensor that its gradient is taken for");
-    // A position that is part of the graph would have the storage joined from pieces, rather than written in place.
+    // With a constant offset, the graph would join a new storage from pieces. With an operand, it can write in place.
     const wantsOperand = !traced?.maker && storage.context.device.tensors.slicesAtOperands;
     const start = wantsOperand ? g.literal(BigInt64Array.of(BigInt(layout.offset)), "int64", [1]) : undefined;
     const contents = this.#contentsOf(storage);

@@ -32,7 +32,7 @@ export function cloned(view: View, dtype = view.spec.dtype): View {
   return apply(copy, [view], [dtype, view.spec.shape]);
 }
 
-/** A view of the same storage where that will do. */
+/** A view of the same storage if that is contiguous and of this dtype, and otherwise a copy. */
 export function contiguousAs(view: View, dtype = view.spec.dtype): View {
   return view.contiguous && dtype === view.spec.dtype ? view.with() : cloned(view, dtype);
 }
@@ -70,7 +70,7 @@ export function movedTo(view: View, context: Context, dtype: DType): View {
   return sentTo(view, context, dtype);
 }
 
-/** By way of the host. It is converted on its own device, unless that lacks the dtype. */
+/** Copies by way of the host. The source's device converts the dtype, unless it lacks that dtype. */
 export function sentTo(view: View, context: Context, dtype: DType, axis?: number): View {
   using packed = contiguousAs(view, view.storage.context.device.tensors.dtypes.includes(dtype) ? dtype : undefined);
   using arrived = upload(context, packed.spec, downloadSync(packed), axis);

@@ -36,7 +36,7 @@ export class View extends DisposableBase {
     return this.#disposed || !this.storage.isLive;
   }
 
-  /** It is all of its storage, in the shape of that. */
+  /** Whether it is its whole storage, in the storage's own shape. */
   get isWhole(): boolean {
     return this.spec === this.storage.spec || (this.contiguous && this.spec.key === this.storage.spec.key);
   }
@@ -52,7 +52,7 @@ export class View extends DisposableBase {
   }
 
   // A graph gets a contiguous view as a buffer of its own, so that every row of a matrix shares one graph. It gets any
-  // other view as the whole storage and its starts, and picks the elements itself. `Feeds` and the next three must agree.
+  // other view as the whole storage and its starts, and picks the elements itself. `Feeds`, `key`, `starts` and `buffer` must agree.
 
   /** Equal for views that one graph can serve. */
   get key(): string {
@@ -62,7 +62,7 @@ export class View extends DisposableBase {
     return `${this.spec.key} ${position} by ${layout.strides} in ${storage.spec.key}`;
   }
 
-  /** Undefined if its offset is part of the graph. Most offsets are 0, and those are spared the operands. */
+  /** The offset, as inputs of the graph. Undefined if it is compiled in instead, as the usual offset of 0 always is. */
   get starts(): number[] | undefined {
     const { layout, storage } = this;
     if (layout.offset === 0 || !storage.context.device.tensors.slicesAtOperands) return undefined;

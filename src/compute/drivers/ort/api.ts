@@ -193,7 +193,10 @@ function loadApiBase(library: string): Pointer {
   }
 }
 
-/** Its messages quote the file, line and C++ function that they come from, and the condition that was false. A guard's Div only speaks for another node. */
+/**
+ * The runtime's messages quote a file, a line, a C++ function and the condition that was false. For a Div that a guard has
+ * added, only the node's name is kept, since that is the guard's own message.
+ */
 function withoutSourceLocations(message: string): string {
   return message
     .replace(/\S+\.(?:cc|h|cpp):\d+ (?:\S.*? was false\. |(?:\S+ ){0,2}?\S*::\S*\(.*?\)\S*(?: const)? |\w+ )?/g, "")

@@ -60,7 +60,10 @@ export class BlockedLayout {
       this.#readerCounts.set(read, (this.#readerCounts.get(read) ?? 0) + 1);
   }
 
-  /** In the usual layout, a step that is dropped if only blocked nodes read it. Undefined for a node that is not taken. */
+  /**
+   * The node's value, converted to the usual layout. That conversion is dropped later if unread. Undefined if not
+   * taken.
+   */
   take(node: Node): Wire | undefined {
     // The nodes of a region are not counted.
     if (node.dtype !== "float32" || node.shape.length !== 4 || !this.#readerCounts.has(node)) return undefined;
@@ -89,7 +92,7 @@ export class BlockedLayout {
     const isDepthwise = groups === channels && groups === count;
     const input = this.#graph.inputs.indexOf(filters);
     const fits = count % this.#width === 0 && (groups === 1 || isDepthwise) && padding.every(([, , gap]) => !gap);
-    // As an image's are, a few channels are read as they lie.
+    // An input with few channels, such as an image, is read in the usual layout.
     const readsBlocks = channels % this.#width === 0;
     if (input < 0 || !fits || (!readsBlocks && channels > this.#width)) return undefined;
     return {
@@ -123,7 +126,7 @@ export class BlockedLayout {
     return !open.bias && isByChannel(other, x) ? { ...open, bias: this.#emitter.emit(g.flatten(other)) } : undefined;
   }
 
-  /** Extending one that has another reader would compute it twice. */
+  /** A convolution that can take in a further step. One with another reader cannot, as it would be computed twice. */
   #extensible(node: Node): Convolution | undefined {
     const convolution = this.#convolutions.get(node);
     return this.#readerCounts.get(node) === 1 && !convolution?.rectifies ? convolution : undefined;

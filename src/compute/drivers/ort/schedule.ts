@@ -13,7 +13,7 @@ export function readsOf({ inputs, attributes = {} }: OnnxNode): string[] {
   ];
 }
 
-/** The runtime would run the others too. They are what a kernel that does several steps at once has left over. */
+/** Drops the nodes that a fused kernel has made useless, which the runtime would otherwise still run. */
 export function neededFor(
   outputs: readonly string[],
   all: readonly OnnxNode[],

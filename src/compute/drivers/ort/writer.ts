@@ -132,7 +132,10 @@ export class Writer {
     return graph;
   }
 
-  /** For a float32 kernel that is right as long as `x` has no NaN or infinity. Looking is cheaper than making up for them. */
+  /**
+   * For a float32 kernel that is right as long as `x` has no NaN or infinity. Looking is cheaper than making up for
+   * them.
+   */
   ifFinite(x: Wire, fast: () => Wire, exact: () => Wire): Wire {
     const limit = this.weight({ dtype: "float32", shape: [], data: Float32Array.of(Number.POSITIVE_INFINITY) });
     const holds = this.node("Less", [this.node("ReduceL1", [x], { keepdims: 0 }), limit], undefined, "bool");

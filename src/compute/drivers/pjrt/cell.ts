@@ -5,7 +5,10 @@ import type { Plugin } from "./api/plugin.js";
 import type { Pointer } from "./api/struct.js";
 import type { Sharding } from "./mesh/sharding.js";
 
-/** An array's buffer on each device, once the stream has got to it. An operation that fails passes its error on instead. */
+/**
+ * The PJRT driver's `DeviceBuffer`. It is empty until the stream issues the operation that makes it. It then has one of
+ * PJRT's own buffers for each device, or else that operation's error.
+ */
 export class Cell {
   readonly spec: Spec;
   readonly uses = new Uses(() => this.#destroy());
@@ -36,13 +39,13 @@ export class Cell {
     throw this.#content;
   }
 
-  /** A fault code, which must be 0 for the elements to mean anything. Undefined if there is no question of that. */
+  /** The cell of a fault code that has not been read yet. The elements are valid only if that code is 0. */
   get doubt(): Cell | undefined {
     const doubt = this.#doubt;
     return doubt?.isCleared || (doubt?.isReported && this.#isGuarded) ? undefined : doubt;
   }
 
-  /** A fault leaves it sound, and only short of some writes, so it can be used again once that has been reported. */
+  /** A fault only makes it miss some writes, so it can be used again once the fault has been reported. */
   get isGuarded(): boolean {
     return this.#isGuarded;
   }
@@ -52,7 +55,7 @@ export class Cell {
     return !this.uses.isSole || this.#fallback !== undefined;
   }
 
-  /** As far as is known yet. */
+  /** Whether it is known by now to have failed. */
   get hasFailed(): boolean {
     return this.#knownFailure() !== undefined;
   }

@@ -11,7 +11,7 @@ import { Turns } from "./mesh/turns.js";
 import { Stream } from "./stream.js";
 import { Transfer } from "./transfer.js";
 
-/** Each keeps its inputs in the devices' memory. A plugin lets about as many wait on one device. */
+/** A waiting run keeps its inputs in the devices' memory. A plugin lets about as many wait on a single device. */
 const MOST_RUNS_AWAITING_A_TURN = 32;
 
 /** The devices that run a program together: one, or those of a mesh. An array has a buffer on each, in their order. */

@@ -21,7 +21,7 @@ export interface LaunchSettings {
 export class Launch {
   readonly program: Program;
   readonly donated: readonly number[];
-  /** Keeps alive what its structure points at. */
+  /** Only here to keep alive the memory that the call's structure points at. */
   readonly memory: [lists: BigUint64Array, options: Struct];
   readonly #group: DeviceGroup;
   /** A list for each device. */
@@ -86,7 +86,7 @@ export class Launch {
   }
 
   /**
-   * On a mesh, it must be its turn. The completion is there if it was asked for, and on a mesh.
+   * A mesh must have waited for its turn. Gives a completion if one was asked for, and always on a mesh.
    * @param cells Those whose buffers are among the inputs.
    */
   startNow(cells: readonly Cell[]): Completion | undefined {

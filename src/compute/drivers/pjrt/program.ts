@@ -7,16 +7,19 @@ import type { Shardings } from "./mesh/sharding.js";
 import type { ProgramShardings } from "./signature.js";
 import type { Prerequisite } from "./stream.js";
 
-/** The programs for one computation. Only on a mesh can there be more than one. */
+/** The programs for one graph or model. Only a mesh can have more than one. */
 export interface Programs {
   readonly uses: Uses;
   programFor(inputs: Shardings): Program;
 }
 
-/** One of a client's loaded executables, or the way to one. Any of its devices of that kind can run it. */
+/**
+ * One of PJRT's loaded executables, which is compiled when it is first needed. Any device of its kind in the client can
+ * run it.
+ */
 export class Program implements Programs, Prerequisite {
   readonly uses: Uses;
-  /** Of a partitioned one, once it is ready. That runs only on the devices that it was compiled for. */
+  /** Set for a partitioned program once it is ready. Such a program runs only on the devices that it was compiled for. */
   shardings?: ProgramShardings;
   readonly #plugin: Plugin;
   #load?: () => Steps<Pointer>;

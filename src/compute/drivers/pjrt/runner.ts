@@ -26,18 +26,21 @@ import { Transfer } from "./transfer.js";
 
 const MOST_HELPERS = 256;
 
-/** A computation as one device or mesh runs it. */
+/** All that a device or a mesh needs in order to run a graph or a model. Each run is an operation. */
 export interface Runnable {
   readonly programs: Programs;
   readonly results: readonly Spec[];
-  /** The last of the results says whether the others mean anything, and is not given out. */
+  /** The last result is a fault code, which says whether the others are valid. It is not given out. */
   readonly endsInFaultCode?: boolean;
   readonly state?: readonly Succession[];
   /** Made at the first run, and again if other inputs are donated or it takes another program. */
   launch?: Launch;
 }
 
-/** Makes and reads the cells of a device or a mesh, in the order of its stream. Results inherit every doubt about operands. */
+/**
+ * Makes and reads the cells of a device or a mesh, in the order of its stream. Results inherit every doubt about
+ * operands.
+ */
 export class Runner {
   readonly group: DeviceGroup;
   readonly stream: Stream;
@@ -47,7 +50,7 @@ export class Runner {
     max: MOST_HELPERS,
     dispose: ({ programs }) => this.free(programs),
   });
-  /** A device does its runs in order. */
+  /** A device does its runs in order, so waiting for this one waits for all. */
   #latestRun?: Completion;
 
   constructor(group: DeviceGroup, compiler: Compiler) {
@@ -141,14 +144,14 @@ export class Runner {
     throwIfFault(faultCode);
   }
 
-  /** Elements that mean nothing must not take the place of some that do, and only waiting tells. */
+  /** Blocks until the cell's fault code is known, so that invalid elements never replace valid ones. */
   dispelDoubtNow(cell: Cell): void {
     if (!cell.doubt) return;
     this.stream.drainNow();
     runNow(this.dispelDoubt(cell));
   }
 
-  /** After the operations that use it. */
+  /** Frees it after the operations that use it. */
   free({ uses }: Cell | Programs): void {
     this.stream.submit(() => uses.release());
   }
@@ -212,7 +215,7 @@ export class Runner {
     return { programs: this.compile(graph, { fixed }), results, state: successionsOf(graph) };
   }
 
-  /** Several are merged on the device, so that a loop of any length leaves its result with one. */
+  /** Several fault codes are merged on the device, so that a result has only one, however long the loop that made it. */
   #passOnDoubts(inputs: readonly Cell[], outputs: readonly Cell[], faultCode: Cell | undefined): void {
     if (!faultCode && !inputs.some(({ doubt }) => doubt)) return;
     const made = faultCode ? [faultCode] : [];

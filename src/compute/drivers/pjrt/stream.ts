@@ -4,14 +4,14 @@ import { runLater, runNow, type Steps, step } from "../../async/steps.js";
 /** A loop that never yields would otherwise pile up work, and the memory that it is going to free. */
 const LONGEST_BACKLOG = 1024;
 
-/** Such as a program that has yet to be compiled. It is asked only once the tasks before it have run. */
+/** What a task waits for, such as a program that has yet to be compiled. It is checked once the earlier tasks have run. */
 export interface Prerequisite {
   readonly isReady: boolean;
   /** Brings it closer to being ready. Must not throw. */
   prepare(): Steps<void>;
 }
 
-/** For what is not known until the tasks before it have run. */
+/** For prerequisites that cannot be listed until the earlier tasks have run. */
 export function lazily(list: () => readonly (Prerequisite | undefined)[]): Prerequisite {
   const lacking = () => list().find((each) => each && !each.isReady);
   return {

@@ -33,7 +33,7 @@ export function gradientsOf(result: Node, variables: readonly Node[], seed: Node
   return variables.map((variable) => gradients.get(variable) ?? zerosLike(variable));
 }
 
-/** Those that reach the result only by way of integers or bools, so that 0 would be a wrong answer to a wrong question. */
+/** The variables that reach the result only through integers or bools. A gradient of 0 for them would hide a mistake. */
 export function blockedAmong(variables: readonly Node[], result: Node): Node[] {
   const [reached, reachedByFloats] = [new Set([result]), new Set([result])];
   for (const node of nodesSince(variables, result).reverse()) {
@@ -54,7 +54,7 @@ function nodesSince(variables: readonly Node[], result: Node): Node[] {
   return inOrder([result], (node) => node.serial < earliest || given.has(node));
 }
 
-/** The primitives that compute a named function are passed over. */
+/** What a node's derivative is taken for. For a named function that is its operands, not the primitives that compute it. */
 function operandsOf(node: Node): readonly Node[] {
   return node.op === "named" && node.inputs.length > 1 ? node.inputs.slice(1) : node.inputs;
 }

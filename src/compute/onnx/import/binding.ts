@@ -9,7 +9,7 @@ function arrayOver({ spec, block }: PinnedArgument): HostArray {
   return { dtype: spec.dtype, shape: spec.shape, data: arrayAt(block.address, spec) };
 }
 
-/** For a model whose programs depend on values too, and so cannot be tied to the memory of its outputs beforehand. */
+/** For a model whose stages depend on values too, and so cannot be tied to the memory of its outputs beforehand. */
 export function bindByCopying(
   model: LoadedModel,
   inputs: readonly PinnedArgument[],

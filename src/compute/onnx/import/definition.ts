@@ -8,7 +8,7 @@ import type { Value } from "./values.js";
 
 // What an ONNX model is once it has been read, and how an operator of ONNX's is defined in our primitives.
 
-/** A small one is part of the program. Any other lies on the device, as the model's weight of that index. */
+/** A small one is part of the graph. Any other lies on the device, as the model's weight of that index. */
 export type Weight = { dtype: DType; shape: Shape } & ({ data: HostArray["data"] } | { index: number });
 
 /** A graph, a subgraph or one call of a function. */

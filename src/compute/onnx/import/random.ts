@@ -3,7 +3,7 @@ import { type Shape, specOf } from "../../array/shape.js";
 import * as g from "../../graph/build.js";
 import type { Node } from "../../graph/node.js";
 
-// Random numbers as a hash of their position, so that a program needs no state and any part of it can be run again.
+// Random numbers as a hash of their position, so that a graph needs no state and any part of it can be run again.
 
 /** What each run is given: a fresh random number, and the count of the runs before it. */
 export const RANDOM_STATE = specOf("uint32", [2]);

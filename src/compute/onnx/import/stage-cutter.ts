@@ -75,7 +75,7 @@ export class StageCutter {
     this.#lowering = walker.run(network.body, inputs);
   }
 
-  /** @param answer To the question of the stage before, whose graph is of no use from here on. */
+  /** @param answer The elements that the previous stage asked for. That stage's graph cannot be used after this call. */
   next(answer?: HostArray): StageGraph {
     for (const node of this.#computed.splice(0)) {
       g.become(node, g.input(node.dtype, node.shape));

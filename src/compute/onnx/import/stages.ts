@@ -6,9 +6,9 @@ import type { Executable, Tensors } from "../../driver.js";
 import type { Network } from "./network.js";
 import { type Request, StageCutter, type StageGraph } from "./stage-cutter.js";
 
-/** Of one model's programs. An older one is loaded again from the cache on disk. */
+/** For one model. An older executable is loaded again from the cache on disk. */
 const MOST_EXECUTABLES = 128;
-/** A stage that only reads an array has no program, and takes next to no memory. */
+/** A stage that only reads an array has no executable, and takes next to no memory. */
 const STAGES_FOR_EACH_EXECUTABLE = 16;
 
 export interface Stage extends Omit<StageGraph, "graph"> {
@@ -19,7 +19,7 @@ export interface Stage extends Omit<StageGraph, "graph"> {
 
 /** One run's way through the stages. */
 export interface Route {
-  /** Whether a program had to be made on the way. */
+  /** Whether an executable had to be made on the way. */
   hasCompiled: boolean;
   /** @param answer To the question of the stage before. The stage comes with one of its uses. */
   next(answer?: HostArray): Stage;

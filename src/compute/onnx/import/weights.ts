@@ -12,7 +12,7 @@ import { type Attribute, ONNX, type Weight as Stored } from "../schema.js";
 import type { Weight } from "./definition.js";
 import { storedSpec } from "./narrow.js";
 
-/** Up to this, a weight is part of the program, where it can decide a shape. */
+/** Up to this, a weight is part of the graph, where it can decide a shape. */
 const MOST_EMBEDDED_ELEMENTS = 256;
 
 /** A weight that is to lie on the device. */

@@ -66,7 +66,10 @@ export class Variants implements Programs {
     });
   }
 
-  /** XLA would rather gather an output than split it unevenly. So one follows an input with that uneven axis. */
+  /**
+   * XLA would gather an output rather than split it unevenly. So an output with an input's uneven axis is split like
+   * it.
+   */
   #unevenOutputs(inputs: Shardings): [number, Sharding][] {
     const uneven = this.#inputs.flatMap((shape, index) =>
       (inputs[index]?.parts ?? []).flatMap((count, axis) => {

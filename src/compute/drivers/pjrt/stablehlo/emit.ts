@@ -81,7 +81,7 @@ class Emitter extends Translator<Value> {
   }
 
   #region(region: Region): string {
-    // One that is first needed within cannot be seen from outside.
+    // A hidden 1 that is made within the region cannot be used outside it.
     const hiddenOne = this.#hiddenOne;
     const text = this.writer.region(region.inputs, (parameters) => this.emitRegion(region, parameters));
     this.#hiddenOne = hiddenOne;
@@ -202,7 +202,10 @@ class Emitter extends Translator<Value> {
     return this.writer.op("select", [this.emit(isFar), this.emit(limit), result], node);
   }
 
-  /** XLA multiplies by the reciprocal of a divisor that repeats, so that 41 / 41 falls short of 1. This one seems not to. */
+  /**
+   * XLA multiplies by the reciprocal of a divisor that repeats, so that 41 / 41 falls short of 1. The select hides that
+   * it repeats.
+   */
   #divide(dividend: Value, divisor: Value): Value {
     const w = this.writer;
     const isNumber = w.compare("eq", dividend, dividend);

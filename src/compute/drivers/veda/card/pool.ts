@@ -11,7 +11,10 @@ export interface Block {
   byteLength: number;
 }
 
-/** A card's memory. An allocation waits for everything before it, so freed blocks are kept. The stream's order makes reuse safe. */
+/**
+ * A card's memory. An allocation waits for everything before it, so freed blocks are kept. The stream's order makes
+ * reuse safe.
+ */
 export class Pool {
   allocatedBytes = 0;
   reservedBytes = 0;

@@ -23,7 +23,10 @@ export function lowerGraph(graph: Graph): Program {
 
 const codeIn = (codes: Record<string, number>, fn: string) => codes[fn.toUpperCase()] as number;
 
-/** Says each primitive that `rewrite` leaves as calls that veda-tensors is sure to take. Any other could kill the card's process. */
+/**
+ * Says each primitive that `rewrite` leaves as calls that veda-tensors is sure to take. Any other could kill the card's
+ * process.
+ */
 class Lowering extends Translator<Value> {
   readonly writer: ProgramWriter;
 

@@ -23,7 +23,7 @@ import { scalar, stack } from "./common.js";
 // A branch or a loop is the device's own wherever the shapes within it are fixed. Otherwise the host follows it, and the
 // device gets the nodes that run, one after another.
 
-/** Of a loop that the host follows. Each adds to the program. */
+/** The limit for a loop that the host follows, since each round adds to the graph. */
 const MOST_UNROLLED_ROUNDS = 10_000;
 
 /** A Loop or a Scan. */

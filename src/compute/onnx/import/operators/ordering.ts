@@ -71,7 +71,10 @@ function overlapOf([lowA, highA]: Node[], [lowB, highB]: Node[]): Node {
   return g.div(common, g.sub(g.add(area(...a), area(...b)), common));
 }
 
-/** Each round takes the best box that is left of every class, until none is. Gives [batch, class, round], with -1 for none. */
+/**
+ * Each round takes the best box that is left of every class, until none is. Gives [batch, class, round], with -1 for
+ * none.
+ */
 function pickBoxes(corners: Node[], scores: Node, candidates: Node, mostOverlap: Node | number, rounds: number): Node {
   const { shape } = scores;
   const any = (flags: Node, axes: number[]) => g.reduce("max", flags, axes, true);

@@ -127,6 +127,31 @@ const REGIONS = {
   spatial_scale: number(1),
 };
 
+/** One axis of every region, which is cut into `count` bins. `length` is that of the image. */
+interface Bins {
+  axis: number;
+  start: Node;
+  extent: Node;
+  count: number;
+  length: number;
+}
+
+/** The taps of each sample along one axis, whether a region takes that sample, and how many it takes in each bin. */
+function sampleBins({ axis, start, extent, count, length }: Bins, samplingRatio: number, call: Call) {
+  const binSize = g.div(extent, count);
+  const samples = samplingRatio > 0 ? g.constant(samplingRatio, start.dtype) : g.max(g.unary("ceil", binSize), 0);
+  const most = Math.max(1, call.number(g.reduce("max", g.flatten(samples), [0], false)));
+  const bin = along(positions([count], 0, start.dtype), axis + 1, 5);
+  const sample = along(positions([most], 0, start.dtype), axis + 3, 5);
+  const position = g.add(start, g.mul(binSize, g.add(bin, g.div(g.add(sample, 0.5), g.max(samples, 1)))));
+  const [isTaken, isInside] = [g.lt(sample, samples), g.and(g.le(-1, position), g.le(position, length))];
+  const taps = linearTaps(g.clamp(position, 0, length - 1)).map(({ index, weight }) => ({
+    index,
+    weight: g.where(isInside, weight, 0),
+  }));
+  return { taps, isTaken, samples };
+}
+
 /** Its samples lie in [region, row, column, sample down, sample across]. A region that needs fewer leaves the rest out. */
 function alignRegions(
   [x, regions, images]: [Node, Node, Node],
@@ -141,24 +166,16 @@ function alignRegions(
   const edges = splitEvenly(g.sub(g.mul(wide(regions), spatial_scale), isCentered ? 0.5 : 0), 1, 4).map((edge) =>
     along(edge, 0, 5),
   );
-  const axes = bins.map((count, axis) => {
-    const [start, end, length] = [edges[1 - axis] as Node, edges[3 - axis] as Node, dim(x, axis + 2)];
-    const binSize = g.div(isCentered ? g.sub(end, start) : g.max(g.sub(end, start), 1), count);
-    const samples = sampling_ratio > 0 ? g.constant(sampling_ratio, start.dtype) : g.max(g.unary("ceil", binSize), 0);
-    const most = Math.max(1, call.number(g.reduce("max", g.flatten(samples), [0], false)));
-    const [bin, sample] = [
-      along(positions([count], 0, start.dtype), axis + 1, 5),
-      along(positions([most], 0, start.dtype), axis + 3, 5),
-    ];
-    const position = g.add(start, g.mul(binSize, g.add(bin, g.div(g.add(sample, 0.5), g.max(samples, 1)))));
-    const [isTaken, isInside] = [g.lt(sample, samples), g.and(g.le(-1, position), g.le(position, length))];
-    const taps = linearTaps(g.clamp(position, 0, length - 1)).map(({ index, weight }) => ({
-      index,
-      weight: g.where(isInside, weight, 0),
-    }));
-    return { taps, isTaken, samples };
-  });
-  const [down, across] = axes as [(typeof axes)[number], (typeof axes)[number]];
+  const samplingAlong = (axis: 0 | 1) => {
+    const [start, end] = [edges[1 - axis], edges[3 - axis]] as [Node, Node];
+    const extent = isCentered ? g.sub(end, start) : g.max(g.sub(end, start), 1);
+    return sampleBins(
+      { axis, start, extent, count: bins[axis] as number, length: dim(x, axis + 2) },
+      sampling_ratio,
+      call,
+    );
+  };
+  const [down, across] = [samplingAlong(0), samplingAlong(1)];
   const corners = weightedCorners(wide(x), along(inRange(images, dim(x, 0)), 0, 5), [down.taps, across.taps]);
   const withChannels = (each: Node) => g.reshape(each, [...each.shape, 1]);
   const [isTaken, count] = [

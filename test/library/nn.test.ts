@@ -244,7 +244,10 @@ test("pad does not reuse the graph of a value that only prints the same", () => 
   const padded = (x: Tensor, value: number | bigint) => nn.pad(x, [1, 0], { value }).dataSync()[0];
   expect([0, -0].map((value) => padded(device.ones([1]), value))).toEqual([0, -0]);
   const integers = device.tensor([1n]);
-  expect([2 ** 62, 4611686018427388000n].map((value) => padded(integers, value))).toEqual([2n ** 62n, 4611686018427388000n]);
+  expect([2 ** 62, 4611686018427388000n].map((value) => padded(integers, value))).toEqual([
+    2n ** 62n,
+    4611686018427388000n,
+  ]);
 });
 
 test("batchNorm updates running statistics from outside a jit function at each call", () => {

@@ -107,7 +107,7 @@ describe("programs", () => {
     const [weights, counts] = [take.mock.results.slice(0, 1).map(({ value }) => value), download.mock.calls.flat()];
     expect([weights.length, counts.length]).toEqual([1, 3]);
     for (const buffer of [...weights, ...counts]) expect(free.mock.calls.flat()).toContain(buffer);
-    expect([...weights, ...counts].map(({ holders }) => holders)).toEqual([0, 0, 0, 0]);
+    expect([...weights, ...counts].map(({ uses }) => uses)).toEqual([0, 0, 0, 0]);
   });
 
   test("branches that are nested 30 deep are each built once", async () => {

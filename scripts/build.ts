@@ -15,6 +15,7 @@ async function buildLibrary(): Promise<void> {
     "src/doctor/diagnose.ts",
     "src/compute/device/lease-worker.ts",
     "src/compute/drivers/veda/card/veda-worker.ts",
+    "src/cli/hints/hint.ts",
     "src/**/slice-*.ts",
     ...COMMANDS_APART.map((name) => `src/cli/commands/${name}.ts`),
   ];

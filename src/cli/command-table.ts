@@ -7,7 +7,7 @@ type Loader = () => Promise<{ command: Command<any> | CommandGroup }>;
 
 /** A command is evaluated only when it is asked for. */
 export type CommandEntry = [summary: string, load: Loader];
-type CommandTable = ReadonlyMap<string, CommandEntry>;
+export type CommandTable = ReadonlyMap<string, CommandEntry>;
 
 /** A command whose first word names one of its own, as in `slice run`. */
 export interface CommandGroup {
@@ -20,7 +20,14 @@ export interface FoundCommand {
   name: string;
   summary: string;
   command: Command;
+  /** For a group by itself: the commands that could have followed. */
+  group?: CommandTable;
   rest: string[];
+}
+
+/** With no command named, `chipmux` is `chipmux ls`. */
+export function withDefaultCommand(args: string[]): string[] {
+  return args[0]?.startsWith("-") === false ? args : ["ls", ...args];
 }
 
 /** Follows the leading words of `args` down to a command. */
@@ -33,7 +40,7 @@ export async function findCommand(table: CommandTable, args: string[], parent = 
   const name = parent + word.toLowerCase();
   if (!("commands" in command)) return { name, summary, command, rest };
   if (rest[0] !== undefined && !rest[0].startsWith("-")) return findCommand(command.commands, rest, `${name} `);
-  return { name, summary, command: groupAsCommand(name, command), rest };
+  return { name, summary, command: groupAsCommand(name, command), group: command.commands, rest };
 }
 
 /** A group by itself only explains what should have followed. */

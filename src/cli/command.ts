@@ -1,6 +1,10 @@
+import type { Offer } from "./completion/offers.js";
+
 export interface Flag {
   /** The placeholder for its value, such as `N`. A flag without one is a switch. */
   value?: string;
+  /** What Tab offers as its value. The default follows from the placeholder: files for `FILE`, kinds for `KIND`. */
+  offers?: Offer;
   short?: string;
   /** Given more than once, its values add up, with commas between. For any other flag the last one counts. */
   isList?: boolean;
@@ -26,6 +30,8 @@ export interface Command<F extends Flags = Flags> {
   flags: F;
   /** How many plain arguments it takes at most. The default is none. */
   mostOperands?: number;
+  /** What Tab offers as an operand. The default follows from the placeholders in `usage`. */
+  offers?: Offer;
   /** Once it has its operands, everything from the next plain word or `--` on is a command to run. */
   takesCommand?: boolean;
   /** @returns The exit code. */
@@ -36,7 +42,12 @@ export const JSON_FLAG = { json: { help: "print JSON" } } as const;
 export const KIND_FLAG = {
   kind: { value: "KIND", short: "k", help: "only devices of this kind: tpu, ve, mblt, cuda or cpu" },
 } as const;
-export const HELP_FLAG = { help: { short: "h", help: "show this help" } } as const;
+const HELP_FLAG = { help: { short: "h", help: "show this help" } } as const;
+
+/** With `--help`, which every command has. */
+export function flagsOf({ flags }: Command): Flags {
+  return { ...flags, ...HELP_FLAG };
+}
 
 export function defineCommand<const F extends Flags>(command: Command<F>): Command<F> {
   return command;

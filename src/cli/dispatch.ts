@@ -1,4 +1,4 @@
-import { toChipmuxError } from "../common/errors.js";
+import { type ErrorCode, toChipmuxError } from "../common/errors.js";
 import { importModule } from "../common/package.js";
 import { parseArguments } from "./arguments.js";
 import { type CommandEntry, findCommand } from "./command-table.js";
@@ -11,13 +11,13 @@ const apart = (name: string) => () => importModule(`./${name}.js`);
 export const COMMANDS = new Map<string, CommandEntry>([
   ["ls", ["List the devices, with their state, readings and users", () => import("./commands/ls.js")]],
   ["who", ["Show the processes on each device", () => import("./commands/who.js")]],
-  ["free", ["Stop the processes on some devices, and clear a stale lock", () => import("./commands/free.js")]],
+  ["free", ["Stop the processes that have some devices open", () => import("./commands/free.js")]],
   ["run", ["Lease devices, run a command on them and clean up", () => import("./commands/run.js")]],
-  ["batch", ["Run a sweep, one command a line, over the free devices", () => import("./commands/batch.js")]],
-  ["hold", ["Reserve devices for a time, as for a notebook", () => import("./commands/hold.js")]],
+  ["batch", ["Run each line of a file as a job, as devices come free", () => import("./commands/batch.js")]],
+  ["hold", ["Reserve devices for your own jobs, for a time", () => import("./commands/hold.js")]],
   ["release", ["End your holds", () => import("./commands/release.js")]],
   ["queue", ["Show who has leases and who is waiting", () => import("./commands/queue.js")]],
-  ["jobs", ["List past and present jobs, or show one whole", () => import("./commands/jobs.js")]],
+  ["jobs", ["List past and present jobs, or show one in full", () => import("./commands/jobs.js")]],
   ["logs", ["Print the output of a detached job, or of a sweep's line", () => import("./commands/logs.js")]],
   ["wait", ["Wait for jobs or sweeps to end", () => import("./commands/wait.js")]],
   ["cancel", ["Stop running or waiting jobs and sweeps", () => import("./commands/cancel.js")]],
@@ -34,14 +34,22 @@ export const COMMANDS = new Map<string, CommandEntry>([
   ["cdi", ["Write CDI specs for container engines", apart("cdi")]],
   ["infer", ["Describe, run or time a model", apart("infer")]],
   ["compile", ["Compile for a TPU without one, and see if it fits", apart("compile")]],
-  ["conform", ["Run the conformance suite on a device", apart("conform")]],
+  ["conform", ["Check that a device computes what the CPU does", apart("conform")]],
   ["sim", ["Try chipmux on a simulated or captured host", () => import("./commands/sim.js")]],
-  ["capture", ["Record this host, masked, for a bug report", () => import("./commands/capture.js")]],
+  ["capture", ["Record this host for a bug report, without private details", () => import("./commands/capture.js")]],
+  [
+    "completion",
+    ["Print the script that makes Tab complete chipmux in your shell", () => import("./commands/completion.js")],
+  ],
 ]);
+
+/** A command throws these itself, for words that the parser has let through. */
+const MISTYPED: ErrorCode[] = ["NO_SUCH_KIND", "COMMAND_NOT_FOUND", "NOT_EXECUTABLE"];
 
 /** Runs the command that these words name, and reports its error. @returns The exit code. */
 export async function dispatch(words: string[]): Promise<number> {
   let json = words.includes("--json");
+  let hasParsed = false;
   try {
     const { name, summary, command, rest } = await findCommand(COMMANDS, words);
     const { values, operands, command: toRun, mistake } = parseArguments(name, command, rest);
@@ -51,9 +59,13 @@ export async function dispatch(words: string[]): Promise<number> {
       return 0;
     }
     if (mistake) throw mistake;
+    hasParsed = true;
     return await command.run(values as Parameters<typeof command.run>[0], operands, toRun);
   } catch (thrown) {
-    return report(thrown, json);
+    const error = toChipmuxError(thrown);
+    if (hasParsed && !MISTYPED.includes(error.code)) return report(error, json);
+    const { withHint }: typeof import("./hints/hint.js") = await apart("hint")();
+    return report(await withHint(error, COMMANDS, words).catch(() => error), json);
   }
 }
 

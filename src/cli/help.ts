@@ -1,4 +1,4 @@
-import { type Command, type Flags, HELP_FLAG } from "./command.js";
+import { type Command, flagsOf } from "./command.js";
 import { print } from "./output.js";
 import { printPairs } from "./table.js";
 
@@ -13,14 +13,14 @@ export function printOverview(summaries: readonly (readonly [string, string])[])
   print("More:  chipmux COMMAND --help, chipmux --version");
 }
 
-export function printCommandHelp(name: string, summary: string, { usage, details, flags }: Command): void {
+export function printCommandHelp(name: string, summary: string, command: Command): void {
+  const { usage, details } = command;
   print(`Usage: chipmux ${name} ${usage}`, "bold");
   print();
   for (const line of [`${summary}.`, ...(details?.split("\n") ?? [])]) print(line);
   print();
-  const all: Flags = { ...flags, ...HELP_FLAG };
   printPairs(
-    Object.entries(all).map(([flag, { short, value, help }]) => [
+    Object.entries(flagsOf(command)).map(([flag, { short, value, help }]) => [
       `${short ? `-${short},` : "   "} --${flag}${value ? ` ${value}` : ""}`,
       help,
     ]),

@@ -11,25 +11,29 @@ export const LEASE_FLAGS = {
     help: "tpu, ve, mblt, cuda or cpu; needed unless the host has one kind of accelerator",
   },
   chips: { value: "N|all", short: "n", help: "how many devices (default 1)" },
-  devices: { value: "ID,...", isList: true, help: "exactly these devices, such as tpu:0,tpu:1" },
-  wait: { value: "TIME", help: "give up, with exit code 75, after this long in line" },
+  devices: { value: "ID,...", offers: "devices", isList: true, help: "exactly these devices, such as tpu:0,tpu:1" },
+  wait: { value: "TIME", help: "give up, with exit code 75, after this long in the queue" },
   "no-wait": { help: "give up at once if the devices are not free" },
-  adopt: { help: "accept devices that your own processes have open without a lease" },
-  note: { value: "TEXT", help: "shown to others in `chipmux queue`" },
-  name: { value: "NAME", help: "shown there too, and works wherever its id does" },
+  adopt: { help: "also accept devices that your own processes already have open without a lease" },
+  note: { value: "TEXT", help: "a remark that everybody sees in `chipmux queue`" },
+  name: { value: "NAME", help: "a name to use in place of its id; `chipmux queue` shows it" },
 } as const;
 
 export const JOB_FLAGS = {
   after: {
     value: "ID,...",
+    offers: "jobs that may succeed",
     isList: true,
-    help: "start once these jobs have succeeded, and not at all if one does not",
+    help: "start once these jobs have succeeded; skip it if one does not",
   },
-  retries: { value: "N", help: "try again this often after a failure, on other devices where it can" },
+  retries: { value: "N", help: "after a failure, try again up to N times, on other devices if any are free" },
   timeout: { value: "TIME", help: "stop a job, with exit code 124, once it has run this long" },
-  "require-use": { value: "TIME", help: "stop a job, with exit code 1, if it has opened none of its devices by then" },
+  "require-use": {
+    value: "TIME",
+    help: "stop a job, with exit code 1, if it runs this long without opening its devices",
+  },
   grace: { value: "TIME", help: "how long processes get between TERM and KILL (default 10s)" },
-  isolate: { help: "hide the nodes of all other devices, with bubblewrap" },
+  isolate: { help: "hide all other devices from the job (needs bubblewrap)" },
   linger: { help: "wait for the processes that a command leaves running, even if it has failed" },
   "no-linger": { help: "stop the processes that a command leaves running, even if it has succeeded" },
 } as const;

@@ -1,5 +1,6 @@
 import { packageVersion } from "../common/package.js";
 import { exitProcess } from "../host/native.js";
+import { withDefaultCommand } from "./command-table.js";
 import { COMMANDS, dispatch, report } from "./dispatch.js";
 import { printOverview } from "./help.js";
 import { print } from "./output.js";
@@ -15,7 +16,7 @@ async function main(args: string[]): Promise<number> {
     printOverview([...COMMANDS].map(([name, [summary]]) => [name, summary]));
     return 0;
   }
-  return dispatch(args.length === 0 || first.startsWith("-") ? ["ls", ...args] : args);
+  return dispatch(withDefaultCommand(args));
 }
 
 // An explicit exit, because a plugin that was given up on may still have timers running.

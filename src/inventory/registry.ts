@@ -8,6 +8,7 @@ import { validate } from "../common/validate.js";
 import type { Environment, Host } from "../host/host.js";
 import { BUILT_IN_VENDORS } from "../vendors/built-in.js";
 import { vendorSchema } from "../vendors/contract.js";
+import { kindMeantBy } from "../vendors/other-names.js";
 import type { Vendor } from "../vendors/vendor.js";
 import { DEFAULT_TIMEOUT_MS, withinTime } from "./vendor-call.js";
 
@@ -65,5 +66,7 @@ export function vendorOfKind(vendors: readonly Vendor[], kind: string): Vendor {
   const vendor = vendors.find((candidate) => candidate.kind === kind.trim().toLowerCase());
   if (vendor) return vendor;
   const kinds = listChoices(vendors.map((known) => known.kind));
-  throw new ChipmuxError("NO_SUCH_KIND", `"${kind}" is not a kind of device`, `Use ${kinds}.`);
+  const meant = kindMeantBy(kind);
+  const fix = `${meant ? `Did you mean ${meant}? ` : ""}Use ${kinds}.`;
+  throw new ChipmuxError("NO_SUCH_KIND", `"${kind}" is not a kind of device`, fix);
 }

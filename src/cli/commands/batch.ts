@@ -25,7 +25,7 @@ export const command = defineCommand({
     ...JOB_FLAGS,
     jobs: { value: "N", short: "j", help: "run at most this many at once" },
     logs: { value: "FOLDER", help: "where the logs go (default: a new folder in ./chipmux-logs)" },
-    resume: { help: "run only the lines that have not succeeded yet, with the same options unless others are given" },
+    resume: { help: "continue the last sweep of FILE: run only the lines that have not succeeded" },
     detach: { short: "d", help: "return at once and print the sweep's id; see `jobs`, `wait` and `cancel`" },
     ...JSON_FLAG,
   },

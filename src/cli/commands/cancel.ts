@@ -13,14 +13,15 @@ const SLOW_MS = 3000;
 
 export const command = defineCommand({
   usage: "ID...|--all [OPTIONS]",
-  details: "Only its owner or root can. It returns once the job's last process has gone.",
+  details: "Only a job's owner or root can cancel it. The command returns once the job's last process has gone.",
   flags: {
     all: { short: "a", help: "all your jobs and sweeps, but not your holds" },
-    user: { value: "NAME", short: "u", help: "for root: with --all, this user's instead" },
+    user: { value: "USER", short: "u", help: "with --all, cancel this user's jobs instead of yours (needs root)" },
     grace: { value: "TIME", help: "how long it gets between TERM and KILL (default: its own --grace)" },
     ...JSON_FLAG,
   },
   mostOperands: Number.POSITIVE_INFINITY,
+  offers: "live jobs and leases",
   async run({ all, user, grace, json }, operands) {
     const graceMs = grace === undefined ? undefined : parseDuration(grace, "--grace");
     if (all ? operands.length > 0 : user !== undefined)

@@ -15,9 +15,9 @@ export const command = defineCommand({
   details:
     "  sudo chipmux cdi --output /var/run/cdi\n" +
     "  podman run --device chipmux.dev/tpu=all IMAGE\n" +
-    "A name such as 0 gives one device's nodes. `all` and names such as set-0_1 also set the runtime's variables.",
+    "tpu=0 gives a container that device's nodes. tpu=all and tpu=set-0_1 also set the variables that its runtime needs.",
   flags: {
-    kind: { value: "KIND", short: "k", help: "only this kind; needed to print, if the host has several" },
+    kind: { value: "KIND", short: "k", help: "only this kind; needed without --output if the host has several" },
     output: { value: "DIR", short: "o", help: "write a file for each kind there, instead of printing" },
     ...JSON_FLAG,
   },

@@ -15,14 +15,15 @@ import { isSameFile } from "../same-file.js";
 export const command = defineCommand({
   usage: "PROGRAM --for TYPE [OPTIONS]",
   details:
-    "PROGRAM is an ONNX model, or StableHLO for one device. It needs libtpu, but no TPU. It exits with 1 if the program does not fit.",
+    "PROGRAM is an ONNX model, or StableHLO for one device. It needs libtpu, but no TPU.\n" +
+    "It exits with 1 if the program does not fit in the memory of one device.",
   flags: {
     for: { value: "TYPE", help: "the TPU type, such as v6e-8" },
     dims: { value: "NAME=N,...", isList: true, help: "size an ONNX model's dynamic dimensions (default 1)" },
     output: {
       value: "FILE",
       short: "o",
-      help: "write StableHLO's executable there, for Model.load and `chipmux infer`",
+      help: "save the compiled program, for Model.load and `chipmux infer` (StableHLO only)",
     },
     plugin: { value: "PATH", help: "the libtpu to use" },
     ...JSON_FLAG,

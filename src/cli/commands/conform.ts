@@ -8,10 +8,11 @@ import { print, printJson, say } from "../output.js";
 
 export const command = defineCommand({
   usage: "[DEVICE] [OPTIONS]",
-  details: "It holds the device's pinned memory, models and operators against the CPU. That can take several minutes.",
+  details:
+    "It tests the device's pinned memory, models and operators against the CPU's results. That can take several minutes.",
   flags: {
     plugin: { value: "PATH", help: "the PJRT plugin to use" },
-    model: { value: "FILE", help: "also run the rules about models on this one; an NPU needs a .mxq" },
+    model: { value: "FILE", help: "the model to test with; an NPU needs a .mxq" },
     ...NPU_FLAGS,
     ...JSON_FLAG,
   },

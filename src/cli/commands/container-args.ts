@@ -18,7 +18,7 @@ export const command = defineCommand({
     "It takes no lease itself; `chipmux container` does.",
   flags: {
     devices: LEASE_FLAGS.devices,
-    engine: { value: "NAME", help: "docker (the default) or podman" },
+    engine: { value: ENGINES.join("|"), help: "the engine that the arguments are for (default docker)" },
     "join-slice": { help: "the container is one of the hosts of this TPU slice" },
     ...JSON_FLAG,
   },

@@ -8,8 +8,8 @@ import { STDERR, say } from "../output.js";
 export const command = defineCommand({
   usage: "[OPTIONS] -- docker|podman run [ITS OPTIONS] IMAGE [COMMAND...]",
   details:
-    "The container gets the leased devices and no others. The lease lasts as long as the container, with the\n" +
-    "engine's -d too, and `chipmux cancel` stops both. The exit code is the engine's own.",
+    "The container gets the leased devices and no others. The lease lasts as long as the container, even with the\n" +
+    "engine's -d, and `chipmux cancel` stops both. The exit code is the engine's own.",
   flags: {
     ...LEASE_FLAGS,
     after: JOB_FLAGS.after,

@@ -17,12 +17,13 @@ export const command = defineCommand({
     ...KIND_FLAG,
     explain: { help: "explain a failed job's log: FILE, or the standard input" },
     probe: { help: "lease a device, and have each framework compute on it" },
-    timeout: { value: "T", help: "how long each framework gets under --probe (default: 2m)" },
+    timeout: { value: "TIME", help: "how long each framework gets under --probe (default: 2m)" },
     ...CHECK_FLAGS,
     verbose: { short: "v", help: "also show the checks that pass" },
     ...JSON_FLAG,
   },
   mostOperands: 1,
+  offers: "files",
   async run({ python, kind, explain, probe, timeout, only, skip, verbose, json }, [file]) {
     if (file !== undefined && !explain)
       throw usageError(

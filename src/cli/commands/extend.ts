@@ -12,9 +12,10 @@ import { print, printJson, warn } from "../output.js";
 export const command = defineCommand({
   usage: "ID --for TIME",
   details:
-    "It adds to the time that is left. Only its owner or root can, and only root beyond the policy's longest time.",
+    "TIME is added to the time that is left. You can extend your own, up to the policy's longest time. Root can extend any.",
   flags: { for: { value: "TIME", help: "how much longer" }, ...JSON_FLAG },
   mostOperands: 1,
+  offers: "timed leases",
   async run(values, typed) {
     const machine = new Machine(process.env, warn);
     const moreMs = parseDuration(values.for ?? "0", "--for");

@@ -4,16 +4,22 @@ import { isTerminal } from "../../host/terminal.js";
 import { startHold } from "../../job/detached.js";
 import { defineCommand, JSON_FLAG } from "../command.js";
 import { LEASE_FLAGS, leaseOptions } from "../lease-flags.js";
-import { printJson, say } from "../output.js";
+import { printJson, STDOUT, say } from "../output.js";
 import { printExports } from "../shell-exports.js";
 
 export const command = defineCommand({
   usage: "[--for TIME] [OPTIONS]",
   details:
-    "Your own `chipmux run` uses the held devices first, from any shell:\n" +
-    "  chipmux hold --chips 4 --for 2h && chipmux run --chips 4 -- jupyter lab\n" +
-    "Into a pipe or a file, it prints the variables that a program needs in order to use them without `run`.",
-  flags: { for: { value: "TIME", help: "how long to keep them (default 1h)" }, ...LEASE_FLAGS, ...JSON_FLAG },
+    "Other users cannot lease held devices. Your own `chipmux run` gets them first, from any shell:\n" +
+    "  chipmux hold --chips 4 --for 2h\n" +
+    "  chipmux run --chips 4 -- python train.py\n" +
+    "A hold is not a time limit: when it ends, your jobs go on. To stop a job after a time, use `run --timeout`.\n" +
+    "If its output is not a terminal, it prints `export` lines for a program that is not started with `run`.",
+  flags: {
+    for: { value: "TIME", help: "how long the devices stay reserved (default 1h)" },
+    ...LEASE_FLAGS,
+    ...JSON_FLAG,
+  },
   async run(values) {
     if (values.for !== undefined && parseDuration(values.for, "--for") === 0)
       throw usageError("a hold needs an end time in the future", "Try --for 2h.");
@@ -28,7 +34,7 @@ export const command = defineCommand({
     const unset = contradicting.filter((name) => name in process.env);
     if (values.json) printJson({ schema: 1, id, devices, until: new Date(untilMs).toISOString(), env, unset });
     // They can fill several screens, and are of use only to a shell.
-    else if (!isTerminal(1)) printExports(env, unset);
+    else if (!isTerminal(STDOUT)) printExports(env, unset);
     say(
       `holding ${devices.join(",")} for ${formatDuration(untilMs - sinceMs)}; \`chipmux release ${id}\` ends that sooner`,
     );

@@ -20,7 +20,7 @@ const USUAL_DURATION = "3s";
 
 const FLAGS = {
   device: {
-    value: "ID",
+    value: "DEVICE",
     short: "d",
     help: `an id or a number; the default is 0, or ${HOST_DEVICE} for ONNX without a lease`,
   },
@@ -38,7 +38,7 @@ const FLAGS = {
 
 export const command = defineCommand({
   usage: "MODEL [[NAME=]INPUT.npy...] [OPTIONS]",
-  details: "With no inputs, it describes the model, or times it on made-up ones.",
+  details: "Without input files it describes the model. With --time as well, it times the model on made-up inputs.",
   flags: FLAGS,
   mostOperands: Number.POSITIVE_INFINITY,
   async run(values, [path, ...operands]) {

@@ -15,7 +15,7 @@ import { printSimulated } from "../render.js";
 const USUAL_ROWS = 30;
 
 const FILTERS = {
-  user: { value: "NAME|all", short: "u", help: "whose jobs (default: yours, or everybody's for root)" },
+  user: { value: "USER|all", short: "u", help: "whose jobs (default: yours, or everybody's for root)" },
   state: {
     value: "STATE,...",
     short: "s",
@@ -32,9 +32,11 @@ const FILTERS = {
 
 export const command = defineCommand({
   usage: "[ID...] [OPTIONS]",
-  details: "With an id, the start of one or a name, it shows that job whole, or that sweep and its lines.",
+  details:
+    "Given an ID, it shows that job in full, or that sweep with its lines. The start of an id works too, as does a name.",
   flags: { ...FILTERS, ...JSON_FLAG },
   mostOperands: Number.POSITIVE_INFINITY,
+  offers: "jobs",
   async run(values, ids) {
     const machine = new Machine();
     const list = ids.length > 0 ? lookUp(machine, ids, values) : search(machine, values);

@@ -8,7 +8,7 @@ import { findJobs, findLatestDetached, requireOwner } from "../../job/find.js";
 import { defineCommand } from "../command.js";
 import { dispatch } from "../dispatch.js";
 import { pointToDoctor } from "../doctor-hint.js";
-import { optionalCount } from "../flag-values.js";
+import { optionalCount, refuseBoth } from "../flag-values.js";
 import { describeEnd, exitCodeFor } from "../job-end.js";
 import { LogReader } from "../log-reader.js";
 import { printJson, STDERR, STDOUT, say, warn, write } from "../output.js";
@@ -17,15 +17,16 @@ const FOLLOW_INTERVAL_MS = 100;
 
 export const command = defineCommand({
   usage: "[ID] [OPTIONS]",
-  details: "With no id it takes your latest detached job or sweep. How the job ended is said on stderr.",
+  details: "With no id it takes your latest detached job or sweep. It also says on stderr how the job ended.",
   flags: {
     follow: { short: "f", help: "keep printing until the job ends, and exit with its code" },
     tail: { value: "N", short: "n", help: "begin with the last N lines" },
     json: { help: "print its state and output as JSON" },
   },
   mostOperands: 1,
+  offers: "jobs with logs",
   async run({ follow, tail, json }, typed) {
-    if (follow && json) throw usageError("--follow cannot be used with --json", "Give one of them.");
+    refuseBoth({ follow, json }, "follow", "json");
     const lastLines = optionalCount(tail, "--tail", 0);
     let job = chooseJob(new Machine(process.env, warn), typed);
     if (job.info.type === "slice") return showSliceRun(job, { follow, json, tail });

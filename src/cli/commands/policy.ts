@@ -11,8 +11,8 @@ import { printPairs } from "../table.js";
 
 export const command = defineCommand({
   usage: "[FILE] [OPTIONS]",
-  details: `It reads ${POLICY_FILE}, or FILE, so that a new policy can be checked before it is put in place.`,
-  flags: { user: { value: "NAME", short: "u", help: "show what it says to this user" }, ...JSON_FLAG },
+  details: `It reads ${POLICY_FILE}. Give it a FILE to check a new policy before you put it in place.`,
+  flags: { user: { value: "USER", short: "u", help: "show this user's limits instead of yours" }, ...JSON_FLAG },
   mostOperands: 1,
   async run(values, [file]) {
     const machine = new Machine(process.env, warn);

@@ -10,9 +10,11 @@ import { print, printJson, warn } from "../output.js";
 
 export const command = defineCommand({
   usage: "[ID|NAME|DEVICE...] [OPTIONS]",
-  details: "With no argument it ends all of them. Nothing is stopped: a job on the devices keeps them until it ends.",
+  details:
+    "With no argument it ends all your holds. It stops no job: one that is running keeps its devices until it ends.",
   flags: JSON_FLAG,
   mostOperands: Number.POSITIVE_INFINITY,
+  offers: "holds",
   async run({ json }, names) {
     const machine = new Machine(process.env, warn);
     const own = readLeases(machine).filter(({ type, uid }) => type === "hold" && uid === ownUid());

@@ -1,5 +1,6 @@
 import { ChipmuxError, errnoOf, usageError } from "../../common/errors.js";
 import { shellQuote } from "../../common/text.js";
+import type { StoredJob } from "../../history/stored-job.js";
 import { isActive } from "../../history/types.js";
 import { Machine } from "../../host/machine.js";
 import { ownUid } from "../../host/users.js";
@@ -19,35 +20,18 @@ export const command = defineCommand({
   flags: {
     detach: { short: "d", help: "run it in the background, and print its id" },
     foreground: { help: "run it on this terminal" },
-    timeout: { value: "TIME", help: "in place of its own" },
+    timeout: { value: "TIME", help: "a new time limit, in place of the first job's" },
     json: { help: "print errors, and a detached job's id, as JSON" },
   },
   mostOperands: 1,
+  offers: "ended jobs",
   async run({ detach, foreground, timeout, json }, typed) {
     refuseBoth({ detach, foreground }, "detach", "foreground");
     const machine = new Machine(process.env, warn);
     const [job, ...others] = findJobs(machine, typed);
     if (!job || others.length > 0) throw usageError("rerun needs one job's id", "`chipmux jobs` shows the ids.");
-    const { uid, submission, info } = job;
-    // Not even root, who would run another's command with every right.
-    if (uid !== ownUid())
-      throw new ChipmuxError(
-        "PERMISSION_DENIED",
-        `${info.id} belongs to ${info.user}`,
-        `Only ${info.user} can run it again.`,
-      );
-    if (submission?.type === "sweep") {
-      const fix = `To run the lines that have not succeeded: cd ${shellQuote(info.cwd ?? ".")} && chipmux ${info.command} --resume`;
-      throw usageError(`${info.id} is a sweep`, fix);
-    }
-    if (isActive(info.state) || allClaims(machine).some(({ job }) => job === info.id)) {
-      const fix = `Stop it with \`chipmux cancel ${info.id}\`, or start a second one with \`chipmux run\`.`;
-      throw new ChipmuxError(
-        "STILL_IN_USE",
-        `${info.id} is still ${info.state === "waiting" ? "waiting" : "running"}`,
-        fix,
-      );
-    }
+    requireRepeatable(machine, job);
+    const { submission, info } = job;
     const isDetached = !foreground && (detach || (submission?.type === "run" && submission.log !== undefined));
     const env = environmentToRepeat(job, process.env);
     const args = submission && argumentsToRepeat(submission, env, { timeout, json, detach: isDetached || undefined });
@@ -62,6 +46,28 @@ export const command = defineCommand({
     return dispatch(args);
   },
 });
+
+function requireRepeatable(machine: Machine, { uid, submission, info }: StoredJob): void {
+  // Not even root, who would run another's command with every right.
+  if (uid !== ownUid())
+    throw new ChipmuxError(
+      "PERMISSION_DENIED",
+      `${info.id} belongs to ${info.user}`,
+      `Only ${info.user} can run it again.`,
+    );
+  if (submission?.type === "sweep") {
+    const fix = `To run the lines that have not succeeded: cd ${shellQuote(info.cwd ?? ".")} && chipmux ${info.command} --resume`;
+    throw usageError(`${info.id} is a sweep`, fix);
+  }
+  if (isActive(info.state) || allClaims(machine).some(({ job }) => job === info.id)) {
+    const fix = `Stop it with \`chipmux cancel ${info.id}\`, or start a second one with \`chipmux run\`.`;
+    throw new ChipmuxError(
+      "STILL_IN_USE",
+      `${info.id} is still ${info.state === "waiting" ? "waiting" : "running"}`,
+      fix,
+    );
+  }
+}
 
 function enter(folder: string): void {
   try {

@@ -16,6 +16,7 @@ import { defineCommand } from "../command.js";
 import { pointToDoctor } from "../doctor-hint.js";
 import { followInterrupt } from "../exit.js";
 import { JOB_FLAGS, JOIN_SLICE_FLAG, jobOptions, LEASE_FLAGS, sayWaiting } from "../lease-flags.js";
+import { looksMistaken } from "../mistaken-program.js";
 import { STDERR, say, warn } from "../output.js";
 
 /** A shell mentions every other signal that kills a command, and here it never gets to see them. */
@@ -37,7 +38,9 @@ export const command = defineCommand({
     const fds = new Map(inheritedFds().map((fd) => [fd, fd]));
     const options = { ...jobOptions(values), joinSlice: values["join-slice"] };
     checkCommand(argv);
-    if (!options.after) requireExecutable(argv[0] as string, process.env);
+    const program = argv[0] as string;
+    // An earlier job may yet build the program.
+    if (!options.after || looksMistaken(program)) requireExecutable(program, process.env);
     if (values.detach) return (await import("../detach.js")).detach({ command: argv }, options, values);
     return runHere(argv, options, fds, values.quiet);
   },

@@ -8,7 +8,7 @@ import { ADDRESS_FLAG } from "../slice/flags.js";
 
 export const command = defineCommand({
   usage: "[OPTIONS]",
-  details: "It reserves nothing and takes no chip, so it is safe beside a run, and also reaches broken slices.",
+  details: "It reserves nothing and takes no chip, so it is safe beside a run. It also checks slices that are broken.",
   flags: {
     type: { value: "TYPE", short: "t", help: "only the slices of this type" },
     python: { value: "PATH", help: "the job's interpreter on the hosts (default: the one that ranks find on PATH)" },

@@ -8,7 +8,7 @@ import { RunView } from "../slice/run-view.js";
 
 export const command = defineCommand({
   usage: "[ID] [OPTIONS]",
-  details: "With no id, it is your latest run. Leaving it does not stop the run.",
+  details: "With no id it takes your latest run. Ctrl-C ends only the printing, not the run.",
   flags: {
     follow: { short: "f", help: "keep printing until the run ends, and exit with its code" },
     ...RANKS_FLAG,
@@ -16,6 +16,7 @@ export const command = defineCommand({
     json: { help: "print errors as JSON" },
   },
   mostOperands: 1,
+  offers: "slice runs",
   async run({ follow = false, ranks, address, json }, [typedId]) {
     const view = new RunView(parseRanks(ranks));
     const client = await RayClient.connect({ address });

@@ -1,6 +1,7 @@
 import { settlesWithin } from "../../common/async.js";
 import { usageError } from "../../common/errors.js";
 import { formatBytes, plural } from "../../common/text.js";
+import { requireExecutable } from "../../host/executables.js";
 import { exitAtOnce } from "../../host/native.js";
 import { signalExitCode } from "../../host/signals.js";
 import { onEndingSignal } from "../../job/abort-on-signals.js";
@@ -13,6 +14,7 @@ import { defineCommand, type Values } from "../command.js";
 import { followInterrupt } from "../exit.js";
 import { optionalCount, refuseBoth } from "../flag-values.js";
 import { JOB_FLAGS } from "../lease-flags.js";
+import { looksMistaken } from "../mistaken-program.js";
 import { print, printJson, say } from "../output.js";
 import { ADDRESS_FLAG, parseRanks, parseVariables, RANKS_FLAG } from "../slice/flags.js";
 import { Outlet } from "../slice/outlet.js";
@@ -22,7 +24,7 @@ const STALLED_MS = 2000;
 
 const FLAGS = {
   type: { value: "TYPE", short: "t", help: "such as v6e-32; needed unless the cluster has one type" },
-  name: { value: "NAME", help: "works wherever the run's id does" },
+  name: { value: "NAME", help: "a name to use in place of the run's id" },
   slices: { value: "N", help: "how many slices, as one multislice job (default 1)" },
   replicas: { help: "run a separate copy on each slice instead; a failure still ends them all" },
   "per-chip": { help: "one process for each chip, instead of one for each host" },
@@ -30,7 +32,7 @@ const FLAGS = {
   setup: {
     value: "CMD",
     isRepeated: true,
-    help: "run this on each host first, unless it and the files it names are unchanged",
+    help: "run this on each host first; skipped if it and the files that it names are unchanged",
   },
   "no-upload": { help: "do not upload the working directory, and work in each host's home folder" },
   wait: {
@@ -38,10 +40,10 @@ const FLAGS = {
     help: "how long to wait for slices (default: no limit behind other runs, 10m for a replacement)",
   },
   "no-wait": { help: "give up at once if the slices are not free" },
-  retries: { value: "N", help: "start again this often after a rank fails (default 0)" },
-  backoff: { value: "TIME", help: "the first pause before that, which doubles (default 5s)" },
-  "host-retries": { value: "N", help: "start again this often after a host is lost or preempted (default 10)" },
-  "host-backoff": { value: "TIME", help: "the first pause before that, which doubles (default 1s)" },
+  retries: { value: "N", help: "after a rank fails, start again up to N times (default 0)" },
+  backoff: { value: "TIME", help: "the pause before such a retry, doubled each time (default 5s)" },
+  "host-retries": { value: "N", help: "after a host is lost or preempted, start again up to N times (default 10)" },
+  "host-backoff": { value: "TIME", help: "the pause before such a restart, doubled each time (default 1s)" },
   "host-timeout": { value: "TIME", help: "how long a host may stay silent before it counts as lost (default 12s)" },
   "preempt-signal": { value: "SIGNAL", help: "what every rank gets on a preemption notice (default TERM)" },
   grace: { value: "TIME", help: "how long processes get between TERM and KILL (default 3s)" },
@@ -56,13 +58,16 @@ const FLAGS = {
 export const command = defineCommand({
   usage: "[OPTIONS] -- COMMAND...",
   details:
-    "The first rank to fail ends the run, and gives it its exit code. It is 69 once hosts have been lost too often,\n" +
+    "If one rank fails, the whole run ends with that rank's exit code. The code is 69 if hosts were lost too often,\n" +
     "and 75 if no slice came free in time.",
   flags: FLAGS,
   takesCommand: true,
   async run(values, _operands, argv) {
-    if (argv.length === 0)
+    const [program] = argv;
+    if (program === undefined)
       throw usageError("there is no command to run", "For example: chipmux slice run --type v6e-32 -- python train.py");
+    // Any other program need only be on the hosts.
+    if (looksMistaken(program)) requireExecutable(program, process.env);
     const outlet = new Outlet();
     const view = new RunView(parseRanks(values.ranks), outlet.write);
     const [draft, task] = [new Draft(runOptions(values)), commandTask(argv)];

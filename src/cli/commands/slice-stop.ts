@@ -6,9 +6,11 @@ import { ADDRESS_FLAG } from "../slice/flags.js";
 
 export const command = defineCommand({
   usage: "[ID] [OPTIONS]",
-  details: "With no id, it is your only active run. It returns once the ranks have gone and the slices are free.",
+  details:
+    "The id may be left out if you have one active run. It returns once the ranks have gone and the slices are free.",
   flags: { ...ADDRESS_FLAG, ...JSON_FLAG },
   mostOperands: 1,
+  offers: "live slice runs",
   async run({ address, json }, [typedId]) {
     const client = await RayClient.connect({ address });
     const { id, active } = await findRun(client, typedId, true);

@@ -23,7 +23,7 @@ const OUTRANKING = ["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN", "
 export const command = defineCommand({
   usage: "[OPTIONS] [-- COMMAND...]",
   details:
-    "Later slice commands find the cluster unaided. Running it again starts only the hosts that are missing.\n" +
+    "Later slice commands find the cluster by themselves. Running it again starts only the hosts that are missing.\n" +
     "With --sim, COMMAND is then run on the head, as for a Python script that calls ray.init().",
   flags: FLAGS,
   takesCommand: true,

@@ -4,7 +4,7 @@ import type { CommandEntry, CommandGroup } from "../command-table.js";
 const SUMMARIES = {
   info: "Give the chips, hosts and topology of a TPU type, and draw it",
   ls: "Show a cluster's slices as complete, broken or in use",
-  run: "Run a command on every host of a slice, or on none",
+  run: "Run a command on all the hosts of a slice at once",
   logs: "Print a run's output",
   stop: "Stop a run",
   doctor: "Run the doctor on every host, and show what differs",

@@ -16,7 +16,7 @@ export const command = defineCommand({
   details: "It counts every lease on this host, holds included. The default period is the last 30 days.",
   flags: {
     ...PERIOD_FLAGS,
-    user: { value: "NAME", short: "u", help: "this user only" },
+    user: { value: "USER", short: "u", help: "this user only" },
     ...KIND_FLAG,
     ...JSON_FLAG,
   },

@@ -11,12 +11,14 @@ import { print, printJson, warn } from "../output.js";
 
 export const command = defineCommand({
   usage: "ID... [OPTIONS]",
-  details: "The exit code is 0 if all have succeeded, and otherwise that of the first one named that has not.",
+  details:
+    "It exits with 0 if all have succeeded. Otherwise it takes the exit code of the first in your list that has not.",
   flags: {
     timeout: { value: "TIME", help: "give up after this long, with exit code 124; the jobs go on" },
     ...JSON_FLAG,
   },
   mostOperands: Number.POSITIVE_INFINITY,
+  offers: "live jobs",
   async run({ timeout, json }, ids) {
     const timeoutMs = timeout === undefined ? undefined : parseDuration(timeout, "--timeout");
     const machine = new Machine(process.env, warn);

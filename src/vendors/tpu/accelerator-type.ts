@@ -46,7 +46,7 @@ export function typeName(rules: TypeRules, chips: number): string {
   return `${rules.prefixes[0]}-${chips * rules.countPerChip}`;
 }
 
-function isValidSize(rules: TypeRules, chips: number): boolean {
+export function isValidSize(rules: TypeRules, chips: number): boolean {
   if (!Number.isInteger(chips) || chips < rules.smallestChips || chips > rules.mostChips) return false;
   if (rules.axes === 3) return chips in PART_CUBES || chips % CUBE_CHIPS === 0;
   return Number.isInteger(Math.log2(chips)) && chips !== 2 && (chips !== 8 || rules.largestSingleHost === 8);

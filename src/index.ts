@@ -46,6 +46,7 @@ export type {
   Ioctl,
   Listener,
   NativeLibrary,
+  NodeUser,
   PciFunction,
 } from "./host/host.js";
 export { listDevices, listQueue } from "./inventory/list.js";

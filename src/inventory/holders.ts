@@ -3,6 +3,7 @@ import type { Machine } from "../host/machine.js";
 import type { ProcessInfo } from "../host/processes.js";
 import { userName } from "../host/users.js";
 import { holdersSchema } from "../vendors/contract.js";
+import { believedIfOpen } from "../vendors/holder-pids.js";
 import type { Vendor, VendorHolder } from "../vendors/vendor.js";
 import type { Claim } from "./claims.js";
 import { type FoundDevice, kindOf } from "./discovery.js";
@@ -56,7 +57,8 @@ export async function findHolders(
     const reported = await orWarning(machine, callVendor(vendor, "listing holders", holdersSchema, ask));
     if (!reported) blindSpots.add(`the ${vendor.kind} driver would not list its users`);
     if (!reported) unchecked.add(id);
-    const holders = reported ?? (vendor.monitorsKeepNodesOpen ? [0] : openers).map((pid) => ({ pid }));
+    const believed = reported && machine.replaysPids ? believedIfOpen(reported, openers) : reported;
+    const holders = believed ?? (vendor.monitorsKeepNodesOpen ? [0] : openers).map((pid) => ({ pid }));
     const seen = holders.map((holder) => ({ ...holder, process: machine.processes.describe(holder.pid) }));
     // An opener with no process has exited since the scan, whereas a driver may know of processes that we cannot see.
     byDevice.set(id, [...seen.filter(({ pid, process }) => process || !openers.includes(pid)), ...presumed]);

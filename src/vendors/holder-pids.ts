@@ -14,6 +14,6 @@ export function believedIfOpen(reported: VendorHolder[], openers: readonly numbe
   return reported.flatMap((holder) => {
     if (openers.includes(holder.pid)) return holder;
     // An idle stranger cannot be told from this very process under its other pid.
-    return holder.idle ? [] : { ...holder, pid: 0 };
+    return holder.idle ? [] : { pid: 0, memoryUsedBytes: holder.memoryUsedBytes };
   });
 }

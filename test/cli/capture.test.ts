@@ -206,5 +206,18 @@ describe("drivers' answers", () => {
       });
       expect(gpuOf(listing)?.holders).toMatchObject([{ pid: 0 }]);
     });
+
+    test.each([1, 2])("never name one in a driver's file either, in format %i", async (version) => {
+      const host = simulate("ve");
+      const capture: Capture = JSON.parse((await host.chipmux("capture -")).stdout);
+      const tasks = Object.keys(capture.entries).filter((path) => path.endsWith("/task_id_all"));
+      for (const path of tasks) capture.entries[path] = { type: "file", text: `${process.pid}\n` };
+      const forged = host.write(
+        "bad.json",
+        JSON.stringify(version === 1 ? { ...capture, version, answers: undefined } : capture),
+      );
+      const { devices } = await host.json<DeviceList>(`sim ${forged}`);
+      expect(devices[0]?.holders).toMatchObject([{ pid: 0 }]);
+    });
   });
 });

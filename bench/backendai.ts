@@ -3,7 +3,9 @@ import { once } from "node:events";
 import { resolve } from "node:path";
 import { createSimulation } from "../src/sim/simulation.js";
 import { connect, installBesideAgent, serveCommand } from "../test/interop/backendai/driver.js";
-import { median, race, report } from "./measure.js";
+import { BARE_NODE, race } from "./commands.js";
+import { median } from "./measure.js";
+import { report } from "./report.js";
 import { scratchFolder } from "./scratch.js";
 
 // The plugin's periodic calls in the real agent's process, on 8 simulated chips of which a kernel has 4.
@@ -25,7 +27,7 @@ try {
   await call("create", { name: "kernel", slots: { "tpu.device": 4 } });
   await call("restore", { name: "kernel" });
   const timings = await call("time_periodic", { kind: "tpu", container: "kernel", rounds: ROUNDS });
-  const { node } = race(ROUNDS, { node: [process.execPath, "-e", "0"] });
+  const { node } = race(ROUNDS, { node: BARE_NODE });
   const against = (ms: number) => `${(ms / node).toFixed(2)} × node -e 0`;
 
   const periodic = Object.entries<{ ms: number; stallMs: number }[]>(timings);

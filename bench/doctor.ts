@@ -2,7 +2,8 @@ import { execFileSync } from "node:child_process";
 import { closeSync, cpSync, openSync, rmSync, writeSync } from "node:fs";
 import { range } from "../src/common/collections.js";
 import { Venv } from "../test/support/venv.js";
-import { type Command, race, report } from "./measure.js";
+import { BARE_NODE, type Command, race } from "./commands.js";
+import { report } from "./report.js";
 
 // Runs on a simulated v6e-8, whose /tmp is its own.
 
@@ -40,7 +41,7 @@ const doctor = (rest: string): Command => [
   `"$0" dist/chipmux.cjs doctor --python ${python} ${rest}; [ $? -le 1 ]`,
   process.execPath,
 ];
-const times = race(15, { node: [process.execPath, "-e", "0"], doctor: doctor(""), file: doctor(`--explain ${LOG}`) });
+const times = race(15, { node: BARE_NODE, doctor: doctor(""), file: doctor(`--explain ${LOG}`) });
 const { piped } = race(3, { piped: doctor(`--explain <${LOG}`) });
 rmSync(LOG);
 

@@ -5,10 +5,10 @@ import { range } from "../src/common/collections.js";
 import { threadCount } from "../src/compute/drivers/ort/index.js";
 import type { Accelerator, HostArray, Tensor } from "../src/index.js";
 import { chipmux } from "./library.js";
-import { ms, report } from "./measure.js";
 import { asFeeds, assertSameOutputs, fromFetches, type Named, reportRatio } from "./outputs.js";
 import { compareInRounds, type Ratio } from "./paired.js";
 import { PRETRAINED } from "./pretrained.js";
+import { ms, report } from "./report.js";
 import { XLA_CPU } from "./xla-cpu.js";
 
 // One token of SmolLM2 after 900 others. onnxruntime-node takes and gives the cache as arrays, and ours is one buffer.

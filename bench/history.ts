@@ -6,7 +6,8 @@ import { newId } from "../src/common/ids.js";
 import { JobRecorder } from "../src/history/job-recorder.js";
 import { LeaseMeter } from "../src/history/lease-meter.js";
 import { Machine } from "../src/host/machine.js";
-import { BARE_NODE, type Command, chipmux, ms, race, report } from "./measure.js";
+import { BARE_NODE, type Command, chipmuxCommand, race } from "./commands.js";
+import { ms, report } from "./report.js";
 
 const peer = (name: string) => resolve(".interop/spoolers/usr/bin", name);
 const LINES = 1000;
@@ -19,7 +20,7 @@ function measureRecording(): void {
   // In a process of its own, because a code cache is valid only under the V8 flags that it was made with.
   execFileSync(process.execPath, ["--import", "tsx", "bench/without-history.ts", "/tmp/bare"]);
   const { recorded, unrecorded, spooler } = race(201, {
-    recorded: chipmux("run", "--", "true"),
+    recorded: chipmuxCommand("run", "--", "true"),
     unrecorded: [process.execPath, "/tmp/bare/dist/chipmux.cjs", "run", "--", "true"],
     spooler: [peer("tsp"), "-nf", "true"],
   });
@@ -33,7 +34,7 @@ function measureSweep(): void {
   writeFileSync("/tmp/sweep", "true\n".repeat(LINES));
   const inShell = (script: string, ...args: string[]): Command => ["bash", "-c", script, "bash", ...args];
   const { batch, parallel, spooler } = race(5, {
-    batch: inShell('exec "$@" --logs /tmp/logs-$$', ...chipmux("batch", "/tmp/sweep")),
+    batch: inShell('exec "$@" --logs /tmp/logs-$$', ...chipmuxCommand("batch", "/tmp/sweep")),
     parallel: inShell('HOME=/tmp exec "$1" --will-cite -j8 --joblog /tmp/joblog-$$ </tmp/sweep', peer("parallel")),
     spooler: inShell('while read line; do "$1" bash -c "$line"; done </tmp/sweep; "$1" -w; "$1" -C', peer("tsp")),
   });
@@ -70,7 +71,7 @@ function peakMegabytes([, script, ...args]: Command): number {
 }
 
 function requireJobs(count: number): void {
-  const [file, ...args] = chipmux("usage", "--json");
+  const [file, ...args] = chipmuxCommand("usage", "--json");
   const found = JSON.parse(spawnSync(file, args, { encoding: "utf8" }).stdout).usage[0].jobs;
   if (found !== count) throw new Error(`the history has ${found} jobs, not ${count}`);
 }
@@ -78,9 +79,9 @@ function requireJobs(count: number): void {
 function measureReading(): void {
   process.env.CHIPMUX_HISTORY_DIR = "/tmp/long-history";
   const commands = {
-    jobs: chipmux("jobs"),
-    "jobs --json, failed": chipmux("jobs", "--state", "failed", "--json"),
-    usage: chipmux("usage"),
+    jobs: chipmuxCommand("jobs"),
+    "jobs --json, failed": chipmuxCommand("jobs", "--state", "failed", "--json"),
+    usage: chipmuxCommand("usage"),
   };
   const timeAfterAdding = (thousands: number, total: number) => {
     addJobs(new Machine(), thousands);

@@ -6,10 +6,10 @@ import { formatBytes } from "../src/common/text.js";
 import { threadCount } from "../src/compute/drivers/ort/index.js";
 import type { Tensor } from "../src/index.js";
 import { chipmux } from "./library.js";
-import { ms, report } from "./measure.js";
 import { asFeeds, assertSameOutputs, fromFetches, reportRatio, savedInputs } from "./outputs.js";
 import { compareInRounds, type Ratio } from "./paired.js";
 import { PRETRAINED } from "./pretrained.js";
+import { ms, report } from "./report.js";
 import { XLA_CPU } from "./xla-cpu.js";
 
 // ONNX models on XLA's CPU plugin, against ONNX Runtime on the same cores.

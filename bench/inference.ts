@@ -11,8 +11,10 @@ import { encodeOnnx, type OnnxGraph } from "../src/compute/onnx/encode.js";
 import { koffi, loadLibrary } from "../src/host/native.js";
 import type { PinnedMemory, ValueInfo } from "../src/index.js";
 import * as graphs from "./graphs.js";
-import { chipmux, reportGrowth } from "./library.js";
-import { asyncLoop, type Contender, duel, median, report, syncLoop, timeStall } from "./measure.js";
+import { reportGrowth } from "./growth.js";
+import { chipmux } from "./library.js";
+import { asyncLoop, type Contender, duel, median, syncLoop, timeStall } from "./measure.js";
+import { report } from "./report.js";
 
 const device = new chipmux.Accelerator("cpu:0");
 // The library is already loaded, so this shares its thread pool.

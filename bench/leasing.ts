@@ -1,29 +1,24 @@
-import { type ChildProcess, spawn, spawnSync } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { sleep } from "../src/common/async.js";
-import { range, sum } from "../src/common/collections.js";
+import { range } from "../src/common/collections.js";
 import { ClearedProcesses } from "../src/host/cleared-processes.js";
 import { Machine } from "../src/host/machine.js";
-import { liveProcesses } from "../src/host/processes.js";
-import { BARE_NODE, type Command, chipmux, median, ms, nextOutput, race, report, start } from "./measure.js";
-
-/** Idle processes with three open files each. They end with the simulated host's PID namespace. */
-function growTo(processes: number): void {
-  const missing = processes - liveProcesses.pids().length;
-  spawnSync("sh", ["-c", `for n in $(seq ${missing}); do sleep 3600 & done`], { stdio: "ignore" });
-}
+import { againstBareNode, type Command, chipmuxCommand, nextOutput, race, start } from "./commands.js";
+import { median } from "./measure.js";
+import { cpuMs, growTo, megabytes } from "./processes.js";
+import { ms, report } from "./report.js";
 
 function measureRun(label: string): void {
-  const { bare, run } = race(41, { bare: BARE_NODE, run: chipmux("run", "--", "true") });
-  const basis = `${ms(run)} against ${ms(bare)} for node -e 0`;
-  report({ measure: `run -- true, ${label}`, value: run / bare, unit: "×", basis, target: { atMost: 3 } });
+  const figure = againstBareNode(41, chipmuxCommand("run", "--", "true"));
+  report({ measure: `run -- true, ${label}`, ...figure, target: { atMost: 3 } });
 }
 
 function measureBatch(): void {
   const sweepOf = (jobs: number): Command => {
     writeFileSync(`/tmp/sweep-${jobs}`, "true\n".repeat(jobs));
-    const batch = chipmux("batch", `/tmp/sweep-${jobs}`, "--logs");
+    const batch = chipmuxCommand("batch", `/tmp/sweep-${jobs}`, "--logs");
     return ["sh", "-c", 'exec "$@" /tmp/logs-$$', "sh", ...batch];
   };
   const { batch, startUp, xargs } = race(9, {
@@ -76,7 +71,7 @@ function timeProcessCheck(): number {
 }
 
 async function measureHandOver(jobs: string, seconds: number): Promise<void> {
-  const run = chipmux("run", "--quiet", "--chips", "all", "--");
+  const run = chipmuxCommand("run", "--quiet", "--chips", "all", "--");
   const floor = await handOver(["flock", "/tmp/hand-over.lock"], 0, seconds);
   const [short, long] = [await handOver(run, 10, seconds), await handOver(run, 300, seconds)];
   report({
@@ -97,26 +92,29 @@ async function measureHandOver(jobs: string, seconds: number): Promise<void> {
 }
 
 async function measureIdle(): Promise<void> {
-  const job = start(chipmux("run", "--chips", "4", "--", "sh", "-c", "echo; exec cat"));
+  const job = start(chipmuxCommand("run", "--chips", "4", "--", "sh", "-c", "echo; exec cat"));
   await nextOutput(job.stdout);
-  const waiter = start(chipmux("run", "--chips", "all", "--", "true"));
+  const waiter = start(chipmuxCommand("run", "--chips", "all", "--", "true"));
   const bare = start([process.execPath, "-e", "process.stdin.resume()"]);
   // Past the garbage collections that V8 makes in the first 20 s after any program falls idle.
   await sleep(25_000);
 
-  const threads = readdirSync(`/proc/${waiter.pid}/task`);
-  const cpuMs = () =>
-    sum(threads.map((id) => Number.parseInt(liveProcesses.read(`${waiter.pid}/task/${id}/schedstat`) ?? "", 10))) / 1e6;
-  const before = cpuMs();
+  const before = cpuMs(waiter.pid as number);
   await sleep(10_000);
   const basis = "over 10 s; `top` and `ps` count in ticks of 10 ms";
-  report({ measure: "CPU time of a waiter", value: cpuMs() - before, unit: "ms", basis, target: { atMost: 10 } });
+  report({
+    measure: "CPU time of a waiter",
+    value: cpuMs(waiter.pid as number) - before,
+    unit: "ms",
+    basis,
+    target: { atMost: 10 },
+  });
 
-  const peakMb = (pid = 0) => (Number.parseInt(liveProcesses.statusField(pid, "VmHWM") ?? "", 10) * 1024) / 1e6;
-  const memory = `${(peakMb(job.pid) / peakMb(bare.pid)).toFixed(2)} × the ${peakMb(bare.pid).toFixed(0)} MB of an idle Node`;
+  const peakMb = ({ pid }: ChildProcess) => megabytes(pid as number, "VmHWM");
+  const memory = `${(peakMb(job) / peakMb(bare)).toFixed(2)} × the ${peakMb(bare).toFixed(0)} MB of an idle Node`;
   report({
     measure: "supervisor's peak resident memory",
-    value: peakMb(job.pid),
+    value: peakMb(job),
     unit: "MB",
     basis: memory,
     target: { atMost: 70 },
@@ -125,12 +123,11 @@ async function measureIdle(): Promise<void> {
   await once(waiter, "exit");
 }
 
-/** @returns The listing's time as a multiple of Node's own start, which holds steadier than either under load. */
+/** @returns The listing's time as a multiple of Node's own start. */
 function measureListing(): number {
-  const { bare, ls } = race(41, { bare: BARE_NODE, ls: chipmux("ls") });
-  const basis = `${ms(ls)} against ${ms(bare)} for node -e 0`;
-  report({ measure: "ls, 8 chips and 500 processes", value: ls / bare, unit: "×", basis, target: { atMost: 2.5 } });
-  const peer = race(11, { ls: chipmux("ls"), tpuInfo: [".interop/jax/bin/tpu-info", "-p"] });
+  const figure = againstBareNode(41, chipmuxCommand("ls"));
+  report({ measure: "ls, 8 chips and 500 processes", ...figure, target: { atMost: 2.5 } });
+  const peer = race(11, { ls: chipmuxCommand("ls"), tpuInfo: [".interop/jax/bin/tpu-info", "-p"] });
   const caveat = "this flatters chipmux, since tpu-info is about three times slower without libtpu, as here";
   const against = `${ms(peer.ls)} against ${ms(peer.tpuInfo)}; ${caveat}`;
   report({
@@ -140,14 +137,13 @@ function measureListing(): number {
     basis: against,
     target: { atLeast: 8 },
   });
-  return ls / bare;
+  return figure.value;
 }
 
 function measureGrowth(at500: number): void {
   const costAt = (processes: number) => {
     growTo(processes);
-    const { bare, ls } = race(11, { bare: BARE_NODE, ls: chipmux("ls") });
-    return ls / bare;
+    return againstBareNode(11, chipmuxCommand("ls")).value;
   };
   const [at2500, at5000] = [costAt(2500), costAt(5000)];
   const [early, late] = [(at2500 - at500) / 2, (at5000 - at2500) / 2.5];

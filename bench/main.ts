@@ -1,22 +1,15 @@
 import { spawnSync } from "node:child_process";
+import { chipmuxCommand } from "./commands.js";
 import { fetchPretrained } from "./pretrained.js";
 
 // Runs the named suites, or all of them, each in a process of its own and with no network.
 
 const tsx = (script: string) => [process.execPath, "--expose-gc", "--import", "tsx", `bench/${script}.ts`];
-const offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net"];
+const offline = (script: string) => ["bwrap", "--dev-bind", "/", "/", "--unshare-net", ...tsx(script)];
 /** On a simulated host at the real paths, where tpu-info sees the same tree and processes. */
-const mounted = (script: string) => [
-  process.execPath,
-  "dist/chipmux.cjs",
-  "sim",
-  "v6e-8",
-  "--mount",
-  "--",
-  ...tsx(script),
-];
+const mounted = (script: string) => chipmuxCommand("sim", "v6e-8", "--mount", "--", ...tsx(script));
 
-const SUITES: Record<string, string[]> = {
+const SUITES: Record<string, readonly string[]> = {
   leasing: mounted("leasing"),
   history: mounted("history"),
   doctor: mounted("doctor"),
@@ -26,15 +19,15 @@ const SUITES: Record<string, string[]> = {
   "slice-planning": tsx("slice-planning"),
   // A simulated cluster has a private network of its own.
   slice: tsx("slice"),
-  models: [...offline, ...tsx("models")],
-  generation: [...offline, ...tsx("generation")],
-  imported: [...offline, ...tsx("imported")],
-  networks: [...offline, ...tsx("networks")],
-  training: [...offline, ...tsx("training")],
-  inference: [...offline, ...tsx("inference")],
-  pjrt: [...offline, ...tsx("pjrt")],
-  mblt: [...offline, ...tsx("mblt")],
-  tensors: [...offline, ...tsx("tensors")],
+  models: offline("models"),
+  generation: offline("generation"),
+  imported: offline("imported"),
+  networks: offline("networks"),
+  training: offline("training"),
+  inference: offline("inference"),
+  pjrt: offline("pjrt"),
+  mblt: offline("mblt"),
+  tensors: offline("tensors"),
   ve: tsx("ve"),
 };
 

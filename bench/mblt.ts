@@ -3,9 +3,11 @@ import { resolve } from "node:path";
 import { range } from "../src/common/collections.js";
 import { createSimulation } from "../src/sim/simulation.js";
 import { mxq, QB_STAND_IN, type StandInModel } from "../test/support/mxq.js";
-import { chipmux, reportGrowth } from "./library.js";
-import { asyncLoop, duel, report, syncLoop } from "./measure.js";
+import { reportGrowth } from "./growth.js";
+import { chipmux } from "./library.js";
+import { asyncLoop, duel, syncLoop } from "./measure.js";
 import { PythonPeer } from "./python-peer.js";
+import { report } from "./report.js";
 
 // chipmux's own cost, over the stand-in for qb Runtime's extension. Nothing here says anything of Mobilint's hardware.
 
@@ -20,7 +22,7 @@ for (const profile of ["aries", "regulus"]) {
   process.once("exit", remove);
   process.env.CHIPMUX_ROOT = root;
   using device = new chipmux.Accelerator(0);
-  using python = new PythonPeer("mobilint", {});
+  using python = new PythonPeer("mobilint");
 
   const launch = async (changes: Partial<StandInModel>) => {
     writeFileSync(`${root}/net.mxq`, mxq({ operation: "none", ...changes }));

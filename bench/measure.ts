@@ -1,35 +1,7 @@
-import { type ChildProcess, spawn, spawnSync } from "node:child_process";
-import { once } from "node:events";
-import type { Readable } from "node:stream";
 import { setTimeout } from "node:timers/promises";
-
-export type Command = readonly [string, ...string[]];
-
-export const BARE_NODE: Command = [process.execPath, "-e", "0"];
-export const chipmux = (...args: string[]): Command => [process.execPath, "dist/chipmux.cjs", ...args];
-export const ms = (value: number) => `${value.toFixed(0)} ms`;
 
 export function median(values: readonly number[]): number {
   return values.toSorted((a, b) => a - b)[values.length >> 1] as number;
-}
-
-/** Median wall times in milliseconds. The commands take turns, so that a change in the host's load reaches them all. */
-export function race<Name extends string>(rounds: number, commands: Record<Name, Command>): Record<Name, number> {
-  const entries = Object.entries<Command>(commands).map(([name, command]) => ({
-    name,
-    command,
-    times: [] as number[],
-  }));
-  for (let round = -1; round < rounds; round++) {
-    for (const { command, times } of entries) {
-      const start = performance.now();
-      const { status } = spawnSync(command[0], command.slice(1), { stdio: "ignore" });
-      if (status !== 0) throw new Error(`${command.join(" ")} exited with ${status}`);
-      // The first round only warms the caches.
-      if (round >= 0) times.push(performance.now() - start);
-    }
-  }
-  return Object.fromEntries(entries.map(({ name, times }) => [name, median(times)])) as Record<Name, number>;
 }
 
 export interface Contender {
@@ -72,18 +44,17 @@ export async function untilIdle(): Promise<void> {
 
 /** Median microseconds per call. The contenders take short turns, in an order that changes every round. */
 export async function duel<Name extends string>(contenders: Record<Name, Contender>): Promise<Record<Name, number>> {
-  const entries = [];
+  const entries: { name: string; contender: Contender; repeats: number; times: number[] }[] = [];
   for (const [name, contender] of Object.entries<Contender>(contenders)) {
     let repeats = 1;
     for (let warmUp = 0; warmUp < 5; warmUp++) repeats = Math.ceil(TURN_MICROSECONDS / (await contender.time(repeats)));
-    entries.push({ name, contender, repeats, times: [] as number[] });
+    entries.push({ name, contender, repeats, times: [] });
   }
   for (let round = 0; round < ROUNDS; round++) {
-    for (const { contender, repeats, times } of entries) {
+    for (const { contender, repeats, times } of shuffled(entries)) {
       await untilIdle();
       times.push(await contender.time(repeats));
     }
-    entries.sort(() => Math.random() - 0.5);
   }
   return Object.fromEntries(entries.map(({ name, times }) => [name, median(times)])) as Record<Name, number>;
 }
@@ -103,30 +74,7 @@ export async function timeStall(call: () => unknown): Promise<{ stall: number; l
   return { stall, length: last - begin };
 }
 
-export function start([file, ...args]: Command): ChildProcess & { stdout: Readable; stderr: Readable } {
-  return spawn(file, args);
-}
-
-export async function nextOutput(stream: Readable): Promise<string> {
-  return String((await once(stream, "data"))[0]);
-}
-
-export interface Figure {
-  measure: string;
-  value: number;
-  unit: string;
-  /** What it was measured against in the same run. */
-  basis: string;
-  target?: { atMost?: number; atLeast?: number };
-}
-
-function verdictOn(value: number, { atMost, atLeast }: Figure["target"] = {}): string {
-  const outcome = (met: boolean) => (met ? "met" : "MISSED");
-  if (atMost !== undefined) return `at most ${atMost}: ${outcome(value <= atMost)}`;
-  return atLeast === undefined ? "" : `at least ${atLeast}: ${outcome(value >= atLeast)}`;
-}
-
-export function report({ measure, value, unit, basis, target }: Figure): void {
-  const verdict = verdictOn(value, target);
-  console.log(`${measure.padEnd(44)} ${`${value.toFixed(2)} ${unit}`.padEnd(15)} ${verdict.padEnd(20)} ${basis}`);
+export function shuffled<T>(items: readonly T[]): T[] {
+  const keyed = items.map((item) => ({ item, key: Math.random() }));
+  return keyed.sort((a, b) => a.key - b.key).map(({ item }) => item);
 }

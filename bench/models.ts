@@ -2,7 +2,7 @@ import { InferenceSession } from "onnxruntime-node";
 import { bytesOf } from "../src/compute/array/dtype.js";
 import { threadCount } from "../src/compute/drivers/ort/index.js";
 import { chipmux } from "./library.js";
-import { median, report, timeStall, untilIdle } from "./measure.js";
+import { median, timeStall, untilIdle } from "./measure.js";
 import {
   asFeeds,
   assertSameOutputs,
@@ -16,6 +16,7 @@ import {
 } from "./outputs.js";
 import { type Call, compareInRounds, type Ratio } from "./paired.js";
 import { PRETRAINED } from "./pretrained.js";
+import { report } from "./report.js";
 
 const MODELS: { name: string; folder: string; targets: Named<number> }[] = [
   { name: "MiniLM", folder: "minilm", targets: { infer: 1.03 } },

@@ -2,9 +2,9 @@ import { deepStrictEqual, ok } from "node:assert/strict";
 import { Tensor } from "onnxruntime-node";
 import { readArray } from "../src/cli/infer/files.js";
 import type { HostArray, Model, Tensor as Ours } from "../src/index.js";
-import { report } from "./measure.js";
 import type { Ratio } from "./paired.js";
 import { PRETRAINED } from "./pretrained.js";
+import { report } from "./report.js";
 
 // What the benchmarks on real models share.
 

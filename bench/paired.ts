@@ -1,4 +1,4 @@
-import { asyncLoop, median, untilIdle } from "./measure.js";
+import { asyncLoop, median, shuffled, untilIdle } from "./measure.js";
 
 // For calls of tens or hundreds of milliseconds, where a few percent matter. A shared machine's speed drifts by more than
 // that within seconds, so each time is divided by the peer's in the same round before any median is taken.
@@ -47,11 +47,6 @@ async function timeTurn(call: Call, repeats: number): Promise<number> {
   // Waking the threads and refilling the caches would show in short calls.
   if (repeats > 1) await call();
   return (await asyncLoop(async () => call()).time(repeats)) / 1000;
-}
-
-function shuffled<T>(items: readonly T[]): T[] {
-  const keyed = items.map((item) => ({ item, key: Math.random() }));
-  return keyed.sort((a, b) => a.key - b.key).map(({ item }) => item);
 }
 
 /** How many samples lie below the true median is binomial, with a standard deviation of √n / 2. */

@@ -1,6 +1,8 @@
-import { chipmux, reportGrowth } from "./library.js";
-import { asyncLoop, duel, report, syncLoop } from "./measure.js";
+import { reportGrowth } from "./growth.js";
+import { chipmux } from "./library.js";
+import { asyncLoop, duel, syncLoop } from "./measure.js";
 import { PythonPeer } from "./python-peer.js";
+import { report } from "./report.js";
 import { XLA_CPU } from "./xla-cpu.js";
 
 const device = new chipmux.Accelerator("pjrt:0", { env: XLA_CPU });

@@ -4,7 +4,7 @@ import { describeSlices } from "../src/slice/list.js";
 import { rankVariables } from "../src/slice/rank-variables.js";
 import { chooseShape } from "../src/slice/shape.js";
 import { nodesOfSlice } from "../test/support/ray-nodes.js";
-import { report } from "./measure.js";
+import { report } from "./report.js";
 
 // What grows with the number of hosts, for more of them than can be started.
 
@@ -18,12 +18,12 @@ const log = range(LINES).flatMap((step) =>
 
 const began = performance.now();
 const slices = describeSlices(JSON.parse(listing));
-const plan = { shape: chooseShape(slices, undefined, SLICES), slices: SLICES, replicas: false, perChip: false };
+const layout = { shape: chooseShape(slices, undefined, SLICES), slices: SLICES, replicas: false, perChip: false };
 for (const [sliceId, { hosts }] of slices.entries()) {
   const addresses = hosts.map(({ address }) => address);
   const coordinator = { address: addresses[0] as string, jax: 1, torch: 2 };
   for (const { worker } of hosts)
-    rankVariables(plan, { attempt: 0, sliceId, worker, addresses, topology: "" }, coordinator, [], {});
+    rankVariables(layout, { attempt: 0, sliceId, worker, addresses, topology: "" }, coordinator, [], {});
 }
 const planned = performance.now();
 let shown = 0;

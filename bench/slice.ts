@@ -8,7 +8,8 @@ import { liveProcesses } from "../src/host/processes.js";
 import { RayClient } from "../src/slice/ray/client.js";
 import { hasEnded, readJob } from "../src/slice/ray/state.js";
 import { chipmux } from "./library.js";
-import { median, report } from "./measure.js";
+import { median } from "./measure.js";
+import { report } from "./report.js";
 import { scratchFolder } from "./scratch.js";
 
 // Real Ray on simulated v4-16 slices of two hosts each. Every launcher is a job that this process submits.

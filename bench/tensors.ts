@@ -1,9 +1,11 @@
 import { product, range } from "../src/common/collections.js";
 import { encodeOnnx, type OnnxGraph } from "../src/compute/onnx/encode.js";
 import type { Tensor } from "../src/index.js";
-import { chipmux, reportGrowth } from "./library.js";
-import { asyncLoop, type Contender, duel, report, syncLoop } from "./measure.js";
+import { reportGrowth } from "./growth.js";
+import { chipmux } from "./library.js";
+import { asyncLoop, type Contender, duel, syncLoop } from "./measure.js";
 import { PythonPeer } from "./python-peer.js";
+import { report } from "./report.js";
 import { XLA_CPU } from "./xla-cpu.js";
 
 type Work = (a: Tensor, b: Tensor) => Tensor;

@@ -1,11 +1,13 @@
 import { range } from "../src/common/collections.js";
 import type { Accelerator, Tensor } from "../src/index.js";
 import { logitsOf, type Weights } from "./gpt2.js";
-import { chipmux, nn, reportGrowth } from "./library.js";
-import { duel, ms, report, syncLoop } from "./measure.js";
+import { reportGrowth } from "./growth.js";
+import { chipmux, nn } from "./library.js";
+import { duel, syncLoop } from "./measure.js";
 import { assertSameOutputs, mapValues, onHost } from "./outputs.js";
 import { PRETRAINED } from "./pretrained.js";
 import { PythonPeer } from "./python-peer.js";
+import { ms, report } from "./report.js";
 import { scratchFolder } from "./scratch.js";
 import { XLA_CPU } from "./xla-cpu.js";
 

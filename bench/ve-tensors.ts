@@ -2,8 +2,10 @@ import { DTYPE, UNARY } from "../src/compute/drivers/veda/abi.js";
 import { CardContext } from "../src/compute/drivers/veda/card/context.js";
 import { Pool } from "../src/compute/drivers/veda/card/pool.js";
 import type { Tensor } from "../src/index.js";
-import { chipmux, reportGrowth } from "./library.js";
-import { asyncLoop, type Contender, duel, report, syncLoop } from "./measure.js";
+import { reportGrowth } from "./growth.js";
+import { chipmux } from "./library.js";
+import { asyncLoop, type Contender, duel, syncLoop } from "./measure.js";
+import { report } from "./report.js";
 
 const device = new chipmux.Accelerator("ve:0");
 const [a, b] = [device.ones([4]), device.ones([4])];

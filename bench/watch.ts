@@ -1,10 +1,11 @@
-import { type ChildProcess, spawnSync } from "node:child_process";
-import { readdirSync } from "node:fs";
+import type { ChildProcess } from "node:child_process";
 import { sleep } from "../src/common/async.js";
-import { range, sum } from "../src/common/collections.js";
+import { range } from "../src/common/collections.js";
 import { liveProcesses } from "../src/host/processes.js";
 import { buildTpuJob } from "../test/support/tpu-job.js";
-import { BARE_NODE, chipmux, nextOutput, race, report, start } from "./measure.js";
+import { againstBareNode, chipmuxCommand, nextOutput, start } from "./commands.js";
+import { cpuMs, growTo, megabytes } from "./processes.js";
+import { report } from "./report.js";
 
 // Runs on a simulated v6e-8, whose PID namespace ends everything that is started here.
 
@@ -13,44 +14,33 @@ const tpuJob = buildTpuJob("/tmp/train.cjs");
 
 /** The busiest case: a job with a server on every chip, somebody waiting, and 500 processes. */
 async function fillHost(): Promise<ChildProcess[]> {
-  const jobs = range(8).map(() => start(chipmux("run", "--", ...tpuJob({ memory: { 0: 2 ** 33 }, duty: { 0: 75 } }))));
+  const jobs = range(8).map(() =>
+    start(chipmuxCommand("run", "--", ...tpuJob({ memory: { 0: 2 ** 33 }, duty: { 0: 75 } }))),
+  );
   await Promise.all(jobs.map(({ stdout }) => nextOutput(stdout)));
-  await nextOutput(start(chipmux("run", "--chips", "all", "--", "true")).stderr);
-  spawnSync("sh", ["-c", `for n in $(seq ${500 - liveProcesses.pids().length}); do sleep 3600 & done`], {
-    stdio: "ignore",
-  });
+  await nextOutput(start(chipmuxCommand("run", "--chips", "all", "--", "true")).stderr);
+  growTo(500);
   return jobs;
 }
 
 function measureListing(measure: string): void {
-  const { bare, ls } = race(15, { bare: BARE_NODE, ls: chipmux("ls") });
-  report({
-    measure,
-    value: ls / bare,
-    unit: "×",
-    basis: `${ls.toFixed(0)} ms against ${bare.toFixed(0)} ms for node -e 0`,
-  });
+  report({ measure, ...againstBareNode(15, chipmuxCommand("ls")) });
 }
 
 /** @returns Its pid. */
 async function startTop(...flags: string[]): Promise<number> {
   const inTerminal = ["env", "TERM=xterm", "python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])"] as const;
-  const terminal = start([...inTerminal, ...chipmux("top", ...flags)]);
+  const terminal = start([...inTerminal, ...chipmuxCommand("top", ...flags)]);
   await nextOutput(terminal.stdout);
   return liveProcesses.descendants([terminal.pid as number])[0]?.pid as number;
 }
 
 /** @returns Its pid. */
 async function startServe(scrapeIntervalMs: number): Promise<number> {
-  const server = start(chipmux("serve", "--port", "0", "--json"));
+  const server = start(chipmuxCommand("serve", "--port", "0", "--json"));
   const { url } = JSON.parse(await nextOutput(server.stdout));
   setInterval(async () => (await fetch(url).catch(() => undefined))?.text(), scrapeIntervalMs);
   return server.pid as number;
-}
-
-function cpuMs(pid: number): number {
-  const ofThread = (thread: string) => Number.parseInt(liveProcesses.read(`${pid}/task/${thread}/schedstat`) ?? "", 10);
-  return sum(readdirSync(`/proc/${pid}/task`).map(ofThread)) / 1e6;
 }
 
 async function measureCpu(pids: Record<string, number>): Promise<void> {
@@ -72,7 +62,7 @@ async function measureCpu(pids: Record<string, number>): Promise<void> {
 
 /** Compares the least memory in each of two spells, since between collections it saws up and down. */
 async function measureMemory(pids: Record<string, number>): Promise<void> {
-  const residentMb = (pid: number) => (Number.parseInt(liveProcesses.statusField(pid, "VmRSS") ?? "", 10) * 1024) / 1e6;
+  const residentMb = (pid: number) => megabytes(pid, "VmRSS");
   const floors = async () => {
     let least = Object.values(pids).map(residentMb);
     for (let look = 0; look < 100; look++) {

@@ -32,7 +32,7 @@ function cardHolders(host: Host, { folder }: Card): VendorHolder[] {
 
 function attachCards(host: Host, { devices, all, isolated }: AttachRequest<Card>): Attachment {
   const slots = devices.map(({ slot }) => String(slot));
-  // Beside a scheduler's list it names the half of a partitioned card that was granted.
+  // Beside a scheduler's list it names the half of a partitioned card that was assigned.
   const half = SELECTION.inherited(host.env).values._VENODELIST === undefined ? undefined : host.env._VENUMALIST;
   const attachment = {
     env: {

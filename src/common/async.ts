@@ -1,3 +1,5 @@
+import { formatDuration } from "./duration.js";
+
 export interface Deferred<T> {
   promise: Promise<T>;
   resolve(value: T): void;
@@ -20,6 +22,14 @@ export async function settlesWithin(promise: Promise<unknown>, ms: number): Prom
   } finally {
     clearTimeout(timer);
   }
+}
+
+/** Throws if `result` has not come in time. */
+export async function withinTime<T>(result: T | Promise<T>, timeoutMs: number): Promise<T> {
+  if (result instanceof Promise && !(await settlesWithin(result, timeoutMs))) {
+    throw new Error(`no answer within ${formatDuration(timeoutMs)}`);
+  }
+  return result;
 }
 
 export function sleep(ms: number): Promise<void> {
@@ -84,4 +94,18 @@ export function onAbort(signal: AbortSignal | undefined, handler: () => void): (
   }
   handlers.add(handler);
   return () => handlers.delete(handler);
+}
+
+/** Gives a signal that aborts after `waitMs`, which may be infinite, or when `signal` does. */
+export function startDeadline(waitMs: number, signal: AbortSignal | undefined): { signal: AbortSignal; clear(): void } {
+  const controller = new AbortController();
+  const reach = () => controller.abort();
+  const timer = Number.isFinite(waitMs) ? setTimeout(reach, waitMs) : undefined;
+  const stopListening = onAbort(signal, reach);
+  if (signal?.aborted) reach();
+  const clear = () => {
+    clearTimeout(timer);
+    stopListening();
+  };
+  return { signal: controller.signal, clear };
 }

@@ -1,7 +1,4 @@
-/**
- * Turns a name into 64 bits, half of them by FNV-1a. Loading `node:crypto` would add a tenth to
- * every `run`.
- */
+/** Turns a name into 64 bits, half of them by FNV-1a. Loading `node:crypto` would add a tenth to every `run`. */
 export function hashOf(text: string): bigint {
   let [high, low] = [0x811c9dc5, 0x811c9dc5];
   for (let at = 0; at < text.length; at++) {

@@ -3,7 +3,7 @@ import { groupBy, withoutUndefined } from "../common/collections.js";
 import { parseDuration } from "../common/duration.js";
 import { usageError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
-import { validate } from "../common/validate.js";
+import { validateOptions } from "../common/validate.js";
 import { Machine } from "../host/machine.js";
 import { hostChecks, pluginChecks } from "./checks/host.js";
 import { subjectChecks } from "./checks/subject.js";
@@ -34,7 +34,7 @@ const optionsSchema = v.object({
  */
 export async function diagnose(options: DiagnoseOptions = {}): Promise<Diagnosis> {
   checkOptionNames(options, [...Object.keys(optionsSchema.entries), "env"]);
-  validate(optionsSchema, options, (problem) => usageError(problem, "Correct that option and try again."));
+  validateOptions(optionsSchema, options);
   const probeTimeoutMs = parseDuration(options.probeTimeout ?? DEFAULT_PROBE_TIMEOUT, "the probe's timeout");
   if (probeTimeoutMs === 0) throw usageError("a timeout of 0 would stop the probe at once", "Try 2m.");
 

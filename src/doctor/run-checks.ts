@@ -1,6 +1,6 @@
+import { withinTime } from "../common/async.js";
 import { withoutUndefined } from "../common/collections.js";
 import { messageOf } from "../common/errors.js";
-import { withinTime } from "../inventory/vendor-call.js";
 import type { Check, Exam, Finding } from "../vendors/checkup.js";
 import type { CheckResult } from "./types.js";
 

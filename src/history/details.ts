@@ -1,9 +1,7 @@
 import * as v from "valibot";
-import { LATEST_DATE_MS } from "../common/moment.js";
+import { timeSchema } from "../common/validate.js";
 
 // What only a job's owner and root may read. Each is a line of JSON in a segment's details, which an entry points to.
-
-const time = v.pipe(v.number(), v.minValue(0), v.maxValue(LATEST_DATE_MS));
 
 /** Written once, when the job is submitted. */
 export const submissionSchema = v.object({
@@ -46,8 +44,8 @@ export const progressSchema = v.object({
   attempts: v.array(
     v.object({
       devices: v.array(v.string()),
-      startedMs: time,
-      endedMs: v.optional(time),
+      startedMs: timeSchema,
+      endedMs: v.optional(timeSchema),
       exitCode: v.optional(v.number()),
       signal: v.optional(v.string()),
     }),

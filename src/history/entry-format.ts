@@ -2,8 +2,8 @@ import { readSync, writeSync } from "node:fs";
 import { hashOf } from "../common/hash.js";
 import { JOB_STATES, type JobState } from "./types.js";
 
-// An entry is what everybody may know of a job or a lease. It has a fixed size, so that it is rewritten in place, which
-// needs no room on a full disk, and so that a million are read without parsing. It never straddles a disk's sector.
+// An entry is what everybody may know of a job or a lease. Its size is fixed, so it can be rewritten in place even on a
+// full disk, and a million can be read without parsing. It never straddles a disk's sector.
 
 export const ENTRY_BYTES = 128;
 
@@ -116,7 +116,7 @@ export function readCancellation(fd: number, offset: number): number | undefined
   return mark[0] ? mark[0] - 1 : undefined;
 }
 
-/** Each word has a weight of its own, so that no step waits for the last. An entry of zeros does not pass. */
+/** A weighted sum, whose multiplications the CPU can overlap. An entry of zeros does not pass. */
 export function checksumOf(words: Int32Array, first: number): number {
   let sum = 1;
   for (let at = first, end = first + (AT.checksum >> 2), weight = 0x01000193; at < end; at++, weight += 2)

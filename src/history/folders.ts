@@ -42,7 +42,7 @@ export function inOwnFolder<T>(machine: Machine, write: (folder: string) => T): 
       chmodSync(parent, 0o1777);
       return write(folderIn(parent));
     } catch (error) {
-      // It says nothing about the place.
+      // A shortage would be the same in the next folder.
       rethrowShortage(error);
       failure = error;
     }

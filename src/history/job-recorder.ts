@@ -8,7 +8,7 @@ import type { Segment } from "./segments.js";
 import type { JobState } from "./types.js";
 import { type KeptEntry, orHistoryWarning, SegmentWriter } from "./writer.js";
 
-/** What a process that has inherited a record's descriptor needs in order to keep it. */
+/** What a process that has inherited a recorder's descriptor needs in order to keep the job's entry. */
 export interface JobEstate {
   fields: EntryFields;
   segment: Segment;

@@ -3,9 +3,9 @@ import type { Machine } from "../host/machine.js";
 import type { EntryFields } from "./entry-format.js";
 import { type KeptEntry, SegmentWriter } from "./writer.js";
 
-/** A program need not release its lease before it exits. */
+/** Each gets a last tick at exit, since a program need not release its lease. */
 const running = new Set<LeaseMeter>();
-const readAll = () => {
+const tickAll = () => {
   for (const meter of running) meter.tick();
 };
 
@@ -19,7 +19,7 @@ export class LeaseMeter {
     const type = isHold ? "hold" : "lease";
     this.#fields = { id, type, state: "running", devices, attempts: 0, submittedMs: sinceMs, startedMs: sinceMs };
     this.#entry = SegmentWriter.begin(machine, this.#fields);
-    if (running.size === 0) process.on("exit", readAll);
+    if (running.size === 0) process.on("exit", tickAll);
     running.add(this);
   }
 
@@ -35,6 +35,6 @@ export class LeaseMeter {
     this.tick();
     this.#entry?.writer.close();
     this.#entry = undefined;
-    if (running.delete(this) && running.size === 0) process.off("exit", readAll);
+    if (running.delete(this) && running.size === 0) process.off("exit", tickAll);
   }
 }

@@ -45,7 +45,7 @@ function createLogIn(folder: string, id: string): Log {
   return { path, fd };
 }
 
-/** Removes the logs beside this one that are past the bound. One with a status file was promised to stay for good. */
+/** Removes the logs beside this one that are past the bound. One that has a status file is kept for good. */
 export function pruneLogsBeside(newest: string): void {
   const folder = dirname(newest);
   const logs = (orUndefined(() => readdirSync(folder)) ?? []).flatMap((name) => {

@@ -1,8 +1,8 @@
-import { closeSync, lstatSync, readdirSync, rmSync, utimesSync } from "node:fs";
+import { lstatSync, readdirSync, rmSync, utimesSync } from "node:fs";
 import { DAY_MS } from "../common/duration.js";
 import { orUndefined } from "../common/errors.js";
-import { openRegularFile } from "../host/flock.js";
 import { queryRangeLock } from "../host/range-lock.js";
+import { withRegularFile } from "../host/regular-file.js";
 import type { Segment } from "./segments.js";
 
 export const HISTORY_DAYS = 400;
@@ -24,12 +24,7 @@ export function pruneHistory(folder: string, segments: readonly Segment[]): void
 }
 
 function isInUse(index: string): boolean {
-  const fd = openRegularFile(index);
-  try {
-    return queryRangeLock(fd) !== undefined;
-  } finally {
-    closeSync(fd);
-  }
+  return withRegularFile(index, queryRangeLock) !== undefined;
 }
 
 /** Many systems remove from /var/tmp whatever nobody has touched for 30 days. */

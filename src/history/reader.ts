@@ -1,10 +1,11 @@
 import { closeSync, constants, fstatSync, readSync } from "node:fs";
 import * as v from "valibot";
-import { errnoOf, messageOf, orAbsent, orUndefined, rethrowShortage } from "../common/errors.js";
-import { openRegularFile } from "../host/flock.js";
+import { orAbsent, orUndefined } from "../common/errors.js";
+import { readOrComplain } from "../common/reading.js";
 import type { Machine } from "../host/machine.js";
 import { queryRangeLock } from "../host/range-lock.js";
-import { ownUid } from "../host/users.js";
+import { openRegularFile } from "../host/regular-file.js";
+import { mayActFor, ownUid } from "../host/users.js";
 import { Entry } from "./entry.js";
 import { ENTRY_BYTES, writeCancellation } from "./entry-format.js";
 import { listFolders } from "./folders.js";
@@ -29,14 +30,7 @@ export function readHistory(machine: Machine, isWanted: (uid: number) => boolean
 }
 
 function orReadWarning<T>(machine: Machine, path: string, read: () => T): T | undefined {
-  try {
-    return read();
-  } catch (error) {
-    rethrowShortage(error);
-    const problem = errnoOf(error) ?? messageOf(error);
-    if (problem !== "ENOENT") machine.warn(`cannot read the history in ${path} (${problem})`);
-    return undefined;
-  }
+  return readOrComplain(read, (problem) => machine.warn(`cannot read the history in ${path} (${problem})`));
 }
 
 /** One segment of one user. It keeps no file open, and trusts nothing in one. */
@@ -71,7 +65,7 @@ export class SegmentReader {
 
   /** Lets `use` read the details, which are all absent if they are another user's. */
   withDetails<T>(use: (read: ReadDetails) => T): T {
-    const fd = this.uid === ownUid() || ownUid() === 0 ? orAbsent(() => this.#open(this.segment.details)) : undefined;
+    const fd = mayActFor(this.uid) ? orAbsent(() => this.#open(this.segment.details)) : undefined;
     try {
       return use((schema, offset, id) => {
         const document = fd === undefined || offset === 0 ? undefined : orUndefined(() => readLine(fd, offset));

@@ -96,7 +96,7 @@ export interface JobQuery extends Period {
   /** A name, a uid or `"all"`. The default is this user, or everybody for root. */
   user?: string;
   states?: readonly string[];
-  /** How many of the latest to list, besides those that are running or in line. The default is 500. */
+  /** How many of the latest to list, besides those that are running or waiting. The default is 500. */
   limit?: number;
   /** Where chipmux's settings are read from. The default is `process.env`. */
   env?: Environment;

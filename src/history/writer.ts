@@ -29,7 +29,7 @@ export function orHistoryWarning<T>(machine: Machine, write: () => T): T | undef
   }
 }
 
-/** Where an entry is. */
+/** An entry that this process keeps, and may rewrite. */
 export interface KeptEntry {
   writer: SegmentWriter;
   offset: number;

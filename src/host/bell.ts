@@ -2,7 +2,7 @@ import { closeSync, constants, fchmodSync, fstatSync, openSync, readSync } from 
 import { errnoOf, orUndefined } from "../common/errors.js";
 import { koffi, libc, systemError } from "./native.js";
 
-// The kernel announces nothing when a lock is released. So a lock's owner also keeps a FIFO open for writing, and
+// The kernel announces nothing when a lock is released. So whoever has a lock also keeps a FIFO open for writing, and
 // never writes. When its last copy closes, however that comes about, every reader is woken by the end of the file.
 
 const { O_RDONLY, O_RDWR, O_NONBLOCK, O_NOFOLLOW } = constants;

@@ -6,17 +6,17 @@ import type { Machine } from "./machine.js";
 import { libc } from "./native.js";
 
 /**
- * A supervisor that is in line wakes now and then, but opens no device. It says so with this limit on real-time CPU use,
- * of some years, since a limit is far quicker to read than a name or a variable.
+ * A waiting supervisor wakes now and then, but opens no device. It marks itself by setting its limit on real-time CPU use
+ * to this value, which is some years. A limit is far quicker to read than a name or a variable.
  */
 const WAITER_LIMIT = 0x7761_6974_6572n;
 const RLIMIT_RTTIME = 15;
 const CPUCLOCK_SCHED = 2;
 
 /**
- * The processes that were found to have none of some files open, each with the CPU time that it had used by then. One
- * that has not run since cannot have opened anything, and its clock is read in a twentieth of the time of its files.
- * That stays true whoever found it, so a user's requests share the list.
+ * Remembers the processes that had none of these files open at the last scan, and the CPU time that each had used. A
+ * process whose clock has not moved since cannot have opened anything, and reading its clock is twenty times as fast as
+ * reading its open files. All of one user's requests share the list.
  */
 export class ClearedProcesses {
   /** The pids that have to be looked at. */
@@ -69,7 +69,7 @@ export class ClearedProcesses {
   }
 }
 
-/** Spares every hand-over a look at this process. Returns a function that ends that, before it starts any child. */
+/** Has scans for holders skip this process. Returns a function that undoes it, to be called before any child is started. */
 export function passAsWaiter(): () => void {
   return setSoftLimit(RLIMIT_RTTIME, WAITER_LIMIT) ?? (() => {});
 }

@@ -29,7 +29,7 @@ export function trimHeap(): void {
 
 let isTrimDueAtEnd = false;
 
-/** For what a terminated worker frees as it ends. It must come before that is made, so that it runs after. */
+/** Trims after a terminated worker has freed its memory. Call it before allocating that, since the hooks run in reverse. */
 export function trimHeapAtThreadEnd(): void {
   const trim = addressInProcess("malloc_trim");
   if (trim && !isTrimDueAtEnd) atThreadEnd(trim, 0n);

@@ -1,6 +1,5 @@
 import { type ClientHttp2Session, connect, type IncomingHttpHeaders } from "node:http2";
-import { settlesWithin } from "../common/async.js";
-import { formatDuration } from "../common/duration.js";
+import { withinTime } from "../common/async.js";
 
 // Unary calls on `node:http2`, because loading @grpc/grpc-js would more than double the time of a listing.
 
@@ -19,9 +18,7 @@ export async function callGrpc(
   // A failure of the connection reaches each of its calls too.
   const session = connect(origin).on("error", () => {});
   try {
-    const replies = Promise.all(requests.map((request) => call(session, pathname, request)));
-    if (await settlesWithin(replies, timeoutMs)) return await replies;
-    throw new Error(`no answer within ${formatDuration(timeoutMs)}`);
+    return await withinTime(Promise.all(requests.map((request) => call(session, pathname, request))), timeoutMs);
   } finally {
     session.destroy();
   }

@@ -9,7 +9,7 @@ import { askAllToStop } from "./stopping.js";
 // but every process inherits its limits, and anybody may read them. Linux has ignored the limit on file locks since
 // 2.4.25, so its value is free to say which lease a process descends from.
 
-/** gVisor refuses the first. The second is just as idle, but schedulers set it, so it is only a reserve. */
+/** The second is for gVisor, which refuses the first. Linux ignores it too, but batch schedulers set it. */
 const RLIMITS = { "Max file locks": 10, "Max resident set": 5 };
 
 const KILL_INTERVAL_MS = 50;

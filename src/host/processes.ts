@@ -126,9 +126,19 @@ export class ProcessTable {
   }
 }
 
+/**
+ * The pids of those `members` that are below one of the `ancestors`, at any depth.
+ * @param members Parents first.
+ */
+export function pidsBelow(ancestors: ReadonlySet<number | undefined>, members: readonly ProcessStat[]): Set<number> {
+  const below = new Set<number>();
+  for (const { pid, parentPid } of members) if (ancestors.has(parentPid) || below.has(parentPid)) below.add(pid);
+  return below;
+}
+
 export const liveProcesses = new ProcessTable("/proc");
 
-/** This process, as a lease's record names its keeper. */
+/** This process, as a record names its keeper. */
 export function ownProcessId(): ProcessId {
   return { pid: process.pid, startTick: liveProcesses.stat(process.pid)?.startTick ?? 0 };
 }

@@ -1,11 +1,11 @@
 import { closeSync, readFileSync, type Stats } from "node:fs";
 import { orAbsent } from "../common/errors.js";
-import { openRegularFile } from "./flock.js";
 import { libc, systemError } from "./native.js";
 import { inRootPidNamespace } from "./processes.js";
+import { openRegularFile } from "./regular-file.js";
 
-/** A POSIX record lock, as `lockf` takes it. `pid` is absent if the holder is in another PID namespace. */
-export type RangeLock = { state: "held"; pid?: number } | { state: "free" } | { state: "unknown" };
+/** A lock on a range of bytes, as `lockf` takes it. `pid` is absent if its process is in another PID namespace. */
+export type RangeLock = { state: "locked"; pid?: number } | { state: "free" } | { state: "unknown" };
 
 const F_OFD_GETLK = 36;
 const F_OFD_SETLK = 37;
@@ -13,7 +13,7 @@ const F_RDLCK = 0;
 const F_WRLCK = 1;
 const F_UNLCK = 2;
 
-/** Closing any descriptor of a file drops this process's own record locks on it, so these stay open. */
+/** Closing any descriptor of a file drops this process's own range locks on it, so these stay open. */
 const ownLockedFiles = new Map<number, number>();
 
 /** A `struct flock`: the type, the start, the length and the pid, at 8 bytes each. */
@@ -55,7 +55,7 @@ export function inspectRangeLock(path: string, stats: Stats): RangeLock {
 }
 
 function lockedBy(pid: number): RangeLock {
-  return pid > 0 ? { state: "held", pid } : { state: "held" };
+  return pid > 0 ? { state: "locked", pid } : { state: "locked" };
 }
 
 /** The slow way, for another user's 0600 file. */
@@ -72,7 +72,7 @@ function isAnonymous(device: number): boolean {
   return (device & 0xfff00) === 0;
 }
 
-/** The granted record locks in the text of `/proc/locks`, with devices numbered as stat numbers them. */
+/** The granted range locks in the text of `/proc/locks`, with devices numbered as stat numbers them. */
 export function parseRangeLocks(table: string): { pid: number; device: number; inode: number }[] {
   const rows = table.matchAll(/^\d+: +(?:POSIX|OFDLCK) +\w+ +\w+ +(-?\d+) +([0-9a-f]+):([0-9a-f]+):(\d+) /gm);
   return [...rows].map(([, pid, majorHex = "", minorHex = "", inode]) => {

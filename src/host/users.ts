@@ -7,6 +7,11 @@ export function ownUid(): number {
   return process.geteuid?.() ?? 0;
 }
 
+/** Whether this process may look into, or act on, what belongs to that user. */
+export function mayActFor(uid: number): boolean {
+  return uid === ownUid() || ownUid() === 0;
+}
+
 /** Asks libc rather than `/etc/passwd`, because cloud VMs and clusters keep their accounts elsewhere. */
 export function userName(uid: number): string {
   let name = names.get(uid);

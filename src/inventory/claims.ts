@@ -1,21 +1,23 @@
-import { closeSync, fstatSync, lstatSync, readdirSync, statSync } from "node:fs";
-import { errnoOf, messageOf, orUndefined, rethrowShortage } from "../common/errors.js";
-import { isLocked, openRegularFile, tryLock } from "../host/flock.js";
+import { fstatSync, lstatSync, readdirSync, statSync } from "node:fs";
+import { errnoOf, orUndefined } from "../common/errors.js";
+import { readOrComplain } from "../common/reading.js";
+import { isLocked, tryLock } from "../host/flock.js";
 import { findLineage } from "../host/lineage.js";
 import type { Machine } from "../host/machine.js";
 import { liveProcesses, type ProcessId } from "../host/processes.js";
+import { withRegularFile } from "../host/regular-file.js";
 import { type Lull, lullOf } from "./idleness.js";
 import { type ClaimRecord, readRecord } from "./record.js";
 
-/** How often a claim's owner checks that its record is in place, and a waiter touches its ticket. */
+/** How often a claim's keeper checks that its record is in place, and a waiter touches its ticket. */
 export const HEARTBEAT_MS = 1500;
 /** How long a waiter that is ready to run may miss its heartbeats, as on an overloaded host. */
 const STARVED_MS = 30_000;
 const RECORD_NAME = /^([a-z0-9]+)\.(lease|ticket)$/;
 
 /**
- * A lease or a place in line, as its owner has described it in the state folder. It is believed only while its file
- * is locked, and only for display and order. The owner is the file's; everything inside is untrusted.
+ * A ticket or a lease, as read from the state folder. It is believed only while its file is locked, and only for
+ * display and order. Its `uid` is that of the file. Everything in the record itself is untrusted.
  */
 export interface Claim extends ClaimRecord {
   id: string;
@@ -23,7 +25,7 @@ export interface Claim extends ClaimRecord {
   uid: number;
   lull: Lull;
   path: string;
-  /** A ticket whose owner is stopped or frozen. Others pass it until that is continued. */
+  /** A ticket whose keeper is stopped or frozen. Others pass it until the keeper is continued. */
   stalled: boolean;
   /** A job's lease whose locks have all been closed, while some of its processes live on. */
   orphaned: boolean;
@@ -31,7 +33,7 @@ export interface Claim extends ClaimRecord {
 
 export interface Claims {
   leases: Claim[];
-  /** In order of arrival. */
+  /** In the order of the queue. */
   tickets: Claim[];
 }
 
@@ -50,13 +52,13 @@ export function stateFolder(machine: Machine): string {
 
 /** The names in the state folder. One that cannot be read costs a warning, since records only describe. */
 export function listStateFolder(machine: Machine, folder: string): string[] {
-  try {
-    return readdirSync(folder);
-  } catch (error) {
-    rethrowShortage(error);
-    if (errnoOf(error) !== "ENOENT") machine.warn(`cannot read the lease records in ${folder} (${errnoOf(error)})`);
-    return [];
-  }
+  const complain = (problem: string) => machine.warn(`cannot read the lease records in ${folder} (${problem})`);
+  return readOrComplain(() => readdirSync(folder), complain) ?? [];
+}
+
+/** Whether anybody may be waiting. It reads no record. */
+export function hasTickets(machine: Machine): boolean {
+  return listStateFolder(machine, stateFolder(machine)).some((name) => name.endsWith(".ticket"));
 }
 
 /** @param isWanted Is asked first, because a long queue has hundreds of names, of which few matter. */
@@ -72,14 +74,8 @@ export function listRecords(machine: Machine, isWanted: (name: string) => boolea
 
 export function readClaims(machine: Machine, records = listRecords(machine)): Claims {
   const claims = records.flatMap((name) => {
-    try {
-      return readIfLive(name) ?? [];
-    } catch (error) {
-      rethrowShortage(error);
-      const problem = errnoOf(error) ?? messageOf(error);
-      if (problem !== "ENOENT") machine.warn(`ignoring the damaged lease record ${name.path} (${problem})`);
-      return [];
-    }
+    const complain = (problem: string) => machine.warn(`ignoring the damaged lease record ${name.path} (${problem})`);
+    return readOrComplain(() => readIfLive(name), complain) ?? [];
   });
   claims.sort((a, b) => a.order - b.order || (a.id < b.id ? -1 : 1));
   const leases = claims.filter(({ stage }) => stage === "lease");
@@ -93,23 +89,20 @@ export function allClaims(machine: Machine): Claim[] {
   return [...leases, ...tickets];
 }
 
-/** Takes no longer for a long queue. */
+/** Opens no ticket, so a long queue does not slow it. */
 export function readLeases(machine: Machine): Claim[] {
   return readClaims(machine, listRecords(machine, isLeaseName)).leases;
 }
 
 function readIfLive({ id, stage, path }: RecordName): Claim | undefined {
-  const fd = openRegularFile(path);
-  try {
+  return withRegularFile(path, (fd) => {
     const stats = fstatSync(fd);
     const record = readRecord(fd);
     const orphaned = tryLock(fd, "shared");
     if (orphaned && !(stage === "lease" && findLineage(id).length > 0)) return undefined;
     const stalled = stage === "ticket" && hasStalled(record, stats.mtimeMs);
     return { ...record, id, stage, path, uid: stats.uid, lull: lullOf(stats, record.sinceMs), stalled, orphaned };
-  } finally {
-    closeSync(fd);
-  }
+  });
 }
 
 export function hasStalled(waiter: ProcessId, touchedMs: number): boolean {
@@ -123,12 +116,12 @@ export function hasStalled(waiter: ProcessId, touchedMs: number): boolean {
   );
 }
 
-/** Whether the owner of the file at `path`, or a process that inherited it, still has it locked. */
+/** Whether the process that locked the file at `path`, or one that inherited it, still has it locked. */
 export function isLive(path: string): boolean {
   try {
     return isLocked(path, "shared");
   } catch (error) {
-    // A link or a special file is no record. A want of descriptors or memory says nothing about one that is.
+    // A missing file, a link or a special file is no record. Any other failure is no proof that it has ended.
     return !["ENOENT", "ELOOP", undefined].includes(errnoOf(error));
   }
 }

@@ -12,6 +12,7 @@ import { readRuntimeLock } from "./runtime-lock.js";
 import type { Holder } from "./types.js";
 import { callVendor, orWarning } from "./vendor-call.js";
 
+/** A process that is using a device, in its vendor's judgement. Most vendors count every opener of the device's nodes. */
 export interface FoundHolder extends VendorHolder {
   process?: ProcessInfo;
   presumed?: boolean;
@@ -25,7 +26,7 @@ export interface HolderScan {
   unreadable: Set<number>;
   /** Those with one of the nodes open, whether or not their vendor counts them as holders. */
   openers: Set<number>;
-  /** The ids of the devices whose vendor would not list their users. */
+  /** The ids of the devices whose vendor failed to list their holders. */
   unchecked: Set<string>;
 }
 
@@ -41,35 +42,51 @@ export async function findHolders(
 ): Promise<HolderScan> {
   const nodes = devices.flatMap(nodesToWatch);
   const { byNode, unreadable } = findOpeners(machine, nodes, pids);
-  const blindSpots = new Set<string>();
-  if (unreadable.size > 0) blindSpots.add("the open files of some processes are hidden from this user");
+  const scan: HolderScan = {
+    byDevice: new Map(),
+    blindSpots: [],
+    unreadable,
+    openers: new Set([...byNode.values()].flatMap((found) => [...found])),
+    unchecked: new Set(),
+  };
+  const noteBlindSpot = (reason: string) => scan.blindSpots.includes(reason) || scan.blindSpots.push(reason);
+  if (unreadable.size > 0) noteBlindSpot("the open files of some processes are hidden from this user");
   if (nodes.length > 0 && machine.processes.hidesProcesses) {
-    blindSpots.add(`${machine.inPidNamespace ? "this PID namespace" : "/proc's hidepid option"} hides other processes`);
+    noteBlindSpot(`${machine.inPidNamespace ? "this PID namespace" : "/proc's hidepid option"} hides other processes`);
   }
 
-  const byDevice = new Map<string, FoundHolder[]>();
-  const unchecked = new Set<string>();
   const lookAt = async (found: FoundDevice, presumed: FoundHolder[]) => {
     const { id, vendor, device } = found;
-    if (device.blindSpot) blindSpots.add(device.blindSpot);
+    if (device.blindSpot) noteBlindSpot(device.blindSpot);
     const openers = [...new Set(nodesToWatch(found).flatMap((node) => [...(byNode.get(node) ?? [])]))];
-    const ask = () => vendor.holders?.(machine, device, openers) ?? openers.map((pid) => ({ pid }));
-    const reported = await orWarning(machine, callVendor(vendor, "listing holders", holdersSchema, ask));
-    if (!reported) blindSpots.add(`the ${vendor.kind} driver would not list its users`);
-    if (!reported) unchecked.add(id);
-    const believed = reported && machine.replaysPids ? believedIfOpen(reported, openers) : reported;
-    const holders = believed ?? (vendor.monitorsKeepNodesOpen ? [0] : openers).map((pid) => ({ pid }));
-    const seen = holders.map((holder) => ({ ...holder, process: machine.processes.describe(holder.pid) }));
-    // An opener with no process has exited since the scan, whereas a driver may know of processes that we cannot see.
-    byDevice.set(id, [...seen.filter(({ pid, process }) => process || !openers.includes(pid)), ...presumed]);
+    const reported = await askForHolders(machine, found, openers);
+    if (!reported) {
+      noteBlindSpot(`the ${vendor.kind} driver would not list its users`);
+      scan.unchecked.add(id);
+    }
+    const holders = reported ?? (vendor.monitorsKeepNodesOpen ? [0] : openers).map((pid) => ({ pid }));
+    scan.byDevice.set(id, [...withProcesses(machine, holders, openers), ...presumed]);
   };
   const lookups = [...groupBy(devices, ({ vendor }) => vendor)].flatMap(([vendor, ofVendor]) => {
     const presumed = presumedHolders(machine, vendor, unreadable, leases);
     return ofVendor.map((device) => lookAt(device, presumed));
   });
   await Promise.all(lookups);
-  const openers = new Set([...byNode.values()].flatMap((found) => [...found]));
-  return { byDevice, blindSpots: [...blindSpots], unreadable, openers, unchecked };
+  return scan;
+}
+
+/** Undefined, with a warning, if the vendor fails. */
+async function askForHolders(machine: Machine, { vendor, device }: FoundDevice, openers: number[]) {
+  const ask = () => vendor.holders?.(machine, device, openers) ?? openers.map((pid) => ({ pid }));
+  const reported = await orWarning(machine, callVendor(vendor, "listing holders", holdersSchema, ask));
+  return reported && machine.replaysPids ? believedIfOpen(reported, openers) : reported;
+}
+
+/** Drops an opener that has exited since the scan. A pid that only the driver knows stays, since it may be hidden from us. */
+function withProcesses(machine: Machine, holders: readonly VendorHolder[], openers: readonly number[]): FoundHolder[] {
+  return holders
+    .map((holder) => ({ ...holder, process: machine.processes.describe(holder.pid) }))
+    .filter(({ pid, process }) => process || !openers.includes(pid));
 }
 
 export function nodesToWatch({ device }: FoundDevice): string[] {

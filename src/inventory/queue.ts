@@ -28,12 +28,12 @@ export function readQueue(machine: Machine): QueueList {
   });
 }
 
-/** Whether two requests stand in one line: in the same scope, and for some of the same devices. */
+/** Whether two requests are in one queue: inside the same lease if any, and for some of the same devices. */
 export function competes(a: Pick<Claim, "devices" | "within">, b: Pick<Claim, "devices" | "within">): boolean {
   return a.within.join() === b.within.join() && overlap(a.devices, b.devices);
 }
 
-/** Whether an earlier ticket comes before this user's request. One at its user's limit holds up nobody else. */
+/** Whether an earlier ticket comes before this user's request. One at its user's limit delays only that user. */
 export function standsAhead(earlier: Claim, request: Pick<Claim, "devices" | "within">, uid: number): boolean {
   return competes(earlier, request) && (!earlier.atLimit || earlier.uid === uid);
 }

@@ -2,21 +2,20 @@ import { fstatSync, readSync, writeSync } from "node:fs";
 import * as v from "valibot";
 import { orUndefined } from "../common/errors.js";
 import { LATEST_DATE_MS } from "../common/moment.js";
-import { validate } from "../common/validate.js";
+import { timeSchema, validate } from "../common/validate.js";
 
 /**
- * The fields are those of format 1. The number keeps a release that subdivides leases by other locks from drawing on
- * these, which would give one device to two jobs.
+ * Formats 1 and 2 have the same fields, but their leases are subdivided by different locks. The number keeps a program
+ * that knows only format 1 from subdividing one of these leases, which would give one device to two jobs.
  */
 export const RECORD_FORMAT = 2;
 const LARGEST_RECORD_BYTES = 128 * 1024;
 
-const time = v.pipe(v.number(), v.minValue(0), v.maxValue(LATEST_DATE_MS));
 const cancellationSchema = v.object({
   /** A user's name. Absent where the job that this one runs under has been stopped for another reason. */
   by: v.optional(v.string()),
   /** In place of the job's own. */
-  graceMs: v.optional(time),
+  graceMs: v.optional(timeSchema),
 });
 const recordSchema = v.object({
   format: v.picklist([1, RECORD_FORMAT]),
@@ -32,13 +31,13 @@ const recordSchema = v.object({
   /** The ids of the job that it serves now, and of that job's sweep. */
   job: v.optional(v.string()),
   sweep: v.optional(v.string()),
-  sinceMs: time,
-  untilMs: v.optional(time),
+  sinceMs: timeSchema,
+  untilMs: v.optional(timeSchema),
   /** Written by `extend`. */
-  extendedMs: v.optional(time),
-  /** How long its owner has asked for between TERM and KILL. */
-  graceMs: v.optional(time),
-  /** Its place in line. Unless users take turns, the microseconds on the monotonic clock at which it was made. */
+  extendedMs: v.optional(timeSchema),
+  /** The time between TERM and KILL. */
+  graceMs: v.optional(timeSchema),
+  /** Its place in the queue. Unless users take turns, the microseconds on the monotonic clock at which it was made. */
   order: v.number(),
   /** For a ticket: its user has as many devices as the policy allows, so other users pass it. */
   atLimit: v.optional(v.boolean()),
@@ -48,6 +47,7 @@ const recordSchema = v.object({
   cancelled: v.optional(cancellationSchema),
 });
 
+/** The JSON in a claim's file. */
 export type ClaimRecord = v.InferOutput<typeof recordSchema>;
 export type Cancellation = v.InferOutput<typeof cancellationSchema>;
 
@@ -72,7 +72,7 @@ function readJson(fd: number) {
   return orUndefined(() => JSON.parse(text));
 }
 
-/** In one write, over all that was there, because the file has to keep its lock. */
+/** Overwrites the file in one write. Replacing it would lose its lock. */
 export function writeRecord(fd: number, record: ClaimRecord): void {
   const text = `${JSON.stringify(record)}\n`;
   const padded = text + " ".repeat(Math.max(0, fstatSync(fd).size - Buffer.byteLength(text)));

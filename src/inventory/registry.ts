@@ -1,6 +1,7 @@
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
+import { withinTime } from "../common/async.js";
 import { ChipmuxError, messageOf, orUndefined } from "../common/errors.js";
 import { importModule } from "../common/package.js";
 import { listChoices } from "../common/text.js";
@@ -10,7 +11,7 @@ import { BUILT_IN_VENDORS } from "../vendors/built-in.js";
 import { vendorSchema } from "../vendors/contract.js";
 import { kindMeantBy } from "../vendors/other-names.js";
 import type { Vendor } from "../vendors/vendor.js";
-import { DEFAULT_TIMEOUT_MS, withinTime } from "./vendor-call.js";
+import { DEFAULT_TIMEOUT_MS } from "./vendor-call.js";
 
 const loaded = new WeakMap<Host, Promise<Vendor[]>>();
 

@@ -7,7 +7,7 @@ import { userName } from "../host/users.js";
 import type { Vendor } from "../vendors/vendor.js";
 import type { RuntimeLock } from "./types.js";
 
-const STATES = { held: "live", free: "stale", unknown: "unknown" } as const;
+const STATES = { locked: "live", free: "stale", unknown: "unknown" } as const;
 
 export function readRuntimeLock(machine: Machine, { kind, runtimeLock }: Vendor): RuntimeLock | undefined {
   if (!runtimeLock) return undefined;
@@ -15,7 +15,7 @@ export function readRuntimeLock(machine: Machine, { kind, runtimeLock }: Vendor)
   const stats = orUndefined(() => lstatSync(path));
   if (!stats) return undefined;
   const lock = inspectRangeLock(path, stats);
-  const pid = lock.state === "held" ? lock.pid : undefined;
+  const pid = lock.state === "locked" ? lock.pid : undefined;
   const locker = pid === undefined ? undefined : machine.processes.describe(pid);
   return withoutUndefined({
     kind,

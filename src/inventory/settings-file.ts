@@ -1,7 +1,7 @@
-import { lstatSync, realpathSync } from "node:fs";
+import { lstatSync, readFileSync, realpathSync } from "node:fs";
 import { ChipmuxError, errnoOf, messageOf } from "../common/errors.js";
-import { readRegularFile } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
+import { withRegularFile } from "../host/regular-file.js";
 
 /**
  * The text of one of the administrator's files, or nothing if there is none. One that cannot be read is an error,
@@ -10,7 +10,8 @@ import type { Machine } from "../host/machine.js";
 export function readSettingsFile(machine: Machine, hostPath: string, what: string): string {
   const path = machine.path(hostPath);
   try {
-    return lstatSync(path, { throwIfNoEntry: false }) ? readRegularFile(realpathSync.native(path)) : "";
+    if (!lstatSync(path, { throwIfNoEntry: false })) return "";
+    return withRegularFile(realpathSync.native(path), (fd) => readFileSync(fd, "utf8"));
   } catch (error) {
     const message = `cannot read the ${what}, ${hostPath} (${errnoOf(error) ?? messageOf(error)})`;
     const fix = "Have root make it a file that everybody can read, in a folder that everybody can enter.";

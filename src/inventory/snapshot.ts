@@ -4,17 +4,17 @@ import { messageOf } from "../common/errors.js";
 import { isLocked } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
 import { sliceSchema } from "../vendors/contract.js";
-import type { Slice } from "../vendors/vendor.js";
+import type { Readings, Slice } from "../vendors/vendor.js";
 import { type Claim, readLeases } from "./claims.js";
 import { discover, type FoundDevice, idsOf, kindOf, parseDeviceIds, pickDevices } from "./discovery.js";
-import { describeHolder, findHolders } from "./holders.js";
+import { describeHolder, findHolders, type HolderScan } from "./holders.js";
 import { isAtWork } from "./idleness.js";
 import { type Pool, readPool } from "./pool.js";
 import { describeLease } from "./queue.js";
 import { takeReadings } from "./readings.js";
 import { loadVendors } from "./registry.js";
 import { readRuntimeLock } from "./runtime-lock.js";
-import type { Device, DeviceList, ListOptions } from "./types.js";
+import type { Device, DeviceList, LeaseInfo, ListOptions } from "./types.js";
 import { callVendor, orWarning } from "./vendor-call.js";
 
 /**
@@ -36,35 +36,7 @@ export async function takeSnapshot(machine: Machine, options: ListOptions, earli
   const locked = await findLocked(found, leases);
   const pool = await poolOrWarning(machine);
 
-  // A keeper looks only now and then, and work may have started since.
-  const describe = (lease: Claim) => {
-    const info = describeLease(machine, lease);
-    const working = lease.devices.some((id) => isAtWork(scan.byDevice.get(id) ?? [], readings.get(id)));
-    return working ? withoutUndefined({ ...info, idleSince: undefined }) : info;
-  };
-
-  const devices = found.map((one): Device => {
-    const { id, vendor, device, unusable } = one;
-    const holders = (scan.byDevice.get(id) ?? []).filter(({ presumed }) => !presumed || !locked.has(id));
-    const lease = locked.has(id) ? leases.findLast(({ devices }) => devices.includes(id)) : undefined;
-    const use = locked.has(id) ? "leased" : holders.length > 0 ? "busy" : "free";
-    return withoutUndefined({
-      id,
-      kind: vendor.kind,
-      model: device.model,
-      pci: device.pci,
-      nodes: device.nodes,
-      numaNode: device.numaNode,
-      memoryTotalBytes: device.memoryTotalBytes,
-      state: unusable ? "unusable" : use,
-      reason: unusable,
-      outsidePool: pool(one) ? true : undefined,
-      lease: lease && describe(lease),
-      holders: holders.map((holder) => describeHolder(machine, holder)),
-      readings: readings.get(id) ?? {},
-      details: device.details,
-    });
-  });
+  const look = { machine, leases, scan, readings, locked, pool };
   return withoutUndefined({
     schema: 1,
     simulated: machine.simulated || undefined,
@@ -72,9 +44,52 @@ export async function takeSnapshot(machine: Machine, options: ListOptions, earli
     holdersIncompleteReason: scan.blindSpots.join("; ") || undefined,
     warnings: machine.warnings,
     slice: slices.find(Boolean),
-    devices,
+    devices: found.map((device) => describeDevice(device, look)),
     runtimeLocks: byVendor.flatMap(([vendor]) => readRuntimeLock(machine, vendor) ?? []),
   });
+}
+
+/** All that one snapshot has learnt. */
+interface Look {
+  machine: Machine;
+  leases: Claim[];
+  scan: HolderScan;
+  readings: Map<string, Readings>;
+  /** The ids of the devices that are leased. */
+  locked: Set<string>;
+  pool: Pool;
+}
+
+function describeDevice(found: FoundDevice, look: Look): Device {
+  const { id, vendor, device, unusable } = found;
+  const { machine, leases, scan, readings, locked, pool } = look;
+  const isLeased = locked.has(id);
+  const holders = (scan.byDevice.get(id) ?? []).filter(({ presumed }) => !presumed || !isLeased);
+  const lease = isLeased ? leases.findLast(({ devices }) => devices.includes(id)) : undefined;
+  const use = isLeased ? "leased" : holders.length > 0 ? "busy" : "free";
+  return withoutUndefined({
+    id,
+    kind: vendor.kind,
+    model: device.model,
+    pci: device.pci,
+    nodes: device.nodes,
+    numaNode: device.numaNode,
+    memoryTotalBytes: device.memoryTotalBytes,
+    state: unusable ? "unusable" : use,
+    reason: unusable,
+    outsidePool: pool(found) ? true : undefined,
+    lease: lease && describeLeaseNow(lease, look),
+    holders: holders.map((holder) => describeHolder(machine, holder)),
+    readings: readings.get(id) ?? {},
+    details: device.details,
+  });
+}
+
+/** Its keeper looks for idleness only now and then, and work may have started since. */
+function describeLeaseNow(lease: Claim, { machine, scan, readings }: Look): LeaseInfo {
+  const info = describeLease(machine, lease);
+  const isWorking = lease.devices.some((id) => isAtWork(scan.byDevice.get(id) ?? [], readings.get(id)));
+  return isWorking ? withoutUndefined({ ...info, idleSince: undefined }) : info;
 }
 
 function findSlice(machine: Machine, devices: FoundDevice[]): Promise<Slice | undefined> {
@@ -86,7 +101,7 @@ function findSlice(machine: Machine, devices: FoundDevice[]): Promise<Slice | un
   );
 }
 
-/** The ids whose locks are held. A lock with no record may be only another listing's trial, so it is tried again. */
+/** The ids whose locks are taken. A lock with no record may be only another listing's trial, so it is tried again. */
 async function findLocked(devices: readonly FoundDevice[], leases: readonly Claim[]): Promise<Set<string>> {
   const isTaken = ({ lockPath }: FoundDevice) => lockPath !== undefined && isLocked(lockPath, "exclusive");
   const isRecorded = ({ id }: FoundDevice) => leases.some((lease) => lease.devices.includes(id));

@@ -18,7 +18,7 @@ export interface Device {
   reason?: string;
   /** A pool setting keeps it from being leased. */
   outsidePool?: boolean;
-  /** The innermost lease on it, where its owner could leave a record. */
+  /** The innermost lease on it, where its keeper could write a record. */
   lease?: LeaseInfo;
   holders: Holder[];
   readings: Readings;
@@ -50,7 +50,7 @@ export interface Holder {
   idle?: boolean;
   /** Its open files are hidden from us, but it has locked the runtime: it is on this device or another of the kind. */
   presumed?: boolean;
-  /** The user's program, where `pid` is a helper that it started. */
+  /** The user's program, where `pid` is a process that it started. */
   job?: { pid: number; command: string };
 }
 
@@ -65,7 +65,7 @@ export interface RuntimeLock {
   owner: string;
   /** Other users cannot open the file, so while it exists their runtime will not start. */
   blocksOthers: boolean;
-  /** Who has locked it, where that process can be seen. */
+  /** The process that has locked it, if it can be seen. */
   pid?: number;
   user?: string;
   command?: string;

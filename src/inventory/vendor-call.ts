@@ -1,6 +1,5 @@
 import type * as v from "valibot";
-import { settlesWithin } from "../common/async.js";
-import { formatDuration } from "../common/duration.js";
+import { withinTime } from "../common/async.js";
 import { ChipmuxError, isShortage, messageOf, toChipmuxError } from "../common/errors.js";
 import { validate } from "../common/validate.js";
 import type { Host } from "../host/host.js";
@@ -33,13 +32,6 @@ export async function callVendor<T>(
 /** Turns a vendor's failure into a warning, so that it costs only that vendor's part of the answer. */
 export function orWarning<T>(host: Host, result: Promise<T>): Promise<T | undefined> {
   return result.catch((error) => void host.warn(messageOf(error)));
-}
-
-export async function withinTime<T>(result: T | Promise<T>, timeoutMs: number): Promise<T> {
-  if (result instanceof Promise && !(await settlesWithin(result, timeoutMs))) {
-    throw new Error(`no answer within ${formatDuration(timeoutMs)}`);
-  }
-  return result;
 }
 
 /** No timer fires while a plugin spins, but V8's watchdog thread can still stop it. */

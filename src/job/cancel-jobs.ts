@@ -46,7 +46,7 @@ function claimsOf({ id, uid }: Target, claims: readonly Claim[]): Claim[] {
   return claims.filter((claim) => claim.uid === uid && [claim.job ?? claim.id, claim.sweep].includes(id));
 }
 
-/** A job can be granted, or take a place in line, while it is being cancelled. So this looks until it has ended. */
+/** A job can be granted, or join the queue, while it is being cancelled. So this looks until it has ended. */
 async function end(machine: Machine, target: Target, firstClaims: Claim[], graceMs?: number): Promise<void> {
   let { job } = target;
   let claims = claimsOf(target, firstClaims);

@@ -27,14 +27,14 @@ export interface Caller extends Required<Pick<JobHooks, "onWait" | "onPostponed"
 }
 
 /**
- * Holds a lease until the engine's client has exited and no container with the lease's label is running. A container
+ * Keeps a lease until the engine's client has exited and no container with the lease's label is running. A container
  * is the engine's child, not ours, so it can neither inherit the locks nor be ended as a process tree.
  */
 export async function keepContainer(supervisor: Supervisor, command: readonly string[], caller: Caller): Promise<void> {
   const { machine, options, relay } = supervisor;
   const parsed = parseContainerCommand(command);
   const engine = new ContainerEngine(parsed.engine, machine.env);
-  // An engine that does not answer should say so before the wait in line.
+  // An engine that does not answer should say so before the wait in the queue.
   await engine.containersOf("none");
   const id = newId();
   const { recorder, awaitPrerequisites } = await submit(machine, id, options, {
@@ -64,7 +64,11 @@ export async function keepContainer(supervisor: Supervisor, command: readonly st
 
 async function leaseFor(supervisor: Supervisor, id: string, command: readonly string[], { onWait }: Caller) {
   const grant = await supervisor.acquire({
-    ...{ type: "job", id, job: id, command: shellJoin(command), onWait },
+    type: "job",
+    id,
+    job: id,
+    command: shellJoin(command),
+    onWait,
     graceMs: supervisor.limits.graceMs + ENGINE_SLACK_MS,
     // The container's processes may be root's, and their open files hidden from anybody else.
     reportsIdleness: ownUid() === 0,
@@ -89,7 +93,7 @@ async function seeOut({ relay, limits, machine }: Supervisor, grant: Grant, engi
 
   const client = (await newsOfClient("client"))?.process;
   const running = () => untilAnswered(() => engine.containersOf(grant.id));
-  const ended = (async () => {
+  const awaitEnd = async () => {
     while (client && liveProcesses.isRunning(client)) await sleep(CLIENT_POLL_MS);
     for (let containers = await running(); containers.length > 0; containers = await running()) {
       if (!timedOut && !relay.abortSignal.aborted) void caller.report({ type: "detached" });
@@ -97,16 +101,18 @@ async function seeOut({ relay, limits, machine }: Supervisor, grant: Grant, engi
         .wait(containers, grant.lease.fds)
         .catch(() => sleep(ENGINE_RETRY_MS).then(() => undefined));
     }
-  })();
+  };
+  const stopWhatRuns = async () => {
+    const containers = await running();
+    const graceMs = grant.lease.file.cancellation()?.graceMs ?? limits.graceMs;
+    if (containers.length > 0) await engine.stop(containers, graceMs).catch(() => {});
+    else if (client) askToStop(client);
+  };
 
+  const ended = awaitEnd();
   await Promise.race([ended, stopRequested.promise]);
   // Repeated, because the container may still have been on its way.
-  for (let over = await settlesWithin(ended, 0); !over; over = await settlesWithin(ended, ENGINE_RETRY_MS)) {
-    const containers = await running();
-    if (containers.length > 0)
-      await engine.stop(containers, grant.lease.file.cancellation()?.graceMs ?? limits.graceMs).catch(() => {});
-    else if (client) askToStop(client);
-  }
+  for (let pauseMs = 0; !(await settlesWithin(ended, pauseMs)); pauseMs = ENGINE_RETRY_MS) await stopWhatRuns();
   stopTiming();
   return { timedOut, waitedFor };
 }

@@ -7,7 +7,7 @@ import { readStatusFiles } from "../history/status-files.js";
 import { type EntryLocation, readJobs, type StoredJob } from "../history/stored-job.js";
 import { isActive } from "../history/types.js";
 import type { Machine } from "../host/machine.js";
-import { ownUid, userName } from "../host/users.js";
+import { mayActFor, ownUid, userName } from "../host/users.js";
 import { allClaims, type Claim } from "../inventory/claims.js";
 
 const MOST_CANDIDATES = 4;
@@ -19,7 +19,7 @@ export interface Target {
   uid: number;
   name?: string;
   job?: StoredJob;
-  /** Its lease, or its place in line. */
+  /** Its lease, or its ticket. */
   claim?: Claim;
 }
 
@@ -47,7 +47,7 @@ export function findJobs(machine: Machine, typed: readonly string[]): StoredJob[
 }
 
 export function requireOwner({ id, uid }: Pick<Target, "id" | "uid">, action: string): void {
-  if (uid === ownUid() || ownUid() === 0) return;
+  if (mayActFor(uid)) return;
   const owner = userName(uid);
   throw new ChipmuxError("PERMISSION_DENIED", `${id} belongs to ${owner}`, `Only ${owner} or root can ${action}.`);
 }
@@ -104,9 +104,7 @@ function lookUp(machine: Machine, typed: string): Target | undefined {
   const exact = targets.find(({ id }) => id === text);
   if (exact) return exact;
 
-  const named = ownFirst(
-    targets.filter(({ name, uid }) => name?.toLowerCase() === text && (uid === ownUid() || ownUid() === 0)),
-  );
+  const named = ownFirst(targets.filter(({ name, uid }) => name?.toLowerCase() === text && mayActFor(uid)));
   const active = named.filter(({ job, claim }) => claim ?? (job && isActive(job.info.state)));
   const begun = ownFirst(targets.filter(({ id }) => id.startsWith(text)));
   const [only, ...others] = active.length > 0 ? active : named.length > 0 ? latestOf(named) : begun;

@@ -1,29 +1,22 @@
-import { becomesTrue, settlesWithin } from "../common/async.js";
 import { formatDuration } from "../common/duration.js";
-import { plural, truncate } from "../common/text.js";
 import { liveProcesses, type ProcessStat } from "../host/processes.js";
-import { signalExitCode, signalNumber } from "../host/signals.js";
+import { signalNumber } from "../host/signals.js";
 import type { ReapedChild, SpawnOptions } from "../host/spawn.js";
 import { askAllToStop } from "../host/stopping.js";
 import type { Cancellation } from "../inventory/record.js";
 import type { CommandEnding } from "./ending.js";
-import type { Limits } from "./options.js";
+import { describeProcesses, Leftovers, SETTLE_MS } from "./leftovers.js";
+import type { Limits } from "./limits.js";
 import type { ProcessTree } from "./process-tree.js";
 import type { HasHadIt, SignalRelay } from "./signal-relay.js";
 import { startTree } from "./start-tree.js";
-
-/** Long enough for a `tee` or a worker pool to finish by itself once the command has gone. */
-const SETTLE_MS = 500;
-/** A leftover that ends by one of these has been dismissed, as with `kill $!`, and has not failed. */
-const DISMISSED = (["SIGHUP", "SIGINT", "SIGPIPE", "SIGTERM"] as const).map(signalExitCode);
-const MOST_PIDS_NAMED = 4;
 
 /** How a command that runs under a lease learns of a stop, and passes it on. */
 export interface StopChannel {
   /** What `cancel` has asked for, if that is where a TERM has come from. */
   cancellation(): Cancellation | undefined;
   /** Hands the stop to any supervisors among the members, and returns those that are left to be sent TERM. */
-  delegate(members: ProcessStat[], order?: Cancellation): ProcessStat[];
+  delegate(members: ProcessStat[], cancellation?: Cancellation): ProcessStat[];
 }
 
 /** A command that runs as if it had been started directly, until its whole process tree has ended. */
@@ -35,10 +28,9 @@ export class ForegroundCommand {
   readonly #channel?: StopChannel;
   /** It is bubblewrap, and the command proper is its grandchild. */
   readonly #sandboxed: boolean;
+  readonly #leftovers: Leftovers;
   readonly #findings: Omit<CommandEnding, keyof ReapedChild> = { timedOut: false };
   #phase: "running" | "settling" | "lingering" | "stopping" = "running";
-  #hasSettled = false;
-  #spared: readonly ProcessStat[] = [];
 
   constructor(
     command: SpawnOptions,
@@ -52,7 +44,8 @@ export class ForegroundCommand {
     this.#channel = channel;
     this.#sandboxed = command.blockedSignals !== undefined;
     this.tree = startTree(command);
-    // In a sandbox its init collects them, and exits with the command's own code.
+    this.#leftovers = new Leftovers(this.tree, this.#sandboxed);
+    // In a sandbox its init collects the leftovers, and exits with the command's own code.
     if (!this.#sandboxed) this.tree.onLeftoverExit = (child) => this.#noteLeftover(child, relay);
     relay.forwardTo(
       () => this.#recipients(),
@@ -68,7 +61,7 @@ export class ForegroundCommand {
 
   /** What the first process leaves behind is not stopped while any of these runs. `stop` still ends them. */
   spare(processes: readonly ProcessStat[]): void {
-    this.#spared = processes;
+    this.#leftovers.spared = processes;
   }
 
   /** Stops it on somebody's behalf, so that it is no success however it exits. */
@@ -85,23 +78,23 @@ export class ForegroundCommand {
     void this.stop();
   }
 
-  /** TERM to the whole tree, and KILL after the grace period. Asking again changes only a grace period that is given. */
+  /** TERM to the whole tree, and KILL after the grace period. A second call can only set a new grace period. */
   stop({ by, graceMs }: Cancellation = {}): Promise<void> {
-    const order = { by, graceMs: graceMs ?? this.#limits.graceMs };
+    const cancellation = { by, graceMs: graceMs ?? this.#limits.graceMs };
     const isFirst = this.#phase !== "stopping";
-    if (isFirst) this.#terminate(this.tree.members(), order);
-    if (isFirst || graceMs !== undefined) this.#killAfter(order.graceMs);
+    if (isFirst) this.#terminate(this.tree.members(), cancellation);
+    if (isFirst || graceMs !== undefined) this.#killAfter(cancellation.graceMs);
     return this.tree.empty;
   }
 
-  #terminate(members: ProcessStat[], order?: Cancellation, hasHadIt?: HasHadIt): void {
-    askAllToStop((this.#channel?.delegate(members, order) ?? members).filter((member) => !hasHadIt?.(member)));
+  #terminate(members: ProcessStat[], cancellation?: Cancellation, hasHadIt?: HasHadIt): void {
+    askAllToStop((this.#channel?.delegate(members, cancellation) ?? members).filter((member) => !hasHadIt?.(member)));
   }
 
   #killAfter(graceMs: number): void {
     this.#phase = "stopping";
     this.tree.killAfter(graceMs, (survivors) =>
-      this.#warn(`waiting for ${describe(survivors)} that cannot be killed; the lease lasts until then`),
+      this.#warn(`waiting for ${describeProcesses(survivors)} that cannot be killed; the lease lasts until then`),
     );
   }
 
@@ -112,7 +105,7 @@ export class ForegroundCommand {
     const endsLingering = this.#phase === "lingering" && ["SIGINT", "SIGQUIT", "SIGTERM"].includes(signal);
     if (cancellation || endsLingering) this.cancel(cancellation ?? {});
     else if (signal === "SIGTERM") {
-      // A script would keep it from the program that can save. Its sender decides when to kill.
+      // Every process gets it, since a script would not pass it on. No deadline is set: the sender decides when to kill.
       this.#terminate(this.tree.members(), undefined, hasHadIt);
     }
     return endsLingering || signal === "SIGTERM";
@@ -135,16 +128,14 @@ export class ForegroundCommand {
     const toldToEnd = relay.wasToldToEndWithin(graceMs + SETTLE_MS);
     const mayLinger = !toldToEnd && (linger === "always" || (linger === "afterSuccess" && exitCode === 0));
     if (this.#phase === "running") this.#phase = mayLinger ? "lingering" : "settling";
-    await becomesTrue(() => !this.#spared.some((spared) => liveProcesses.isRunning(spared)), Number.POSITIVE_INFINITY);
 
-    const hasSettled = await settlesWithin(this.tree.empty, SETTLE_MS);
-    this.#hasSettled = true;
+    const hasSettled = await this.#leftovers.settle();
     if (!hasSettled && this.#phase === "lingering") {
       this.#warn(
-        `the command has ended; waiting for ${this.#describeLeftovers()} that it left running, which --no-linger would stop`,
+        `the command has ended; waiting for ${this.#leftovers.describe()} that it left running, which --no-linger would stop`,
       );
     } else if (!hasSettled && this.#phase === "settling") {
-      this.#warn(`stopping ${this.#describeLeftovers()} that the command left behind`);
+      this.#warn(`stopping ${this.#leftovers.describe()} that the command left behind`);
       // They have had their TERM, and a second would cut a save short.
       if (toldToEnd && received?.signal === "SIGTERM") this.#killAfter(graceMs);
       else void this.stop();
@@ -153,15 +144,8 @@ export class ForegroundCommand {
   }
 
   #noteLeftover({ exitCode }: ReapedChild, { received }: SignalRelay): void {
-    // KILL counts only as the command ends. Later, it is more likely to come from a want of memory.
-    const isDismissal = DISMISSED.includes(exitCode) || (exitCode === signalExitCode("SIGKILL") && !this.#hasSettled);
-    if (exitCode !== 0 && (received || !isDismissal) && !this.isEnding) this.#findings.leftoverExitCode ??= exitCode;
-  }
-
-  #describeLeftovers(): string {
-    return describe(
-      this.tree.members().filter(({ name, zombie }) => !zombie && !(this.#sandboxed && name === "bwrap")),
-    );
+    const hasFailed = exitCode !== 0 && (received || !this.#leftovers.isDismissal(exitCode));
+    if (hasFailed && !this.isEnding) this.#findings.leftoverExitCode ??= exitCode;
   }
 
   #recipients(): ProcessStat[] {
@@ -175,12 +159,4 @@ export class ForegroundCommand {
       .sort((a, b) => a.startTick - b.startTick)
       .slice(0, 1);
   }
-}
-
-/** Such as `2 processes (xz, tee; pids 41, 42)`. */
-function describe(processes: readonly ProcessStat[]): string {
-  const names = truncate([...new Set(processes.map(({ name }) => name))].join(", "), 60);
-  const pids = processes.slice(0, MOST_PIDS_NAMED).map(({ pid }) => pid);
-  const more = processes.length > pids.length ? ", …" : "";
-  return `${plural(processes.length, "process", "processes")} (${names}; ${pids.length > 1 ? "pids" : "pid"} ${pids.join(", ")}${more})`;
 }

@@ -19,12 +19,12 @@ const { id, record } = estate;
 const machine = new Machine();
 let killAtMs = killsJob ? 0 : Number.POSITIVE_INFINITY;
 
-/** Asking again changes only a grace period that is given. */
+/** TERM now, and KILL after the grace period. A second call can only set a new grace period. */
 function stop({ by, graceMs }: Cancellation = {}): void {
-  const order = { by, graceMs: graceMs ?? record.graceMs ?? DEFAULT_GRACE_MS };
+  const cancellation = { by, graceMs: graceMs ?? record.graceMs ?? DEFAULT_GRACE_MS };
   const isFirst = killAtMs === Number.POSITIVE_INFINITY;
-  if (isFirst) askAllToStop(delegateStop(machine, findLineage(id), order, id));
-  if (isFirst || (graceMs !== undefined && !killsJob)) killAtMs = Date.now() + order.graceMs;
+  if (isFirst) askAllToStop(delegateStop(machine, findLineage(id), cancellation, id));
+  if (isFirst || (graceMs !== undefined && !killsJob)) killAtMs = Date.now() + cancellation.graceMs;
 }
 
 async function keepUntilTheJobEnds(): Promise<void> {

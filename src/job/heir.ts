@@ -4,7 +4,7 @@ import type { LeaseEstate } from "../lease/kept-lease.js";
 import { Companion } from "./companion.js";
 import { withoutNodeSettings } from "./node-settings.js";
 
-/** A job that is over sooner does without. Until then, only its record keeps others from its survivors. */
+/** A shorter job gets no heir. If its supervisor is killed this early, the lease's record protects its survivors. */
 const APPOINT_AFTER_MS = 20;
 /** It names nothing that a `pkill -f` for the job, for chipmux or for Node would match. */
 const STANDBY = 'trap "" HUP; read -r _; exec "$HEIR_RUNTIME" "$HEIR_PROGRAM"';

@@ -61,6 +61,7 @@ const hooks = {
   },
 };
 
+/** Wraps a report after which the caller may go without stopping the work. */
 function thenIndependent<Arguments extends unknown[]>(tell: (...args: Arguments) => void) {
   return (...args: Arguments) => {
     tell(...args);
@@ -73,15 +74,16 @@ async function runDetached(task: DetachedTask): Promise<void> {
   try {
     if ("source" in work) await runDetachedSweep(task, { ...work.source, fd: 0 });
     else {
-      const [onPostponed, onWait, onStart] = [
-        thenIndependent(hooks.onPostponed),
-        thenIndependent(hooks.onWait),
-        thenIndependent(hooks.onStart),
-      ];
-      await runJob(await startSupervisor(task), work.command, { id, log, onPostponed, onWait, onStart });
+      await runJob(await startSupervisor(task), work.command, {
+        id,
+        log,
+        onPostponed: thenIndependent(hooks.onPostponed),
+        onWait: thenIndependent(hooks.onWait),
+        onStart: thenIndependent(hooks.onStart),
+      });
     }
   } catch (error) {
-    // From then on, the history has it.
+    // Once the caller has gone, the error is only in the history.
     if (!independent) throw error;
   }
   if (log) pruneLogsBeside(log);
@@ -102,7 +104,9 @@ async function runDetachedSweep({ id, log, options }: DetachedTask, source: Swee
     source,
     { ...options, onWarning: warn },
     {
-      ...{ id, log, say },
+      id,
+      log,
+      say,
       signal: abortOnSignals(() => writeToLog("stopping the running jobs")),
       onSubmitted: thenIndependent(hooks.onPostponed),
     },
@@ -154,22 +158,28 @@ function reportFailure(error: unknown): Promise<void> {
   return report({ type: "failed", error: toChipmuxError(error).toJSON() });
 }
 
-process.on("message", (instruction: Instruction | ClientNews) => {
-  if (instruction.type === "stop") return stop();
-  if (instruction.type === "relax")
-    return runner?.then(
-      (ready) => ready.relax(),
-      () => {},
-    );
-  if (instruction.type === "client" || instruction.type === "client exited") return;
-  if (instruction.type === "next") {
-    const running = runner?.then((ready) => ready.run(instruction.assignment));
-    return running?.then((result) => report({ type: "finished", result }), reportFailure);
+async function obey(instruction: Instruction | ClientNews): Promise<void> {
+  switch (instruction.type) {
+    case "stop":
+      return stop();
+    case "relax":
+      // A runner that could not be made has been reported by `perform`.
+      return (await runner?.catch(() => undefined))?.relax();
+    case "next": {
+      const running = runner?.then((ready) => ready.run(instruction.assignment));
+      return running?.then((result) => report({ type: "finished", result }), reportFailure);
+    }
+    case "client":
+    case "client exited":
+      // container-keeper.ts listens for these itself.
+      return;
+    default:
+      await perform(instruction).catch(reportFailure);
+      exitProcess(0);
   }
-  return perform(instruction)
-    .catch(reportFailure)
-    .then(() => exitProcess(0));
-});
+}
+
+process.on("message", obey);
 
 process.once("disconnect", () => {
   if (!independent) stop();

@@ -23,7 +23,7 @@ export interface Isolation {
   wrap(command: readonly string[], grant: Grant, signals: readonly NodeJS.Signals[]): string[];
 }
 
-/** Fails now, rather than after a wait in line, if this host cannot isolate. */
+/** Fails now, rather than after a wait in the queue, if this host cannot isolate. */
 export async function prepareIsolation(machine: Machine): Promise<Isolation> {
   const bwrap = requireBubblewrap(machine.env, "--isolate");
   const trial = spawnSync(bwrap, [...SANDBOX, "--", ...withSignalsRestored(["/bin/true"], ["SIGINT"])], {

@@ -39,3 +39,8 @@ const BROKEN_PIPE = 141;
 export function deservesRetry({ exitCode, cancelled, interrupted }: JobOutcome): boolean {
   return exitCode !== 0 && exitCode !== BROKEN_PIPE && !cancelled && !interrupted;
 }
+
+export function resultOf(outcome: JobOutcome): JobResult {
+  const { needsDiagnosis: _needs, leftoverExitCode: _code, interrupted: _interrupted, ...result } = outcome;
+  return result;
+}

@@ -1,5 +1,5 @@
 import { deferred } from "../common/async.js";
-import { liveProcesses, type ProcessStat } from "../host/processes.js";
+import { liveProcesses, type ProcessStat, pidsBelow } from "../host/processes.js";
 import { signalProcess } from "../host/signals.js";
 import { becomeSubreaper, type ReapedChild, reapChild, type SpawnOptions, spawnProcess } from "../host/spawn.js";
 import { askAllToStop } from "../host/stopping.js";
@@ -63,10 +63,9 @@ export class ProcessTree {
   /** Parents first. */
   members(): ProcessStat[] {
     const foreign = new Set([...this.#strangers, ...[...companions].map(({ pid }) => pid)]);
-    return liveProcesses.descendants([process.pid]).filter(({ pid, parentPid }) => {
-      if (foreign.has(parentPid)) foreign.add(pid);
-      return !foreign.has(pid);
-    });
+    const all = liveProcesses.descendants([process.pid]);
+    const belowForeign = pidsBelow(foreign, all);
+    return all.filter(({ pid }) => !foreign.has(pid) && !belowForeign.has(pid));
   }
 
   /** TERM, then KILL after `graceMs`. Returns only when the tree is empty, however long that takes. */

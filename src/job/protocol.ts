@@ -5,30 +5,25 @@ import type { Avoidance } from "../lease/request.js";
 import type { JobOptions } from "./options.js";
 import type { JobOutcome } from "./outcome.js";
 import type { SweepSource } from "./sweep/input.js";
-import type { SweepOptions } from "./sweep/run-sweep.js";
+import type { SweepOptions } from "./sweep/types.js";
 
 // What passes between a caller and its helper process. Both come from one installation, so nothing is versioned.
 
 export type PlainOptions = Omit<JobOptions, "signal" | "onWait" | "onWarning">;
 
+/** One attempt at one of a sweep's lines, as a slot is given it. */
 export interface Assignment {
   id: string;
   sweep: string;
   /** From 0. */
   attempt: number;
   avoidance?: Avoidance;
-  /** A stricter one, which it waits for until it is told to relax. */
+  /** A stricter avoidance. The slot waits for devices that satisfy it, until it is told to relax. */
   hope?: Avoidance;
   command: string;
   /** Its line in the sweep's file. */
   line: number;
   logPath: string;
-}
-
-export interface ContainerTask {
-  type: "container";
-  options: PlainOptions;
-  command: readonly string[];
 }
 
 /** Outlives the caller. Its output goes to `log`. */
@@ -48,7 +43,7 @@ export type Task =
   /** Its `timeout` is how long it lasts. */
   | { type: "hold"; options: PlainOptions }
   /** Outlives the caller for as long as the container that the caller starts. */
-  | ContainerTask
+  | { type: "container"; options: PlainOptions; command: readonly string[] }
   /** Runs a sweep's jobs one after another, as they are sent. */
   | { type: "slot"; options: PlainOptions };
 

@@ -19,7 +19,7 @@ export interface JobHooks extends Pick<Purpose, "id" | "onWait">, Pick<Launch, "
   onStart?(grant: Grant): void;
 }
 
-/** Takes a job through its whole life: its record, the jobs that it follows, and each of its attempts. */
+/** Takes a job through its whole life: its submission, the jobs that it follows, and each of its attempts. */
 export async function runJob(supervisor: Supervisor, command: readonly string[], hooks: JobHooks): Promise<JobOutcome> {
   const { machine, options, relay } = supervisor;
   const { id = newId(), log } = hooks;
@@ -33,7 +33,7 @@ export async function runJob(supervisor: Supervisor, command: readonly string[],
   });
   try {
     await awaitPrerequisites(relay.abortSignal, hooks.onPostponed);
-    const outcome = await tryUntilDone(supervisor, recorder, command, hooks);
+    const outcome = await attemptUntilDone(supervisor, recorder, command, hooks);
     recorder.finish({ ...outcome, cancelled: outcome.cancelled ?? outcome.interrupted });
     return { ...outcome, id, ...(options.retries ? { attempts: recorder.attempts } : {}) };
   } catch (error) {
@@ -41,7 +41,7 @@ export async function runJob(supervisor: Supervisor, command: readonly string[],
   }
 }
 
-async function tryUntilDone(
+async function attemptUntilDone(
   supervisor: Supervisor,
   recorder: JobRecorder,
   command: readonly string[],

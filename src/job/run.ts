@@ -6,7 +6,7 @@ import { LEASE_OPTION_NAMES } from "../lease/options.js";
 import { captureText, tooMuchOutput } from "./captured-output.js";
 import { Helper, plainOptions } from "./helper-client.js";
 import { checkCommand, type JobOptions } from "./options.js";
-import type { JobOutcome, JobResult } from "./outcome.js";
+import { type JobOutcome, type JobResult, resultOf } from "./outcome.js";
 
 export interface RunOptions extends JobOptions {
   cwd?: string;
@@ -38,7 +38,7 @@ export interface RunResult extends JobResult {
 
 /**
  * Leases devices, runs a command on them, and resolves once its whole process tree has ended. A job that fails is a
- * result, not an error. `signal` leaves the line or stops the job, and so does the exit of this process.
+ * result, not an error. `signal` leaves the queue or stops the job, and so does the exit of this process.
  */
 export async function run(command: readonly string[], options: RunOptions = {}): Promise<RunResult> {
   checkOptionNames(options, OPTION_NAMES);
@@ -64,12 +64,7 @@ export async function run(command: readonly string[], options: RunOptions = {}):
   signal?.addEventListener("abort", stop);
   try {
     helper.send(task);
-    const {
-      needsDiagnosis: _,
-      leftoverExitCode: _code,
-      interrupted: _interrupted,
-      ...result
-    } = await follow(helper, onStart);
+    const result = resultOf(await follow(helper, onStart));
     const [stdout, stderr] = await output;
     if (stdout === undefined || stderr === undefined) throw tooMuchOutput(result.exitCode);
     return capture ? { ...result, stdout, stderr } : result;

@@ -18,7 +18,7 @@ export type HasHadIt = (member: ProcessStat) => boolean;
 /** Deals with a signal in place of the relay, if it returns true. */
 export type Interceptor = (signal: NodeJS.Signals, hasHadIt: HasHadIt) => boolean;
 
-/** Makes signals act as they would on the bare command: they end a wait in line, and later go to the job. */
+/** Makes signals act as they would on the bare command: they end a wait in the queue, and later go to the job. */
 export class SignalRelay {
   readonly signals: readonly NodeJS.Signals[];
   /** The latest request to end. */

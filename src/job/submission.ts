@@ -14,7 +14,7 @@ export interface Submitted {
   recorder: JobRecorder;
   /** The ids of the jobs that it follows and that have not ended. */
   awaited: string[];
-  /** Holds no device and no place in line meanwhile. Throws if the job is to be skipped. */
+  /** It has no lease and no ticket meanwhile. Throws if the job is to be skipped. */
   awaitPrerequisites(signal: AbortSignal, onPostponed?: (id: string, awaited: string[]) => void): Promise<void>;
 }
 
@@ -28,7 +28,9 @@ export async function submit(
   const { env = machine.env, name, after, signal: _, onWait: _wait, onWarning: _warning, ...settings } = options;
   const prerequisites: StoredJob[] = after ? (await import("./find.js")).findJobs(machine, after) : [];
   const submission = {
-    ...{ ...what, name, options: settings },
+    ...what,
+    name,
+    options: settings,
     cwd: orUndefined(() => process.cwd()),
     after: after && prerequisites.map(({ info }) => info.id),
     keeper: ownProcessId(),
@@ -52,7 +54,7 @@ export function describePostponement(id: string, awaited: readonly string[]): st
 }
 
 /**
- * Ends the record of a job that an error has kept from running, or from running again.
+ * Records the end of a job that an error has kept from running, or from running again.
  * @returns The error to throw, which names whoever has cancelled the job.
  */
 export function recordError(recorder: JobRecorder, thrown: unknown): ChipmuxError {

@@ -14,19 +14,20 @@ import { delegateStop, findClaim } from "../lease/cancel.js";
 import type { Grant } from "../lease/grant.js";
 import { showsUse } from "../lease/idle-watch.js";
 import type { WaitStatus } from "../lease/options.js";
-import { checkGraceIsAllowed } from "../lease/policy.js";
 import { describeWork, type Purpose } from "../lease/purpose.js";
 import { type Avoidance, type Request, resolveRequest, withAvoidance } from "../lease/request.js";
 import { type CommandEnding, exitCodeOf } from "./ending.js";
 import { ForegroundCommand } from "./foreground.js";
 import { appointHeir } from "./heir.js";
 import type { Isolation } from "./isolate.js";
-import { checkChainOptions, checkUseIsVisible, type JobOptions, type Limits, limitsOf } from "./options.js";
+import type { Limits } from "./limits.js";
+import type { JobOptions } from "./options.js";
 import { type JobOutcome, TIMED_OUT } from "./outcome.js";
+import { type Prepared, prepareJob } from "./prepare.js";
 import { SignalRelay } from "./signal-relay.js";
-import { holdTimeLimit, jobTimeLimit } from "./time-limit.js";
 import { watchForTrespass } from "./trespass.js";
 
+/** The exit code of a job that `requireUse` has stopped. */
 const UNUSED = 1;
 /** For the companions, and for finding and signalling the job's processes. */
 const SPARE_DESCRIPTORS = 5;
@@ -39,26 +40,7 @@ export interface Launch {
   env?: Environment;
 }
 
-/** What a job's options come to on this host. */
-export interface Prepared {
-  request: Request;
-  limits: Limits;
-  isolation?: Isolation;
-}
-
-/** Throws for anything that is wrong with a job's options, before any waiting. */
-export async function prepareJob(machine: Machine, options: JobOptions, forHold = false): Promise<Prepared> {
-  checkChainOptions(options);
-  const asked = limitsOf(options);
-  const request = await resolveRequest(machine, options, { isolated: options.isolate, forHold });
-  const limits = { ...asked, timeoutMs: (forHold ? holdTimeLimit : jobTimeLimit)(request, asked.timeoutMs) };
-  checkGraceIsAllowed(request.allowance, limits.graceMs);
-  checkUseIsVisible(options, request);
-  const isolation = options.isolate ? await (await import("./isolate.js")).prepareIsolation(machine) : undefined;
-  return { request, limits, isolation };
-}
-
-/** Turns this process into the keeper of one request: it waits in line, and runs commands under what it is granted. */
+/** Turns this process into the keeper of one request: it waits in the queue, and runs commands under what it is granted. */
 export class Supervisor {
   readonly relay: SignalRelay;
   readonly machine: Machine;
@@ -102,7 +84,7 @@ export class Supervisor {
       const { timeoutMs: durationMs, graceMs } = this.limits;
       const { abortSignal } = this.relay;
       const signal = purpose.signal ? AbortSignal.any([abortSignal, purpose.signal]) : abortSignal;
-      await this.#outliveHold();
+      await this.#resolveAgainIfHoldEnded();
       const request = withAvoidance(this.#request, avoidance);
       return await acquire(request, { durationMs, graceMs, reportsIdleness: true, ...purpose, onWait, signal });
     } finally {
@@ -122,7 +104,7 @@ export class Supervisor {
     const stopTiming = grant.lease.whenTimeIsUp((limitMs) => job.timeOut(limitMs));
     const dismissHeir = appointHeir(grant, this.#isolation !== undefined);
     const stopWatching = this.#isolation ? undefined : watchForTrespass(grant, job.tree);
-    const unused = await this.#stopsForDisuse(grant, job);
+    const unused = await this.#stopIfUnused(grant, job);
     const ending = await job.ended;
     this.#running = undefined;
     stopTiming();
@@ -131,7 +113,7 @@ export class Supervisor {
     return this.#judge(grant, ending, unused);
   }
 
-  /** Leaves the line, or ends the running job, on behalf of this user. */
+  /** Leaves the queue, or ends the running job, on behalf of this user. */
   stop(): void {
     this.relay.abortWait();
     const { job, grant } = this.#running ?? {};
@@ -139,7 +121,7 @@ export class Supervisor {
   }
 
   /** A job that was submitted inside a hold may come to its turn, or to a retry, after the hold has ended. */
-  async #outliveHold(): Promise<void> {
+  async #resolveAgainIfHoldEnded(): Promise<void> {
     const { enclosing, isolated } = this.#request;
     if (enclosing?.record?.type === "hold" && !findClaim(this.machine, enclosing.id))
       this.#request = await resolveRequest(this.machine, this.options, { isolated });
@@ -162,11 +144,11 @@ export class Supervisor {
     const spawn = { file, argv, env, fds, blockedSignals, cpus: attachment.cpus, lineage: id };
     return new ForegroundCommand(spawn, this.limits, this.relay, (message) => machine.warn(message), {
       cancellation: () => lease.file.cancellation(),
-      delegate: (members, order) => delegateStop(machine, members, order, id),
+      delegate: (members, cancellation) => delegateStop(machine, members, cancellation, id),
     });
   }
 
-  async #stopsForDisuse(grant: Grant, job: ForegroundCommand): Promise<boolean> {
+  async #stopIfUnused(grant: Grant, job: ForegroundCommand): Promise<boolean> {
     const limitMs = this.limits.requireUseMs;
     return limitMs !== undefined && (await import("./require-use.js")).requireUse(grant, job, limitMs);
   }
@@ -174,9 +156,10 @@ export class Supervisor {
   #judge(grant: Grant, ending: CommandEnding, unused: boolean): JobOutcome {
     const { exitCode, signal, timedOut, leftoverExitCode } = ending;
     const { received } = this.relay;
-    // The sender of a signal to a job in the foreground sees it end. Nobody else would know that it was cut short.
+    // A signal to a job in the background counts as a cancellation, or nobody would learn that it was cut short.
     const cancelled = ending.cancelled ?? (!this.#sharesGroup && received ? {} : undefined);
-    const cutShort = cancelled && signalExitCode(received?.signal ?? "SIGTERM");
+    // A job that is cancelled is no success, even if it exits with 0.
+    const ownCode = cancelled ? exitCode || signalExitCode(received?.signal ?? "SIGTERM") : exitCodeOf(ending);
     const failedByItself = exitCode !== 0 && !timedOut && !cancelled && !received && !INTERRUPTED.includes(exitCode);
     if (leftoverExitCode && exitCode === 0) {
       this.machine.warn(`a process that the command left running has failed, with exit code ${leftoverExitCode}`);
@@ -184,7 +167,7 @@ export class Supervisor {
     return withoutUndefined({
       id: grant.id,
       devices: idsOf(grant.devices),
-      exitCode: unused ? UNUSED : timedOut ? TIMED_OUT : exitCode || (cutShort ?? exitCodeOf(ending)),
+      exitCode: unused ? UNUSED : timedOut ? TIMED_OUT : ownCode,
       signal: signal === undefined ? undefined : signalName(signal),
       timedOut: timedOut && !unused,
       unused: unused || undefined,

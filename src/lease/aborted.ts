@@ -1,7 +1,7 @@
 import { ChipmuxError } from "../common/errors.js";
 import type { Cancellation } from "../inventory/record.js";
 
-/** A request that has been told to leave the line. */
+/** A request that has been told to leave the queue. */
 export class AbortedError extends ChipmuxError {
   readonly cancelledBy?: string;
 

@@ -1,12 +1,13 @@
-import { onAbort, sleep } from "../common/async.js";
+import { sleep, startDeadline } from "../common/async.js";
 import { newId } from "../common/ids.js";
 import { ownProcessId } from "../host/processes.js";
 import { ownUid } from "../host/users.js";
 import { type Claims, readClaims } from "../inventory/claims.js";
 import { idsOf } from "../inventory/discovery.js";
 import { type ClaimRecord, RECORD_FORMAT } from "../inventory/record.js";
+import type { Vendor } from "../vendors/vendor.js";
 import { throwIfAborted } from "./aborted.js";
-import { type Blocked, bid, type Won } from "./bid.js";
+import { type Blocked, bid, isWon, type Obstacle, type Won } from "./bid.js";
 import { busyError } from "./explain.js";
 import { type Grant, grant } from "./grant.js";
 import { describeWork, type Purpose } from "./purpose.js";
@@ -14,14 +15,16 @@ import { QueueView } from "./queue-view.js";
 import { avoidUnusable, haveRulesChanged, obeyRules, type Request } from "./request.js";
 import { tidyStateFolder } from "./state-folder.js";
 import { lastServedMs, orderInTurn } from "./turns.js";
+import type { Waiter } from "./waiter.js";
 
 const COLLISION_RETRIES = 5;
 
-/** Waits in line for as long as the request allows, and returns with the devices locked. */
+/** Waits in the queue for as long as the request allows, and returns with the devices locked. */
 export function acquire(request: Request, purpose: Purpose): Promise<Grant> {
   return new Acquisition(request, purpose).run();
 }
 
+/** One request's way to its grant: a bid, and if that is blocked, a ticket and further bids. */
 class Acquisition {
   readonly #purpose: Purpose;
   readonly #id: string;
@@ -29,7 +32,7 @@ class Acquisition {
   /** These two change with the pool, and when a device turns out unusable. */
   #request: Request;
   #record: ClaimRecord;
-  /** As the latest attempt saw them. */
+  /** As the latest bid saw them. */
   #claims: Claims = { leases: [], tickets: [] };
 
   constructor(request: Request, purpose: Purpose) {
@@ -56,11 +59,12 @@ class Acquisition {
     throwIfAborted(this.#purpose.signal);
     this.#takeTurn();
     const outcome = await this.#bidPastCollisions();
-    if ("locks" in outcome) return this.#grant(outcome);
+    if (isWon(outcome)) return this.#grant(outcome);
     if (this.#request.waitMs === 0) throw busyError(this.#request, outcome);
     return this.#waitInQueue(outcome);
   }
 
+  /** Under a policy that has users take turns, a request need not join the queue at its end. */
   #takeTurn(): void {
     const { machine, allowance } = this.#request;
     if (!allowance.takesTurns) return;
@@ -71,25 +75,14 @@ class Acquisition {
     };
   }
 
-  /**
-   * A lock with no record, or an idle opener, is usually a listing or another request passing through. A waiter
-   * tries again anyway. A request that will not wait gives it a moment, so as not to fail with devices free.
-   */
+  /** A request that will not wait bids a few times over, so that a passing collision does not fail it. */
   async #bidPastCollisions(): Promise<Won | Blocked> {
     const { machine, vendor, waitMs } = this.#request;
-    // Asking a driver can open its node, and an asker that has left again is one that the driver cannot call idle.
-    const asksDriver = vendor.holders !== undefined;
     this.#lookAround();
     tidyStateFolder(machine, this.#claims);
     for (let retries = waitMs === 0 ? COLLISION_RETRIES : 0; ; retries--) {
       const outcome = await this.#bid();
-      if ("locks" in outcome || retries === 0) return outcome;
-      const mayBePassing = [...outcome.obstacles.values()].some((obstacle) =>
-        obstacle.type === "open"
-          ? obstacle.holders.every(({ idle }) => idle ?? asksDriver)
-          : obstacle.type === "leased" && !obstacle.lease,
-      );
-      if (!mayBePassing && outcome.fullShare?.leases.length !== 0) return outcome;
+      if (isWon(outcome) || retries === 0 || !mayBeCollision(outcome, vendor)) return outcome;
       await sleep(20 + Math.random() * 40);
       this.#lookAround();
     }
@@ -98,32 +91,33 @@ class Acquisition {
   async #waitInQueue(firstOutcome: Blocked): Promise<Grant> {
     const { signal, onWait } = this.#purpose;
     const { Waiter } = await import("./waiter.js");
-    // Again, since requests that a user has started together have not seen each other so far.
+    // Once more, because requests that started together had no tickets to see the first time.
     this.#takeTurn();
     const waiter = new Waiter(this.#request, this.#id, this.#record, this.#view, onWait);
     const patience = startDeadline(this.#request.waitMs, signal);
-    const bidAgain = async () => {
-      const before = this.#record;
-      this.#lookAround();
-      const outcome = await this.#bid();
-      if (this.#record !== before && !("locks" in outcome)) waiter.amend(this.#record);
-      return outcome;
-    };
     try {
-      let outcome = this.#request.allowance.takesTurns ? await bidAgain() : firstOutcome;
-      while (!("locks" in outcome)) {
+      let outcome = this.#request.allowance.takesTurns ? await this.#bidAgain(waiter) : firstOutcome;
+      while (!isWon(outcome)) {
         await waiter.waitOut(this.#request, outcome, this.#claims, patience.signal);
         throwIfAborted(signal, waiter);
-        outcome = await bidAgain();
-        if (patience.signal.aborted && !signal?.aborted && !("locks" in outcome))
-          throw busyError(this.#request, outcome);
+        outcome = await this.#bidAgain(waiter);
+        const hasTimedOut = patience.signal.aborted && !signal?.aborted;
+        if (hasTimedOut && !isWon(outcome)) throw busyError(this.#request, outcome);
       }
-      // Recorded before the ticket goes, so that the next in line sees what has been taken.
+      // The lease is recorded before the ticket goes, so that the next waiter sees what has been taken.
       return await this.#grant(outcome);
     } finally {
       patience.clear();
       waiter.leave();
     }
+  }
+
+  async #bidAgain(waiter: Waiter): Promise<Won | Blocked> {
+    const before = this.#record;
+    this.#lookAround();
+    const outcome = await this.#bid();
+    if (this.#record !== before && !isWon(outcome)) waiter.amend(this.#record);
+    return outcome;
   }
 
   #lookAround(): void {
@@ -138,13 +132,13 @@ class Acquisition {
 
   async #bid(): Promise<Won | Blocked> {
     const outcome = await bid(this.#request, { id: this.#id, record: this.#record }, this.#claims);
-    if ("locks" in outcome) return this.#confirmRules(outcome);
+    if (isWon(outcome)) return this.#confirmRules(outcome);
     const atLimit = isAtLimit(outcome) || undefined;
     if (atLimit !== this.#record.atLimit) this.#record = { ...this.#record, atLimit };
     return this.#passOverUnusable(outcome);
   }
 
-  /** A process can be held up for any length of time between reading the pool and taking the locks. */
+  /** A process can be delayed for any length of time between reading the pool and taking the locks. */
   async #confirmRules(won: Won): Promise<Won | Blocked> {
     if (!haveRulesChanged(this.#request)) return won;
     won.locks.release();
@@ -170,7 +164,18 @@ function orderOfArrival(): number {
   return Number(process.hrtime.bigint() / 1000n);
 }
 
-/** A request that stands behind one of its user's that is at the limit must not hold others up either. */
+/** A lock with no record, or an idle holder, is usually just a listing or another request's bid. */
+function mayBeCollision({ obstacles, fullShare }: Blocked, vendor: Vendor): boolean {
+  // Asking a driver can open its node. Once the asker has gone, the driver cannot say that it was idle.
+  const asksDriver = vendor.holders !== undefined;
+  const mayBePassing = (obstacle: Obstacle) =>
+    obstacle.type === "open"
+      ? obstacle.holders.every(({ idle }) => idle ?? asksDriver)
+      : obstacle.type === "leased" && !obstacle.lease;
+  return [...obstacles.values()].some(mayBePassing) || fullShare?.leases.length === 0;
+}
+
+/** Other users pass a ticket whose user is at their limit. That includes one behind such a ticket of the same user. */
 function isAtLimit({ fullShare, obstacles }: Blocked): boolean {
   return (
     fullShare !== undefined || [...obstacles.values()].some((one) => one.type === "promised" && one.ticket.atLimit)
@@ -179,18 +184,4 @@ function isAtLimit({ fullShare, obstacles }: Blocked): boolean {
 
 function describeDemand({ candidates, count }: Request): Pick<ClaimRecord, "devices" | "count"> {
   return { devices: idsOf(candidates), count };
-}
-
-/** Its signal aborts when the time is up or `signal` does. */
-function startDeadline(waitMs: number, signal: AbortSignal | undefined) {
-  const controller = new AbortController();
-  const reach = () => controller.abort();
-  const timer = Number.isFinite(waitMs) ? setTimeout(reach, waitMs) : undefined;
-  const stopListening = onAbort(signal, reach);
-  if (signal?.aborted) reach();
-  const clear = () => {
-    clearTimeout(timer);
-    stopListening();
-  };
-  return { signal: controller.signal, clear };
 }

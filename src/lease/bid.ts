@@ -6,7 +6,7 @@ import { type FoundDevice, idsOf, pickDevices } from "../inventory/discovery.js"
 import { type FoundHolder, findHolders, type HolderScan } from "../inventory/holders.js";
 import type { ClaimRecord } from "../inventory/record.js";
 import { DeviceLocks, devicesOfLease } from "./device-locks.js";
-import { place } from "./placement.js";
+import { type Placeable, place } from "./placement.js";
 import { ownHolds, promisedDevices } from "./promises.js";
 import type { Request } from "./request.js";
 import { type FullShare, Share } from "./share.js";
@@ -22,7 +22,7 @@ export interface Won {
 /** What keeps one device from a request. */
 export type Obstacle =
   | { type: "promised"; ticket: Claim }
-  /** `confirmed` is whether the locks bear the record out, so that its end is worth waiting for. */
+  /** It is `confirmed` if the locks agree with the record, so that its bell is worth listening to. */
   | { type: "leased"; lease?: Claim; confirmed?: boolean }
   /** With no holders, the kernel says that it is open but not by whom. */
   | { type: "open"; holders: FoundHolder[]; insideLease: boolean }
@@ -42,18 +42,27 @@ export interface Bidder {
   record: ClaimRecord;
 }
 
-/** One try for all the devices or none. Records steer the choice and the order; only the kernel's answers grant. */
+/**
+ * One try for all of a request's devices, or none. It never waits. The claims decide which set to try and whose turn it
+ * is, but only the kernel's answers can win it.
+ */
 export function bid(request: Request, bidder: Bidder, claims: Claims): Promise<Won | Blocked> {
   return new Bid(request, bidder, claims).run();
+}
+
+export function isWon(outcome: Won | Blocked): outcome is Won {
+  return "locks" in outcome;
 }
 
 class Bid {
   readonly #request: Request;
   readonly #bidder: Bidder;
   readonly #claims: Claims;
-  /** Device id → the id of the lease that it would come out of. */
-  readonly #outer: Map<string, string>;
+  /** Device id → the id of the lease that it would come out of: the enclosing one, or a hold of this user's. */
+  readonly #sources: Map<string, string>;
+  /** Each set that fails adds to these or to `#likelyTaken`, so the next choice differs. */
   readonly #obstacles = new Map<string, Obstacle>();
+  /** Chosen only when no other set is left. */
   readonly #likelyTaken: Set<string>;
   readonly #preferred: Set<string>;
   readonly #share?: Share;
@@ -63,38 +72,31 @@ class Bid {
     this.#request = request;
     this.#bidder = bidder;
     this.#claims = claims;
-    this.#outer = outerLeases(request, bidder.record, claims);
+    this.#sources = findSources(request, bidder.record, claims);
     this.#likelyTaken = new Set(idsOf(request.candidates).filter((id) => this.#recordedLeaseOn(id)));
-    this.#preferred = new Set(this.#outer.keys());
+    this.#preferred = new Set(this.#sources.keys());
     this.#share = Share.of(request, claims.leases);
   }
 
   async run(): Promise<Won | Blocked> {
-    this.#yieldToEarlierRequests();
+    this.#yieldToEarlierTickets();
     if (this.#request.adopt) await this.#preferAdoptable();
-    const idleInHolds = [...this.#outer.keys()].filter((id) => !this.#likelyTaken.has(id));
-    this.#fullShare = this.#share?.refuse(this.#request.count - idleInHolds.length);
-    for (let ids = this.#choose(); ids && !this.#fullShare; ids = this.#choose()) {
-      const locks = new DeviceLocks(this.#request.machine);
-      let won: Won | undefined;
-      try {
-        won = await this.#tryFor(pickDevices(this.#request.candidates, ids), locks);
-      } finally {
-        if (!won) locks.release();
-      }
+    this.#checkShareByRecords();
+    for (let ids = this.#chooseSet(); ids && !this.#fullShare; ids = this.#chooseSet()) {
+      const won = await this.#trySet(pickDevices(this.#request.candidates, ids));
       if (won) return won;
     }
     return { obstacles: this.#obstacles, fullShare: this.#fullShare };
   }
 
-  #yieldToEarlierRequests(): void {
-    const held = new Set(this.#request.enclosing ? [] : this.#outer.keys());
+  #yieldToEarlierTickets(): void {
+    const held = new Set(this.#request.enclosing ? [] : this.#sources.keys());
     for (const [id, ticket] of promisedDevices(this.#claims, this.#bidder.record, held)) {
       this.#obstacles.set(id, { type: "promised", ticket });
     }
   }
 
-  /** Nobody in line can have a device while we have it open, so adopting it takes nothing from them. */
+  /** No waiter can have a device while we have it open, so adopting it takes nothing from them. */
   async #preferAdoptable(): Promise<void> {
     const { machine, all } = this.#request;
     for (const [id, holders] of (await findHolders(machine, all, this.#claims.leases)).byDevice) {
@@ -104,91 +106,133 @@ class Bid {
     }
   }
 
-  #choose(): readonly string[] | undefined {
-    const { candidates, count, shapes, avoidance } = this.#request;
-    const open = candidates.flatMap(({ id, device }) =>
+  /** A device that is idle in one of the user's holds counts towards their limit already. */
+  #checkShareByRecords(): void {
+    const idleInHolds = [...this.#sources.keys()].filter((id) => !this.#likelyTaken.has(id));
+    this.#fullShare = this.#share?.refuse(this.#request.count - idleInHolds.length);
+  }
+
+  /** The best set that has no known obstacle. */
+  #chooseSet(): readonly string[] | undefined {
+    const unblocked = this.#request.candidates.flatMap(({ id, device }) =>
       this.#obstacles.has(id) ? [] : { id, numaNode: device.numaNode },
     );
-    const likelyFree = open.filter(({ id }) => !this.#likelyTaken.has(id));
-    const terms = { count, shapes, preferred: this.#preferred };
-    const others =
-      avoidance && place({ ...terms, free: likelyFree.filter(({ id }) => !avoidance.disfavoured.includes(id)) });
-    // At the user's limit, a held device that has failed it is better than none.
-    const untried =
-      others && !this.#share?.refuse(others.filter((id) => !this.#outer.has(id)).length) ? others : undefined;
-    return untried ?? place({ ...terms, free: likelyFree }) ?? place({ ...terms, free: open });
+    const likelyFree = unblocked.filter(({ id }) => !this.#likelyTaken.has(id));
+    return this.#placeAwayFromFailures(likelyFree) ?? this.#place(likelyFree) ?? this.#place(unblocked);
   }
 
-  /** Each check comes under the locks, so that what the last lease has left behind cannot be missed. */
-  async #tryFor(devices: FoundDevice[], locks: DeviceLocks): Promise<Won | undefined> {
-    const isBlocked = () => devices.some(({ id }) => this.#obstacles.has(id));
-    for (const device of devices) this.#lock(device, locks);
-    if (isBlocked()) return undefined;
-    this.#fullShare = this.#share?.markAndCount(devices, locks);
-    if (this.#fullShare) return undefined;
+  /** For a retry: a set that the job has not failed on, unless that would take its user past their limit. */
+  #placeAwayFromFailures(free: Placeable[]): readonly string[] | undefined {
+    const { avoidance } = this.#request;
+    const ids = avoidance && this.#place(free.filter(({ id }) => !avoidance.disfavoured.includes(id)));
+    return ids && !this.#share?.refuse(ids.filter((id) => !this.#sources.has(id)).length) ? ids : undefined;
+  }
+
+  #place(free: Placeable[]): readonly string[] | undefined {
+    const { count, shapes } = this.#request;
+    return place({ count, shapes, preferred: this.#preferred, free });
+  }
+
+  async #trySet(devices: FoundDevice[]): Promise<Won | undefined> {
+    const locks = new DeviceLocks(this.#request.machine);
+    let won: Won | undefined;
+    try {
+      won = await this.#lockAndCheck(devices, locks);
+      return won;
+    } finally {
+      if (!won) locks.release();
+    }
+  }
+
+  /** The checks come after the locking, so that they cannot miss what the last lease has left behind. */
+  async #lockAndCheck(devices: FoundDevice[], locks: DeviceLocks): Promise<Won | undefined> {
+    if (!this.#lock(devices, locks) || !this.#fitsShare(devices, locks)) return undefined;
 
     const leases = readLeases(this.#request.machine);
-    const around = leases.filter(({ id }) => devices.some((device) => locks.depthOf(device, id) !== undefined));
-    this.#checkForSurvivors(
-      devices,
-      leases.filter((lease) => !around.includes(lease)),
-    );
-    if (isBlocked()) return undefined;
+    const outer = leases.filter(({ id }) => devices.some((device) => locks.depthOf(device, id) !== undefined));
+    const others = leases.filter((lease) => !outer.includes(lease));
+    if (!this.#hasNoSurvivors(devices, others)) return undefined;
 
-    this.#checkForOpeners(devices, await findHoldersAgain(this.#request, leases));
-    // What the scan has shown may also make another set the better choice.
-    if (this.#choose()?.join() !== idsOf(devices).join()) return undefined;
-    const outerIds = devices.flatMap(({ id }) => this.#outer.get(id) ?? []);
-    return { devices, locks, within: [...new Set([...outerIds, ...around.map(({ id }) => id).reverse()])] };
+    this.#noteHolders(devices, await findHoldersAgain(this.#request, leases));
+    return this.#isStillBest(devices) ? { devices, locks, within: this.#listWithin(devices, outer) } : undefined;
   }
 
-  #lock(device: FoundDevice, locks: DeviceLocks): void {
-    if (locks.take(device, this.#bidder.id, this.#outer.get(device.id))) return;
-    const lease = this.#recordedLeaseOn(device.id);
-    const confirmed = lease && locks.depthOf(device, lease.id) !== undefined;
-    this.#obstacles.set(device.id, { type: "leased", lease, confirmed });
+  /** Goes on after a failure, so that every obstacle in the set is known. */
+  #lock(devices: FoundDevice[], locks: DeviceLocks): boolean {
+    for (const device of devices) {
+      if (locks.take(device, this.#bidder.id, this.#sources.get(device.id))) continue;
+      const lease = this.#recordedLeaseOn(device.id);
+      const confirmed = lease && locks.depthOf(device, lease.id) !== undefined;
+      this.#obstacles.set(device.id, { type: "leased", lease, confirmed });
+    }
+    return this.#isUnblocked(devices);
   }
 
-  /** The innermost that is not one of those which we would take the device out of. */
-  #recordedLeaseOn(deviceId: string): Claim | undefined {
-    const outerId = this.#outer.get(deviceId);
-    return this.#claims.leases.findLast(
-      ({ devices, within }) => devices.includes(deviceId) && (outerId === undefined || within.includes(outerId)),
-    );
+  #fitsShare(devices: FoundDevice[], locks: DeviceLocks): boolean {
+    this.#fullShare = this.#share?.markAndCount(devices, locks);
+    return !this.#fullShare;
   }
 
-  /** A job keeps its devices while any of its processes lives, even if all that held its locks have been killed. */
-  #checkForSurvivors(devices: FoundDevice[], lockless: Claim[]): void {
-    for (const lease of lockless) {
+  /** A job keeps its devices while any of its processes lives, even if all that had its locks have been killed. */
+  #hasNoSurvivors(devices: FoundDevice[], leases: Claim[]): boolean {
+    for (const lease of leases) {
       const shared = idsOf(devices).filter((id) => lease.devices.includes(id));
       if (shared.length === 0 || findLineage(lease.id).length === 0) continue;
       for (const id of shared) this.#obstacles.set(id, { type: "leased", lease });
     }
+    return this.#isUnblocked(devices);
   }
 
-  #checkForOpeners(devices: FoundDevice[], { byDevice, unchecked }: HolderScan): void {
-    const { machine, adopt } = this.#request;
+  /** The scan covers every device of the kind, so it also says which of the others to avoid. */
+  #noteHolders(locked: FoundDevice[], { byDevice, unchecked }: HolderScan): void {
     for (const [id, holders] of byDevice) {
+      const device = locked.find((one) => one.id === id);
       if (unchecked.has(id)) this.#obstacles.set(id, { type: "unchecked" });
-      if (unchecked.has(id) || (adopt && isAdoptable(holders))) continue;
-      const ours = devices.find((device) => device.id === id);
-      if (!ours && holders.length > 0) this.#likelyTaken.add(id);
-      if (!ours) continue;
-      const state = holders.length > 0 ? ({ type: "open" } as const) : probeNodes(machine, ours);
-      if (state.type === "open") this.#obstacles.set(id, { type: "open", holders, insideLease: this.#outer.has(id) });
-      if (state.type === "unusable") this.#obstacles.set(id, state);
+      else if (this.#request.adopt && isAdoptable(holders)) continue;
+      else if (device) this.#checkVacancy(device, holders);
+      else if (holders.length > 0) this.#likelyTaken.add(id);
     }
+  }
+
+  #checkVacancy(device: FoundDevice, holders: FoundHolder[]): void {
+    const { id } = device;
+    const state = holders.length > 0 ? ({ type: "open" } as const) : probeNodes(this.#request.machine, device);
+    if (state.type === "open") this.#obstacles.set(id, { type: "open", holders, insideLease: this.#sources.has(id) });
+    if (state.type === "unusable") this.#obstacles.set(id, state);
+  }
+
+  /** False if the scan has blocked one of them, or has made another set the better choice. */
+  #isStillBest(devices: FoundDevice[]): boolean {
+    return this.#chooseSet()?.join() === idsOf(devices).join();
+  }
+
+  #isUnblocked(devices: FoundDevice[]): boolean {
+    return !devices.some(({ id }) => this.#obstacles.has(id));
+  }
+
+  /** The nearest first. A source is named even if it has no record. */
+  #listWithin(devices: FoundDevice[], outer: Claim[]): string[] {
+    const sources = devices.flatMap(({ id }) => this.#sources.get(id) ?? []);
+    return [...new Set([...sources, ...outer.map(({ id }) => id).reverse()])];
+  }
+
+  /** The innermost lease on a device. If the device has a source, only the leases inside that count. */
+  #recordedLeaseOn(deviceId: string): Claim | undefined {
+    const sourceId = this.#sources.get(deviceId);
+    return this.#claims.leases.findLast(
+      ({ devices, within }) => devices.includes(deviceId) && (sourceId === undefined || within.includes(sourceId)),
+    );
   }
 }
 
-/** The lease that this process runs under, or else this user's holds, by the ids of their devices. */
-function outerLeases(
+/** Device id → the lease that it would come out of: the enclosing one, or else a hold of this user's. */
+function findSources(
   { machine, enclosing, candidates }: Request,
   ours: ClaimRecord,
   claims: Claims,
 ): Map<string, string> {
-  const outer = enclosing ? [enclosing] : ours.type === "hold" ? [] : ownHolds(claims);
-  const pairs = outer.flatMap(({ id }) =>
+  const sources = enclosing ? [enclosing] : ours.type === "hold" ? [] : ownHolds(claims);
+  const pairs = sources.flatMap(({ id }) =>
     devicesOfLease(machine, candidates, id).map((device) => [device.id, id] as const),
   );
   if (!enclosing || pairs.length === candidates.length) return new Map(pairs);

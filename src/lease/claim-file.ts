@@ -11,8 +11,9 @@ import {
 } from "node:fs";
 import { errnoOf, messageOf, orUndefined } from "../common/errors.js";
 import { hangBell } from "../host/bell.js";
-import { openRegularFile, tryLock } from "../host/flock.js";
+import { tryLock } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
+import { openRegularFile, withRegularFile } from "../host/regular-file.js";
 import { type Claim, stateFolder } from "../inventory/claims.js";
 import { type Cancellation, type ClaimRecord, readRecord, writeRecord } from "../inventory/record.js";
 import { createStateFolder } from "./state-folder.js";
@@ -29,20 +30,16 @@ export function bellOf(recordPath: string): string {
 
 /** Writes into the record of a claim that another process keeps. False if it cannot. */
 export function amendRecord(path: string, changes: OthersWrites): boolean {
-  const fd = orUndefined(() => openRegularFile(path, constants.O_RDWR));
-  if (fd === undefined) return false;
   try {
-    writeRecord(fd, { ...readRecord(fd), ...changes });
+    withRegularFile(path, (fd) => writeRecord(fd, { ...readRecord(fd), ...changes }), constants.O_RDWR);
     return true;
   } catch {
     return false;
-  } finally {
-    closeSync(fd);
   }
 }
 
 /**
- * A record of ours in the state folder, locked for as long as it is true, and its bell. If the folder is full or
+ * The file of a claim that this process keeps, locked while the claim lasts, and its bell. If the folder is full or
  * read-only there is a warning instead: the device locks work without it.
  */
 export class ClaimFile {
@@ -50,7 +47,7 @@ export class ClaimFile {
   readonly #name: string;
   #record: ClaimRecord;
   #file?: { path: string; fd: number; inode: number };
-  /** One that has been deleted stays open, because somebody may be listening to it. */
+  /** A bell that has been deleted stays open, because somebody may be listening to it. */
   readonly #bells: number[] = [];
 
   constructor(machine: Machine, id: string, stage: Claim["stage"], record: ClaimRecord) {
@@ -64,7 +61,7 @@ export class ClaimFile {
     return this.#record;
   }
 
-  /** Whoever inherits it keeps the record believed. Absent if it could not be written. */
+  /** The record stays locked, and so believed, while any process has a copy of this. Absent if it could not be written. */
   get fd(): number | undefined {
     return this.#file?.fd;
   }
@@ -137,7 +134,7 @@ export class ClaimFile {
 
   #writeInto(folder: string): void {
     const path = `${folder}/${this.#name}`;
-    // Each gets its name only once it is held and whole, so that nobody takes it for dead or damaged.
+    // Each gets its name only once it is locked and whole, so that nobody takes it for dead or damaged.
     const drafts = { record: `${path}.draft`, bell: `${bellOf(path)}.draft` };
     const opened: number[] = [];
     try {

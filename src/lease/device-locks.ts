@@ -1,18 +1,19 @@
 import { closeSync, fstatSync } from "node:fs";
 import { usageError } from "../common/errors.js";
 import { type Flag, findFlag, LEVELS, raiseFlag } from "../host/flags.js";
-import { openRegularFile, tryLock } from "../host/flock.js";
+import { tryLock } from "../host/flock.js";
 import type { Machine } from "../host/machine.js";
+import { openRegularFile } from "../host/regular-file.js";
 import type { FoundDevice } from "../inventory/discovery.js";
 import { openStateFolder } from "./state-folder.js";
 
 /**
  * The kernel locks behind one lease. None of them is on a file that a clean-up can delete.
  *
- * A lease has a device at some depth: 0 from the host, 1 from a lease that has it from the host, and so on. It holds
+ * A lease has a device at some depth: 0 from the host, 1 from a lease that has it from the host, and so on. It has
  * - a shared flock on the device's sysfs file, which at depth 0 it has first won as an exclusive one;
- * - a *turn* flag for its own depth and every depth above, so that the device stays taken at each of them until the
- *   last lease that is further in has gone, whichever ends first;
+ * - a *depth* flag for its own depth and for each one further out, so that the device stays taken at all of them even
+ *   if an outer lease ends first;
  * - a *name* flag, by which others find that this lease has the device, and how deep.
  *
  * Flags go on the sysfs file, and on the state folder too, for containers that share that and have their own sysfs.
@@ -20,7 +21,7 @@ import { openStateFolder } from "./state-folder.js";
 export class DeviceLocks {
   readonly #machine: Machine;
   readonly #files = new Map<string, number>();
-  /** The state folder, after any that have been deleted, to which a container may still be bound. */
+  /** The state folder comes last. Before it are any deleted ones, which a container may still have mounted. */
   readonly #folders: number[] = [];
   readonly #raised: Flag[];
 
@@ -99,7 +100,7 @@ export class DeviceLocks {
     return outerDepth !== undefined && this.join(device, outerId) ? outerDepth + 1 : undefined;
   }
 
-  /** Each contender raises its flag before it looks for another's, so two cannot both miss each other. */
+  /** Each bid raises its flag before it looks for another's, so two cannot both miss each other. */
   #winDepth(device: FoundDevice, depth: number): boolean {
     const flag = this.#depthFlag(device, depth, depth);
     this.#raise(device, flag);

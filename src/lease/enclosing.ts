@@ -1,6 +1,6 @@
 import { ChipmuxError } from "../common/errors.js";
 import type { Machine } from "../host/machine.js";
-import { ownUid, userName } from "../host/users.js";
+import { mayActFor, userName } from "../host/users.js";
 import { type Claim, readLeases } from "../inventory/claims.js";
 import { type FoundDevice, idsOf } from "../inventory/discovery.js";
 import { leaseVariable } from "./attach.js";
@@ -29,7 +29,7 @@ export function findEnclosingLease(machine: Machine, kind: string, all: FoundDev
 }
 
 export function checkMaySubdivide({ id, record }: EnclosingLease, kind: string): void {
-  if (!record || record.uid === ownUid() || ownUid() === 0) return;
+  if (!record || mayActFor(record.uid)) return;
   const message = `the enclosing lease, ${id}, belongs to ${userName(record.uid)}`;
   throw new ChipmuxError("PERMISSION_DENIED", message, `Unset ${leaseVariable(kind)} to lease devices of your own.`);
 }

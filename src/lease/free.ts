@@ -14,7 +14,7 @@ import type { Holder, LeaseInfo, RuntimeLock } from "../inventory/types.js";
 
 const AFTER_KILL_MS = 5000;
 
-export interface HolderToStop extends Holder {
+interface HolderToStop extends Holder {
   /** Which of the named devices it is on. */
   devices: string[];
 }
@@ -83,7 +83,7 @@ export function checkPlan(machine: Machine, { devices, targets, processes }: Fre
   throw new ChipmuxError("PERMISSION_DENIED", `pid ${foreign.pid} belongs to ${user}`, fix);
 }
 
-/** Stops the plan's processes, confirms that the devices are closed, and clears a lock that nobody holds. */
+/** Stops the plan's processes, confirms that the devices are closed, and clears a stale lock. */
 export async function carryOut(machine: Machine, plan: FreePlan, graceMs: number): Promise<FreeResult> {
   const running = () => plan.processes.filter((target) => liveProcesses.isRunning(target));
   for (const target of plan.processes) askToStop(target);

@@ -25,7 +25,7 @@ export class KeptLease {
 
   constructor(machine: Machine, id: string, record: ClaimRecord, locks: DeviceLocks) {
     this.id = id;
-    // Before the record, by which a job inside this lease could find it and be metered first.
+    // The meter comes first. Once the record is out, a job can start inside this lease, and must be metered after it.
     this.#meter = new LeaseMeter(machine, { ...record, id, isHold: record.type === "hold" });
     this.file = new ClaimFile(machine, id, "lease", record);
     this.#locks = locks;

@@ -25,7 +25,7 @@ export interface Lease extends AsyncDisposable, Disposable {
   dispose(): void;
 }
 
-/** Leases devices for this process, waiting in line if need be. To run a command under a lease, prefer `run`. */
+/** Leases devices for this process, waiting in the queue if need be. To run a command under a lease, prefer `run`. */
 export function lease(options: LeaseOptions = {}): Promise<Lease> {
   return takeLease(options).catch((error) => Promise.reject(toChipmuxError(error)));
 }

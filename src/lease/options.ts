@@ -1,7 +1,6 @@
 import * as v from "valibot";
 import type { Duration } from "../common/duration.js";
-import { usageError } from "../common/errors.js";
-import { validate } from "../common/validate.js";
+import { validateOptions } from "../common/validate.js";
 import type { Environment } from "../host/host.js";
 
 /** Why a request is still waiting. */
@@ -21,7 +20,7 @@ export interface LeaseOptions {
   chips?: number | "all";
   /** Exactly these devices, instead of `chips`. */
   devices?: readonly string[];
-  /** How long to wait in line: `false` for not at all. The default is for ever. */
+  /** How long to wait in the queue: `false` for not at all. The default is for ever. */
   wait?: Duration | boolean;
   /** Also accepts devices that this user's own processes have open without a lease. */
   adopt?: boolean;
@@ -33,9 +32,9 @@ export interface LeaseOptions {
   name?: string;
   /** The environment that settings are read from and that a job inherits. The default is `process.env`. */
   env?: Environment;
-  /** Leaves the line. */
+  /** Leaves the queue. */
   signal?: AbortSignal;
-  /** Called on joining the line, and whenever the position or the reason changes. */
+  /** Called on joining the queue, and whenever the position or the reason changes. */
   onWait?: (status: WaitStatus) => void;
   /** The default is `process.emitWarning`. */
   onWarning?: (message: string) => void;
@@ -71,7 +70,7 @@ const optionsSchema = v.object({
 export const LEASE_OPTION_NAMES = [...Object.keys(optionsSchema.entries), "env", "signal", "onWait", "onWarning"];
 
 export function checkLeaseOptions(options: LeaseOptions): void {
-  validate(optionsSchema, options, (problem) => usageError(problem, "Correct that option and try again."));
+  validateOptions(optionsSchema, options);
 }
 
 export function warnThrough({ onWarning }: LeaseOptions): (message: string) => void {

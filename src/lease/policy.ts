@@ -16,7 +16,7 @@ const SWITCHES: Record<string, number> = { yes: 1, true: 1, on: 1, no: 0, false:
 /** A time in milliseconds, a count, or 1 for yes, with the line that it is on. */
 type Section = Map<string, { value: number; line: number }>;
 
-/** The sections by user's name in lower case, or uid, after the one for everybody, whose name is empty. */
+/** Each section by its user's lower-case name or uid. The section for everybody has an empty name. */
 export type Policy = ReadonlyMap<string, Section>;
 
 /** What the policy says to one user about one kind of device. */
@@ -84,7 +84,7 @@ function parseValue(key: string, value: string): number {
   throw usageError(`${key} is "${value}"`, "Write `yes` or `no`.");
 }
 
-/** A default that comes from everybody's section is only cut down to the user's own longest time. */
+/** Checks a section's own default only. One that it inherits is cut down to its max-time by `allowanceOf`. */
 function checkTimesAgree(section: Section, everybody: Section, source: string): void {
   const usual = section.get("default-time");
   const longestMs = (section.get("max-time") ?? everybody.get("max-time"))?.value ?? NO_LIMIT;

@@ -3,7 +3,7 @@ import type { Claim, Claims } from "../inventory/claims.js";
 import { standsAhead } from "../inventory/queue.js";
 import type { ClaimRecord } from "../inventory/record.js";
 
-/** The requests that came earlier and want some of the same devices, in order. */
+/** The tickets that came earlier and want some of the same devices, in order. */
 export function ticketsAhead({ tickets }: Claims, ours: ClaimRecord): Claim[] {
   return tickets.filter((ticket) => ticket.order < ours.order && standsAhead(ticket, ours, ownUid()));
 }
@@ -14,15 +14,15 @@ export function ownHolds({ leases }: Claims): Claim[] {
 }
 
 /**
- * Each device that an earlier request has a right to, with the nearest such request.
+ * Each device that an earlier ticket has a right to, with the nearest such ticket.
  * @param held The devices that we would take out of this user's holds.
  */
 export function promisedDevices(claims: Claims, ours: ClaimRecord, held: ReadonlySet<string>): Map<string, Claim> {
   const promised = new Map<string, Claim>();
   let strangerAhead = false;
   for (const ticket of ticketsAhead(claims, ours).filter(({ stalled }) => !stalled)) {
-    // Whoever waits for a hold to end must not keep its owner from using it meanwhile. That includes the owner's own
-    // request, if it needs more than is held and stands behind such a waiter.
+    // A ticket that waits for a hold to end must not keep the hold's owner from using it. So a held device is promised
+    // only to the owner's own jobs, and only to those that fit in the holds or have no other user's ticket ahead.
     const canUseHolds = ticket.uid === ownUid() && ticket.type !== "hold";
     const fitsInHolds = ticket.devices.filter((id) => held.has(id)).length >= ticket.count;
     const reachesHeld = canUseHolds && (fitsInHolds || !strangerAhead);

@@ -22,30 +22,17 @@ export class QueueView {
     this.#machine = machine;
   }
 
-  /** Every lease, and the tickets ahead. Those of them that cannot matter to this request may be out of date. */
+  /** Every lease, and the tickets ahead. A ticket that cannot matter to this request may be out of date. */
   read(ours: ClaimRecord): Claims {
     const records = this.#listWithoutThoseBehind();
-    const wanted = records.filter(({ id, stage }) => stage === "lease" || !this.#tickets.has(id));
-    const fresh = readClaims(this.#machine, wanted);
-    const { leases } = fresh;
-    this.#leaseIds = new Set(leases.map(({ id }) => id));
+    const unknown = records.filter(({ id, stage }) => stage === "lease" || !this.#tickets.has(id));
+    const fresh = readClaims(this.#machine, unknown);
+    this.#leaseIds = new Set(fresh.leases.map(({ id }) => id));
     for (const ticket of fresh.tickets) this.#tickets.set(ticket.id, ticket);
 
     const listed = records.flatMap(({ id, stage }) => (stage === "ticket" && this.#tickets.get(id)) || []);
     const ahead = listed.filter(({ id, order }) => order < ours.order && !this.#leaseIds.has(id));
-    // Whether a ticket has a right to a held device depends on all those before it.
-    const needsAll = ownHolds(fresh).length > 0;
-    const unpromised = new Set(ours.devices);
-    const tickets = ahead
-      .sort((a, b) => b.order - a.order)
-      .flatMap((known) => {
-        const matters = needsAll || unpromised.size > 0;
-        const ticket = matters && !fresh.tickets.includes(known) ? this.#readAgain(known) : known;
-        if (ticket && !ticket.stalled && standsAhead(ticket, ours, ownUid()))
-          for (const id of ticket.devices) unpromised.delete(id);
-        return ticket ?? [];
-      });
-    return { leases, tickets: tickets.reverse() };
+    return { leases: fresh.leases, tickets: this.#refreshNearest(ahead, ours, fresh) };
   }
 
   /** From now on, a ticket that appears is taken to be behind us. */
@@ -67,6 +54,23 @@ export class QueueView {
     this.#leaseIds = new Set(leases.map(({ id }) => id));
     const ticketIds = new Set(records.flatMap(({ id, stage }) => (stage === "ticket" ? id : [])));
     return { ticketIds, hasNewHold: ownHolds(added).length > 0 };
+  }
+
+  /** Reads the tickets ahead again, from the nearest, until each of our candidates is promised to one of them. */
+  #refreshNearest(ahead: Claim[], ours: ClaimRecord, fresh: Claims): Claim[] {
+    // Whether a ticket has a right to a held device depends on all those before it.
+    const needsAll = ownHolds(fresh).length > 0;
+    const unpromised = new Set(ours.devices);
+    const tickets: Claim[] = [];
+    for (const known of ahead.sort((a, b) => b.order - a.order)) {
+      const matters = needsAll || unpromised.size > 0;
+      const ticket = matters && !fresh.tickets.includes(known) ? this.#readAgain(known) : known;
+      if (!ticket) continue;
+      tickets.push(ticket);
+      if (!ticket.stalled && standsAhead(ticket, ours, ownUid()))
+        for (const id of ticket.devices) unpromised.delete(id);
+    }
+    return tickets.reverse();
   }
 
   #listWithoutThoseBehind(): RecordName[] {

@@ -50,7 +50,7 @@ export interface Avoidance {
   disfavoured: readonly string[];
 }
 
-/** A wish that has been checked against this host: it could be granted if the devices were free. */
+/** Terms that have been checked against this host: they could be granted if the devices were free. */
 export interface Request extends Terms {
   /** Those that could be part of the grant. */
   candidates: FoundDevice[];
@@ -64,8 +64,8 @@ export async function resolveRequest(
   { isolated = false, forHold = false } = {},
 ): Promise<Request> {
   checkLeaseOptions(options);
-  const { wait = true, adopt = false, joinSlice = false, note, name } = options;
-  const waitMs = typeof wait === "boolean" ? (wait ? Number.POSITIVE_INFINITY : 0) : parseDuration(wait, "wait");
+  const { adopt = false, joinSlice = false, note, name } = options;
+  const waitMs = patienceOf(options);
   const ids = options.devices && parseDeviceIds(options.devices);
   const kind = await chooseKind(machine, options.kind, ids);
   const scope = {
@@ -76,11 +76,7 @@ export async function resolveRequest(
   };
   const adopted = adopt && !ids && !options.chips ? await openedByUser(scope) : undefined;
   const named = ids ? pickDevices(kind.all, ids) : adopted;
-  const chips = options.chips ?? (named || joinSlice ? "all" : 1);
-  if (named && chips !== "all" && chips !== named.length) {
-    const message = `${chips} chips were asked for, but ${plural(named.length, "device")} named`;
-    throw usageError(message, "Leave out --chips.");
-  }
+  const chips = chipsOf(options, named);
 
   const terms = {
     ...scope,
@@ -101,11 +97,22 @@ export async function resolveRequest(
   return request;
 }
 
+function patienceOf({ wait = true }: LeaseOptions): number {
+  if (typeof wait !== "boolean") return parseDuration(wait, "wait");
+  return wait ? Number.POSITIVE_INFINITY : 0;
+}
+
+function chipsOf({ chips, joinSlice }: LeaseOptions, named: FoundDevice[] | undefined): number | "all" {
+  if (chips === undefined) return named || joinSlice ? "all" : 1;
+  if (!named || chips === "all" || chips === named.length) return chips;
+  throw usageError(`${chips} chips were asked for, but ${plural(named.length, "device")} named`, "Leave out --chips.");
+}
+
 function readAllowance(scope: Pick<Terms, "machine" | "vendors" | "vendor" | "enclosing">, text: string): Allowance {
   const policy = parsePolicy(text);
   warnOfUnknownKinds(scope.machine, policy, scope.vendors);
   const allowance = allowanceOf(policy, ownUid(), scope.vendor);
-  // A request inside a lease adds nothing to what its user has, and stands in no line with other users.
+  // A request inside a lease adds nothing to what its user has, and shares no queue with other users.
   return scope.enclosing ? { ...allowance, mostDevices: undefined, takesTurns: false } : allowance;
 }
 
@@ -138,6 +145,7 @@ export function withAvoidance(request: Request, avoidance: Avoidance | undefined
   return avoidance ? fitToRules({ ...request, avoidance }) : request;
 }
 
+/** Works out the count and the candidates, or throws the reason why the terms could never be granted. */
 function fitToRules(terms: Terms): Request {
   const { machine, vendors, vendor, all, chips, named, shapes, enclosing, joinSlice, rules, allowance } = terms;
   const pool = readPool(machine, vendors, rules.pool);

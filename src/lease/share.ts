@@ -7,7 +7,7 @@ import type { Request } from "./request.js";
 /** Why a request has to wait even if devices are free. */
 export interface FullShare {
   mostDevices: number;
-  /** The user's own, one of which has to end. Empty if the records do not explain it. */
+  /** The user's leases, one of which has to end. Empty if it is a bid or an unrecorded lease that fills the share. */
   leases: Claim[];
 }
 
@@ -39,8 +39,8 @@ export class Share {
   }
 
   /**
-   * Marks devices that have just been locked as this user's, and then counts the marks. So two requests that arrive
-   * together cannot both miss the other, as they could by records.
+   * Marks devices that have just been locked as this user's, and then counts the marks. Two requests that arrive together
+   * could miss each other's records, but not each other's marks.
    */
   markAndCount(devices: readonly FoundDevice[], locks: DeviceLocks): FullShare | undefined {
     const { machine, all } = this.#request;

@@ -5,15 +5,15 @@ import { competes } from "../inventory/queue.js";
 import type { ClaimRecord } from "../inventory/record.js";
 import type { Request } from "./request.js";
 
-/** The room that is left ahead of the first in line, in the microseconds that `order` counts. */
+/** The room that is left ahead of the first ticket, in the microseconds that `order` counts. */
 const HEAD_ROOM = 1e6;
 
 /**
- * The `order` of a new request where users take turns. A request's turn is the number of leases and requests that its
- * user has ahead of it, and the new one passes those with a later turn than its own, though never one of its own user's.
- * It is fixed on arrival, so every waiter sees the same line without consulting the others.
- * @param servedMs When its user was last granted devices. They have then had their turn before every other user who was
- * waiting at the time. Without that rule, one long job would leave its owner's next to be passed for ever.
+ * The `order` of a new request where users take turns. A claim's turn is the number of claims that its user has ahead
+ * of it. The new request passes other users' tickets that have a later turn than its own. Its order is fixed on arrival,
+ * so every waiter sees the same queue without consulting the others.
+ * @param servedMs When its user was last granted devices. It does not pass the first ticket of any user who was already
+ * waiting then. Otherwise a user with one long job running would have their next ticket passed for ever.
  */
 export function orderInTurn({ leases, tickets }: Claims, ours: ClaimRecord, uid: number, servedMs: number): number {
   const turns = new Map<number, number>();
@@ -37,7 +37,7 @@ export function orderInTurn({ leases, tickets }: Claims, ours: ClaimRecord, uid:
   return before === undefined ? after - HEAD_ROOM : (before + after) / 2;
 }
 
-/** 0 if this user has not been. With nowhere to note it, they may have been at any time. */
+/** When this user was last granted devices of the kind, or 0. If that cannot be noted, it counts as just now. */
 export function lastServedMs(request: Request): number {
   const path = stampOf(request);
   return path === undefined ? Number.POSITIVE_INFINITY : (statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0);

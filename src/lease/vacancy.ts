@@ -15,7 +15,7 @@ export async function findHoldersAgain({ machine, all }: Request, leases: readon
   if (!machine.processes.live || nodes.length === 0) return findHolders(machine, all, leases);
   const cleared = new ClearedProcesses(machine, nodes);
   const scan = await findHolders(machine, all, leases, cleared.suspects);
-  // A job is about to start, and should not wait for this. A tick comes once the promises that lead there have run.
+  // Deferred until the pending promises have run, so that the job which is about to start does not wait for it.
   process.nextTick(() => cleared.saveWithout([...scan.openers, ...scan.unreadable]));
   return scan;
 }

@@ -21,7 +21,7 @@ const PLACES_PER_BEAT = 20;
 /** Long enough to stay out of the way of the job that has just been granted. */
 const LOOK_AHEAD_MS = 100;
 
-/** One sleep between two attempts. */
+/** One sleep between two bids. */
 interface Sleep {
   request: Request;
   reason: string;
@@ -32,8 +32,8 @@ interface Sleep {
 }
 
 /**
- * A request's ticket in the queue, and its sleep between attempts. A bell wakes it when what it waits for ends. What
- * rings none is noticed at its heartbeat: a stopped waiter, new rules, a new hold, a deleted ticket.
+ * A request in the queue: it keeps a ticket, and sleeps between bids. A bell wakes it when the claim in its way ends.
+ * It looks for everything else at each heartbeat: a stopped waiter, new rules, a new hold, a deleted ticket.
  */
 export class Waiter {
   readonly #id: string;
@@ -41,7 +41,7 @@ export class Waiter {
   readonly #ticket: ClaimFile;
   readonly #onWait?: (status: WaitStatus) => void;
   readonly #heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS);
-  /** When each awaited ticket was last seen to be touched. One that is deleted gets as long to come back. */
+  /** When each awaited ticket was last touched. A deleted ticket gets as long to come back as a silent one does. */
   readonly #signsOfLife = new Map<string, number>();
   #sleep?: Sleep;
   #beats = 0;
@@ -105,7 +105,7 @@ export class Waiter {
     return needless ? undefined : setTimeout(wake, this.#retryMs * (0.5 + Math.random() / 2));
   }
 
-  /** The next in line looks for holders once while it waits, so that at its turn little is left to look at. */
+  /** The waiter at the front looks for holders once while it waits, so that at its turn little is left to look at. */
   #scheduleLookAhead(request: Request, { leases }: Claims): NodeJS.Timeout | undefined {
     const look = () => {
       this.#hasLookedAhead = true;
@@ -118,7 +118,7 @@ export class Waiter {
     this.#ticket.restore();
     this.#ticket.touch(new Date());
     const sleep = this.#sleep;
-    // A look that fails is left to the next attempt, which reports it.
+    // A look that fails is left to the next bid, which reports it.
     if (sleep && (orUndefined(() => this.#hasNews(sleep)) ?? true)) sleep.wake();
   }
 

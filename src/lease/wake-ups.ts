@@ -13,8 +13,8 @@ const CLOSE_POLL: Backoff = { firstMs: 25, growth: 2, slowestMs: 1000 };
 type Obstacles = ReadonlyMap<string, Obstacle>;
 
 /**
- * Few enough to watch cheaply, yet short of a new hold or pool, nothing can be granted until one has gone. There are
- * none if they leave a valid set free.
+ * A smallest group of the obstacles that still blocks every valid set, so that a waiter need watch only these. Empty if
+ * the obstacles leave a set free.
  */
 export function decisiveObstacles({ candidates, count, shapes }: Request, obstacles: Obstacles): Obstacles {
   const decisive = new Map(obstacles);
@@ -72,7 +72,7 @@ function pollForClose({ machine, all }: Request, obstacles: Obstacles, wake: () 
     return open.every(({ id, holders }) => (byDevice.get(id)?.length ?? 0) >= holders.length);
   };
   return pollWithBackoff(CLOSE_POLL, async () => {
-    // A look that fails is left to the next attempt, which reports it.
+    // A look that fails is left to the next bid, which reports it.
     const unchanged = await areStillOpen().catch(() => false);
     if (!unchanged) wake();
     return unchanged;

@@ -1,8 +1,7 @@
 import * as v from "valibot";
 import type { Duration } from "../common/duration.js";
-import { usageError } from "../common/errors.js";
 import { checkOptionNames } from "../common/options.js";
-import { validate } from "../common/validate.js";
+import { validateOptions } from "../common/validate.js";
 import type { Environment } from "../host/host.js";
 import { nameSchema } from "../lease/options.js";
 import type { Stream } from "./protocol.js";
@@ -103,5 +102,5 @@ const runSchema = v.object({
 export function checkSliceOptions(options: SliceRunOptions, retries: boolean): void {
   const schema = retries ? runSchema : reserveSchema;
   checkOptionNames(options, [...Object.keys(schema.entries), "settings", "signal", "onOutput", "onNote"]);
-  validate(schema, options, (problem) => usageError(problem, "Correct that option and try again."));
+  validateOptions(schema, options);
 }

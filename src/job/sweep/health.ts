@@ -31,7 +31,7 @@ export interface EndedAttempt {
 }
 
 export interface Findings<Line> {
-  /** Each with the lines that have failed on it, which deserve another try. */
+  /** Each with the lines that have failed on it, which deserve another attempt. */
   setAside: { devices: readonly string[]; strikes: number; lines: Line[] }[];
   /** Failed lines to run again, on devices that are not under suspicion. */
   trials: Line[];
@@ -43,7 +43,7 @@ export class DeviceHealth<Line> {
   /** By their devices. */
   readonly #suspects = new Map<string, Suspect<Line>>();
   readonly #seen = new Set<string>();
-  /** The sets on which a line has succeeded at its first try. */
+  /** The sets on which a line has succeeded at its first attempt. */
   readonly #proven = new Map<string, readonly string[]>();
 
   /** The devices that have failed often enough to be tested. */
@@ -114,8 +114,12 @@ export class DeviceHealth<Line> {
 
   #strike(line: Line, devices: readonly string[], nowMs: number): void {
     const suspect = this.#suspects.get(devices.join()) ?? {
-      ...{ devices, lines: new Set<Line>(), strikes: 0, patience: FIRST_PATIENCE },
-      ...{ pausedUntilMs: 0, isToBlame: false },
+      devices,
+      lines: new Set<Line>(),
+      strikes: 0,
+      patience: FIRST_PATIENCE,
+      pausedUntilMs: 0,
+      isToBlame: false,
     };
     this.#suspects.set(devices.join(), suspect);
     suspect.lines.add(line);

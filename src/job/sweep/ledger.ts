@@ -19,7 +19,7 @@ import {
 const COMMAND_LINE = /^([+-]) ([\w-]+ \d+)\.$/;
 
 export class Ledger {
-  /** The sweeps that this one resumes, the first first. */
+  /** The sweeps that this one resumes, the oldest first. */
   readonly earlierSweeps: LedgerSweep[] = [];
   readonly #machine: Machine;
   readonly #subject: Subject;
@@ -46,12 +46,13 @@ export class Ledger {
   }
 
   /** Unless the sweep resumes another, what has succeeded before is forgotten. */
-  begin(sweep: string): void {
+  begin(sweep: string, options: object): void {
     if (this.#fd === undefined)
       this.#fd = orHistoryWarning(this.#machine, () => replaceLedger(this.#machine, this.#subject, sweep));
+    this.noteOptions(sweep, options);
   }
 
-  /** The latest are those that a resume takes over. */
+  /** A resume takes over the options that were noted last. */
   noteOptions(sweep: string, options: object): void {
     const { path, cwd } = this.#subject;
     const json = JSON.stringify({ format: LEDGER_FORMAT, sweep, path, cwd, options });
@@ -70,7 +71,7 @@ export class Ledger {
     return this.#succeeded.has(key);
   }
 
-  /** Takes the room for these lines' signs. */
+  /** Adds these lines as not yet succeeded, so that noting a success later needs no room on the disk. */
   expect(keys: readonly string[]): void {
     const fresh = keys.filter((key) => !this.#offsets.has(key));
     if (fresh.length === 0 || this.#fd === undefined) return;

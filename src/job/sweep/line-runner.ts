@@ -1,7 +1,7 @@
 import { closeSync, openSync } from "node:fs";
 import { overlap } from "../../common/collections.js";
 import { orUndefined, toChipmuxError } from "../../common/errors.js";
-import { listStateFolder, stateFolder } from "../../inventory/claims.js";
+import { hasTickets } from "../../inventory/claims.js";
 import { idsOf } from "../../inventory/discovery.js";
 import { throwIfAborted } from "../../lease/aborted.js";
 import type { Grant } from "../../lease/grant.js";
@@ -13,9 +13,9 @@ import type { Assignment } from "../protocol.js";
 import type { Supervisor } from "../supervisor.js";
 import { shellForLines } from "./shell.js";
 
-/** Jobs so short that leasing would cost more than they do share a lease this long, provided that nobody is waiting. */
+/** While nobody is waiting, lines that start within this time share one lease. Leasing costs more than a short line does. */
 const SHARED_LEASE_MS = 1000;
-/** The next job comes at once, unless the sweep has been stopped with Ctrl-Z. */
+/** How long a lease is kept for the next line. That comes at once, unless the sweep has been stopped with Ctrl-Z. */
 const IDLE_MS = 200;
 
 export interface RunnerListeners {
@@ -24,7 +24,7 @@ export interface RunnerListeners {
   onLaunch(devices: string[]): void;
 }
 
-/** Runs a sweep's jobs one at a time. It goes to the back of the line between them, so others get their turn. */
+/** Runs one slot's lines, inside its helper. It goes to the back of the queue between them, so that others get their turn. */
 export class LineRunner {
   readonly #supervisor: Supervisor;
   readonly #listeners: RunnerListeners;
@@ -110,9 +110,7 @@ export class LineRunner {
     if (!this.#kept || this.#supervisor.relay.received) return false;
     if (performance.now() - this.#kept.sinceMs > SHARED_LEASE_MS) return false;
     const { request } = this.#kept.grant;
-    const { machine } = request;
-    const isWanted = () => listStateFolder(machine, stateFolder(machine)).some((name) => name.endsWith(".ticket"));
-    return !haveRulesChanged(request) && orUndefined(isWanted) === false;
+    return !haveRulesChanged(request) && orUndefined(() => hasTickets(request.machine)) === false;
   }
 
   #release(): void {
@@ -122,8 +120,8 @@ export class LineRunner {
 }
 
 /**
- * The supervisor hears how a background job ends, unless that is before the shell has gone, or in a sandbox. In those
- * cases the shell is made to ask. The codes that it passes over are those of a job that the line has dismissed.
+ * Has the shell wait for what the line has put in the background, and fail if that has. The supervisor cannot see such
+ * an exit if it comes before the shell's own, or inside a sandbox. The codes that are passed over are dismissals.
  */
 function withBackgroundCollected(line: string, isolated: boolean): string {
   const endsInBackground = /(?<![&\\])&$/.test(line);

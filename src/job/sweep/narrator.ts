@@ -2,14 +2,12 @@ import { formatDuration } from "../../common/duration.js";
 import { describeCancellation, plural, truncate } from "../../common/text.js";
 import type { LineJob, LineOutcome } from "./line-job.js";
 import { onlySetsUpShell, type SweepLine } from "./lines.js";
-import type { SweepResult } from "./run-sweep.js";
+import type { Say, SweepResult } from "./types.js";
 
 /** In a longer sweep, successes that come faster than anybody reads are only counted. */
 const MOST_JOBS_ALL_SHOWN = 100;
 const PROGRESS_INTERVAL_MS = 200;
 const MOST_SETTINGS_NAMED = 3;
-
-export type Say = (message: string, tone?: "red" | "yellow") => void;
 
 /** Tells how a sweep is going, on a terminal or in its log. */
 export class Narrator {

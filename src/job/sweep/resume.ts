@@ -6,11 +6,10 @@ import { ownUid } from "../../host/users.js";
 import { allClaims } from "../../inventory/claims.js";
 import { throwIfAborted } from "../../lease/aborted.js";
 import type { LedgerSweep } from "./ledger-files.js";
-import type { Say } from "./narrator.js";
-import type { SweepOptions } from "./run-sweep.js";
+import type { Say, SweepOptions } from "./types.js";
 
 const POLL_MS = 100;
-/** Most are only being stopped. */
+/** Most surviving lines are already being stopped, so nothing is said about them for this long. */
 const QUIET_MS = 1000;
 
 const LASTING = [
@@ -25,12 +24,20 @@ export function lastingOptions(options: object): SweepOptions {
 
 export function withEarlierOptions(options: SweepOptions, earlier: LedgerSweep | undefined): SweepOptions {
   const { kind, chips, devices, ...rest } = lastingOptions(earlier?.options ?? {});
-  const placement = options.devices
-    ? {}
-    : options.chips
-      ? { kind }
-      : { kind, chips, devices: options.kind ? undefined : devices };
-  return { ...rest, ...placement, ...withoutUndefined(options) };
+  return { ...rest, ...inheritedDevices(options, { kind, chips, devices }), ...withoutUndefined(options) };
+}
+
+/** The part of the earlier choice of devices that does not contradict what is given now. */
+function inheritedDevices(given: SweepOptions, { kind, chips, devices }: SweepOptions): SweepOptions {
+  if (given.devices) return {};
+  if (given.chips) return { kind };
+  return { kind, chips, devices: given.kind ? undefined : devices };
+}
+
+export function describeResume(earlier: LedgerSweep | undefined): string {
+  return earlier
+    ? `resuming sweep ${earlier.sweep}, with its options`
+    : "there is nothing to resume, so every line runs";
 }
 
 /** A killed sweep's lines can outlive it, and must not meet their own second run. */
@@ -42,11 +49,10 @@ export async function awaitEarlierLines(
 ) {
   const ids = new Set(sweeps.map(({ sweep }) => sweep));
   const survivors = () => allClaims(machine).filter(({ uid, sweep = "" }) => uid === ownUid() && ids.has(sweep));
-  for (
-    let waitedMs = 0, left = ids.size > 0 ? survivors() : [];
-    left.length > 0;
-    waitedMs += POLL_MS, left = survivors()
-  ) {
+  if (ids.size === 0) return;
+  for (let waitedMs = 0; ; waitedMs += POLL_MS) {
+    const left = survivors();
+    if (left.length === 0) return;
     const sweep = left[0]?.sweep;
     if (waitedMs === QUIET_MS)
       say(

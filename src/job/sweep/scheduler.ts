@@ -16,7 +16,7 @@ import { isLaunchError, Slots, type Workload } from "./slots.js";
 const MOST_UNSTARTABLE = 12;
 const LOOK_AROUND_MS = 500;
 
-export interface SchedulerListeners {
+interface SchedulerListeners {
   /** Called before a success is recorded. */
   onSuccess(job: LineJob): void;
   /** Called when an attempt has ended, or a line that has had none. `job.outcome` is absent if it gets another. */
@@ -46,7 +46,7 @@ export class Scheduler implements Workload {
   /** Those that are to run again go first. */
   readonly #urgent: LineJob[] = [];
   readonly #running = new Map<LineJob, { devices: string[]; sinceMs: number }>();
-  /** The lines that are waiting for other devices than these, which may be free. */
+  /** The lines that are waiting although the devices which they shun may be free. */
   readonly #choosy = new Map<LineJob, { slot: Slot; shunned: string[]; wasHopeless: boolean }>();
   readonly #missed = new Set<LineJob>();
   readonly #warned: Set<string>;
@@ -94,19 +94,19 @@ export class Scheduler implements Workload {
     return this.#isOpen && !this.#isStopped();
   }
 
-  /** Even rules that leave it nothing give it a slot, which finds out why. */
+  /** At least 1, so that if the rules leave the sweep no device, a slot finds out why. */
   capacity(): number {
     const { candidates, count, allowance } = this.#request;
     const shunned = [...this.health.setAside, ...this.#paused()];
     const usable = candidates.filter(({ id }) => !shunned.includes(id)).length;
     const lines = Math.floor(usable / count);
-    // A line that will not go back to its devices must not keep the others off them.
+    // A retry that waits for other devices takes up a slot, so one more is opened for the devices that it shuns.
     const repeats = [...this.#choosy.keys()].filter(({ failedOn }) => failedOn.length > 0).length;
     const allowed = Math.floor((allowance.mostDevices ?? Number.POSITIVE_INFINITY) / count);
     return Math.max(1, Math.min(lines + Math.min(repeats, lines), allowed, this.#terms.parallel ?? allowed));
   }
 
-  /** Finding that a line cannot be started counts too, the first time, since the next may be different. */
+  /** A line that cannot be started counts too, once, because the next line may start. */
   progress(): number {
     const unstartable = [...this.#missed].filter(({ miss }) => miss && isLaunchError(miss)).length;
     return 2 * this.#attemptsEnded + Math.min(unstartable, MOST_UNSTARTABLE);
@@ -164,8 +164,8 @@ export class Scheduler implements Workload {
   }
 
   /**
-   * A line waits for other devices only while the sweep's own lines have some to give up, since anybody else may keep
-   * theirs for days. It takes two looks, because at the first such a device may be on its way to it.
+   * A line waits for other devices only while one of the sweep's own lines has some, since anybody else may keep theirs
+   * for days. It gives up only at the second look, because at the first such a device may be on its way to it.
    */
   #relaxTheHopeless(): void {
     for (const [job, wait] of this.#choosy) {
@@ -189,7 +189,7 @@ export class Scheduler implements Workload {
     return miss;
   }
 
-  /** @param knownBad The devices that had been set aside when it took its place in line. */
+  /** @param knownBad The devices that had been set aside when it joined the queue. */
   #judge(job: LineJob, outcome: JobOutcome, tookMs: number, knownBad: readonly string[]): undefined {
     const { devices, exitCode } = outcome;
     const isFirst = job.latest === undefined;
@@ -201,11 +201,14 @@ export class Scheduler implements Workload {
     const isFaultOfDevice = overlap(devices, this.health.setAside) && !overlap(devices, knownBad);
     if (mayRunAgain && (isFaultOfDevice || job.retriesLeft-- > 0)) this.#announce(job, this.#runAgain(job));
     else this.#announce(job, job.endAs(outcome));
-    if (exitCode !== 0 && !mayRunAgain) return;
+    if (exitCode === 0 || mayRunAgain) this.#judgeDevices(job, outcome, isFirst, tookMs);
+  }
 
+  /** Sets aside the devices that have proved bad, and runs again the lines that failed on them or can test them. */
+  #judgeDevices(job: LineJob, outcome: JobOutcome, isFirst: boolean, tookMs: number): void {
     const attempt = {
-      devices,
-      succeeded: exitCode === 0,
+      devices: outcome.devices,
+      succeeded: outcome.exitCode === 0,
       isFirst,
       tookMs: outcome.timedOut ? Number.POSITIVE_INFINITY : tookMs,
     };

@@ -4,7 +4,7 @@ import type { JobOptions } from "../options.js";
 import type { JobOutcome } from "../outcome.js";
 import type { Assignment } from "../protocol.js";
 
-/** What has come of one try at a line. */
+/** What has come of one attempt at a line. */
 export type SlotResult =
   | { type: "finished"; outcome: JobOutcome }
   /** Its supervisor has died while it ran. */

@@ -37,7 +37,7 @@ export class Slots {
   readonly #idle: Slot[] = [];
   readonly #done = deferred();
   #isRunning = false;
-  /** They are not replaced until all have closed. */
+  /** How many slots have closed after misses. They are not replaced until all have closed. */
   #closed = 0;
   #progressAtOpening = 0;
 

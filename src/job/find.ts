@@ -1,8 +1,7 @@
 import { ChipmuxError, usageError } from "../common/errors.js";
-import { ID_LENGTH } from "../common/ids.js";
 import { listChoices, splitList } from "../common/text.js";
-import { hashOfName, idNumber } from "../history/entry-format.js";
 import { readHistory } from "../history/reader.js";
+import { MOST_CANDIDATES, searchHistory } from "../history/search.js";
 import { readStatusFiles } from "../history/status-files.js";
 import { type EntryLocation, readJobs, type StoredJob } from "../history/stored-job.js";
 import { isActive } from "../history/types.js";
@@ -10,7 +9,6 @@ import type { Machine } from "../host/machine.js";
 import { mayActFor, ownUid, userName } from "../host/users.js";
 import { allClaims, type Claim } from "../inventory/claims.js";
 
-const MOST_CANDIDATES = 4;
 const JOBS_READ_AT_ONCE = 50;
 
 /** What an id or a name stands for. A hold, or a program's lease, is no job. */
@@ -27,14 +25,16 @@ export interface Target {
 export function findTargets(machine: Machine, typed: readonly string[]): Target[] {
   if (typed.some((list) => splitList(list).length === 0))
     throw usageError("an id is empty", "If it comes from a variable, check that the variable is set.");
-  const targets = typed
-    .flatMap((list) => list.split(","))
-    .flatMap((item) => {
-      const words = splitList(item);
-      // A name may have spaces in it.
-      const whole = words.length > 1 ? lookUp(machine, item) : undefined;
-      return whole ?? words.map((word) => lookUp(machine, word) ?? refuseUnknown(word));
-    });
+  const items = typed.flatMap((list) => list.split(",")).map((item) => ({ item, words: splitList(item) }));
+  // A name may have spaces in it, so an item is tried whole before it is taken for several words.
+  const lookUp = createLookUp(
+    machine,
+    items.flatMap(({ item, words }) => (words.length > 1 ? [item, ...words] : words)),
+  );
+  const targets = items.flatMap(({ item, words }) => {
+    const whole = words.length > 1 ? lookUp(item) : undefined;
+    return whole ?? words.map((word) => lookUp(word) ?? refuseUnknown(word));
+  });
   return [...new Map(targets.map((target) => [target.id, target])).values()];
 }
 
@@ -90,20 +90,26 @@ function refuseUnknown(typed: string): never {
   throw new ChipmuxError("NO_SUCH_LEASE", message, "See `chipmux jobs` and `chipmux queue`.");
 }
 
-/** A whole id comes before a name, and a name before the start of an id. */
-function lookUp(machine: Machine, typed: string): Target | undefined {
+/** Reads the claims and the history once, for all that has been typed. A whole id comes before anything else. */
+function createLookUp(machine: Machine, allTyped: readonly string[]): (typed: string) => Target | undefined {
   const claims = allClaims(machine);
-  const plain = typed.trim().toLowerCase();
-  // `queue --json` also has the ids of leases that differ from their jobs'.
-  const text = claims.find(({ id }) => id === plain)?.job ?? plain;
-  const jobs = [
-    ...readJobs(searchHistory(machine, text)),
-    ...readStatusFiles(machine, (id, hasStatus) => (hasStatus ? id.startsWith(text) : id === text)),
-  ];
-  const targets = toTargets(jobs, claims);
-  const exact = targets.find(({ id }) => id === text);
-  if (exact) return exact;
+  const textOf = (typed: string) => {
+    const plain = typed.trim().toLowerCase();
+    // `queue --json` also has the ids of leases that differ from their jobs'.
+    return claims.find(({ id }) => id === plain)?.job ?? plain;
+  };
+  const texts = allTyped.map(textOf);
+  const isMeant = (id: string, hasStatus: boolean) =>
+    texts.some((text) => (hasStatus ? id.startsWith(text) : id === text));
+  const targets = toTargets([...readJobs(searchHistory(machine, texts)), ...readStatusFiles(machine, isMeant)], claims);
+  return (typed) => {
+    const text = textOf(typed);
+    return targets.find(({ id }) => id === text) ?? chooseAmong(targets, text, typed);
+  };
+}
 
+/** An active job with that name, or else the latest with it, or else one whose id starts so. Throws if several could be meant. */
+function chooseAmong(targets: Target[], text: string, typed: string): Target | undefined {
   const named = ownFirst(targets.filter(({ name, uid }) => name?.toLowerCase() === text && mayActFor(uid)));
   const active = named.filter(({ job, claim }) => claim ?? (job && isActive(job.info.state)));
   const begun = ownFirst(targets.filter(({ id }) => id.startsWith(text)));
@@ -136,23 +142,4 @@ function toTargets(jobs: readonly StoredJob[], claims: readonly Claim[]): Target
     if (known.uid === claim.uid) targets.set(id, { claim, ...known });
   }
   return [...targets.values()];
-}
-
-/** The job with this id, or else enough of those with this name or this start of an id to choose among them. */
-function searchHistory(machine: Machine, text: string): EntryLocation[] {
-  const couldBeId = text.length <= ID_LENGTH && /^[a-z0-9]+$/.test(text);
-  const [lowest, highest] = couldBeId ? ["0", "z"].map((digit) => idNumber(text.padEnd(ID_LENGTH, digit))) : [];
-  const nameHash = hashOfName(text);
-  const found: EntryLocation[] = [];
-  for (const reader of readHistory(machine).toReversed()) {
-    const [begun, named, active] = [[], [], []] as [number[], number[], number[]];
-    reader.scan((entry) => {
-      if (entry.idNumber >= (lowest as number) && entry.idNumber <= (highest as number)) begun.push(entry.offset);
-      else if (entry.nameHash === nameHash) (isActive(entry.state) ? active : named).push(entry.offset);
-    });
-    if (lowest === highest && begun.length > 0) return [{ reader, offset: begun.at(-1) as number }];
-    for (const offsets of [begun, named, active])
-      found.push(...offsets.slice(-MOST_CANDIDATES - 1).map((offset) => ({ reader, offset })));
-  }
-  return found;
 }

@@ -1,9 +1,14 @@
 import fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { parseMoment } from "../../src/common/moment.js";
 import { Entry } from "../../src/history/entry.js";
 import { ENTRY_BYTES, type EntryFields, encodeEntry, NAMED_DEVICES } from "../../src/history/entry-format.js";
+import { JobRecorder } from "../../src/history/job-recorder.js";
+import { SegmentReader } from "../../src/history/reader.js";
 import { JOB_STATES } from "../../src/history/types.js";
+import { Machine } from "../../src/host/machine.js";
+import { findTargets } from "../../src/job/find.js";
+import { simulate } from "../support/host.js";
 
 describe("an entry of the history", () => {
   const time = fc.integer({ min: 1, max: 4e12 });
@@ -38,6 +43,20 @@ describe("an entry of the history", () => {
       }),
     );
   });
+});
+
+test("ids, their starts and names are all found in one scan of the history", () => {
+  const machine = new Machine(simulate("v5e-1").env);
+  const jobs = { aaaaaaa: undefined, bbbbbbb: undefined, ccccccc: undefined, ddddddd: "long run", eeeeeee: undefined };
+  for (const [id, name] of Object.entries(jobs)) {
+    JobRecorder.submit(machine, id, { type: "run", command: "true", name }).finish({ exitCode: 0 });
+  }
+  const scan = vi.spyOn(SegmentReader.prototype, "scan");
+  onTestFinished(() => scan.mockRestore());
+
+  const found = findTargets(machine, ["ccccccc AAAAAAA", "Long run,bb"]);
+  expect(found.map(({ id }) => id)).toEqual(["ccccccc", "aaaaaaa", "ddddddd", "bbbbbbb"]);
+  expect(scan).toHaveBeenCalledOnce();
 });
 
 test.each([

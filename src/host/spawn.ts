@@ -1,8 +1,10 @@
+import { withEarlyStopUndone } from "./early-stop.js";
 import { prlimit } from "./limits.js";
 import { withLineage } from "./lineage.js";
 import { libc, O_CLOEXEC, systemError } from "./native.js";
 import { asGiven } from "./raw-strings.js";
 import { signalNumber } from "./signals.js";
+import { isTerminal } from "./terminal.js";
 
 export interface SpawnOptions {
   /** The executable's path. */
@@ -67,7 +69,9 @@ export function spawnProcess(options: SpawnOptions): number {
     const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
     const start = () =>
       spawn(pid, file, actions, attributes, [...argv.map(asGiven), null], [...variables.map(asGiven), null]);
-    const errno = withLineage(lineage, () => withAffinity(cpus, start));
+    const startAsAsked = () => withLineage(lineage, () => withAffinity(cpus, start));
+    const mayBeStopped = !blockedSignals.includes("SIGTSTP") && [0, 1, 2].some(isTerminal);
+    const errno = mayBeStopped ? withEarlyStopUndone(startAsAsked) : startAsAsked();
     if (errno !== 0) throw systemError(`starting ${file}`, errno);
     return pid[0] as number;
   } finally {

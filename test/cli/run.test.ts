@@ -82,10 +82,16 @@ describe.each(ISOLATIONS)("as if run directly, with $flags", ({ flags, needs }) 
 });
 
 describe("as if run directly", () => {
-  test("Ctrl-Z gives the terminal back even while the supervisor is starting its heir", async () => {
-    const shell = await simulate("v5e-4").terminal();
-    shell.type(`LD_PRELOAD=${installation}/libearly-ctrl-z.so chipmux run -- sleep 600\n`);
+  test.each([
+    ["its heir", "HEIR"],
+    ["the job", "sleep"],
+  ])("Ctrl-Z gives the terminal back even while the supervisor is starting %s", async (_, word) => {
+    const host = simulate("v5e-4");
+    const shell = await host.terminal();
+    shell.type(`CTRL_Z_AT=${word} LD_PRELOAD=${installation}/libearly-ctrl-z.so chipmux run sh -c 'exec sleep 600'\n`);
     await shell.shows(/Stopped[\s\S]*ready> /);
+    shell.type("kill %1\n");
+    await expect.poll(async () => (await host.states())[0]).toBe("free");
   });
 
   test("Ctrl-C leaves a shell's loop", async () => {

@@ -46,7 +46,9 @@ export class Entry {
     return isLease(TYPES[this.#view.getUint8(start + AT.type)]);
   }
 
-  /** @returns Whether a sound entry starts there. Another user may have written anything, with a correct checksum too. */
+  /**
+   * @returns Whether a sound entry starts there. Another user may have written anything, with a correct checksum too.
+   */
   moveTo(start: number): boolean {
     const view = this.#view;
     const [type, stored] = [TYPES[view.getUint8(start + AT.type)], STATES[view.getUint8(start + AT.state)]];

@@ -7,7 +7,8 @@ import type { Machine } from "../host/machine.js";
 import { stateHome } from "../host/state-home.js";
 import { ownUid } from "../host/users.js";
 
-// Each user writes to a folder of their own, directly inside one that root owns, so nobody can remove another's history.
+// Each user writes to a folder of their own, directly inside one that root owns, so nobody can remove another's
+// history.
 
 const FOLDER_PREFIX = "chipmux-history-";
 /** Anybody can take a name in a shared folder first. */

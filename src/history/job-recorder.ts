@@ -22,8 +22,8 @@ export function stateAfter({ exitCode, timedOut, cancelled }: JobEnding): JobSta
 }
 
 /**
- * The one writer of a job's history, whatever sort of job it is. The job is `lost` if this process goes before `finish`.
- * No method throws.
+ * The one writer of a job's history, whatever sort of job it is. The job is `lost` if this process goes before
+ * `finish`. No method throws.
  */
 export class JobRecorder {
   readonly #machine: Machine;

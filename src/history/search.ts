@@ -25,7 +25,9 @@ export function searchHistory(machine: Machine, texts: readonly string[]): Entry
   return searches.flatMap(({ found }) => found);
 }
 
-/** Hands each entry to the searches that it matches. Whole ids and names are looked up, since there may be thousands. */
+/**
+ * Hands each entry to the searches that it matches. Whole ids and names are looked up, since there may be thousands.
+ */
 function dispatchTo(searches: Search[]): (entry: Entry) => void {
   const forIds = searches.filter(({ lowestId, highestId }) => lowestId <= highestId);
   const byWholeId = new Map(forIds.filter(({ isWholeId }) => isWholeId).map((search) => [search.lowestId, search]));

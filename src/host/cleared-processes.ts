@@ -6,8 +6,8 @@ import type { Machine } from "./machine.js";
 import { libc } from "./native.js";
 
 /**
- * A waiting supervisor wakes now and then, but opens no device. It marks itself by setting its limit on real-time CPU use
- * to this value, which is some years. A limit is far quicker to read than a name or a variable.
+ * A waiting supervisor wakes now and then, but opens no device. It marks itself by setting its limit on real-time CPU
+ * use to this value, which is some years. A limit is far quicker to read than a name or a variable.
  */
 const WAITER_LIMIT = 0x7761_6974_6572n;
 const RLIMIT_RTTIME = 15;
@@ -69,7 +69,9 @@ export class ClearedProcesses {
   }
 }
 
-/** Has scans for holders skip this process. Returns a function that undoes it, to be called before any child is started. */
+/**
+ * Has scans for holders skip this process. Returns a function that undoes it, to be called before any child is started.
+ */
 export function passAsWaiter(): () => void {
   return setSoftLimit(RLIMIT_RTTIME, WAITER_LIMIT) ?? (() => {});
 }

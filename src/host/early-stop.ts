@@ -1,8 +1,9 @@
 import { addressInProcess, koffi, loadLibrary } from "./native.js";
 
-// posix_spawn(3) blocks its caller until the child's exec. A Ctrl-Z just before that exec stops the child, so the caller
-// can neither go on nor stop, and the shell never gets the terminal back. The child cannot have the signal blocked,
-// because the job would inherit that. No JavaScript runs meanwhile, so a timer's thread has system(3) continue the child.
+// posix_spawn(3) blocks its caller until the child's exec. A Ctrl-Z just before that exec stops the child, so the
+// caller can neither go on nor stop, and the shell never gets the terminal back. The child cannot have the signal
+// blocked, because the job would inherit that. No JavaScript runs meanwhile, so a timer's thread has system(3) continue
+// the child.
 
 const CLOCK_MONOTONIC = 1;
 const SIGEV_THREAD = 2n;

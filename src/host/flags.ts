@@ -2,7 +2,8 @@ import { hashOf } from "../common/hash.js";
 import { queryRangeLock, takeReadLock } from "./range-lock.js";
 
 // A flag is a read lock on some bytes of a file or folder, at an offset that follows from the flag's name. So anybody
-// who may read the file can raise or see one, nobody can delete it, and it falls when its descriptor's last copy closes.
+// who may read the file can raise or see one, nobody can delete it, and it falls when its descriptor's last copy
+// closes.
 
 /** Each name has this many levels, of one byte each. */
 export const LEVELS = 64;

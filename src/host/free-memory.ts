@@ -10,7 +10,9 @@ export function discardArray(array: Uint8Array): void {
 
 let state: "idle" | "trimming" | "wanted again" = "idle";
 
-/** Has glibc give back what has been freed, off the event loop. By itself, it keeps that in an arena for each thread. */
+/**
+ * Has glibc give back what has been freed, off the event loop. By itself, it keeps that in an arena for each thread.
+ */
 export function trimHeap(): void {
   const trim = orUndefined(() => libc("int malloc_trim(size_t keep)"));
   if (!trim) return;
@@ -29,7 +31,9 @@ export function trimHeap(): void {
 
 let isTrimDueAtEnd = false;
 
-/** Trims after a terminated worker has freed its memory. Call it before allocating that, since the hooks run in reverse. */
+/**
+ * Trims after a terminated worker has freed its memory. Call it before allocating that, since the hooks run in reverse.
+ */
 export function trimHeapAtThreadEnd(): void {
   const trim = addressInProcess("malloc_trim");
   if (trim && !isTrimDueAtEnd) atThreadEnd(trim, 0n);

@@ -3,7 +3,9 @@ import { createContext, runInContext } from "node:vm";
 
 let collector: object | undefined;
 
-/** A full collection, after which every WeakRef to what it has collected is empty. It need not wait for the event loop. */
+/**
+ * A full collection, after which every WeakRef to what it has collected is empty. It need not wait for the event loop.
+ */
 export function collectGarbage(): void {
   collector ??= contextWithGc();
   // A WeakRef keeps its target until a queue of microtasks has been run. This context has a queue of its own.
@@ -22,8 +24,8 @@ function contextWithGc(): object {
 }
 
 /**
- * A FinalizationRegistry that may call native code. V8 still runs finalizers in a worker that is being terminated, where
- * koffi would end the process on binding a function. Node runs no immediate there.
+ * A FinalizationRegistry that may call native code. V8 still runs finalizers in a worker that is being terminated,
+ * where koffi would end the process on binding a function. Node runs no immediate there.
  */
 export function nativeFinalizer<Held>(finalize: (held: Held) => void): FinalizationRegistry<Held> {
   return new FinalizationRegistry((held) => setImmediate(finalize, held).unref());

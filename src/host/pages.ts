@@ -38,7 +38,9 @@ function reserveForWorker(length: number): ArrayBuffer {
   return reservation;
 }
 
-/** Zeroed pages outside the JavaScript heap, locked in memory if the limit on that allows. They end with their thread. */
+/**
+ * Zeroed pages outside the JavaScript heap, locked in memory if the limit on that allows. They end with their thread.
+ */
 export class Pages {
   readonly address: bigint;
   readonly locked: boolean;
@@ -88,8 +90,9 @@ function wholePagesIn(address: bigint, byteLength: number): [start: bigint, leng
 }
 
 /**
- * For fresh memory that is about to be filled: the arguments of the calls of `MADVISE` that have its pages made at once,
- * and in large ones. That takes a fraction of the time of a fault for each. A kernel that knows neither changes nothing.
+ * For fresh memory that is about to be filled: the arguments of the calls of `MADVISE` that have its pages made at
+ * once, and in large ones. That takes a fraction of the time of a fault for each. A kernel that knows neither changes
+ * nothing.
  */
 export function adviceBeforeFilling(address: bigint, byteLength: number): [bigint, bigint, number][] {
   return [MADV_HUGEPAGE, MADV_POPULATE_WRITE].map((advice) => [...wholePagesIn(address, byteLength), advice]);

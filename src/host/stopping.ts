@@ -57,7 +57,9 @@ function askAfter(saver: ProcessStat, part: ProcessStat): void {
   });
 }
 
-/** What the savers print through, such as `tee`, which ends when they do. A shell's loop would start new work instead. */
+/**
+ * What the savers print through, such as `tee`, which ends when they do. A shell's loop would start new work instead.
+ */
 function findOutputCarriers(savers: readonly ProcessStat[], members: readonly ProcessStat[]): Set<ProcessStat> {
   const filters = members.filter(
     (member) => !isShell(member) && !members.some(({ parentPid }) => parentPid === member.pid),

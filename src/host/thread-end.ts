@@ -31,8 +31,8 @@ export function atThreadEnd(address: bigint, argument: bigint | ArrayBufferView)
 }
 
 /**
- * The same for an argument that a call on another thread has yet to make. That call writes it into `slot`. Until then it is
- * null, which the function must accept.
+ * The same for an argument that a call on another thread has yet to make. That call writes it into `slot`. Until then
+ * it is null, which the function must accept.
  */
 export function atThreadEndOnceMade(address: bigint): { slot: BigUint64Array; withdraw(): void } {
   // glibc's `struct __pthread_cleanup_frame`: a function, its argument, and whether to call it.

@@ -12,7 +12,9 @@ import { readRuntimeLock } from "./runtime-lock.js";
 import type { Holder } from "./types.js";
 import { callVendor, orWarning } from "./vendor-call.js";
 
-/** A process that is using a device, in its vendor's judgement. Most vendors count every opener of the device's nodes. */
+/**
+ * A process that is using a device, in its vendor's judgement. Most vendors count every opener of the device's nodes.
+ */
 export interface FoundHolder extends VendorHolder {
   process?: ProcessInfo;
   presumed?: boolean;
@@ -82,7 +84,10 @@ async function askForHolders(machine: Machine, { vendor, device }: FoundDevice, 
   return reported && machine.replaysPids ? believedIfOpen(reported, openers) : reported;
 }
 
-/** Drops an opener that has exited since the scan. A pid that only the driver knows stays, since it may be hidden from us. */
+/**
+ * Drops an opener that has exited since the scan. A pid that only the driver knows stays, since it may be hidden from
+ * us.
+ */
 function withProcesses(machine: Machine, holders: readonly VendorHolder[], openers: readonly number[]): FoundHolder[] {
   return holders
     .map((holder) => ({ ...holder, process: machine.processes.describe(holder.pid) }))

@@ -5,7 +5,8 @@ import type { Host } from "../host/host.js";
 import type { Readings } from "../vendors/vendor.js";
 
 // Other users cannot see what a lease's processes have open, so its keeper looks and tells them. It sets the record's
-// modification time to when the devices were last in use. The kernel then sets the change time to the time of that look.
+// modification time to when the devices were last in use. The kernel then sets the change time to the time of that
+// look.
 
 const DEFAULT_IDLE_AFTER = "1m";
 /** A keeper that has not looked for this long has been stopped or killed, and its job may have gone back to work. */

@@ -78,7 +78,9 @@ async function leaseFor(supervisor: Supervisor, id: string, command: readonly st
   throw new ChipmuxError("SYSTEM_ERROR", "a container's lease cannot be found or cancelled without a record", fix);
 }
 
-/** Returns once the client and the container have gone, with the container's exit code if it has outlived the client. */
+/**
+ * Returns once the client and the container have gone, with the container's exit code if it has outlived the client.
+ */
 async function seeOut({ relay, limits, machine }: Supervisor, grant: Grant, engine: ContainerEngine, caller: Caller) {
   const stopRequested = deferred();
   let timedOut = false;

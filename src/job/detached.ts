@@ -49,7 +49,7 @@ export async function startDetached(
   }
 }
 
-/** Waits in line, then leaves a process behind that keeps the devices until the time is up or it is released. */
+/** Waits in the queue, then leaves a process behind that keeps the devices until the time is up or it is released. */
 export async function startHold(duration: Duration | undefined, options: JobOptions): Promise<Started> {
   const task = { type: "hold", options: plainOptions({ ...options, timeout: duration }) } as const;
   const helper = new Helper({ stdio: ["ignore", "ignore", "ignore"], detached: true }, options);

@@ -108,7 +108,10 @@ function createLookUp(machine: Machine, allTyped: readonly string[]): (typed: st
   };
 }
 
-/** An active job with that name, or else the latest with it, or else one whose id starts so. Throws if several could be meant. */
+/**
+ * An active job with that name, or else the latest with it, or else one whose id starts so. Throws if several could be
+ * meant.
+ */
 function chooseAmong(targets: Target[], text: string, typed: string): Target | undefined {
   const named = ownFirst(targets.filter(({ name, uid }) => name?.toLowerCase() === text && mayActFor(uid)));
   const active = named.filter(({ job, claim }) => claim ?? (job && isActive(job.info.state)));

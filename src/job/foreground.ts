@@ -105,7 +105,8 @@ export class ForegroundCommand {
     const endsLingering = this.#phase === "lingering" && ["SIGINT", "SIGQUIT", "SIGTERM"].includes(signal);
     if (cancellation || endsLingering) this.cancel(cancellation ?? {});
     else if (signal === "SIGTERM") {
-      // Every process gets it, since a script would not pass it on. No deadline is set: the sender decides when to kill.
+      // Every process gets it, since a script would not pass it on. No deadline is set: the sender decides when to
+      // kill.
       this.#terminate(this.tree.members(), undefined, hasHadIt);
     }
     return endsLingering || signal === "SIGTERM";

@@ -68,7 +68,9 @@ export class Helper {
     if (this.child.connected) this.child.send(instruction, () => {});
   }
 
-  /** Passes on warnings and queue positions until a report of one of these types comes. Throws what the helper threw. */
+  /**
+   * Passes on warnings and queue positions until a report of one of these types comes. Throws what the helper threw.
+   */
   async until<T extends Report["type"]>(...types: T[]): Promise<Extract<Report, { type: T }>> {
     for (;;) {
       const next = await this.#reports.next().catch((error) => Promise.reject(toChipmuxError(error)));

@@ -16,13 +16,17 @@ export interface JobOptions extends LeaseOptions {
    * if it has succeeded, and stopped if it has not.
    */
   linger?: boolean;
-  /** Starts it once these jobs have succeeded, and skips it if one does not. Each is an id, the start of one, or a name. */
+  /**
+   * Starts it once these jobs have succeeded, and skips it if one does not. Each is an id, the start of one, or a name.
+   */
   after?: readonly string[];
   /** How often to try again after a failure, on other devices where some are free. The default is never. */
   retries?: number;
 }
 
-/** @internal Attempts count from 0. A job without retries leaves the variable alone, since a slice's rank sets it too. */
+/**
+ * @internal Attempts count from 0. A job without retries leaves the variable alone, since a slice's rank sets it too.
+ */
 export function jobVariables(id: string, attempt: number, { retries }: JobOptions): Record<string, string> {
   return { CHIPMUX_JOB: id, ...(retries || attempt > 0 ? { CHIPMUX_ATTEMPT: String(attempt) } : {}) };
 }

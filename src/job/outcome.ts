@@ -4,8 +4,8 @@ export interface JobResult {
   /** Those of its last attempt. */
   devices: string[];
   /**
-   * As a shell would report it: the command's own, or 128 + the signal that ended it. It is 124 after `timeout`, and 143
-   * for a cancelled job that has exited with 0.
+   * As a shell would report it: the command's own, or 128 + the signal that ended it. It is 124 after `timeout`, and
+   * 143 for a cancelled job that has exited with 0.
    */
   exitCode: number;
   /** Such as `SIGKILL`. */

@@ -40,7 +40,9 @@ export interface Launch {
   env?: Environment;
 }
 
-/** Turns this process into the keeper of one request: it waits in the queue, and runs commands under what it is granted. */
+/**
+ * Turns this process into the keeper of one request: it waits in the queue, and runs commands under what it is granted.
+ */
 export class Supervisor {
   readonly relay: SignalRelay;
   readonly machine: Machine;

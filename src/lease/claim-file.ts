@@ -61,7 +61,9 @@ export class ClaimFile {
     return this.#record;
   }
 
-  /** The record stays locked, and so believed, while any process has a copy of this. Absent if it could not be written. */
+  /**
+   * The record stays locked, and so believed, while any process has a copy of this. Absent if it could not be written.
+   */
   get fd(): number | undefined {
     return this.#file?.fd;
   }

@@ -15,7 +15,10 @@ export interface LeaseEstate {
   flags: readonly Flag[];
 }
 
-/** A lease that this process keeps: its locks, its meter, and its record, which is put back whenever a clean-up removes it. */
+/**
+ * A lease that this process keeps: its locks, its meter, and its record, which is put back whenever a clean-up removes
+ * it.
+ */
 export class KeptLease {
   readonly id: string;
   readonly file: ClaimFile;

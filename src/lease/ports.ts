@@ -36,7 +36,9 @@ function rangeOf(known: readonly Vendor[], { kind }: Vendor): { first: number; s
   return { first: first + pluginRange(plugins, kind) * MOST_ACCELERATORS, size: MOST_ACCELERATORS };
 }
 
-/** By its name, since users list different plugins, in different orders. A range that is taken gives way to the next. */
+/**
+ * By its name, since users list different plugins, in different orders. A range that is taken gives way to the next.
+ */
 function pluginRange(kinds: readonly string[], kind: string): number {
   const taken = new Set<number>();
   const take = (name: string) => {

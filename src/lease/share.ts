@@ -39,8 +39,8 @@ export class Share {
   }
 
   /**
-   * Marks devices that have just been locked as this user's, and then counts the marks. Two requests that arrive together
-   * could miss each other's records, but not each other's marks.
+   * Marks devices that have just been locked as this user's, and then counts the marks. Two requests that arrive
+   * together could miss each other's records, but not each other's marks.
    */
   markAndCount(devices: readonly FoundDevice[], locks: DeviceLocks): FullShare | undefined {
     const { machine, all } = this.#request;

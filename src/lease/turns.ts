@@ -10,8 +10,8 @@ const HEAD_ROOM = 1e6;
 
 /**
  * The `order` of a new request where users take turns. A claim's turn is the number of claims that its user has ahead
- * of it. The new request passes other users' tickets that have a later turn than its own. Its order is fixed on arrival,
- * so every waiter sees the same queue without consulting the others.
+ * of it. The new request passes other users' tickets that have a later turn than its own. Its order is fixed on
+ * arrival, so every waiter sees the same queue without consulting the others.
  * @param servedMs When its user was last granted devices. It does not pass the first ticket of any user who was already
  * waiting then. Otherwise a user with one long job running would have their next ticket passed for ever.
  */

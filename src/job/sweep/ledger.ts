@@ -13,8 +13,9 @@ import {
   type Subject,
 } from "./ledger-files.js";
 
-// Which lines of one file have succeeded in one folder. It is text: a line of JSON for each sweep that has worked on the
-// file, and for each command a sign and a key. The sign turns from - to + in place, which needs no room on a full disk.
+// Which lines of one file have succeeded in one folder. It is text: a line of JSON for each sweep that has worked on
+// the file, and for each command a sign and a key. The sign turns from - to + in place, which needs no room on a full
+// disk.
 
 const COMMAND_LINE = /^([+-]) ([\w-]+ \d+)\.$/;
 

@@ -13,7 +13,10 @@ import type { Assignment } from "../protocol.js";
 import type { Supervisor } from "../supervisor.js";
 import { shellForLines } from "./shell.js";
 
-/** While nobody is waiting, lines that start within this time share one lease. Leasing costs more than a short line does. */
+/**
+ * While nobody is waiting, lines that start within this time share one lease. Leasing costs more than a short line
+ * does.
+ */
 const SHARED_LEASE_MS = 1000;
 /** How long a lease is kept for the next line. That comes at once, unless the sweep has been stopped with Ctrl-Z. */
 const IDLE_MS = 200;
@@ -24,7 +27,10 @@ export interface RunnerListeners {
   onLaunch(devices: string[]): void;
 }
 
-/** Runs one slot's lines, inside its helper. It goes to the back of the queue between them, so that others get their turn. */
+/**
+ * Runs one slot's lines, inside its helper. It goes to the back of the queue between them, so that others get their
+ * turn.
+ */
 export class LineRunner {
   readonly #supervisor: Supervisor;
   readonly #listeners: RunnerListeners;

@@ -1,3 +1,4 @@
+import { types } from "node:util";
 import { formatDuration } from "./duration.js";
 
 export interface Deferred<T> {
@@ -26,7 +27,7 @@ export async function settlesWithin(promise: Promise<unknown>, ms: number): Prom
 
 /** Throws if `result` has not come in time. */
 export async function withinTime<T>(result: T | Promise<T>, timeoutMs: number): Promise<T> {
-  if (result instanceof Promise && !(await settlesWithin(result, timeoutMs))) {
+  if (types.isPromise(result) && !(await settlesWithin(result, timeoutMs))) {
     throw new Error(`no answer within ${formatDuration(timeoutMs)}`);
   }
   return result;

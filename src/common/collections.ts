@@ -32,3 +32,10 @@ export function withoutUndefined<T extends object>(object: T): T {
   for (const key in object) if (object[key] !== undefined) known[key] = object[key];
   return known;
 }
+
+/** For lists and plain objects. Under Jest, `structuredClone` gives those of another realm, which compare as unequal. */
+export function deepCopy<T>(value: T): T {
+  if (Array.isArray(value)) return Array.from(value, deepCopy) as T;
+  if (typeof value !== "object" || value === null) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, deepCopy(item)])) as T;
+}

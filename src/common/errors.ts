@@ -1,3 +1,5 @@
+import { types } from "node:util";
+
 /** Every error code, with the exit status that the command gives for it. */
 const EXIT_CODES = {
   BAD_USAGE: 2,
@@ -94,8 +96,13 @@ export function usageError(message: string, fix: string): ChipmuxError {
   return new ChipmuxError("BAD_USAGE", message, fix);
 }
 
+/** Under Jest, Node's own errors come from another realm, and are no instances of `Error`. */
+function isError(value: unknown): value is Error {
+  return value instanceof Error || types.isNativeError(value);
+}
+
 export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
+  return isError(error) ? error.message : String(error);
 }
 
 export function errnoOf(error: unknown): string | undefined {
@@ -123,7 +130,7 @@ export function rethrowShortage(error: unknown): void {
 export function toChipmuxError(error: unknown): ChipmuxError {
   if (error instanceof ChipmuxError) return error;
   // The command and the library are bundled apart, so each has a class of its own.
-  if (error instanceof Error && error.name === "ChipmuxError") return error as ChipmuxError;
+  if (isError(error) && error.name === "ChipmuxError") return error as ChipmuxError;
   const fix =
     SHORTAGES[errnoOf(error) ?? ""] ??
     "If the cause is not on this host, report it with the file that `chipmux capture` writes.";

@@ -1,3 +1,4 @@
+import { types } from "node:util";
 import { sumTerms } from "./duration.js";
 import { usageError } from "./errors.js";
 
@@ -12,7 +13,7 @@ const DAYS_AGO: Record<string, number> = { today: 0, yesterday: 1 };
  * @param name The option that the value came from, for the error message.
  */
 export function parseMoment(value: Date | string, name: string, nowMs: number): number {
-  const ms = value instanceof Date ? value.getTime() : parseText(String(value).trim().toLowerCase(), nowMs);
+  const ms = types.isDate(value) ? value.getTime() : parseText(String(value).trim().toLowerCase(), nowMs);
   if (!Number.isNaN(ms)) return Math.max(0, ms);
   const fix = "Write how long ago, such as 12h or 7d; a date, such as 2026-01-05 or '2026-01-05 09:00'; or yesterday.";
   throw usageError(`${name} is "${value}", which is not a time`, fix);

@@ -1,3 +1,4 @@
+import { deepCopy } from "../../common/collections.js";
 import { ChipmuxError, usageError } from "../../common/errors.js";
 import { checkOptionNames } from "../../common/options.js";
 import { listChoices } from "../../common/text.js";
@@ -114,26 +115,26 @@ export class Model extends DisposableBase {
   }
 
   get inputs(): ValueInfo[] {
-    return structuredClone(this.#live().model.inputs);
+    return deepCopy(this.#live().model.inputs);
   }
 
   /** Inputs that have a default, and so are not among `inputs`. A call overrides one by giving it by name. */
   get overridableInputs(): ValueInfo[] {
-    return structuredClone(this.#live().model.overridableInputs ?? []);
+    return deepCopy(this.#live().model.overridableInputs ?? []);
   }
 
   get outputs(): ValueInfo[] {
-    return structuredClone(this.#live().model.outputs);
+    return deepCopy(this.#live().model.outputs);
   }
 
   /** What an ONNX model's file says about itself. */
   get metadata(): ModelMetadata | undefined {
-    return structuredClone(this.#live().model.metadata);
+    return deepCopy(this.#live().model.metadata);
   }
 
   /** The core mode and the cores of a model on an NPU. */
   get placement(): Placement | undefined {
-    return structuredClone(this.#live().model.placement);
+    return deepCopy(this.#live().model.placement);
   }
 
   /** The asynchronous calls that are running or waiting. */

@@ -2,7 +2,9 @@ import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, rmSync } from "node:fs";
 import { build } from "esbuild";
 import { buildBundle, buildQuickCommand, COMMON } from "./bundle.js";
+import { unpackOnnxRuntimeNode } from "./onnxruntime-node.js";
 import { embedOnnxRuntime, writeNotices } from "./third-party.js";
+import { writeTraceList } from "./trace-list.js";
 
 /** Those that src/cli/dispatch.ts loads from the library. */
 const COMMANDS_APART = ["doctor", "top", "serve", "container", "container-args", "cdi", "infer", "compile", "conform"];
@@ -30,6 +32,7 @@ async function buildProgram(name: string, entry: string): Promise<void> {
   chmodSync(`dist/${name}.cjs`, 0o755);
 }
 
+unpackOnnxRuntimeNode();
 rmSync("dist", { recursive: true, force: true });
 await buildLibrary();
 await buildProgram("chipmux", "src/cli/main.ts");
@@ -40,3 +43,4 @@ await buildProgram("slice-agent", "src/slice/host/agent-main.ts");
 await buildProgram("slice-guard", "src/slice/host/guard-main.ts");
 embedOnnxRuntime();
 writeNotices();
+writeTraceList();

@@ -9,6 +9,7 @@ import { messageOf } from "../src/common/errors.js";
 //   NAME.no-deps  packages from PyPI that are installed without what they require
 //   NAME.conda    packages from conda-forge, with the peer's own Python if it has NAME.txt too
 //   NAME.debian   Debian packages, which are only unpacked, since installing one would start its service
+//   NAME.npm      packages from npm, whose install scripts are not run
 
 const { values, positionals: named } = parseArgs({
   options: { suite: { type: "string", default: "interop" } },
@@ -22,6 +23,8 @@ const AT_ONCE = 2;
 /** A failure's message has what the program wrote on stderr. */
 const run = promisify(execFile);
 
+const packagesIn = (list: string) => readFileSync(list, "utf8").trim().split("\n");
+
 async function unpackDebian(packages: string[], folder: string): Promise<void> {
   mkdirSync(folder, { recursive: true });
   await run("apt-get", ["download", "-qq", ...packages], { cwd: folder });
@@ -30,8 +33,8 @@ async function unpackDebian(packages: string[], folder: string): Promise<void> {
 
 async function install(name: string): Promise<void> {
   const list = (ending: string) => `${PEERS}/${name}.${ending}`;
-  const [conda, pip, noDeps, debian] = [list("conda"), list("txt"), list("no-deps"), list("debian")];
-  const lists = [conda, pip, noDeps, debian].filter(existsSync);
+  const [conda, pip, noDeps, debian, npm] = [list("conda"), list("txt"), list("no-deps"), list("debian"), list("npm")];
+  const lists = [conda, pip, noDeps, debian, npm].filter(existsSync);
   const folder = resolve(".interop", name);
   const stamp = `${folder}/installed.txt`;
   const wanted = lists.map((path) => readFileSync(path, "utf8")).join("");
@@ -39,10 +42,20 @@ async function install(name: string): Promise<void> {
 
   console.log(`Installing ${name} into .interop/`);
   rmSync(folder, { recursive: true, force: true });
-  if (lists.includes(debian)) await unpackDebian(wanted.trim().split("\n"), folder);
+  if (lists.includes(debian)) await unpackDebian(packagesIn(debian), folder);
+  else if (lists.includes(npm))
+    await run("npm", ["install", "--ignore-scripts", "--prefix", folder, ...packagesIn(npm)]);
   else if (lists.includes(conda)) {
-    const packages = readFileSync(conda, "utf8").trim().split("\n");
-    await run("micromamba", ["create", "--yes", "--quiet", "--prefix", folder, "-c", "conda-forge", ...packages]);
+    await run("micromamba", [
+      "create",
+      "--yes",
+      "--quiet",
+      "--prefix",
+      folder,
+      "-c",
+      "conda-forge",
+      ...packagesIn(conda),
+    ]);
   } else await run("python3", ["-m", "venv", folder]);
   const pipInstall = (...args: string[]) => run(`${folder}/bin/python`, ["-m", "pip", "install", "--quiet", ...args]);
   if (lists.includes(pip)) await pipInstall("--requirement", pip);

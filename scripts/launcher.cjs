@@ -8,10 +8,10 @@ const program = __filename.replace(/\.cjs$/, "");
 // A command that has to start quickly has a smaller bundle of its own.
 const command = process.argv[2] || "ls";
 const quick = `${program}.${command}.bundle`;
-const bundle = /^\w+$/.test(command) && existsSync(`${quick}.js`) ? quick : `${program}.bundle`;
+const bundle = /^\w+$/.test(command) && existsSync(quick) ? quick : `${program}.bundle`;
 const cache = `${bundle}.${process.version}-${process.arch}.cache`;
-const script = new Script(readFileSync(`${bundle}.js`, "latin1"), {
-  filename: `${bundle}.js`,
+const script = new Script(readFileSync(bundle, "latin1"), {
+  filename: bundle,
   cachedData: existsSync(cache) ? readFileSync(cache) : undefined,
 });
 script.runInThisContext()(require, __filename, __dirname, (/** @type {string} */ specifier) => import(specifier));

@@ -1,12 +1,14 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { ORT_SONAME, ortLibraryPath } from "../src/compute/drivers/ort/library.js";
+import { ORT_PACKAGE, ORT_VERSION } from "./onnxruntime-node.js";
 
-const ORT_PACKAGE = "node_modules/onnxruntime-node";
 const UPSTREAM_SONAME = "libonnxruntime.so.1";
 const BUNDLED_LICENCES = {
   "@renovatebot/pep440": "LICENSE",
   ignore: "LICENSE-MIT",
+  // Its binary is in the standalone archive, and that package of its carries no licence.
+  koffi: "LICENSE.txt",
   "lru-cache": "LICENSE.md",
   "modern-tar": "LICENSE",
   pbf: "LICENSE",
@@ -37,8 +39,7 @@ export function writeNotices(): void {
   );
   // onnxruntime-node declares the MIT licence, but does not carry its text.
   const mit = read("node_modules/valibot/LICENSE.md").replace(/^Copyright.*/m, "Copyright (c) Microsoft Corporation");
-  const { version } = JSON.parse(read(`${ORT_PACKAGE}/package.json`));
-  const components = `https://github.com/microsoft/onnxruntime/blob/v${version}/ThirdPartyNotices.txt`;
-  const ort = `## ONNX Runtime ${version}\n\nChanged only in its soname. Its components: ${components}\n\n${mit}`;
+  const components = `https://github.com/microsoft/onnxruntime/blob/v${ORT_VERSION}/ThirdPartyNotices.txt`;
+  const ort = `## ONNX Runtime ${ORT_VERSION}\n\nChanged only in its soname. Its components: ${components}\n\n${mit}`;
   writeFileSync("dist/NOTICES.md", ["# Software included in this package\n", ort, ...bundled].join("\n"));
 }

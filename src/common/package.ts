@@ -1,18 +1,58 @@
-import { createRequire } from "node:module";
-import { basename, join } from "node:path";
+import { existsSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { ChipmuxError, orUndefined } from "./errors.js";
 
-/** Loads a dependency at the moment it is needed, synchronously, from the sources and from either bundle. */
-export const requireDependency: NodeJS.Require = createRequire(import.meta.filename);
+// An application's bundler may have copied this code anywhere. The package's programs, Python and native libraries stay
+// where npm put them.
+
+/** Set by the build, so the sources have none. */
+declare const BUILT_VERSION: string | undefined;
+
+/** Bundlers rewrite `createRequire`, or warn of it, when they can see that it has been imported. */
+export function requireFrom(file: string): NodeJS.Require {
+  return process.getBuiltinModule("node:module").createRequire(file);
+}
+
+const ROOT = findPackage();
+
+function findPackage(): string {
+  if (typeof BUILT_VERSION !== "string") return join(import.meta.dirname, "../..");
+  // A bundle in CommonJS has no `import.meta`. File tracers follow this very expression: see scripts/trace-list.ts.
+  const listBeside = import.meta.dirname && join(import.meta.dirname, "chipmux-files.cjs");
+  if (listBeside && existsSync(listBeside)) return join(dirname(listBeside), "..");
+  return findBesideBundle(import.meta.filename ?? __filename, BUILT_VERSION);
+}
+
+function findBesideBundle(bundle: string, version: string): string {
+  const require = requireFrom(bundle);
+  const manifest = orUndefined(() => require.resolve("chipmux/package.json"));
+  const installed = manifest && require(manifest).version;
+  if (manifest && installed !== version) {
+    throw new ChipmuxError(
+      "VERSION_MISMATCH",
+      `${bundle} was bundled with chipmux ${version}, but ${dirname(manifest)} is ${installed}`,
+      "Build the application again.",
+    );
+  }
+  if (manifest && existsSync(join(dirname(manifest), "dist/chipmux-files.cjs"))) return dirname(manifest);
+  throw new ChipmuxError(
+    "UNSUPPORTED",
+    `chipmux was bundled into ${bundle}, but its programs and native libraries are in no node_modules that this can reach`,
+    "Deploy node_modules with the application, and keep chipmux out of the bundle: --external:chipmux for esbuild, " +
+      'externals: /^chipmux/ with externalsType: "node-commonjs" for webpack, or serverExternalPackages: ["chipmux"] for Next.js.',
+  );
+}
 
 /** The absolute path of a file that ships in this package. */
 export function packagePath(...parts: string[]): string {
-  // This code runs from dist/ when bundled and from src/common/ in tests.
-  const up = basename(import.meta.dirname) === "dist" ? ".." : "../..";
-  return join(import.meta.dirname, up, ...parts);
+  return join(ROOT, ...parts);
 }
 
+/** Loads a dependency at the moment it is needed, synchronously. */
+export const requireDependency = requireFrom(packagePath("package.json"));
+
 export function packageVersion(): string {
-  return requireDependency(packagePath("package.json")).version;
+  return requireDependency("./package.json").version;
 }
 
 /** The script behind the `chipmux` command. */
@@ -25,5 +65,6 @@ declare const launcherImport: typeof importModule | undefined;
 
 // biome-ignore lint/suspicious/noExplicitAny: as with `import()` of any computed name
 export function importModule(specifier: string): Promise<any> {
-  return typeof launcherImport === "function" ? launcherImport(specifier) : import(specifier);
+  if (typeof launcherImport === "function") return launcherImport(specifier);
+  return import(/* webpackIgnore: true */ /* @vite-ignore */ specifier);
 }

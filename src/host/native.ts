@@ -1,6 +1,6 @@
 import { constants } from "node:os";
 import type * as Koffi from "koffi";
-import { orUndefined } from "../common/errors.js";
+import { ChipmuxError, messageOf, orUndefined, rethrowShortage } from "../common/errors.js";
 import { requireDependency } from "../common/package.js";
 import type { NativeLibrary } from "./host.js";
 
@@ -9,12 +9,32 @@ export type NativeFunction = ((...args: unknown[]) => any) & { async(...args: un
 
 let loaded: typeof Koffi | undefined;
 
+/** koffi's own package adds only a slow way to find this one, and an install script that npm warns of. */
+export function koffiPackage(arch: string = process.arch): string {
+  return `@koromix/koffi-linux-${arch}`;
+}
+
+/** The one for glibc. */
+export const KOFFI_BINARY = `${koffiPackage()}/linux_${process.arch}/koffi.node`;
+
+function loadKoffi(): typeof Koffi {
+  try {
+    // The package's entry is slower, but knows of musl.
+    return orUndefined(() => requireDependency(KOFFI_BINARY)) ?? requireDependency(koffiPackage());
+  } catch (cause) {
+    rethrowShortage(cause);
+    throw new ChipmuxError(
+      "SYSTEM_ERROR",
+      `cannot load ${koffiPackage()}: ${messageOf(cause).split("\n")[0]}`,
+      `Run npm install on a Linux host of this architecture (${process.arch}), without --omit=optional.`,
+      { cause },
+    );
+  }
+}
+
 export function koffi(): typeof Koffi {
   if (!loaded) {
-    // koffi's own entry takes five times as long as its binary, which is all that it exports. It is still needed
-    // where the binary is elsewhere, as under musl or pnpm.
-    const binary = `@koromix/koffi-linux-${process.arch}/linux_${process.arch}/koffi.node`;
-    const module: typeof Koffi = orUndefined(() => requireDependency(binary)) ?? requireDependency("koffi");
+    const module = loadKoffi();
     // Vendors' libraries outgrow the default 128 KiB. Refused if the application has used koffi already.
     orUndefined(() => module.config({ async_stack_size: 8 * 1024 * 1024 }));
     loaded = module;

@@ -1,9 +1,8 @@
-import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { withinTime } from "../common/async.js";
 import { ChipmuxError, messageOf, orUndefined } from "../common/errors.js";
-import { importModule } from "../common/package.js";
+import { importModule, requireFrom } from "../common/package.js";
 import { listChoices } from "../common/text.js";
 import { validate } from "../common/validate.js";
 import type { Environment, Host } from "../host/host.js";
@@ -48,7 +47,7 @@ export function pluginsFromAnywhere(env: Environment): Record<string, string> {
 
 /** Finds a package or a path from the working directory. */
 function locate(specifier: string): string | undefined {
-  const fromHere = createRequire(resolve("index.js"));
+  const fromHere = requireFrom(resolve("index.js"));
   return orUndefined(() => fromHere.resolve(specifier)) ?? orUndefined(() => fromHere.resolve(resolve(specifier)));
 }
 

@@ -1,8 +1,9 @@
-import { writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, test } from "vitest";
 import { MODELS } from "../support/models.js";
 import { cloneWorkingTree, installApp, packedTarball, runIn, scratchFolder } from "./installed.js";
+import { peer } from "./peers.js";
 
 const CONSUMER = `
 import { Accelerator, ChipmuxError, type Device, jit, lease, listDevices, Model, run, type Vendor } from "chipmux";
@@ -31,9 +32,12 @@ console.log(step(device.tensor(y), device.tensor(x)).item());
 export const check: (vendor: Vendor) => Promise<unknown> = checkVendor;
 `;
 
-function expectWorkingInstall(source: string, ...flags: string[]): void {
-  const app = scratchFolder();
-  installApp(app, source, ...flags);
+/** Leaves out those about this host's own settings for npm. */
+function warningsIn(stderr: string): string[] {
+  return stderr.split("\n").filter((line) => /warn/i.test(line) && !/Unknown (user|global|env) config/.test(line));
+}
+
+function expectWorkingInstall(app: string): void {
   writeFileSync(join(app, "double.onnx"), MODELS.double);
   writeFileSync(join(app, "main.ts"), CONSUMER);
   runIn(app, resolve("node_modules/.bin/tsc"), "--strict", "--module", "nodenext", "--target", "es2022", "main.ts");
@@ -46,18 +50,41 @@ function expectWorkingInstall(source: string, ...flags: string[]): void {
   expect(hook).toContain(`${app}/node_modules/chipmux/python/`);
 }
 
-test("a fresh clone starts", () => {
+test.each(["npm10", "npm11"])("a fresh clone installs under %s with no warning or download, and starts", (name) => {
   const clone = cloneWorkingTree();
-  runIn(clone, "npm", "install");
-  expect(runIn(clone, "env", "TPU_SKIP_MDS_QUERY=1", "npm", "start").stdout).toMatch(
-    /This job leased \w+:\d+[\s\S]*####[\s\S]*pinned memory[\s\S]*chipmux sim/,
+  const environment = [`PATH=${peer(name, "node_modules/.bin")}:${process.env.PATH}`, "TPU_SKIP_MDS_QUERY=1"];
+  const npm = (...args: string[]) => runIn(clone, "env", ...environment, "npm", ...args);
+  expect(`npm${npm("--version").stdout}`).toMatch(`${name}.`);
+
+  // In the foreground, npm names each script that it runs.
+  const { stdout, stderr } = npm("install", "--prefer-offline", "--foreground-scripts");
+  expect(warningsIn(stderr)).toEqual([]);
+  expect(stdout).toContain("> chipmux@");
+  expect(stdout).not.toContain("> onnxruntime-node@");
+  expect(readdirSync(`${clone}/node_modules/onnxruntime-node/bin/napi-v6/linux/x64`).join()).not.toContain("cuda");
+  expect(npm("start").stdout).toMatch(/This job leased \w+:\d+[\s\S]*####[\s\S]*pinned memory[\s\S]*chipmux sim/);
+});
+
+test("the lock file has no download address, and no install script that is yet to be reviewed", () => {
+  const { allowScripts } = JSON.parse(readFileSync("package.json", "utf8"));
+  const packages = Object.entries<Record<string, unknown>>(
+    JSON.parse(readFileSync("package-lock.json", "utf8")).packages,
+  );
+  expect(packages.filter(([, { resolved }]) => resolved)).toEqual([]);
+  const scripted = packages.filter(([, { hasInstallScript, optional }]) => hasInstallScript && !optional);
+  expect(scripted.map(([path, { dev }]) => [path, dev])).toEqual(
+    Object.keys(allowScripts).map((name) => [`node_modules/${name}`, true]),
   );
 });
 
-test("the tarball works with no install script", () => {
-  expectWorkingInstall(packedTarball(), "--ignore-scripts");
+test("the tarball works with no install script, and with no warning", () => {
+  const app = scratchFolder();
+  expect(warningsIn(installApp(app, packedTarball(), "--ignore-scripts"))).toEqual([]);
+  expectWorkingInstall(app);
 });
 
 test("it installs from a git URL", () => {
-  expectWorkingInstall(`git+file://${cloneWorkingTree()}`);
+  const app = scratchFolder();
+  installApp(app, `git+file://${cloneWorkingTree()}`);
+  expectWorkingInstall(app);
 });

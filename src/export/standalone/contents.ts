@@ -1,9 +1,9 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
-import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { ChipmuxError } from "../../common/errors.js";
 import { packagePath, requireDependency } from "../../common/package.js";
 import { ortLibraryPath } from "../../compute/drivers/ort/library.js";
+import { KOFFI_BINARY } from "../../host/native.js";
 
 /** One file of the archive: a copy of `source`, or else `text`. */
 export type Entry = { path: string; executable?: boolean } & ({ source: string } | { text: string });
@@ -25,7 +25,7 @@ export function standaloneContents(lean: boolean): Entry[] {
   return [
     { path: "bin/chipmux", text: LAUNCHER, executable: true },
     ...nodeFiles(),
-    ...koffiFiles(),
+    { path: `node_modules/${KOFFI_BINARY}`, source: requireDependency.resolve(KOFFI_BINARY) },
     ...ownFiles().filter(({ path }) => !(lean && ONLY_FOR_PEOPLE.test(path))),
   ];
 }
@@ -44,18 +44,6 @@ function nodeFiles(): Entry[] {
   return [
     { path: "node/bin/node", source: process.execPath, executable: true },
     { path: "node/LICENSE", ...(source ? { source } : { text }) },
-  ];
-}
-
-/** Its binary is all that chipmux loads. */
-function koffiFiles(): Entry[] {
-  const main = requireDependency.resolve("koffi");
-  const binary = `@koromix/koffi-linux-${process.arch}/linux_${process.arch}/koffi.node`;
-  return [
-    { path: `node_modules/${binary}`, source: createRequire(main).resolve(binary) },
-    // An archive finds its own koffi by this entry when it packs another.
-    { path: "node_modules/koffi/index.js", text: `module.exports = require("${binary}");\n` },
-    { path: "node_modules/koffi/LICENSE.txt", source: join(dirname(main), "LICENSE.txt") },
   ];
 }
 

@@ -1,20 +1,8 @@
-import * as v from "valibot";
 import { groupBy } from "../../common/collections.js";
-import { callVendor, orWarning } from "../../inventory/vendor-call.js";
 import { FALLBACK_KIND } from "../../vendors/built-in-checkups.js";
 import { fail, pass } from "../../vendors/checkup.js";
-import type { VendorCheck } from "../../vendors/vendor.js";
 import type { BoundCheck } from "../run-checks.js";
 import type { Survey } from "../survey.js";
-
-const vendorChecksSchema = v.array(
-  v.object({
-    name: v.pipe(v.string(), v.regex(/^[a-z\d]+(-[a-z\d]+)*$/)),
-    status: v.picklist(["pass", "warn", "fail", "skip"]),
-    summary: v.string(),
-    fix: v.optional(v.string()),
-  }),
-);
 
 /** @param namedKind The kind that the user asked about, if any. */
 export function hostChecks({ listing, interpreter, leased }: Survey, namedKind: string | undefined): BoundCheck[] {
@@ -33,19 +21,4 @@ export function hostChecks({ listing, interpreter, leased }: Survey, namedKind: 
     },
   };
   return [devices, { id: "env.python", run: () => interpreter.finding }];
-}
-
-/** The checks that vendors offer through their public interface. Their ids are known only once they have run. */
-export async function pluginChecks({ machine, subjects }: Survey): Promise<BoundCheck[]> {
-  const offered = subjects.map(async ({ vendor, exam }) => {
-    const ask = () => (exam.all.length > 0 && vendor.checks?.(machine, exam.all)) || [];
-    const checks = await orWarning(machine, callVendor<VendorCheck[]>(vendor, "checking", vendorChecksSchema, ask));
-    return (checks ?? []).map(
-      ({ name, status, summary, fix }): BoundCheck => ({
-        id: `${vendor.kind}.${name}`,
-        run: () => ({ status, summary, fix }),
-      }),
-    );
-  });
-  return (await Promise.all(offered)).flat();
 }

@@ -9,6 +9,10 @@ import { writeTraceList } from "./trace-list.js";
 /** Those that src/cli/dispatch.ts loads from the library. */
 const COMMANDS_APART = ["doctor", "top", "serve", "container", "container-args", "cdi", "infer", "compile", "conform"];
 
+/** Before version 24, Node defines these only in its main realm, and Vitest can run tests in another. */
+const DISPOSE_SYMBOLS =
+  'Symbol.dispose ??= Symbol.for("nodejs.dispose"); Symbol.asyncDispose ??= Symbol.for("nodejs.asyncDispose");';
+
 async function buildLibrary(): Promise<void> {
   const entryPoints = [
     "src/index.ts",
@@ -21,7 +25,15 @@ async function buildLibrary(): Promise<void> {
     "src/**/slice-*.ts",
     ...COMMANDS_APART.map((name) => `src/cli/commands/${name}.ts`),
   ];
-  await build({ ...COMMON, entryPoints, entryNames: "[name]", outdir: "dist", format: "esm", splitting: true });
+  await build({
+    ...COMMON,
+    entryPoints,
+    entryNames: "[name]",
+    outdir: "dist",
+    format: "esm",
+    splitting: true,
+    banner: { js: DISPOSE_SYMBOLS },
+  });
   execFileSync("node_modules/.bin/tsc", ["--project", "tsconfig.build.json"], { stdio: "inherit" });
 }
 

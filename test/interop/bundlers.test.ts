@@ -1,6 +1,6 @@
 import { cpSync, mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { build } from "esbuild";
 import { beforeAll, describe, expect, test } from "vitest";
@@ -137,6 +137,19 @@ test("Jest runs it as an ES module", async () => {
   const fpgas = simulate("cpu");
   addFpgas(fpgas, 2);
   const env = { EXPECTED: JSON.stringify(resultsIn(app)), FPGA_ROOT: fpgas.root };
-  const { stderr } = await runNode(["--experimental-vm-modules", ...jest, "--no-cache", "--testTimeout=120000"], env);
+  const { stderr } = await runNode(
+    ["--experimental-vm-modules", ...jest, "jest.test", "--no-cache", "--testTimeout=120000"],
+    env,
+  );
   expect(stderr).toContain("3 passed, 3 total");
+});
+
+test("Vitest runs it in a realm of its own", async () => {
+  const check = `import { useChipmux } from "../application.mjs";
+    test("it runs", async () => expect(await useChipmux()).toEqual(${JSON.stringify(resultsIn(app))}), 120_000);`;
+  mkdirSync(`${app}/vitest`);
+  writeFileSync(`${app}/vitest/realm.spec.mjs`, check);
+  const vitest = [resolve("node_modules/vitest/vitest.mjs"), "run", "--root", `${app}/vitest`];
+  const { stdout } = await runNode([...vitest, "--globals", "--pool=vmForks"], { NO_COLOR: "1" });
+  expect(stdout).toMatch(/Tests +1 passed/);
 });

@@ -17,10 +17,13 @@ const rows = groups.map(([dtypes, operators]) => {
 
 const page = `# Operators
 
-The dtypes in which \`${device.id}\` computes each [tensor](tensors.md) operator, when all its operands but indices have that
-dtype. An empty cell is an \`UNSUPPORTED\` error. Views work in every dtype, and a form with an underscore in those of its
-operator. The names with \`nn.\` are [layers and losses](nn.md). One that ends in \`2d\` stands for its 1d and 3d forms too,
-and the nearest modes of \`nn.interpolate\` take any dtype. A Vector Engine [lacks some](vector-engine.md#operators).
+This page lists every [tensor](tensors.md) operator, and the dtypes in which \`${device.id}\` computes it. A tick means that the
+operator works when all its operands, apart from indices, have that dtype. An empty cell means that it throws \`UNSUPPORTED\`.
+
+- Views work in every dtype. An in-place form, such as \`add_\`, has the dtypes of its operator.
+- Names that start with \`nn.\` are [layers and losses](nn.md). A \`2d\` name also covers the 1d and 3d forms.
+- The nearest modes of \`nn.interpolate\` take any dtype.
+- A Vector Engine [lacks some operators](vector-engine.md#operators).
 
 ${row(["Operators", ...tensorDTypes])}
 ${row(["---", ...tensorDTypes.map(() => ":-:")])}

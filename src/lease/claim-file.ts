@@ -128,7 +128,7 @@ export class ClaimFile {
       else {
         this.#machine.warn(
           `cannot write to ${folder} (${errnoOf(error) ?? messageOf(error)}). Leases stay exclusive, but this one ` +
-            "will have no name in `chipmux queue` and no place in line. Repair the folder or set CHIPMUX_STATE_DIR.",
+            "will have no name in `chipmux queue` and no place in the queue. Repair the folder or set CHIPMUX_STATE_DIR.",
         );
       }
     }

@@ -6,7 +6,7 @@ import { ownUid, userName } from "../../host/users.js";
 import { allClaims, type Claim } from "../../inventory/claims.js";
 import type { Candidate } from "./candidate.js";
 
-/** Those that are running or in line come on top of these. */
+/** Those that are running or queued come on top of these. */
 const LATEST_JOBS = 50;
 
 /** A job, a sweep, a hold or a program's lease. */

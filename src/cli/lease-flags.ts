@@ -65,7 +65,12 @@ export function jobOptions(values: Values<typeof LEASE_FLAGS & typeof JOB_FLAGS>
   refuseBoth(values, "linger", "no-linger");
   const linger = values["no-linger"] ? false : values.linger;
   return {
-    ...{ ...leaseOptions(values), timeout, requireUse: values["require-use"], grace, isolate, linger },
+    ...leaseOptions(values),
+    timeout,
+    requireUse: values["require-use"],
+    grace,
+    isolate,
+    linger,
     after: optionalList(after),
     retries: optionalCount(retries, "--retries", 0),
   };

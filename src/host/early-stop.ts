@@ -7,8 +7,8 @@ import { addressInProcess, koffi, loadLibrary } from "./native.js";
 
 const CLOCK_MONOTONIC = 1;
 const SIGEV_THREAD = 2n;
-/** A `struct itimerspec`: every second, from a quarter of a second on. */
-const SCHEDULE = BigInt64Array.of(1n, 0n, 0n, 250_000_000n);
+/** A `struct itimerspec`: every second. */
+const SCHEDULE = BigInt64Array.of(1n, 0n, 1n, 0n);
 
 /** Never freed, since a timer's thread may still be reading it when the timer is deleted. */
 let script: Buffer | undefined;
@@ -30,8 +30,9 @@ export function withEarlyStopUndone<T>(start: () => T): T {
 
 /** A `struct sigevent`: the argument, no signal and the sort of notice, and the function. */
 function rescue(): BigUint64Array {
-  const children = `grep -ls '^PPid:.${process.pid}$' /proc/[0-9]*/status | cut -d/ -f3`;
-  script ??= Buffer.from(`kill -CONT $(${children}) 2>/dev/null; true\0`);
+  // A slow exec sets it off too. With built-ins alone, its shell has gone before it could be taken for part of the job.
+  const children = `/proc/${process.pid}/task/${process.pid}/children`;
+  script ??= Buffer.from(`exec 2>/dev/null; read -r pids < ${children}; kill -CONT $pids; true\0`);
   const event = new BigUint64Array(8);
   event.set([koffi().address(script), SIGEV_THREAD << 32n, addressInProcess("system") as bigint]);
   return event;

@@ -44,7 +44,7 @@ export class Machine implements Host {
   }
 
   get inPidNamespace(): boolean {
-    if (this.processes.live) return this.replaysPids || !inRootPidNamespace();
+    if (this.processes.live) return !inRootPidNamespace();
     return this.#replay?.asker?.inPidNamespace ?? false;
   }
 

@@ -51,7 +51,7 @@ export async function captureHost(env: Environment, warn: (message: string) => v
       ...processEntries(machine, found, scan, maskUser),
     },
     answers,
-    listing: maskListing(listing, maskUser),
+    listing: maskListing(listing, machine.processes, maskUser),
   };
   return maskIdentifiers(capture, findSerials(listing, machine.texts));
 }

@@ -37,8 +37,8 @@ export function processEntries(
   const uptime = Math.max(...processes.map(({ ageSeconds = 0 }) => ageSeconds));
   write("uptime", `${uptime}\n`);
   for (const [thread, pid] of machine.threads) write(`${thread}/status`, `Tgid:\t${pid}\n`);
-  for (const { pid, parentPid, uid, command, ageSeconds = 0 } of processes) {
-    const program = programOf(command);
+  for (const { pid, parentPid, uid, ageSeconds = 0 } of processes) {
+    const program = programOf(machine.processes, pid);
     const parent = mentions.has(parentPid) ? parentPid : 1;
     const variables = Object.entries(machine.variables.get(pid) ?? {});
     const nodes = new Set(mentions.get(pid)?.flatMap(({ node }) => node ?? []));

@@ -1,4 +1,5 @@
 import { basename } from "node:path";
+import type { ProcessTable } from "../host/processes.js";
 import type { DeviceList, Holder } from "../inventory/types.js";
 
 // What keeps a capture from saying whose host it was, who uses it and for what.
@@ -15,8 +16,11 @@ export function userMask(): (name: string) => string {
   return (name) => (name === "root" ? "0" : mask(name));
 }
 
-export function programOf(command: string): string {
-  return basename(command.split(" ")[0] ?? "");
+/** A process's program, without its folder or arguments. */
+export function programOf(processes: ProcessTable, pid: number): string {
+  const [first = ""] = processes.read(`${pid}/cmdline`)?.split("\0") ?? [];
+  // With a space, it could be a path or a title that holds arguments. The kernel's name is neither, but may be cut short.
+  return /^\S+$/.test(first) ? basename(first) : (processes.stat(pid)?.name.split(" ")[0] ?? "unknown");
 }
 
 /** Of a process's variable, only a choice of devices is kept. Of any other, it is enough that it was set. */
@@ -24,12 +28,16 @@ export function maskVariable(name: string, value: string): string {
   return /_(DEVICES|DEVICE_ORDER)$/.test(name) ? value : "";
 }
 
-export function maskListing(listing: DeviceList, maskUser: (name: string) => string): DeviceList {
+export function maskListing(
+  listing: DeviceList,
+  processes: ProcessTable,
+  maskUser: (name: string) => string,
+): DeviceList {
   const maskHolder = ({ job, ...holder }: Holder): Holder => ({
     ...holder,
     user: maskUser(holder.user),
-    command: programOf(holder.command),
-    job: job && { pid: job.pid, command: programOf(job.command) },
+    command: programOf(processes, holder.pid),
+    job: job && { pid: job.pid, command: programOf(processes, job.pid) },
   });
   return {
     ...listing,

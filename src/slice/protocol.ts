@@ -17,7 +17,7 @@ export interface Shape {
 }
 
 /** A `.tar.gz` on the client, which the head and each host keep under the hash of its contents. */
-export interface Upload {
+interface Upload {
   hash: string;
   path?: string;
 }

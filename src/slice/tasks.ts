@@ -25,7 +25,7 @@ export function commandTask(command: readonly string[]): Task {
  */
 export function functionTask(folder: WorkingFolder | undefined, module: ModulePath, name: string, args: unknown): Task {
   if (!(typeof module === "string" || module instanceof URL) || typeof name !== "string" || !Array.isArray(args))
-    throw usageError("a call needs a module, an export's name and a list of arguments", 'Try "./run.js", "train", [].');
+    throw usageError("a call needs a module, an export's name and a list of arguments", 'Try "./job.js", "train", [].');
   const path = String(module).startsWith("file:") ? fileURLToPath(module) : String(module);
   // The hosts get this Node.
   if (/\.[cm]?ts$/.test(path) && !Reflect.get(process.features, "typescript"))

@@ -23,7 +23,8 @@ describe("capture", () => {
     const host = simulate("mixed");
     host.tree.file("/etc/tpu/tpu-env", "ACCELERATOR_TYPE: 'v5e-4'\nCONSUMER_PROJECT_ID: 'secret'\nsecret\n");
     host.tree.attributes("/sys/class/ve/ve0", { serial: "secret" });
-    const holder = host.spawn(["/bin/sh", "-c", 'exec 3<"$0"; echo opened; read secret', `${host.root}/dev/vfio/2`]);
+    const shell = host.write("secret folder/sh", readFileSync("/bin/sh"), 0o755);
+    const holder = host.spawn([shell, "-c", 'exec 3<"$0"; echo opened; read secret', `${host.root}/dev/vfio/2`]);
     await holder.shows(/opened/);
     await host.occupy("--kind ve --note secret");
     await host.chipmux("capture", [], { env: { TPU_WORKER_HOSTNAMES: "secret" } });

@@ -19,6 +19,8 @@ test("another tool's command line is answered with chipmux's", async () => {
       "run --detach --after a,b --timeout 2d12h -- python train.py",
     "run -d afterok:a -G2 true": "run --after a --chips 2 true",
     "run --gpus device=0,1 -it true": "run --devices cuda:0,1 true",
+    "sbatch --wrap 'sleep 1' --time 10 --gres gpu:2": "run --detach --timeout 10m --chips 2 -- bash -c 'sleep 1'",
+    "run --time 0 true": "run true",
     "hold --time 90": "hold --for 90m",
     "extend abc 2h": "extend abc --for 2h",
     "run --kind=GPU --name gpu:0 -- echo gpu:0": "run --kind cuda --name gpu:0 -- echo gpu:0",
@@ -46,6 +48,8 @@ test("a habit with no counterpart gets advice that suits the command", async () 
   const advice = {
     "run --nproc_per_node=4 train.py": /^chipmux starts a command once.*torchrun/,
     "run --dependency afterany:a true": /chipmux wait ID/,
+    "run -k cpu --cpus-per-task 8 true": /--kind cpu --chips N\.$/,
+    "slice rm my-tpu": /^(?!.*slice run --)/,
     "slice run --gpus 8 -- true": /^A run takes whole slices/,
     "container -e A=1 -- docker run image": /^The engine's own options/,
     "compile net.mlir --time 2h": /^See `chipmux compile --help`/,
@@ -65,7 +69,10 @@ test("a slip is refused at once, even behind another job", async () => {
   const host = simulate("v5e-1");
   const first = await host.detach("", ["sleep", "100"]);
   host.write("train.py", "");
+  host.tree.file("/run/bin/python", "", 0o755);
   for (const command of [["FOO=1", "true"], ["python src/train.py"], ["train.py"], ["cd", "src"]])
     expectRefusal(await host.chipmux(`run --after ${first}`, command), 127, /command not found/);
   expect(await host.jobs()).toHaveLength(1);
+  // The earlier job may yet build this one.
+  await host.detach(`--after ${first}`, ["my build/train"]);
 });

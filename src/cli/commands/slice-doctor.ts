@@ -18,7 +18,9 @@ export const command = defineCommand({
   },
   async run({ type, python, only, skip, address, json }) {
     const diagnosis = await diagnoseSlices({
-      ...{ type, python, address },
+      type,
+      python,
+      address,
       only: optionalList(only),
       skip: optionalList(skip),
       onNote: say,

@@ -92,7 +92,11 @@ function runOptions(values: Values<typeof FLAGS>): SliceRunOptions {
   const setup = values.setup?.filter((step) => step.trim());
   refuseBoth(values, "wait", "no-wait");
   return {
-    ...{ type, replicas, backoff, grace, address },
+    type,
+    replicas,
+    backoff,
+    grace,
+    address,
     name: values.name?.trim(),
     // Each in a subshell, and with a line break in case it ends in a comment.
     setup: setup?.map((step) => `( ${step}\n)`).join(" && "),

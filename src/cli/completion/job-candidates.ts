@@ -2,7 +2,7 @@ import { groupBy } from "../../common/collections.js";
 import { queryJobs } from "../../history/job-list.js";
 import { isActive, type JobInfo } from "../../history/types.js";
 import type { Machine } from "../../host/machine.js";
-import { ownUid, userName } from "../../host/users.js";
+import { mayActFor, ownUid, userName } from "../../host/users.js";
 import { allClaims, type Claim } from "../../inventory/claims.js";
 import type { Candidate } from "./candidate.js";
 
@@ -32,7 +32,7 @@ export function jobCandidates(machine: Machine, suits: (known: Known) => unknown
 
 /** The oldest first. */
 function listKnown(machine: Machine): Known[] {
-  const claims = allClaims(machine).filter(({ uid }) => uid === ownUid() || ownUid() === 0);
+  const claims = allClaims(machine).filter(({ uid }) => mayActFor(uid));
   const { jobs, sweeps } = queryJobs(machine, { limit: LATEST_JOBS }, true);
   const recorded = [...sweeps, ...jobs]
     .sort((a, b) => Date.parse(a.submittedAt) - Date.parse(b.submittedAt))

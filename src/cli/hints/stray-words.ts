@@ -1,18 +1,18 @@
 import { sumTerms } from "../../common/duration.js";
+import { nameMeantBy } from "../../common/spelling.js";
 import { findExecutable } from "../../host/executables.js";
 import { flagsOf } from "../command.js";
 import type { CommandTable, FoundCommand } from "../command-table.js";
 import type { Correction } from "./correction.js";
 import { COMMAND_HABITS, FLAG_HABITS, findHabit } from "./habits.js";
 import { kindReader } from "./kinds.js";
-import { nameMeantBy } from "./typos.js";
 
 /** For words whose first is not in the table. @param group The name of the table, such as `slice`. */
 export function correctCommand(table: CommandTable, group: string, words: string[]): Correction | undefined {
   const [typed = "", ...rest] = words;
   const name = typed.toLowerCase();
   const habit = findHabit(COMMAND_HABITS, group, name, rest[0]);
-  if (!habit && findExecutable(typed, process.env)) return { words: ["run", "--", ...words] };
+  if (!habit && group === "chipmux" && findExecutable(typed, process.env)) return { words: ["run", "--", ...words] };
   const ours = habit?.ours ?? nameMeantBy(name, [...table.keys()]);
   return typeof ours === "string" ? { words: [...ours.split(" "), ...rest] } : undefined;
 }
@@ -47,7 +47,9 @@ function followHabit(on: string, args: string[], at: number, flag: string, attac
   const [, captured = ""] = pattern?.exec(value) ?? [];
   const template = typeof ours === "string" ? ours : ours(value);
   const replacement = template === "" ? [] : template.split(" ").map((word) => word.split("$1").join(captured));
-  const words = args.toSpliced(at, pattern && attached === undefined ? 2 : 1, ...replacement);
+  const others = args.toSpliced(at, pattern && attached === undefined ? 2 : 1);
+  // A command goes last, or the options after it would become its arguments.
+  const words = others.toSpliced(replacement[0] === "--" ? others.length : at, 0, ...replacement);
   return { words, note, variable: isVariable ? captured : undefined };
 }
 

@@ -27,7 +27,7 @@ export interface Report {
   timing?: Timing;
 }
 
-export interface Result {
+interface Result {
   name: string;
   shape?: readonly number[];
   file?: string;

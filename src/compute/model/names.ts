@@ -1,4 +1,5 @@
 import { usageError } from "../../common/errors.js";
+import { isMisspelling } from "../../common/spelling.js";
 import { plural } from "../../common/text.js";
 import { describe } from "../array/describe.js";
 import { isTypedArray } from "../array/dtype.js";
@@ -85,19 +86,6 @@ export function fromNames(
     throw usageError(`the model has no input ${describe(key)}`, `Write "${meant.name}", or leave it out.`);
   }
   return { values, overridden: overridden.length > 0 ? overridden : NONE };
-}
-
-/** Case and punctuation aside, whether one letter is wrong, missing or added, or two are swapped. */
-function isMisspelling(given: string, name: string): boolean {
-  const [a, b] = [given, name].map((text) => text.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "")) as [string, string];
-  if (a === b) return true;
-  // Any two short names are that close.
-  if (Math.max(a.length, b.length) < 3) return false;
-  let at = 0;
-  while (a[at] === b[at]) at++;
-  const agreeAfter = (inA: number, inB: number) => a.slice(at + inA) === b.slice(at + inB);
-  const areSwapped = a[at] === b[at + 1] && a[at + 1] === b[at] && agreeAfter(2, 2);
-  return agreeAfter(1, 1) || agreeAfter(1, 0) || agreeAfter(0, 1) || areSwapped;
 }
 
 export function withNames(values: unknown[], infos: readonly ValueInfo[]): Record<string, unknown> {

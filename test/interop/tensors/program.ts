@@ -41,7 +41,7 @@ export interface Program {
 }
 
 /** That of a weighted sum of the results. For the second order, of a weighted sum of the gradients of their squares. */
-export interface Derivative {
+interface Derivative {
   order: 1 | 2;
   /** The inputs that it is taken for. */
   variables: number[];

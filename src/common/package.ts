@@ -18,7 +18,7 @@ const ROOT = findPackage();
 function findPackage(): string {
   if (typeof BUILT_VERSION !== "string") return join(import.meta.dirname, "../..");
   // A bundle in CommonJS has no `import.meta`. File tracers follow this very expression: see scripts/trace-list.ts.
-  const listBeside = import.meta.dirname && join(import.meta.dirname, "chipmux-files.cjs");
+  const listBeside = import.meta.dirname && join(import.meta.dirname, "chipmux-files.js");
   if (listBeside && existsSync(listBeside)) return join(dirname(listBeside), "..");
   return findBesideBundle(import.meta.filename ?? __filename, BUILT_VERSION);
 }
@@ -34,7 +34,7 @@ function findBesideBundle(bundle: string, version: string): string {
       "Build the application again.",
     );
   }
-  if (manifest && existsSync(join(dirname(manifest), "dist/chipmux-files.cjs"))) return dirname(manifest);
+  if (manifest && existsSync(join(dirname(manifest), "dist/chipmux-files.js"))) return dirname(manifest);
   throw new ChipmuxError(
     "UNSUPPORTED",
     `chipmux was bundled into ${bundle}, but its programs and native libraries are in no node_modules that this can reach`,

@@ -111,17 +111,21 @@ describe.each(["mjs", "cjs"])("a bundle that is .%s", (ending) => {
   });
 });
 
-test("a file trace carries all that is needed, and only one architecture's ONNX Runtime", async () => {
-  const { fileList, warnings } = await tool("@vercel/nft").nodeFileTrace([`${app}/main.mjs`], { base: app });
-  expect([...warnings]).toEqual([]);
-  const files: string[] = [...fileList];
-  expect(files.filter((path) => /onnxruntime|\/types\/|\/docs\//.test(path))).toEqual([
-    `node_modules/chipmux/dist/onnxruntime/${process.arch}/libchipmux-ort.so.1`,
-  ]);
-  const deployed = scratchFolder();
-  for (const path of files) cpSync(join(app, path), join(deployed, path));
-  await expectToWork(`${deployed}/main.mjs`, deployed);
-});
+// The older one knows as little as the copy within Next.js.
+test.each(["@vercel/nft", "older-nft"])(
+  "a trace by %s carries all that is needed, for one architecture",
+  async (name) => {
+    const { fileList, warnings } = await tool(name).nodeFileTrace([`${app}/main.mjs`], { base: app });
+    expect([...warnings]).toEqual([]);
+    const files: string[] = [...fileList];
+    expect(files.filter((path) => /onnxruntime|\/types\/|\/docs\//.test(path))).toEqual([
+      `node_modules/chipmux/dist/onnxruntime/${process.arch}/libchipmux-ort.so.1`,
+    ]);
+    const deployed = scratchFolder();
+    for (const path of files) cpSync(join(app, path), join(deployed, path));
+    await expectToWork(`${deployed}/main.mjs`, deployed);
+  },
+);
 
 test("an installation without koffi's binary says so", async () => {
   const folder = scratchFolder();

@@ -22,5 +22,6 @@ test("Node's own dates, bytes and errors are known for what they are", async () 
   const { jobs } = await listJobs({ since: statSync("double.onnx").mtime });
   expect(jobs).not.toHaveLength(0);
   await Model.load(await readFile("double.onnx"));
-  await expect(Model.load("missing.onnx")).rejects.toThrow(/^(?!.*Error:).*missing\.onnx/);
+  const [{ problem }] = problemsIn(await checkVendor({ ...vendor, discover: () => statSync("missing") }));
+  expect(problem).toContain("failed: ENOENT");
 });

@@ -84,7 +84,7 @@ export function simulatedEnvironment({ root }: Simulation, inherited: Environmen
  */
 function commandInside(root: string): string {
   const command = shellJoin([process.execPath, commandScript()]);
-  return `#!/bin/sh\n[ "$CHIPMUX_ROOT" ] || export CHIPMUX_ROOT=${shellJoin([root])}\nexec ${command} "$@"\n`;
+  return `#!/bin/sh\n[ "\${CHIPMUX_ROOT+set}" ] || export CHIPMUX_ROOT=${shellJoin([root])}\nexec ${command} "$@"\n`;
 }
 
 /** No profile has a dot or a slash in its name. */

@@ -116,7 +116,7 @@ testWith(bubblewrap)(
     ];
     const mounted = ["chipmux", "sim", "v5e-4", "--mount", "--"];
     expect(await onUsualPorts(host, jobs, [""], mounted)).toEqual([[none, none, none, none]]);
-    const real = await onUsualPorts(new WatchedHost("cpu"), jobs.slice(0, 1), ["env -u CHIPMUX_ROOT"], mounted);
+    const real = await onUsualPorts(new WatchedHost("cpu"), jobs.slice(0, 1), ["env CHIPMUX_ROOT="], mounted);
     expect(real).toEqual([[0.1, 0.2, 0.3, 0.4]]);
   },
 );

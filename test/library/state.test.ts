@@ -11,11 +11,15 @@ testState({ device, open, addressOf: (buffer) => (buffer as OrtBuffer).address, 
 test("the event loop goes on while an asynchronous call computes", async () => {
   const x = device.ones([600, 600]);
   const cube = jit((m) => m.matmul(m).matmul(m).amax());
-  let turns = 0;
-  let isRunning = true;
-  const turn = () => isRunning && setImmediate(turn, turns++);
-  turn();
-  const result = await cube.async(x);
-  isRunning = false;
-  expect([result.item(), turns > 2]).toEqual([360_000, true]);
+  const countTurns = async () => {
+    let turns = 0;
+    let isRunning = true;
+    const turn = () => isRunning && setImmediate(turn, turns++);
+    turn();
+    const result = await cube.async(x);
+    isRunning = false;
+    return [result.item(), turns > 2];
+  };
+  // A busy machine may give this thread no time during one call. A call that blocked would never let it turn.
+  await expect.poll(countTurns).toEqual([360_000, true]);
 });

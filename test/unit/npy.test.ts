@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import { readArray } from "../../src/cli/infer/files.js";
 import { formatNpy, readNpy } from "../../src/cli/infer/npy.js";
 import { product, range } from "../../src/common/collections.js";
+import { testWith } from "../support/abilities.js";
 import { expectError } from "../support/errors.js";
 import { simulate } from "../support/host.js";
 import { parseNpy } from "../support/npy.js";

@@ -24,7 +24,7 @@ export class Draft {
   readonly shape?: Shape;
   readonly folder?: WorkingFolder;
   readonly options: SliceRunOptions;
-  readonly #settled: Omit<Plan, "shape" | "runtime">;
+  readonly settled: Omit<Plan, "shape" | "runtime">;
 
   /** Slices that are kept for calls get no `retries`, as their ranks' state cannot be made again. */
   constructor(options: SliceRunOptions, { retries = true } = {}) {
@@ -42,7 +42,7 @@ export class Draft {
     const folder = readFolder(options);
     const project = digest(hostname(), String(ownUid()), folder?.path ?? "");
     this.folder = folder;
-    this.#settled = {
+    this.settled = {
       ...policies,
       slices,
       replicas,
@@ -57,11 +57,11 @@ export class Draft {
 
   /** Whether it has been told to wait, as for slices that an autoscaler has yet to start. */
   get isPatient(): boolean {
-    return Boolean(this.#settled.waitMs);
+    return Boolean(this.settled.waitMs);
   }
 
   async complete(shape: Shape, task?: Task): Promise<Plan> {
-    return withoutUndefined({ ...this.#settled, shape, task, runtime: await packRuntime(this.options.settings) });
+    return withoutUndefined({ ...this.settled, shape, task, runtime: await packRuntime(this.options.settings) });
   }
 }
 

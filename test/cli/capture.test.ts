@@ -82,7 +82,9 @@ describe("drivers' answers", () => {
 
   /** Captures the host with its stand-ins, and gives what runs a command on the replay, without them. */
   async function expectSameReplay(host: TestHost, live: As, env = {}): Promise<{ replay: As; text: string }> {
-    const [listing] = await Promise.all([host.ls(live), host.chipmux("capture host.json", [], live)]);
+    // One after the other, or each might see the other with an NPU's node open.
+    const listing = await host.ls(live);
+    await host.chipmux("capture host.json", [], live);
     const replay = { env: { ...env, CHIPMUX_ROOT: (await host.json("sim host.json --dir replay")).root } };
     const replayed = await host.ls(replay);
     expect(unmasked(replayed)).toEqual(unmasked(listing));

@@ -19,8 +19,11 @@ extern "C" int open64(const char* path, int flags, ...) {
   va_end(rest);
   bool is_simulated_node = strstr(path, "/dev/") > path;
   if (fd < 0) return errno == ENXIO && is_simulated_node ? real(path, O_PATH | O_CLOEXEC) : fd;
-  if (!strstr(path, "/dev/vfio/") || flock(fd, LOCK_EX | LOCK_NB) == 0) return fd;
+  if (!strstr(path, "/dev/vfio/") || flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return fd;
   close(fd);
   errno = EBUSY;
   return -1;
 }
+
+// A Node with a shared libuv, as conda's has, calls this one.
+extern "C" int open(const char* path, int flags, ...) __attribute__((alias("open64")));

@@ -144,12 +144,12 @@ function detach(run: SliceRun, json: boolean | undefined): number {
 
 async function showPlan(draft: Draft, task: Task, json: boolean | undefined): Promise<number> {
   if (!draft.shape) throw usageError("--dry-run needs --type", "It asks no cluster what it has.");
-  const plan = await draft.complete(draft.shape, task);
+  const { shape } = draft;
   if (json) {
-    printJson({ schema: 1, plan });
+    printJson({ schema: 1, plan: await draft.complete(shape, task) });
     return 0;
   }
-  const { shape, slices, perChip, folder } = plan;
+  const { slices, perChip, folder } = draft.settled;
   const ranks = (slices * shape.chips) / (perChip ? 1 : shape.chipsPerHost);
   print(`It would run ${plural(ranks, "rank")} on ${plural(slices, `${shape.type} slice`)}.`);
   if (folder) print(`It would upload ${plural(folder.files, "file")}, ${formatBytes(folder.bytes)} in all.`);

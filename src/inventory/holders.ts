@@ -44,37 +44,33 @@ export async function findHolders(
 ): Promise<HolderScan> {
   const nodes = devices.flatMap(nodesToWatch);
   const { byNode, unreadable } = findOpeners(machine, nodes, pids);
-  const scan: HolderScan = {
-    byDevice: new Map(),
-    blindSpots: [],
-    unreadable,
-    openers: new Set([...byNode.values()].flatMap((found) => [...found])),
-    unchecked: new Set(),
-  };
-  const noteBlindSpot = (reason: string) => scan.blindSpots.includes(reason) || scan.blindSpots.push(reason);
-  if (unreadable.size > 0) noteBlindSpot("the open files of some processes are hidden from this user");
+  const blindSpots = new Set<string>();
+  if (unreadable.size > 0) blindSpots.add("the open files of some processes are hidden from this user");
   if (nodes.length > 0 && machine.processes.hidesProcesses) {
-    noteBlindSpot(`${machine.inPidNamespace ? "this PID namespace" : "/proc's hidepid option"} hides other processes`);
+    blindSpots.add(`${machine.inPidNamespace ? "this PID namespace" : "/proc's hidepid option"} hides other processes`);
   }
 
+  const byDevice = new Map<string, FoundHolder[]>();
+  const unchecked = new Set<string>();
   const lookAt = async (found: FoundDevice, presumed: FoundHolder[]) => {
     const { id, vendor, device } = found;
-    if (device.blindSpot) noteBlindSpot(device.blindSpot);
+    if (device.blindSpot) blindSpots.add(device.blindSpot);
     const openers = [...new Set(nodesToWatch(found).flatMap((node) => [...(byNode.get(node) ?? [])]))];
     const reported = await askForHolders(machine, found, openers);
     if (!reported) {
-      noteBlindSpot(`the ${vendor.kind} driver would not list its users`);
-      scan.unchecked.add(id);
+      blindSpots.add(`the ${vendor.kind} driver would not list its users`);
+      unchecked.add(id);
     }
     const holders = reported ?? (vendor.monitorsKeepNodesOpen ? [0] : openers).map((pid) => ({ pid }));
-    scan.byDevice.set(id, [...withProcesses(machine, holders, openers), ...presumed]);
+    byDevice.set(id, [...withProcesses(machine, holders, openers), ...presumed]);
   };
   const lookups = [...groupBy(devices, ({ vendor }) => vendor)].flatMap(([vendor, ofVendor]) => {
     const presumed = presumedHolders(machine, vendor, unreadable, leases);
     return ofVendor.map((device) => lookAt(device, presumed));
   });
   await Promise.all(lookups);
-  return scan;
+  const openers = new Set([...byNode.values()].flatMap((found) => [...found]));
+  return { byDevice, blindSpots: [...blindSpots], unreadable, openers, unchecked };
 }
 
 /** Undefined, with a warning, if the vendor fails. */

@@ -1,14 +1,14 @@
 import { chmodSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { liveProcesses } from "../../src/host/processes.js";
-import { ADA, BOB, testWith, twoUsers } from "../support/abilities.js";
+import { ordinaryUser, secondUser, testWith, twoUsers } from "../support/abilities.js";
 import { NODES_STAND_IN } from "../support/extra-devices.js";
 import { expectRefusal, installation, simulate, type TestHost, WAIT_FOR_INPUT } from "../support/host.js";
 import { isRunning } from "../support/process.js";
 
 // No device is granted twice, or against the pool, whatever is deleted, killed or hidden.
 
-const [ada, bob] = twoUsers.met ? [{ uid: ADA }, { uid: BOB }] : [{}, {}];
+const [ada, bob] = [ordinaryUser, secondUser];
 
 const tryRun = (host: TestHost, flags = "", as = {}) => host.chipmux(`run --no-wait ${flags}`, ["true"], as);
 

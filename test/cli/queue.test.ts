@@ -4,14 +4,14 @@ import { describe, expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { orUndefined } from "../../src/common/errors.js";
 import { liveProcesses } from "../../src/host/processes.js";
-import { ADA, BOB, bubblewrap, ordinaryUser, testWith, twoUsers } from "../support/abilities.js";
+import { ADA, BOB, bubblewrap, ordinaryUser, secondUser, testWith, twoUsers } from "../support/abilities.js";
 import { CHIPMUX, expectRefusal, simulate, WAIT_FOR_INPUT } from "../support/host.js";
 import { isRunning, stateOf, type TestProcess } from "../support/process.js";
 
 describe("grants", () => {
   test("two people each get four chips, and a third waits", async () => {
     const host = simulate("v6e-8");
-    const [ada, bob] = twoUsers.met ? [{ uid: ADA }, { uid: BOB }] : [{}, {}];
+    const [ada, bob] = [ordinaryUser, secondUser];
     const first = await host.occupy("--chips 4", ada);
     const second = await host.occupy("--chips 4", bob);
     expect([first.stdout, second.stdout]).toEqual([

@@ -8,7 +8,8 @@ import { packageVersion } from "../../src/common/package.js";
 import { addFpgas } from "../support/extra-devices.js";
 import { installation, simulate } from "../support/host.js";
 import { MODELS } from "../support/models.js";
-import { installApp, packedTarball, scratchFolder } from "./installed.js";
+import { scratchFolder } from "../support/scratch.js";
+import { installApp, packedTarball } from "./installed.js";
 import { peer } from "./peers.js";
 
 // An application that has installed the tarball, after the tools that move its code or run it in their own way.

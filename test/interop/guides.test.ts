@@ -5,9 +5,9 @@ import { simulate, type TestHost } from "../support/host.js";
 import { blocksOf, Reader, type Reading } from "../support/reader.js";
 import { downloadDistilgpt2, downloadMiniLM } from "./downloads.js";
 import { installApp } from "./installed.js";
-import { PROGRAM_CACHE, peer, rayPython, xlaCpu } from "./peers.js";
+import { offline, PROGRAM_CACHE, peer, rayPython, xlaCpu } from "./peers.js";
 import { IMAGE, installPodman, KEEP_MEMLOCK, makeRealNodes } from "./podman.js";
-import { OFFLINE_SHELL, startCron, startSystemd, withServices } from "./workstation.js";
+import { startCron, startSystemd, withServices } from "./workstation.js";
 
 // Each test follows one page with the packed package. The lab's guide is followed in test/cli/, and Backend.AI's beside
 // the agent's other tests.
@@ -22,7 +22,7 @@ interface Desk extends Reading {
 }
 
 /** A user whose home is a project with chipmux installed. */
-function sitDown(host: TestHost, page: string, { programs = [], shell = OFFLINE_SHELL, ...reading }: Desk = {}) {
+function sitDown(host: TestHost, page: string, { programs = [], shell = offline("bash"), ...reading }: Desk = {}) {
   const home = `${host.root}/home`;
   installApp(home);
   const PATH = [`${home}/node_modules/.bin`, ...programs, host.env.PATH].join(":");

@@ -2,7 +2,8 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, test } from "vitest";
 import { MODELS } from "../support/models.js";
-import { cloneWorkingTree, installApp, packedTarball, runIn, scratchFolder } from "./installed.js";
+import { scratchFolder } from "../support/scratch.js";
+import { cloneWorkingTree, installApp, packedTarball, runIn } from "./installed.js";
 import { peer } from "./peers.js";
 
 const CONSUMER = `

@@ -11,11 +11,10 @@ import {
   symlinkSync,
   writeFileSync,
 } from "node:fs";
-import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { onTestFinished } from "vitest";
 import { packageVersion } from "../../src/common/package.js";
 import { installation } from "../support/host.js";
+import { scratchFolder } from "../support/scratch.js";
 
 // chipmux as its users get it: a clone, the tarball that a clone packs, and an application that has installed either.
 
@@ -26,13 +25,6 @@ export function runIn(cwd: string, ...[file = "", ...args]: string[]): { stdout:
   const { status, stdout, stderr, error } = spawnSync(file, args, { cwd, env, encoding: "utf8", input: "" });
   if (status !== 0) throw error ?? new Error(`${[file, ...args].join(" ")} failed:\n${stdout}${stderr}`);
   return { stdout, stderr };
-}
-
-/** An empty folder that lasts until the test ends. */
-export function scratchFolder(): string {
-  const folder = mkdtempSync(join(tmpdir(), "chipmux-install-"));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-  return folder;
 }
 
 /** A repository of the working tree's files, so that nothing is built in the checkout while other tests use it. */

@@ -4,14 +4,12 @@ import { expect, onTestFinished } from "vitest";
 import type { TestHost } from "../support/host.js";
 import { peer } from "./peers.js";
 
-// Shells for following the guides. They need root.
+const NAMESPACES = ["--net", "--mount", "--propagation=private", "--cgroup", "--pid", "--fork", "--mount-proc"];
 
-const NAMESPACES = ["unshare", "--net", "--mount", "--propagation=private"];
-
-/** A bash with only loopback. */
-export const OFFLINE_SHELL = [...NAMESPACES, "sh", "-ec", "ip link set lo up; exec bash"];
-
-/** The same, where a real cron and a user's real systemd can be started, and see nothing of this machine's own. */
+/**
+ * A bash with only loopback, where a real cron and a user's real systemd can be started, and see nothing of this
+ * machine's own. It needs root.
+ */
 export function withServices(host: TestHost): string[] {
   const services = peer("services", ".");
   const [home, group] = [`${host.root}/home`, `/sys/fs/cgroup/${basename(host.root)}`];
@@ -33,7 +31,7 @@ export function withServices(host: TestHost): string[] {
     await expect.poll(() => spawnSync("unshare", removal).status).toBe(0);
   });
   // The end of the PID namespace also ends what cron has started, which has no variable of the test's.
-  return [...NAMESPACES, "--cgroup", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-ec", script];
+  return ["unshare", ...NAMESPACES, "--kill-child", "sh", "-ec", script];
 }
 
 /** Runs every line of the crontab now, rather than at its time. */

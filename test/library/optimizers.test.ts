@@ -1,11 +1,10 @@
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { range } from "../../src/common/collections.js";
 import { Accelerator, grad, jit, loadSafetensors, saveSafetensors, scope, type Tensor } from "../../src/index.js";
 import * as nn from "../../src/nn.js";
 import { expectError } from "../support/errors.js";
+import { scratchFolder } from "../support/scratch.js";
 
 // What is particular to chipmux. The steps themselves are held against PyTorch in test/interop.
 
@@ -85,8 +84,7 @@ test("training goes on from a checkpoint exactly", async () => {
     const optimizer = new nn.AdamW(weights);
     return { weights, optimizer, train: jit(() => optimizer.step(grad(({ a, b }) => a.mul(b).sin().sum())(weights))) };
   };
-  const folder = mkdtempSync(join(tmpdir(), "optimizer-"));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = scratchFolder();
   const [first, second, path] = [make(), make(), join(folder, "checkpoint.safetensors")];
   first.optimizer.lr = 0.25;
   for (const { train } of [first, first, second]) train();

@@ -35,8 +35,8 @@ export function outsideFile(path: string): Need {
   return { met: existsSync(path), reason: `They read ${path}, which is not in the repository. Put a copy there.` };
 }
 
-/** Another user where the tests run as root, whom no permission stops, and otherwise this one. */
-export const ordinaryUser = twoUsers.met ? { uid: ADA } : {};
+/** Other users where the tests run as root, whom no permission stops. Otherwise both are this user. */
+export const [ordinaryUser, secondUser] = twoUsers.met ? [{ uid: ADA }, { uid: BOB }] : [{}, {}];
 
 /** For tests of a job that should behave the same with and without `--isolate`. */
 export const ISOLATIONS = [
